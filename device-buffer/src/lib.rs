@@ -1,0 +1,1 @@
+//! Move device bytes safely.
