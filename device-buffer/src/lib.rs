@@ -1,1 +1,69 @@
-//! Move device bytes safely.
+//! Move device bytes between threads and ranks by zero-copy gets, and reuse the buffers safely.
+//!
+//! A sender publishes only an address, and the receiver reads it later. Nothing in the sender's own
+//! progress says when that read is over, so here **a send takes the buffer, and its completion gives
+//! it back**: a repack or a free in flight does not compile.
+//!
+//! ```
+//! use device_buffer::{Config, Device, Endpoint, Notice, Pool, World};
+//!
+//! let device = Device::host(0)?; // or Device::cuda(0)
+//! let endpoint = Endpoint::new(&World::solo(), &device, Config::default())?;
+//! let (pool, stream) = (Pool::new(&device), device.stream(Default::default())?);
+//! let mut port = endpoint.port(0)?;
+//!
+//! let mut buffer = pool.allocate(5)?;
+//! buffer.write(0, b"hello")?;
+//! port.send(buffer, port.address(), 7, &stream, |_, mut buffer, _| {
+//!     buffer.write(0, b"again").unwrap(); // the reader has finished
+//! });
+//!
+//! let mut greeting = [0; 5];
+//! loop {
+//!     match port.wait()? {
+//!         Notice::Offer(offer) => port.get(offer, pool.allocate(5)?, &stream, 0),
+//!         Notice::Got { buffer, outcome, .. } => break outcome.into_result().and(buffer.read(0, &mut greeting))?,
+//!         _ => {}
+//!     }
+//! }
+//! port.quiet(None)?;
+//! assert_eq!(&greeting, b"hello");
+//! # Ok::<(), device_buffer::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Run work and order it | [`Device`], [`Stream`], [`Event`] |
+//! | Hold bytes | [`Buffer`], [`Pool`], [`SendSet`] |
+//! | Move them | [`World`], [`Endpoint`], [`Port`], [`Config`] |
+//! | Outlive a peer | [`Port::check`], [`Endpoint::purge`], [`Port::quiet`] |
+//! | Try every schedule | [`Simulation`] |
+//!
+//! CUDA is always compiled in, and loaded at run time. The feature `mpi` adds jobs of several ranks,
+//! and `verbs` adds RDMA. `examples/ring.rs` shows an application that brings its own MPI, GPU memory
+//! and stream.
+
+mod buffer;
+mod device;
+mod endpoint;
+mod error;
+mod pool;
+mod registration;
+mod send_set;
+mod sim;
+mod transport;
+mod wire;
+mod world;
+
+pub use buffer::Buffer;
+pub use device::{CudaKernel, CudaModule, Device, DeviceInfo, Event, HostKernel, Stream, StreamOptions, Transfer};
+pub use endpoint::{
+    Address, Background, Config, Endpoint, Liveness, Notice, Offer, Outcome, Port, Purged, Receipt, Stats,
+};
+pub use error::{Bytes, Error, Result};
+pub use pool::Pool;
+pub use registration::Registration;
+pub use send_set::{Route, SendSet};
+pub use sim::Simulation;
+pub use transport::{Path, Transport};
+pub use world::{Patience, Rank, World, deadline};

@@ -1,0 +1,154 @@
+//! A CUDA stream, with recycled events behind numbered marks.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use cudarc::driver::sys::{self, CUresult};
+use parking_lot::Mutex;
+
+use super::{CudaKernel, Gpu, check, driver};
+use crate::{Result, StreamOptions, Transfer};
+
+/// As many transfers as fit in a kernel's 4 KiB of parameters; `gather.cu` agrees.
+const GATHER_BATCH: usize = 160;
+/// The bytes that one block of `gather` moves in one pass.
+const GATHER_BLOCK_BYTES: u64 = 8 << 10;
+
+pub(crate) struct Queue {
+    gpu: Arc<Gpu>,
+    stream: usize,
+    owned: bool,
+    marks: Mutex<Marks>,
+}
+
+#[derive(Default)]
+struct Marks {
+    /// The last mark known to be complete. `pending` holds the events of those after it.
+    reached: u64,
+    pending: VecDeque<usize>,
+    spare: Vec<usize>,
+}
+
+impl Marks {
+    fn pending(&self, mark: u64) -> Option<sys::CUevent> {
+        Some(self.pending[mark.checked_sub(self.reached + 1)? as usize] as sys::CUevent)
+    }
+}
+
+impl Queue {
+    pub fn new(gpu: &Arc<Gpu>, options: StreamOptions) -> Result<Self> {
+        gpu.context.bind()?;
+        let (mut low, mut high, mut stream) = (0, 0, std::ptr::null_mut());
+        // SAFETY: the pointers are to locals.
+        unsafe {
+            driver!(cuCtxGetStreamPriorityRange(&mut low, &mut high))?;
+            let priority = if options.high_priority { high } else { low };
+            driver!(cuStreamCreateWithPriority(&mut stream, u32::from(!options.blocking), priority))?;
+        }
+        Ok(Self { gpu: gpu.clone(), stream: stream as usize, owned: true, marks: Mutex::default() })
+    }
+
+    pub fn borrowed(gpu: &Arc<Gpu>, stream: sys::CUstream) -> Self {
+        Self { gpu: gpu.clone(), stream: stream as usize, owned: false, marks: Mutex::default() }
+    }
+
+    fn bind(&self) -> Result<sys::CUstream> {
+        self.gpu.context.bind().map(|()| self.stream as sys::CUstream)
+    }
+
+    pub fn mark(&self) -> Result<u64> {
+        let stream = self.bind()?;
+        let mut marks = self.marks.lock();
+        let mut event = marks.spare.pop().unwrap_or(0) as sys::CUevent;
+        // SAFETY: the stream is live, and the event is this queue's own.
+        unsafe {
+            if event.is_null() {
+                driver!(cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
+            }
+            driver!(cuEventRecord(event, stream))?;
+        }
+        marks.pending.push_back(event as usize);
+        Ok(marks.reached + marks.pending.len() as u64)
+    }
+
+    pub fn reached(&self, mark: u64) -> Result<bool> {
+        let marks = &mut *self.marks.lock();
+        let Some(event) = marks.pending(mark) else { return Ok(true) };
+        self.bind()?;
+        // SAFETY: the event is this queue's own.
+        match unsafe { sys::cuEventQuery(event) } {
+            CUresult::CUDA_ERROR_NOT_READY => return Ok(false),
+            status => check("work on the GPU", status)?,
+        }
+        marks.spare.extend(marks.pending.drain(..(mark - marks.reached) as usize));
+        marks.reached = mark;
+        Ok(true)
+    }
+
+    pub fn wait_for(&self, other: &Self, mark: u64) -> Result<()> {
+        // The lock keeps the event from being recycled meanwhile.
+        let marks = other.marks.lock();
+        let Some(event) = marks.pending(mark) else { return Ok(()) };
+        // SAFETY: the stream and the event are live.
+        unsafe { driver!(cuStreamWaitEvent(self.bind()?, event, 0)) }
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { driver!(cuStreamSynchronize(self.bind()?)) }
+    }
+
+    /// See [`Stream::launch_cuda`](crate::Stream::launch_cuda) for what the caller promises.
+    pub unsafe fn launch<P>(&self, kernel: &CudaKernel, grid: [u32; 3], block: [u32; 3], parameter: &P) -> Result<()> {
+        let mut parameters = [std::ptr::from_ref(parameter).cast_mut().cast()];
+        let ([gx, gy, gz], [bx, by, bz]) = (grid, block);
+        let (stream, extra) = (self.bind()?, std::ptr::null_mut());
+        // SAFETY: the caller's promise; the driver copies the parameter before it returns.
+        unsafe { driver!(cuLaunchKernel(kernel.raw(), gx, gy, gz, bx, by, bz, 0, stream, parameters.as_mut_ptr(), extra)) }
+    }
+
+    /// See [`Stream::copy`](crate::Stream::copy) for what the caller promises.
+    pub unsafe fn copy(&self, transfers: &[Transfer]) -> Result<()> {
+        if let [only] = transfers {
+            // SAFETY: the caller's promise.
+            return unsafe { self.copy_by_driver(*only) };
+        }
+        for batch in transfers.chunks(GATHER_BATCH) {
+            let mut table = [Transfer::zeroed(); GATHER_BATCH];
+            table[..batch.len()].copy_from_slice(batch);
+            let longest = batch.iter().map(|transfer| transfer.len).max().unwrap_or(0);
+            if longest > 0 {
+                let grid = [longest.div_ceil(GATHER_BLOCK_BYTES).min(1024) as u32, batch.len() as u32, 1];
+                // SAFETY: the table is the kernel's parameter, and the caller vouches for the ranges.
+                unsafe { self.launch(&self.gpu.gather, grid, [256, 1, 1], &table)? };
+            }
+        }
+        Ok(())
+    }
+
+    /// As `copy`, by a copy engine, which also reaches GPUs that kernels cannot.
+    pub unsafe fn copy_by_driver(&self, transfer: Transfer) -> Result<()> {
+        if transfer.len == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { driver!(cuMemcpyAsync(transfer.to, transfer.from, transfer.len as usize, self.bind()?)) }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let Ok(stream) = self.bind() else { return };
+        let marks = self.marks.get_mut();
+        // SAFETY: these are this queue's own, and the driver defers their end until they are idle.
+        unsafe {
+            for &event in marks.pending.iter().chain(&marks.spare) {
+                sys::cuEventDestroy_v2(event as sys::CUevent);
+            }
+            if self.owned {
+                sys::cuStreamDestroy_v2(stream);
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Host allocations. Shareable ones are anonymous files, so no name outlives the process.
+
+use std::alloc::Layout;
+use std::fs::{File, read_to_string};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+const HUGE_PAGE: usize = 2 << 20;
+
+pub(crate) enum Memory {
+    Heap { address: u64, layout: Layout },
+    Huge(MmapRaw),
+    File { map: MmapRaw, file: File },
+}
+
+/// Where another process on this host finds a shareable allocation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SharedFile {
+    pid: u32,
+    fd: i32,
+    inode: u64,
+}
+
+impl Memory {
+    pub fn private(len: usize) -> Result<Self> {
+        if len < HUGE_PAGE {
+            let layout = Layout::from_size_align(len, 256).map_err(|_| exhausted(len))?;
+            // SAFETY: callers ask for at least one byte.
+            let address = unsafe { std::alloc::alloc_zeroed(layout) } as u64;
+            return if address == 0 { Err(exhausted(len)) } else { Ok(Self::Heap { address, layout }) };
+        }
+        let map = MmapOptions::new().len(len).map_anon().map_err(|_| exhausted(len))?;
+        // Only speed depends on this.
+        let _ = map.advise(Advice::HugePage);
+        Ok(Self::Huge(map.into()))
+    }
+
+    pub fn shareable(len: usize) -> Result<Self> {
+        let unavailable = |error: std::io::Error| {
+            Error::Unavailable(format!(
+                "cannot create {} of shared memory: {error}; check `ulimit -n` and `ulimit -f`",
+                crate::Bytes(len as u64)
+            ))
+        };
+        let file = memfd_create(c"device-buffer", MFdFlags::MFD_CLOEXEC).map_err(|e| unavailable(e.into()))?;
+        let file = File::from(file);
+        // A file past the size limit would raise a signal instead of an error.
+        let (largest, _) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_FSIZE)
+            .map_err(|e| unavailable(e.into()))?;
+        let available = available_memory().min(largest);
+        if len as u64 > available {
+            return Err(Error::OutOfMemory { place: "shared", needed: len as u64, available });
+        }
+        file.set_len(len as u64).map_err(unavailable)?;
+        let map = MmapOptions::new().len(len).map_raw(&file).map_err(unavailable)?;
+        Ok(Self::File { map, file })
+    }
+
+    pub fn address(&self) -> u64 {
+        match self {
+            Self::Heap { address, .. } => *address,
+            Self::Huge(map) | Self::File { map, .. } => map.as_ptr() as u64,
+        }
+    }
+
+    pub fn export(&self) -> Option<SharedFile> {
+        let Self::File { file, .. } = self else { return None };
+        Some(SharedFile { pid: std::process::id(), fd: file.as_raw_fd(), inode: file.metadata().ok()?.ino() })
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if let Self::Heap { address, layout } = *self {
+            // SAFETY: `private` allocated it with this layout.
+            unsafe { std::alloc::dealloc(address as *mut u8, layout) };
+        }
+    }
+}
+
+impl SharedFile {
+    /// Maps part of the exporter's memory, read-only.
+    pub fn map(&self, offset: u64, len: usize) -> std::io::Result<MmapRaw> {
+        let file = File::open(format!("/proc/{}/fd/{}", self.pid, self.fd))?;
+        if file.metadata()?.ino() != self.inode {
+            return Err(std::io::Error::other("the exporter has freed it"));
+        }
+        MmapOptions::new().offset(offset).len(len).map_raw_read_only(&file)
+    }
+}
+
+fn exhausted(len: usize) -> Error {
+    Error::OutOfMemory { place: "host", needed: len as u64, available: available_memory() }
+}
+
+/// What the kernel and this process's control groups still allow.
+pub(crate) fn available_memory() -> u64 {
+    let field = |path: &str, name: &str| -> Option<u64> {
+        let text = read_to_string(path).ok()?;
+        text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
+    };
+    let system = field("/proc/meminfo", "MemAvailable:").map_or(u64::MAX, |kib| kib << 10);
+    let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let group = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/");
+    let headroom = |group: &std::path::Path| {
+        let folder = format!("/sys/fs/cgroup{}", group.display());
+        let limit = field(&format!("{folder}/memory.max"), "")?;
+        let reclaimable = field(&format!("{folder}/memory.stat"), "inactive_file ").unwrap_or(0);
+        Some((limit + reclaimable).saturating_sub(field(&format!("{folder}/memory.current"), "")?))
+    };
+    std::path::Path::new(group).ancestors().filter_map(headroom).fold(system, u64::min)
+}

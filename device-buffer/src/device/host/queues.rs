@@ -1,0 +1,329 @@
+//! The host's streams: queues of launches, whose parts any thread may take.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use parking_lot::{Condvar, Mutex};
+use slotmap::{DefaultKey, SlotMap};
+
+use crate::{Error, Result, Transfer};
+
+/// Work for the host device, cut into parts.
+pub trait HostKernel: Send + Sync {
+    /// Runs one part of a launch that was given `args`.
+    fn run(&self, args: &[u64], part: usize);
+}
+
+/// Up to this many bytes, a copy on an idle stream costs less than queueing it.
+const INLINE_COPY_BYTES: u64 = 64 << 10;
+/// How often an idle worker looks for work before it sleeps.
+const IDLE_SPINS: usize = 400;
+
+pub(crate) struct Queues {
+    state: Mutex<State>,
+    wake: Condvar,
+    /// Lets idle threads look without the lock.
+    has_work: AtomicBool,
+    faulted: AtomicBool,
+    is_virtual: bool,
+    copier: Arc<dyn HostKernel>,
+}
+
+#[derive(Default)]
+struct State {
+    lines: SlotMap<DefaultKey, Line>,
+    /// The lines whose first launch has unclaimed parts; high priority first.
+    ready: [VecDeque<DefaultKey>; 2],
+    spare_args: Vec<Arc<Vec<u64>>>,
+    dice: Option<fastrand::Rng>,
+    stopped: bool,
+}
+
+struct Line {
+    ops: VecDeque<Op>,
+    progress: Arc<Progress>,
+    high_priority: bool,
+    /// Lines that are blocked on this one.
+    waiters: Vec<DefaultKey>,
+    abandoned: bool,
+}
+
+#[derive(Default)]
+struct Progress {
+    issued: AtomicU64,
+    done: AtomicU64,
+}
+
+enum Op {
+    Launch { kernel: Arc<dyn HostKernel>, args: Arc<Vec<u64>>, parts: usize, claimed: usize, finished: usize },
+    Wait { line: DefaultKey, mark: u64 },
+}
+
+impl State {
+    /// Looks at a line whose first operation is new, or whose wait may be over.
+    fn start(&mut self, key: DefaultKey) {
+        match self.lines[key].ops.front() {
+            Some(Op::Launch { .. }) => self.ready[usize::from(!self.lines[key].high_priority)].push_back(key),
+            Some(&Op::Wait { line, mark }) => match self.lines.get_mut(line) {
+                Some(other) if other.progress.done.load(Relaxed) < mark => other.waiters.push(key),
+                _ => self.retire(key),
+            },
+            None if self.lines[key].abandoned => drop(self.lines.remove(key)),
+            None => {}
+        }
+    }
+
+    fn retire(&mut self, key: DefaultKey) {
+        let line = &mut self.lines[key];
+        if let Some(Op::Launch { args, .. }) = line.ops.pop_front() {
+            self.spare_args.push(args);
+        }
+        line.progress.done.fetch_add(1, Release);
+        // Waiters that must wait on are pushed behind these.
+        for _ in 0..line.waiters.len() {
+            let waiter = self.lines[key].waiters.remove(0);
+            self.start(waiter);
+        }
+        self.start(key);
+    }
+
+    fn has_work(&self) -> bool {
+        self.ready.iter().any(|ready| !ready.is_empty())
+    }
+}
+
+impl Queues {
+    pub fn new(simulation_seed: Option<u64>) -> Self {
+        let is_virtual = simulation_seed.is_some();
+        Self {
+            state: Mutex::new(State { dice: simulation_seed.map(fastrand::Rng::with_seed), ..State::default() }),
+            wake: Condvar::new(),
+            has_work: AtomicBool::new(false),
+            faulted: AtomicBool::new(false),
+            is_virtual,
+            copier: Arc::new(Copier),
+        }
+    }
+
+    pub fn is_virtual(&self) -> bool {
+        self.is_virtual
+    }
+
+    pub fn stop(&self) {
+        self.state.lock().stopped = true;
+        self.wake.notify_all();
+    }
+
+    /// A worker's life.
+    pub fn serve(&self) {
+        loop {
+            while self.run_one() {}
+            let found = (0..IDLE_SPINS).any(|_| {
+                std::thread::yield_now();
+                self.has_work.load(Relaxed)
+            });
+            if !found {
+                let mut state = self.state.lock();
+                self.wake.wait_while(&mut state, |state| !state.stopped && !state.has_work());
+                if state.stopped {
+                    return;
+                }
+            }
+        }
+    }
+
+    pub fn run_one(&self) -> bool {
+        if !self.has_work.load(Relaxed) {
+            return false;
+        }
+        let Some((key, kernel, args, part)) = self.claim() else { return false };
+        if catch_unwind(AssertUnwindSafe(|| kernel.run(&args, part))).is_err() {
+            self.faulted.store(true, Relaxed);
+        }
+        drop(args);
+        let mut state = self.state.lock();
+        if let Some(Op::Launch { parts, finished, .. }) = state.lines[key].ops.front_mut() {
+            *finished += 1;
+            if finished == parts {
+                state.retire(key);
+                self.announce(&state);
+            }
+        }
+        true
+    }
+
+    fn claim(&self) -> Option<(DefaultKey, Arc<dyn HostKernel>, Arc<Vec<u64>>, usize)> {
+        let state = &mut *self.state.lock();
+        let mut class = usize::from(state.ready[0].is_empty());
+        let mut place = 0;
+        if let Some(dice) = &mut state.dice {
+            class |= usize::from(!state.ready[1].is_empty() && dice.bool());
+            place = dice.usize(..state.ready[class].len().max(1));
+        }
+        let key = *state.ready[class].get(place)?;
+        let Some(Op::Launch { kernel, args, parts, claimed, .. }) = state.lines[key].ops.front_mut() else {
+            return None;
+        };
+        let claim = (key, kernel.clone(), args.clone(), *claimed);
+        *claimed += 1;
+        if claimed == parts {
+            state.ready[class].remove(place);
+            self.has_work.store(state.has_work(), Relaxed);
+        }
+        Some(claim)
+    }
+
+    fn announce(&self, state: &State) {
+        if state.has_work() {
+            self.has_work.store(true, Relaxed);
+            self.wake.notify_all();
+        }
+    }
+}
+
+/// One stream's handle on its line.
+pub(crate) struct Queue {
+    queues: Arc<Queues>,
+    key: DefaultKey,
+    progress: Arc<Progress>,
+}
+
+impl Queue {
+    pub fn new(queues: &Arc<Queues>, high_priority: bool) -> Self {
+        let progress = Arc::<Progress>::default();
+        let line =
+            Line { ops: VecDeque::new(), progress: progress.clone(), high_priority, waiters: Vec::new(), abandoned: false };
+        Self { key: queues.state.lock().lines.insert(line), queues: queues.clone(), progress }
+    }
+
+    pub fn mark(&self) -> u64 {
+        self.progress.issued.load(Relaxed)
+    }
+
+    pub fn reached(&self, mark: u64) -> Result<bool> {
+        let done = self.progress.done.load(Acquire);
+        if self.queues.faulted.load(Relaxed) {
+            return Err(Error::Device("a host kernel panicked".into()));
+        }
+        Ok(done >= mark)
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        let mark = self.mark();
+        while !self.reached(mark)? {
+            if !self.queues.run_one() {
+                std::thread::yield_now();
+            }
+        }
+        Ok(())
+    }
+
+    pub fn wait_for(&self, other: &Self, mark: u64) -> Result<()> {
+        if !Arc::ptr_eq(&self.queues, &other.queues) {
+            return Err(Error::Misuse("the event belongs to another host device than this stream".into()));
+        }
+        if !other.reached(mark)? {
+            self.push(&mut self.queues.state.lock(), Op::Wait { line: other.key, mark });
+        }
+        Ok(())
+    }
+
+    pub fn launch(&self, kernel: &Arc<dyn HostKernel>, args: &[u64], parts: usize) {
+        self.launch_with(kernel, |own| {
+            own.extend_from_slice(args);
+            parts
+        });
+    }
+
+    /// See [`Stream::copy`](crate::Stream::copy) for what the caller promises.
+    pub unsafe fn copy(&self, transfers: &[Transfer]) {
+        let total: u64 = transfers.iter().map(|transfer| transfer.len).sum();
+        let idle = self.progress.done.load(Acquire) == self.mark();
+        if idle && total <= INLINE_COPY_BYTES && !self.queues.is_virtual {
+            // SAFETY: the caller's promise, and nothing earlier on the stream is unfinished.
+            return transfers.iter().for_each(|transfer| unsafe { copy(transfer) });
+        }
+        self.launch_with(&self.queues.copier, |args| Copier::plan(transfers, self.queues.is_virtual, args));
+    }
+
+    fn launch_with(&self, kernel: &Arc<dyn HostKernel>, fill: impl FnOnce(&mut Vec<u64>) -> usize) {
+        let mut state = self.queues.state.lock();
+        let mut args = state.spare_args.pop().unwrap_or_default();
+        let own = Arc::make_mut(&mut args);
+        own.clear();
+        match fill(own) {
+            0 => state.spare_args.push(args),
+            parts => self.push(&mut state, Op::Launch { kernel: kernel.clone(), args, parts, claimed: 0, finished: 0 }),
+        }
+    }
+
+    fn push(&self, state: &mut State, op: Op) {
+        self.progress.issued.fetch_add(1, Relaxed);
+        let ops = &mut state.lines[self.key].ops;
+        ops.push_back(op);
+        if ops.len() == 1 {
+            state.start(self.key);
+            self.queues.announce(state);
+        }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        let mut state = self.queues.state.lock();
+        state.lines[self.key].abandoned = true;
+        if state.lines[self.key].ops.is_empty() {
+            state.lines.remove(self.key);
+        }
+    }
+}
+
+/// Its arguments are the transfers, then for each part the index of its first one, then their count.
+struct Copier;
+
+impl Copier {
+    /// Large enough for `memcpy` to reach full speed, small enough for a helper to return soon.
+    const PART_BYTES: u64 = 1 << 20;
+
+    fn plan(transfers: &[Transfer], torn: bool, args: &mut Vec<u64>) -> usize {
+        for transfer in transfers {
+            // A virtual device reads in halves, so that a writer can come between them.
+            let piece = if torn { transfer.len.div_ceil(2).next_multiple_of(8) } else { Self::PART_BYTES };
+            for offset in (0..transfer.len).step_by(piece.max(1) as usize) {
+                args.extend([transfer.from + offset, transfer.to + offset, piece.min(transfer.len - offset)]);
+            }
+        }
+        let pieces = args.len() / 3;
+        let mut bytes_in_part = Self::PART_BYTES;
+        for piece in 0..pieces {
+            if torn || bytes_in_part >= Self::PART_BYTES {
+                args.push(piece as u64);
+                bytes_in_part = 0;
+            }
+            bytes_in_part += args[3 * piece + 2];
+        }
+        args.push(pieces as u64);
+        args.len() - 3 * pieces - 1
+    }
+}
+
+impl HostKernel for Copier {
+    fn run(&self, args: &[u64], part: usize) {
+        let (pieces, starts) = args.split_at(3 * args[args.len() - 1] as usize);
+        let pieces: &[Transfer] = bytemuck::cast_slice(pieces);
+        for piece in &pieces[starts[part] as usize..starts[part + 1] as usize] {
+            // SAFETY: only `Queue::copy` launches this kernel, on its caller's promise.
+            unsafe { copy(piece) };
+        }
+    }
+}
+
+unsafe fn copy(transfer: &Transfer) {
+    if transfer.len > 0 {
+        // SAFETY: both ranges are allocated, and neither is behind a reference.
+        unsafe { std::ptr::copy(transfer.from as *const u8, transfer.to as *mut u8, transfer.len as usize) };
+    }
+}

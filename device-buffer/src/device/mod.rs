@@ -1,0 +1,163 @@
+//! The devices: a CUDA GPU, or the host's cores behind the same asynchronous interface.
+
+pub(crate) mod cuda;
+pub(crate) mod host;
+mod stream;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use cuda::{CudaKernel, CudaModule};
+pub use host::HostKernel;
+pub use stream::{Event, Stream, StreamOptions, Transfer};
+
+use crate::buffer::{Backing, Block, Buffer};
+use crate::{Error, Result};
+
+/// A number that this process never hands out twice: the generation of a handle.
+pub(crate) fn fresh_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// Something that owns memory and runs streams of work. Clones refer to the same device.
+#[derive(Clone)]
+pub struct Device(pub(crate) Backend);
+
+#[derive(Clone)]
+pub(crate) enum Backend {
+    Host(Arc<host::Host>),
+    Cuda(Arc<cuda::Gpu>),
+}
+
+/// What a device says about itself.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The model of the GPU or processor.
+    pub name: String,
+    /// The driver's version; for the host, the kernel's.
+    pub driver: String,
+    /// Equal for two devices exactly when they are the same hardware.
+    pub identity: String,
+    /// The size of the last-level cache in bytes.
+    pub cache_bytes: usize,
+    /// Whether this process reaches the GPU through the Multi-Process Service.
+    pub under_mps: bool,
+}
+
+/// Where an allocation lives, and who can reach it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Placement {
+    /// Device memory for this process.
+    Private,
+    /// Device memory that other processes on the host can map.
+    Shareable,
+    /// Host memory that the device can reach.
+    Staging,
+}
+
+impl Device {
+    /// The host, with `workers` background threads.
+    ///
+    /// A thread that waits for the device computes too (see [`help`](Self::help)), so zero workers
+    /// is a one-thread device with no context switches.
+    pub fn host(workers: usize) -> Result<Self> {
+        Ok(Self(Backend::Host(Arc::new(host::Host::new(workers)?))))
+    }
+
+    /// The GPU with this ordinal, through its primary context.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Ok(Self(Backend::Cuda(Arc::new(cuda::Gpu::open(ordinal)?))))
+    }
+
+    /// The number of visible GPUs, at least one; or why CUDA cannot be used.
+    pub fn cuda_count() -> Result<usize> {
+        cuda::count()
+    }
+
+    /// The GPU's ordinal; `None` for the host.
+    pub fn ordinal(&self) -> Option<usize> {
+        self.gpu().map(|gpu| gpu.ordinal())
+    }
+
+    /// Whether this is a GPU.
+    pub fn is_cuda(&self) -> bool {
+        self.gpu().is_some()
+    }
+
+    /// The device's name, driver and cache.
+    pub fn info(&self) -> Result<DeviceInfo> {
+        self.gpu().map_or_else(|| Ok(host::info()), |gpu| gpu.info())
+    }
+
+    /// The bytes of device memory that are free now.
+    pub fn available_memory(&self) -> Result<u64> {
+        self.gpu().map_or_else(|| Ok(host::available_memory()), |gpu| gpu.available_memory())
+    }
+
+    /// Device memory with unspecified contents, aligned to 256 bytes.
+    ///
+    /// Take buffers that other ranks will read from a [`Pool`](crate::Pool) instead.
+    pub fn allocate(&self, len: usize) -> Result<Buffer> {
+        Ok(Buffer::whole(self.block(len, Placement::Private)?))
+    }
+
+    /// Host memory that this device's kernels and copies can reach: pinned, on a GPU.
+    pub fn allocate_staging(&self, len: usize) -> Result<Buffer> {
+        Ok(Buffer::whole(self.block(len, Placement::Staging)?))
+    }
+
+    /// A new stream: work on it runs in order, and in no order with other streams.
+    pub fn stream(&self, options: StreamOptions) -> Result<Stream> {
+        Stream::new(self, options)
+    }
+
+    /// Runs one piece of the host device's queued work on this thread; false if there was none.
+    ///
+    /// Call it while waiting. On a GPU it does nothing.
+    pub fn help(&self) -> bool {
+        match &self.0 {
+            Backend::Host(host) => host.queues.run_one(),
+            Backend::Cuda(_) => false,
+        }
+    }
+
+    /// Compiles CUDA C++ for this GPU with NVRTC, without fused multiply-add, and loads it.
+    pub fn compile(&self, name: &str, source: &str) -> Result<CudaModule> {
+        let gpu = self.gpu().ok_or_else(|| Error::Misuse("only a GPU compiles CUDA kernels".into()))?;
+        CudaModule::compile(gpu.context(), name, source)
+    }
+
+    pub(crate) fn gpu(&self) -> Option<&Arc<cuda::Gpu>> {
+        match &self.0 {
+            Backend::Host(_) => None,
+            Backend::Cuda(gpu) => Some(gpu),
+        }
+    }
+
+    pub(crate) fn is_virtual(&self) -> bool {
+        matches!(&self.0, Backend::Host(host) if host.queues.is_virtual())
+    }
+
+    pub(crate) fn block(&self, len: usize, placement: Placement) -> Result<Block> {
+        let size = len.max(1);
+        let backing = match self.gpu() {
+            Some(gpu) => Backing::Cuda(cuda::Memory::allocate(gpu, size, placement == Placement::Staging)?),
+            None if placement == Placement::Shareable && !self.is_virtual() => {
+                Backing::Host(host::Memory::shareable(size)?)
+            }
+            None => Backing::Host(host::Memory::private(size)?),
+        };
+        Ok(Block::new(self.clone(), backing, len))
+    }
+}
+
+impl std::fmt::Debug for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.ordinal() {
+            Some(ordinal) => write!(f, "Device(cuda {ordinal})"),
+            None => write!(f, "Device(host)"),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Frames in and out, and making a broken connection again.
+
+use std::time::Duration;
+
+use super::core::{Core, from_wire};
+use super::frame::{self, Header, Record};
+use super::link::Greeting;
+use super::peer::{Peer, Region};
+use super::{Address, Offer};
+use crate::wire::Wire;
+use crate::{Path, Rank, Result};
+
+/// A flood of frames must not keep the caller from its own work.
+const FRAMES_PER_PASS: usize = 64;
+
+/// Sends a frame now, or holds it until `due`.
+fn emit(wire: &mut dyn Wire, rank: Rank, peer: &mut Peer, due: Option<Duration>, frame: &[u8]) {
+    match due {
+        Some(due) => peer.delayed.push_back((due, frame.to_vec())),
+        None => wire.send_frame(rank, frame),
+    }
+}
+
+impl Core {
+    fn due(&self, peer: Rank) -> Option<Duration> {
+        (peer != self.rank && !self.config.latency.is_zero()).then(|| self.now + self.config.latency)
+    }
+
+    /// Sends a frame that stands outside the numbered records, and so waits for no connection or room.
+    pub fn signal(&mut self, rank: Rank, header: &Header) {
+        let mut bytes = Vec::new();
+        frame::append(&mut bytes, header);
+        let due = self.due(rank);
+        emit(self.wires.to(rank), rank, self.peers.entry(rank).or_default(), due, &bytes);
+    }
+
+    /// Opens the connection, or breaks it and opens it anew.
+    pub fn reopen(&mut self, rank: Rank) -> Result<()> {
+        let peer = self.peer(rank);
+        if peer.loss.is_none() && peer.link.reopen() { self.greet(rank) } else { Ok(()) }
+    }
+
+    fn greet(&mut self, rank: Rank) -> Result<()> {
+        let by_verbs = self.path(rank) == Path::Verbs;
+        let card = self.routes.nic.as_mut().filter(|_| by_verbs).map(|nic| nic.open_queue(rank.0)).transpose()?;
+        let hello = self.peer(rank).link.hello(card.unwrap_or_default());
+        self.signal(rank, &hello);
+        Ok(())
+    }
+
+    pub fn transmit(&mut self) -> Result<()> {
+        let (own, now, remote_due) = (self.rank, self.now, self.due(Rank(u32::MAX)));
+        let mut unopened = None;
+        for (&rank, peer) in &mut self.peers {
+            let (riding, alone) = peer.release_acks(now, rank != own);
+            if rank != own {
+                self.stats.acks_piggybacked += riding;
+                self.stats.acks_standalone += alone;
+            }
+            if peer.link.is_unopened() && peer.link.has_unsent() {
+                unopened = Some(rank);
+            }
+            while peer.link.has_frame() && self.wires.to(rank).has_room(rank) {
+                peer.link.write_frame(&mut self.frame);
+                emit(self.wires.to(rank), rank, peer, remote_due.filter(|_| rank != own), &self.frame);
+            }
+            while let Some((due, frame)) = peer.delayed.front()
+                && *due <= now
+            {
+                self.wires.to(rank).send_frame(rank, frame);
+                peer.delayed.pop_front();
+            }
+        }
+        unopened.map_or(Ok(()), |rank| self.reopen(rank))
+    }
+
+    pub fn receive(&mut self) -> Result<()> {
+        let mut frame = std::mem::take(&mut self.frame);
+        for _ in 0..FRAMES_PER_PASS {
+            let sender = self.wires.each().find_map(|wire| wire.receive_frame(&mut frame).transpose()).transpose()?;
+            let Some(sender) = sender else { break };
+            self.handle_frame(sender, &frame)?;
+        }
+        self.frame = frame;
+        Ok(())
+    }
+
+    fn handle_frame(&mut self, rank: Rank, mut bytes: &[u8]) -> Result<()> {
+        let now = self.now;
+        let peer = self.peer(rank);
+        peer.watch.hear(now);
+        match frame::take(&mut bytes)? {
+            Header::Farewell => self.handle_farewell(rank),
+            _ if peer.loss.is_some() => {}
+            Header::Ping(number) => self.signal(rank, &Header::Pong(number)),
+            Header::Pong(number) => self.handle_pong(rank, number),
+            Header::Hello { epoch, received, card } => {
+                match peer.link.handle_hello(epoch, received) {
+                    Greeting::Stale => return Ok(()),
+                    Greeting::Answer => {}
+                    Greeting::Call => self.greet(rank)?,
+                }
+                self.stats.reconnects += u64::from(epoch > 1);
+                if let Some(nic) = self.routes.nic.as_mut().filter(|_| !card.is_empty()) {
+                    nic.connect_queue(rank.0, &card)?;
+                }
+            }
+            Header::Records { epoch, first, received } => {
+                if !peer.link.handle_records(epoch, received) {
+                    return Ok(());
+                }
+                for get in std::mem::take(&mut peer.parked) {
+                    self.start_get(get);
+                }
+                let mut number = first;
+                while !bytes.is_empty() {
+                    let record = frame::take(&mut bytes)?;
+                    if self.peer(rank).link.accept(number) {
+                        self.handle_record(rank, record)?;
+                    }
+                    number += 1;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn handle_record(&mut self, rank: Rank, record: Record) -> Result<()> {
+        match record {
+            Record::Offer { part, from_port, to_port, tag, len, source } => {
+                let from = Address { rank, port: from_port };
+                self.handle_offer(to_port, Offer { from, tag, len, part, source, landed: None })?;
+            }
+            Record::Ack { part, read } => self.handle_ack(from_wire(part), read),
+            Record::Request { part, get } => self.handle_request(from_wire(part), get)?,
+            Record::Served { get, address, key } => self.handle_served(from_wire(get), address, key),
+            Record::Region { region, export } => drop(self.peer(rank).regions.insert(region, Region::new(*export))),
+            Record::Revoke { region } => {
+                let peer = self.peer(rank);
+                peer.regions.remove(&region);
+                peer.link.push(Record::Unmapped { region });
+            }
+            Record::Unmapped { region } => drop(self.peer(rank).revoking.remove(&region)),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,317 @@
+//! The state behind an endpoint's lock, and the pass that moves it on.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use slotmap::{Key, KeyData, SlotMap, new_key_type};
+
+use super::device_work::DeviceWork;
+use super::gets::Get;
+use super::peer::Peer;
+use super::sends::{Part, Send};
+use super::{Config, Notice, Offer, Outcome, Stats};
+use crate::buffer::Quarantine;
+use crate::device::Placement;
+use crate::registration::Registry;
+use crate::transport::survey::Routes;
+use crate::wire::memory::{Fabric, MemoryWire};
+use crate::wire::{Direction, Lane, Payload, Wire, WireNews};
+use crate::{Buffer, Device, Error, Path, Pool, Rank, Result, Stream, StreamOptions};
+
+// Keys carry a generation, so a stale one from the wire finds nothing.
+new_key_type! {
+    pub(super) struct SendKey;
+    pub(super) struct PartKey;
+    pub(super) struct GetKey;
+    pub(super) struct PayloadKey;
+}
+
+pub(super) fn to_wire(key: impl Key) -> u64 {
+    key.data().as_ffi()
+}
+
+pub(super) fn from_wire<K: Key>(id: u64) -> K {
+    KeyData::from_ffi(id).into()
+}
+
+/// What to do when a stream has got to some point.
+pub(super) enum Step {
+    Publish(PartKey),
+    Serve(PartKey),
+    StartGet(GetKey),
+    FinishGet(GetKey),
+}
+
+/// What to do when the wire has moved a payload. Each keeps the payload's memory until then.
+pub(super) enum Moved {
+    Release(Buffer),
+    Deliver(u16, Offer),
+    Land(GetKey, Buffer),
+    /// Its operation was cancelled, but the wire may yet touch the memory.
+    Lift(#[expect(dead_code, reason = "held for its drop")] Quarantine),
+}
+
+pub(super) enum Delivery {
+    Notice(Notice),
+    Callback(u64, Buffer, Outcome),
+}
+
+pub(crate) enum Clock {
+    Real(Instant),
+    Virtual(Arc<Mutex<Fabric>>),
+}
+
+pub(super) struct Wires {
+    rank: Rank,
+    /// Made on first use: most ranks never send to themselves.
+    own: Option<MemoryWire>,
+    remote: Option<Box<dyn Wire>>,
+}
+
+impl Wires {
+    pub fn to(&mut self, peer: Rank) -> &mut dyn Wire {
+        match &mut self.remote {
+            Some(wire) if peer != self.rank => wire.as_mut(),
+            _ => self.own.get_or_insert_with(|| MemoryWire { fabric: Fabric::shared(0, Duration::ZERO), rank: self.rank }),
+        }
+    }
+
+    pub fn each(&mut self) -> impl Iterator<Item = &mut dyn Wire> {
+        let remote = self.remote.iter_mut().map(|wire| wire.as_mut() as &mut dyn Wire);
+        self.own.iter_mut().map(|wire| wire as &mut dyn Wire).chain(remote)
+    }
+}
+
+pub(super) struct Core {
+    pub rank: Rank,
+    pub size: usize,
+    pub config: Config,
+    /// Where pushed bytes are staged, before any get names a device.
+    pub device: Device,
+    clock: Clock,
+    pub now: Duration,
+    /// When the watch is next kept for a caller that polls, and for one that waits.
+    pub next_watch: [Duration; 2],
+    // The wires and the NIC come before the operations, so that they let go of the memory first.
+    pub wires: Wires,
+    pub routes: Routes,
+    pub peers: BTreeMap<Rank, Peer>,
+    pub mailboxes: Vec<VecDeque<Delivery>>,
+    pub sends: SlotMap<SendKey, Send>,
+    pub parts: SlotMap<PartKey, Part>,
+    pub gets: SlotMap<GetKey, Get>,
+    pub payloads: SlotMap<PayloadKey, (Rank, Moved)>,
+    pub device_work: DeviceWork<Step>,
+    /// The ports and tokens of gets that become ordered with the next flush.
+    pub ordering: Vec<(u16, u64)>,
+    pub registry: Registry,
+    /// For each device met so far: its ordinal, a pool of staging buffers, and a stream of our own.
+    staging: Vec<(Option<usize>, Pool, Stream)>,
+    pub stats: Stats,
+    pub first_loss: Option<Error>,
+    /// Once the device or the wire has failed, every call reports it.
+    fault: Option<Error>,
+    pub frame: Vec<u8>,
+    steps: Vec<Step>,
+    news: WireNews,
+    reads: Vec<(u64, u32, Result<(), String>)>,
+}
+
+impl Core {
+    pub fn new(rank: Rank, size: usize, device: Device, config: Config, clock: Clock, wire: Option<Box<dyn Wire>>, routes: Routes) -> Self {
+        Self {
+            registry: Registry::new(config.registration, config.registration_limit),
+            wires: Wires { rank, own: None, remote: wire },
+            rank,
+            size,
+            config,
+            device,
+            clock,
+            now: Duration::ZERO,
+            next_watch: [Duration::ZERO; 2],
+            routes,
+            peers: BTreeMap::new(),
+            mailboxes: Vec::new(),
+            sends: SlotMap::default(),
+            parts: SlotMap::default(),
+            gets: SlotMap::default(),
+            payloads: SlotMap::default(),
+            device_work: DeviceWork::new(),
+            ordering: Vec::new(),
+            staging: Vec::new(),
+            stats: Stats::default(),
+            first_loss: None,
+            fault: None,
+            frame: Vec::new(),
+            steps: Vec::new(),
+            news: WireNews::default(),
+            reads: Vec::new(),
+        }
+    }
+
+    /// The simulator lists one path for all its ranks.
+    pub fn path(&self, peer: Rank) -> Path {
+        if peer == self.rank { Path::Local } else { self.routes.paths[peer.index().min(self.routes.paths.len() - 1)] }
+    }
+
+    pub fn peer(&mut self, rank: Rank) -> &mut Peer {
+        self.peers.entry(rank).or_default()
+    }
+
+    pub fn check_rank(&self, rank: Rank) -> Result<()> {
+        match rank.index() < self.size {
+            true => Ok(()),
+            false => Err(Error::Misuse(format!("there is no rank {rank} in a job of {}", self.size))),
+        }
+    }
+
+    pub fn mailbox(&mut self, port: u16) -> &mut VecDeque<Delivery> {
+        let port = usize::from(port);
+        if self.mailboxes.len() <= port {
+            self.mailboxes.resize_with(port + 1, VecDeque::new);
+        }
+        &mut self.mailboxes[port]
+    }
+
+    pub fn notify(&mut self, port: u16, notice: Notice) {
+        self.mailbox(port).push_back(Delivery::Notice(notice));
+    }
+
+    pub fn tick(&mut self) {
+        self.now = match &self.clock {
+            Clock::Real(start) => start.elapsed(),
+            Clock::Virtual(fabric) => fabric.lock().now,
+        };
+    }
+
+    /// Runs `work`, unless the endpoint has failed; its error is the endpoint's failure.
+    pub fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        match &self.fault {
+            Some(fault) => Err(fault.clone()),
+            None => work(self).inspect_err(|error| self.fault = Some(error.clone())),
+        }
+    }
+
+    /// One pass over everything that can move. It never blocks.
+    pub fn progress(&mut self) -> Result<()> {
+        self.guarded(|core| {
+            core.tick();
+            core.flush()?;
+            core.take_device_steps()?;
+            core.transmit()?;
+            core.receive()?;
+            core.take_payloads()?;
+            core.take_reads()?;
+            core.sweep_registrations();
+            core.keep_watch(false);
+            core.flush()
+        })
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.device_work.flush()?;
+        for (port, token) in self.ordering.drain(..) {
+            self.mailboxes[usize::from(port)].push_back(Delivery::Notice(Notice::Ordered { token }));
+        }
+        Ok(())
+    }
+
+    fn take_device_steps(&mut self) -> Result<()> {
+        let mut steps = std::mem::take(&mut self.steps);
+        self.device_work.poll(&mut steps)?;
+        for step in steps.drain(..) {
+            match step {
+                Step::Publish(part) => self.publish(part),
+                Step::Serve(part) => self.serve(part)?,
+                Step::StartGet(get) => self.start_get(get),
+                Step::FinishGet(get) => self.finish_get(get, Outcome::Done),
+            }
+        }
+        self.steps = steps;
+        Ok(())
+    }
+
+    /// Hands a payload to the wire. `then` must keep `bytes` allocated.
+    pub fn post_payload(&mut self, peer: Rank, lane: Lane, direction: Direction, bytes: (u64, usize), then: Moved) {
+        let id = to_wire(self.payloads.insert((peer, then)));
+        let (address, len) = bytes;
+        // SAFETY: `payloads` keeps the memory until the wire reports this id.
+        unsafe { self.wires.to(peer).post(Payload { id, peer, lane, direction, address, len }) };
+    }
+
+    fn take_payloads(&mut self) -> Result<()> {
+        let mut news = std::mem::take(&mut self.news);
+        self.wires.each().for_each(|wire| wire.poll(&mut news));
+        for (peer, cause) in news.broken.drain(..) {
+            self.give_up(peer, crate::Liveness::Dead, cause);
+        }
+        for id in news.moved.drain(..) {
+            match self.payloads.remove(from_wire(id)) {
+                Some((_, Moved::Deliver(port, offer))) => self.notify(port, Notice::Offer(offer)),
+                Some((_, Moved::Land(get, _))) => self.land(get),
+                _ => {}
+            }
+        }
+        self.news = news;
+        Ok(())
+    }
+
+    fn take_reads(&mut self) -> Result<()> {
+        let Some(nic) = self.routes.nic.as_mut().filter(|nic| nic.has_reads()) else { return Ok(()) };
+        let mut reads = std::mem::take(&mut self.reads);
+        nic.poll(&mut reads)?;
+        for (get, _, result) in reads.drain(..) {
+            self.finish_read(from_wire(get), result)?;
+        }
+        self.reads = reads;
+        Ok(())
+    }
+
+    pub fn sweep_registrations(&mut self) {
+        self.registry.sweep(|peer, region, block| self.peers.entry(peer).or_default().revoke(region, block));
+    }
+
+    /// A staging buffer that `device` can reach, and a stream of the endpoint's own on it.
+    pub fn staging(&mut self, device: &Device, len: usize) -> Result<(Buffer, &Stream)> {
+        let known = self.staging.iter().position(|(ordinal, ..)| *ordinal == device.ordinal());
+        if known.is_none() {
+            let stream = device.stream(StreamOptions { high_priority: true, blocking: false })?;
+            self.staging.push((device.ordinal(), Pool::placed(device, Placement::Staging), stream));
+        }
+        let (_, pool, stream) = &self.staging[known.unwrap_or(self.staging.len() - 1)];
+        Ok((pool.allocate(len)?, stream))
+    }
+
+    /// Whether a send or get that `port` posted before `serial`, to `peer` or to anyone, is outstanding.
+    pub fn is_busy(&self, port: u16, serial: u64, peer: Option<Rank>) -> bool {
+        let counts = |origin: Origin, with: Rank| {
+            origin.port == port && origin.serial < serial && peer.is_none_or(|peer| peer == with)
+        };
+        self.gets.values().any(|get| counts(get.origin, get.offer.from.rank))
+            || self.parts.values().any(|part| counts(self.sends[part.send].origin, part.to.rank))
+    }
+}
+
+/// Who posted an operation.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub port: u16,
+    pub token: u64,
+    /// Its place among the port's operations.
+    pub serial: u64,
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        if matches!(self.clock, Clock::Real(_)) {
+            // A stream, MPI or a peer may still be at the memory of an abandoned operation.
+            self.sends.drain().for_each(std::mem::forget);
+            self.parts.drain().for_each(std::mem::forget);
+            self.gets.drain().for_each(std::mem::forget);
+            self.payloads.drain().for_each(std::mem::forget);
+            self.peers.values_mut().flat_map(|peer| peer.quarantine.drain(..)).for_each(std::mem::forget);
+        }
+    }
+}

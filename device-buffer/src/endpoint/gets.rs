@@ -1,0 +1,243 @@
+//! The receiver's side: read an offer into a buffer, then acknowledge it.
+//!
+//! Memory that the stream can reach is copied on the stream. Otherwise the wire or the NIC writes
+//! the destination, once the stream's earlier work is done; or it writes a staging buffer, which is
+//! then copied on the stream.
+
+use std::sync::Arc;
+
+use super::core::{Core, GetKey, Moved, Origin, Step, to_wire};
+use super::frame::{Record, Source};
+use super::{Notice, Offer, Outcome};
+use crate::registration::Registered;
+use crate::transport::ipc::Mapping;
+use crate::transport::verbs::{self, Read};
+use crate::wire::{Direction, Lane};
+use crate::{Buffer, Device, Error, Path, Result, Stream, Transfer};
+
+/// A read that fails this often on a sound connection will not succeed.
+const READ_ATTEMPTS: u8 = 4;
+
+pub(super) struct Get {
+    pub origin: Origin,
+    pub offer: Offer,
+    pub buffer: Buffer,
+    stream: Stream,
+    path: Path,
+    staged: bool,
+    mapping: Option<Arc<Mapping>>,
+    registration: Option<Arc<Registered<verbs::Registration>>>,
+    /// Whether it waits for the peer, rather than for the stream or the NIC, which always answer.
+    pub waits_for_peer: bool,
+    /// The connection that its RDMA read was posted on.
+    epoch: u32,
+    failures: u8,
+}
+
+impl Get {
+    /// Where the wire or the NIC writes.
+    fn landing(&self) -> &Buffer {
+        self.offer.landed.as_ref().unwrap_or(&self.buffer)
+    }
+}
+
+impl Core {
+    pub fn handle_offer(&mut self, port: u16, mut offer: Offer) -> Result<()> {
+        if !matches!(offer.source, Source::Pushed) {
+            self.notify(port, Notice::Offer(offer));
+            return Ok(());
+        }
+        let device = self.device.clone();
+        let landing = self.staging(&device, offer.len)?.0;
+        let (rank, bytes) = (offer.from.rank, (landing.address(), offer.len));
+        offer.landed = Some(landing);
+        self.post_payload(rank, Lane::Staged, Direction::Receive, bytes, Moved::Deliver(port, offer));
+        Ok(())
+    }
+
+    pub fn post_get(&mut self, origin: Origin, offer: Offer, buffer: Buffer, stream: &Stream) {
+        self.stats.posted += 1;
+        let (rank, staged) = (offer.from.rank, offer.landed.is_some());
+        let path = if matches!(offer.source, Source::WireOnRequest) { Path::Mpi } else { self.path(rank) };
+        let key = self.gets.insert(Get {
+            origin,
+            offer,
+            buffer,
+            stream: stream.clone(),
+            path,
+            staged,
+            mapping: None,
+            registration: None,
+            waits_for_peer: false,
+            epoch: 0,
+            failures: 0,
+        });
+        self.peer(rank).open_gets += 1;
+        if let Err(error) = self.route_get(key, stream) {
+            // A peer's memory goes with its process, and the loss is the better explanation.
+            self.notice_death(rank);
+            self.finish_get(key, Outcome::Failed(error));
+        }
+    }
+
+    fn route_get(&mut self, key: GetKey, stream: &Stream) -> Result<()> {
+        let get = &mut self.gets[key];
+        let (len, device) = (get.offer.len, stream.device());
+        let peer = self.peers.entry(get.offer.from.rank).or_default();
+        if let Some(loss) = &peer.loss {
+            return Err(loss.error.clone());
+        }
+        if len > get.buffer.len() {
+            return Err(Error::Misuse(format!("an offer of {len} bytes does not fit in a buffer of {}", get.buffer.len())));
+        }
+        super::check_stream(&get.buffer, stream)?;
+        let from = match &get.offer.source {
+            Source::Empty | Source::Pushed => get.landing().address(),
+            &Source::Address { address, gpu } if reaches(device, gpu) => address,
+            &Source::Address { address, .. } => {
+                // SAFETY: the get keeps the destination, and the sender the source, until the step below.
+                unsafe { stream.copy_from_afar(Transfer { from: address, to: get.buffer.address(), len: len as u64 })? };
+                self.ordering.push((get.origin.port, get.origin.token));
+                self.device_work.then(stream, Step::FinishGet(key));
+                return Ok(());
+            }
+            Source::Exported(export) => get.mapping.insert(Arc::new(export.map(device)?)).address(),
+            Source::Region { region, offset } => {
+                let unknown = || Error::Transport("the offer's registration has ended".into());
+                get.mapping.insert(peer.regions.get_mut(region).ok_or_else(unknown)?.mapping(device)?).address() + offset
+            }
+            Source::Rdma { .. } | Source::RdmaOnRequest | Source::WireOnRequest => return self.route_off_stream(key, stream),
+        };
+        self.copy_in(key, from);
+        Ok(())
+    }
+
+    fn route_off_stream(&mut self, key: GetKey, stream: &Stream) -> Result<()> {
+        let get = &self.gets[key];
+        let by_wire = get.path == Path::Mpi;
+        let takes_gpu_memory = if by_wire { self.routes.mpi_device_pointers } else { self.routes.gpu_direct };
+        let direct = !get.buffer.on_gpu() || takes_gpu_memory;
+        let landing = if direct { None } else { Some(self.staging(stream.device(), get.offer.len)?.0) };
+        self.sweep_registrations();
+        let get = &mut self.gets[key];
+        get.offer.landed = landing;
+        get.staged = !direct || matches!(get.offer.source, Source::RdmaOnRequest);
+        if let Some(nic) = self.routes.nic.as_ref().filter(|_| !by_wire) {
+            get.registration = Some(self.registry.register(nic, get.landing(), !direct)?);
+        }
+        match direct {
+            // Earlier work on the stream may still be reading the destination.
+            true => self.device_work.then(stream, Step::StartGet(key)),
+            false => self.start_get(key),
+        }
+        Ok(())
+    }
+
+    fn copy_in(&mut self, key: GetKey, from: u64) {
+        let get = &self.gets[key];
+        let transfer = Transfer { from, to: get.buffer.address(), len: get.offer.len as u64 };
+        // SAFETY: the get keeps its buffers and mapping, and the sender its source, until the step.
+        unsafe { self.device_work.copy_then(&get.stream, transfer, Step::FinishGet(key)) };
+        self.ordering.push((get.origin.port, get.origin.token));
+    }
+
+    /// The landing may be written now.
+    pub fn start_get(&mut self, key: GetKey) {
+        let Some(get) = self.gets.get_mut(key) else { return };
+        let (rank, len) = (get.offer.from.rank, get.offer.len);
+        let peer = self.peers.entry(rank).or_default();
+        if peer.loss.is_some() {
+            return self.finish_get(key, Outcome::Done);
+        }
+        get.waits_for_peer = true;
+        match (&get.offer.source, &get.registration, &mut self.routes.nic) {
+            (Source::Rdma { .. }, ..) if !peer.link.is_confirmed() => peer.parked.push(key),
+            (&Source::Rdma { address: remote_address, key: remote_key }, Some(region), Some(nic)) => {
+                let (local_address, local_key) = (get.landing().address(), region.proof.local_key());
+                (get.waits_for_peer, get.epoch) = (false, peer.link.epoch());
+                // SAFETY: the get keeps the landing and its registration until the NIC reports the read.
+                unsafe { nic.read(rank.0, Read { id: to_wire(key), local_address, local_key, remote_address, remote_key, len }) };
+            }
+            (source, ..) => {
+                peer.link.push(Record::Request { part: get.offer.part, get: to_wire(key) });
+                if matches!(source, Source::WireOnRequest) {
+                    let landing = get.landing().view(0..len);
+                    let bytes = (landing.address(), len);
+                    self.post_payload(rank, Lane::Requested, Direction::Receive, bytes, Moved::Land(key, landing));
+                }
+            }
+        }
+    }
+
+    pub fn handle_served(&mut self, get: GetKey, address: u64, key: u32) {
+        if let Some(waiting) = self.gets.get_mut(get) {
+            waiting.offer.source = Source::Rdma { address, key };
+            self.start_get(get);
+        }
+    }
+
+    /// The NIC has reported a read. One that a broken connection took with it is posted again.
+    pub fn finish_read(&mut self, key: GetKey, result: Result<(), String>) -> Result<()> {
+        let Some(get) = self.gets.get_mut(key) else { return Ok(()) };
+        let Err(cause) = result else {
+            self.land(key);
+            return Ok(());
+        };
+        let rank = get.offer.from.rank;
+        if get.epoch == self.peers.entry(rank).or_default().link.epoch() {
+            get.failures += 1;
+            let hopeless = get.failures == READ_ATTEMPTS;
+            self.reopen(rank)?;
+            if hopeless {
+                let error = format!("an RDMA read from rank {rank} failed {READ_ATTEMPTS} times: {cause}");
+                self.finish_get(key, Outcome::Failed(Error::Transport(error)));
+            }
+        }
+        self.start_get(key);
+        Ok(())
+    }
+
+    /// The bytes are in the landing.
+    pub fn land(&mut self, key: GetKey) {
+        let Some(get) = self.gets.get_mut(key) else { return };
+        get.waits_for_peer = false;
+        match get.offer.landed.as_ref().map(Buffer::address) {
+            Some(staged) => self.copy_in(key, staged),
+            None => {
+                let Origin { port, token, .. } = get.origin;
+                self.notify(port, Notice::Ordered { token });
+                self.finish_get(key, Outcome::Done);
+            }
+        }
+    }
+
+    /// Completes a get. If its peer has been lost meanwhile it is cancelled, whatever it read.
+    pub fn finish_get(&mut self, key: GetKey, outcome: Outcome) {
+        let Some(Get { origin, offer, buffer, path, staged, .. }) = self.gets.remove(key) else { return };
+        let peer = self.peer(offer.from.rank);
+        let outcome = peer.loss.as_ref().map_or(outcome, |loss| Outcome::Cancelled(loss.error.clone()));
+        peer.open_gets -= 1;
+        peer.acknowledge(offer.part, outcome == Outcome::Done);
+        if outcome == Outcome::Done {
+            let len = offer.len as u64;
+            *match path {
+                Path::Local => &mut self.stats.bytes_local,
+                Path::Ipc | Path::Sim => &mut self.stats.bytes_ipc,
+                Path::Mpi => &mut self.stats.bytes_mpi,
+                Path::Verbs => &mut self.stats.bytes_verbs,
+            } += len;
+            self.stats.bytes_staged += if staged { len } else { 0 };
+        }
+        self.stats.count(&outcome);
+        self.notify(origin.port, Notice::Got { token: origin.token, buffer, outcome });
+    }
+}
+
+/// Whether `device`'s own copies can read memory on GPU `source`, or in the host if that is `None`.
+fn reaches(device: &Device, source: Option<usize>) -> bool {
+    match (device.gpu(), source) {
+        (Some(gpu), Some(source)) => gpu.reaches(source),
+        (None, None) => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,170 @@
+//! Finding out that a peer is gone, and completing everything that waited for it.
+
+use std::time::Duration;
+
+use super::core::{Core, Moved};
+use super::frame::Header;
+use super::peer::Loss;
+use super::sends::Stage;
+use super::{Liveness, Notice, Outcome};
+use crate::buffer::Quarantine;
+use crate::{Error, Rank};
+
+/// An idle wait probes a peer that has been silent for this long.
+const SILENCE_BEFORE_PROBE: Duration = Duration::from_millis(200);
+const WATCH_PERIOD: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub(super) struct Watch {
+    last_heard: Duration,
+    pings: u64,
+    checks: Vec<Check>,
+}
+
+struct Check {
+    /// The first ping whose answer proves life after the check began.
+    ping: u64,
+    began: Duration,
+    /// The port and token to answer; `None` for an idle wait's own check.
+    asker: Option<(u16, u64)>,
+}
+
+impl Watch {
+    pub fn hear(&mut self, now: Duration) {
+        self.last_heard = now;
+    }
+}
+
+impl Core {
+    /// Answers at once, or later through the asker's port; never both.
+    pub fn check(&mut self, rank: Rank, asker: Option<(u16, u64)>) -> Option<Liveness> {
+        if rank == self.rank {
+            return Some(Liveness::Alive);
+        }
+        self.notice_death(rank);
+        let began = self.now;
+        let peer = self.peer(rank);
+        if let Some(loss) = &peer.loss {
+            return Some(loss.liveness);
+        }
+        peer.watch.pings += 1;
+        let ping = peer.watch.pings;
+        peer.watch.checks.push(Check { ping, began, asker });
+        self.signal(rank, &Header::Ping(ping));
+        None
+    }
+
+    pub fn handle_pong(&mut self, rank: Rank, ping: u64) {
+        self.answer_checks(rank, ping, Liveness::Alive);
+    }
+
+    fn answer_checks(&mut self, rank: Rank, up_to_ping: u64, liveness: Liveness) {
+        let checks = &mut self.peer(rank).watch.checks;
+        let answered: Vec<_> = checks.extract_if(.., |check| check.ping <= up_to_ping).collect();
+        for (port, token) in answered.into_iter().filter_map(|check| check.asker) {
+            self.notify(port, Notice::Checked { token, liveness });
+        }
+    }
+
+    /// Judges the checks that are open. If the caller is `waiting`, it also probes silent peers.
+    pub fn keep_watch(&mut self, waiting: bool) {
+        let (now, timeout) = (self.now, self.config.timeout);
+        if now < self.next_watch[usize::from(waiting)] {
+            return;
+        }
+        self.next_watch[usize::from(waiting)] = now + WATCH_PERIOD.min(timeout / 8);
+        let mut next = Rank(0);
+        while let Some((&rank, peer)) = self.peers.range_mut(next..).next() {
+            next = Rank(rank.0 + 1);
+            let Watch { last_heard, checks, .. } = &peer.watch;
+            match (&mut peer.loss, checks.first()) {
+                (Some(loss), _) => {
+                    let owes_farewell = peer.open_gets == 0 && !std::mem::replace(&mut loss.farewell_sent, true);
+                    if !self.notice_death(rank) && owes_farewell {
+                        self.signal(rank, &Header::Farewell);
+                    }
+                }
+                (None, Some(check)) => {
+                    if now > check.began.max(*last_heard) + timeout && !self.notice_death(rank) {
+                        self.give_up(rank, Liveness::Unresponsive, format!("it has been silent for {timeout:?}"));
+                    }
+                    self.notice_death(rank);
+                }
+                (None, None) if waiting && now > *last_heard + SILENCE_BEFORE_PROBE.min(timeout / 4) => {
+                    self.check(rank, None);
+                }
+                (None, None) => {}
+            }
+        }
+    }
+
+    /// Gives the peer up, and lifts its quarantine, if its death can be proven.
+    pub fn notice_death(&mut self, rank: Rank) -> bool {
+        let processes = (self.routes.processes.get(rank.index()), self.routes.processes.get(self.rank.index()));
+        let dead = match processes {
+            _ if rank == self.rank => false,
+            (Some(peer), Some(own)) => peer.is_proven_dead(own),
+            _ => self.wires.to(rank).knows_dead(rank),
+        };
+        if dead {
+            self.let_go(rank, "its process has ended");
+        }
+        dead
+    }
+
+    pub fn handle_farewell(&mut self, rank: Rank) {
+        self.let_go(rank, "it has closed the connection");
+    }
+
+    /// The peer is gone, and will not touch our memory again.
+    fn let_go(&mut self, rank: Rank, cause: &str) {
+        self.give_up(rank, Liveness::Dead, cause.into());
+        let peer = self.peer(rank);
+        peer.quarantine.clear();
+        peer.revoking.clear();
+    }
+
+    /// The purge without a receipt. Returns how many offers and gets it cancels.
+    ///
+    /// An operation that the stream or the NIC holds is completed when they report it.
+    pub fn give_up(&mut self, rank: Rank, liveness: Liveness, cause: String) -> usize {
+        let host = self.routes.processes.get(rank.index()).map_or("simulated", |process| &process.host).to_owned();
+        let error = Error::PeerLost { rank, host, cause };
+        let peer = self.peers.entry(rank).or_default();
+        if peer.loss.is_some() {
+            return 0;
+        }
+        peer.loss = Some(Loss { error: error.clone(), liveness, farewell_sent: false });
+        peer.abandon();
+        if let Some(nic) = &mut self.routes.nic {
+            nic.close_queue(rank.0);
+        }
+        for (_, moved) in self.payloads.values_mut().filter(|(with, _)| *with == rank) {
+            if let Moved::Land(_, buffer) | Moved::Release(buffer) | Moved::Deliver(_, super::Offer { landed: Some(buffer), .. }) = moved {
+                *moved = Moved::Lift(Quarantine::new(buffer));
+            }
+        }
+
+        let parts: Vec<_> = self.parts.iter().filter(|(_, part)| part.to.rank == rank).map(|(key, _)| key).collect();
+        let gets: Vec<_> = self.gets.iter().filter(|(_, get)| get.offer.from.rank == rank).map(|(key, _)| key).collect();
+        for &key in &parts {
+            let part = &self.parts[key];
+            if matches!(part.stage, Stage::Published | Stage::Ready) {
+                let readable = std::iter::once(&part.bytes).chain(&part.staged);
+                self.peers.entry(rank).or_default().quarantine.extend(readable.map(Quarantine::new));
+                self.finish_part(key, Outcome::Cancelled(error.clone()));
+            }
+        }
+        for &key in &gets {
+            if self.gets[key].waits_for_peer {
+                self.finish_get(key, Outcome::Cancelled(error.clone()));
+            }
+        }
+        self.answer_checks(rank, u64::MAX, liveness);
+        for port in 0..self.mailboxes.len() {
+            self.notify(port as u16, Notice::Lost(error.clone()));
+        }
+        self.first_loss.get_or_insert(error);
+        parts.len() + gets.len()
+    }
+}

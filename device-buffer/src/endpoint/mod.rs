@@ -1,0 +1,295 @@
+//! A rank's table of outstanding operations, and its connections to the other ranks.
+
+mod connection;
+mod core;
+mod device_work;
+mod frame;
+mod gets;
+mod link;
+mod liveness;
+mod notice;
+mod peer;
+mod port;
+mod sends;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use notice::{Address, Liveness, Notice, Offer, Outcome, Purged, Receipt, Stats};
+use parking_lot::{Mutex, MutexGuard};
+pub use port::Port;
+
+pub(crate) use self::core::Clock;
+use self::core::Core;
+use crate::transport::survey::{Routes, survey};
+use crate::wire::Wire;
+use crate::{Buffer, Device, Error, Path, Rank, Registration, Result, Stream, Transport, World, deadline};
+
+/// Ranks that are still creating a GPU context cannot answer yet.
+const START_UP_LIMIT: Duration = Duration::from_secs(120);
+const BACKGROUND_PERIOD: Duration = Duration::from_millis(20);
+/// A wait spins this often before it starts to yield its core.
+const SPINS_BEFORE_YIELD: u64 = 64;
+
+/// How an endpoint moves bytes. Every rank must use the same transport.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The path between ranks.
+    pub transport: Transport,
+    /// When memory is registered.
+    pub registration: Registration,
+    /// Fail as a full NIC table would, past this many live registrations.
+    pub registration_limit: Option<usize>,
+    /// Give up on a peer that stays silent this long.
+    pub timeout: Duration,
+    /// Delay every control message to another rank by this much.
+    pub latency: Duration,
+    /// Give MPI addresses on the GPU, even if it does not say that it is CUDA-aware.
+    pub mpi_device_pointers: bool,
+    /// The RDMA device, such as `mlx5_0`; by default an active one.
+    pub nic: Option<String>,
+    /// Its port; by default an active one.
+    pub nic_port: Option<u8>,
+    /// The port's GID index; by default one that suits the fabric.
+    pub nic_gid_index: Option<u8>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            transport: Transport::Auto,
+            registration: Registration::Pool,
+            registration_limit: None,
+            timeout: Duration::from_secs(30),
+            latency: Duration::ZERO,
+            mpi_device_pointers: false,
+            nic: None,
+            nic_port: None,
+            nic_gid_index: None,
+        }
+    }
+}
+
+/// One rank's end of the job. Clones share it, and each thread uses it through its own [`Port`].
+#[derive(Clone)]
+pub struct Endpoint(Arc<Shared>);
+
+struct Shared {
+    core: Mutex<Core>,
+    rank: Rank,
+    device: Device,
+    allows_threads: bool,
+    ports: Mutex<BTreeSet<u16>>,
+}
+
+impl Endpoint {
+    /// Tries the transports between all ranks, and chooses a path to each. Collective.
+    ///
+    /// The trials run on `device`, and waits [help](Device::help) it. Buffers may be on other GPUs too.
+    pub fn new(world: &World, device: &Device, config: Config) -> Result<Self> {
+        let patience = &mut deadline(config.timeout.max(START_UP_LIMIT));
+        let routes = survey(world, device, &config, patience)?;
+        let wire = world.group.as_ref().filter(|_| world.size() > 1).map(|group| group.wire(patience)).transpose()?;
+        let allows_threads = world.group.as_ref().is_none_or(|group| group.allows_threads());
+        let core = Core::new(world.rank(), world.size(), device.clone(), config, Clock::Real(Instant::now()), wire, routes);
+        Ok(Self::over(core, allows_threads))
+    }
+
+    pub(crate) fn simulated(
+        (rank, size): (Rank, usize),
+        device: &Device,
+        config: Config,
+        clock: Clock,
+        wire: Box<dyn Wire>,
+    ) -> Self {
+        let path = if matches!(config.transport, Transport::Mpi | Transport::Staged) { Path::Mpi } else { Path::Sim };
+        let routes = Routes { paths: vec![path], ..Routes::default() };
+        Self::over(Core::new(rank, size, device.clone(), config, clock, Some(wire), routes), true)
+    }
+
+    fn over(core: Core, allows_threads: bool) -> Self {
+        let (rank, device) = (core.rank, core.device.clone());
+        Self(Arc::new(Shared { core: Mutex::new(core), rank, device, allows_threads, ports: Mutex::default() }))
+    }
+
+    fn core(&self) -> MutexGuard<'_, Core> {
+        self.0.core.lock()
+    }
+
+    /// Locks the endpoint for a call about `peer`.
+    fn about(&self, peer: Rank) -> Result<MutexGuard<'_, Core>> {
+        let mut core = self.core();
+        core.check_rank(peer)?;
+        core.tick();
+        Ok(core)
+    }
+
+    /// This process's rank.
+    pub fn rank(&self) -> Rank {
+        self.0.rank
+    }
+
+    /// Opens port `number`, which can be done once. Offers that arrived for it earlier are waiting.
+    pub fn port(&self, number: u16) -> Result<Port> {
+        let mut ports = self.0.ports.lock();
+        if !ports.is_empty() {
+            self.require_threads()?;
+        }
+        if !ports.insert(number) {
+            return Err(Error::Misuse(format!("port {number} has been opened already")));
+        }
+        self.core().mailbox(number);
+        Ok(Port::new(self.clone(), number))
+    }
+
+    /// The path that was chosen to `peer`.
+    pub fn path(&self, peer: Rank) -> Result<Path> {
+        Ok(self.about(peer)?.path(peer))
+    }
+
+    /// The RDMA device in use, as `device:port:gid`.
+    pub fn nic(&self) -> Option<String> {
+        self.core().routes.nic.as_ref().map(|nic| nic.name())
+    }
+
+    /// Each fallback that the choice of paths involved, in words for the user.
+    pub fn notes(&self) -> Vec<String> {
+        self.core().routes.notes.clone()
+    }
+
+    /// The counts since the start, or since [`restart_stats`](Self::restart_stats).
+    pub fn stats(&self) -> Stats {
+        let mut core = self.core();
+        core.sweep_registrations();
+        let (registrations_total, registrations_peak, registrations_live) = core.registry.counts();
+        Stats { registrations_total, registrations_peak, registrations_live, ..core.stats }
+    }
+
+    /// Starts the counts again.
+    pub fn restart_stats(&self) {
+        let mut core = self.core();
+        core.stats = Stats::default();
+        core.registry.restart_counts();
+    }
+
+    /// Starts connecting to `peer` now rather than at the first send, and has waits watch it.
+    pub fn connect(&self, peer: Rank) -> Result<()> {
+        let mut core = self.about(peer)?;
+        if core.peer(peer).link.is_unopened() { core.guarded(|core| core.reopen(peer)) } else { Ok(()) }
+    }
+
+    /// Breaks the connection to `peer`, losing the frames in flight, and makes it again.
+    ///
+    /// The two ends exchange [`Receipt`]s and purge with them, so nothing is lost or handled twice.
+    /// On verbs the queue pair goes to its error state.
+    pub fn reconnect(&self, peer: Rank) -> Result<()> {
+        self.about(peer)?.guarded(|core| core.reopen(peer))
+    }
+
+    /// What this rank has received from `peer`, for that rank's [`purge`](Self::purge).
+    pub fn receipt(&self, peer: Rank) -> Result<Receipt> {
+        Ok(Receipt(self.about(peer)?.peer(peer).link.received()))
+    }
+
+    /// Settles the work that is outstanding to `peer`.
+    ///
+    /// With the peer's receipt, it reconnects and posts again only what was not delivered; a
+    /// receipt that is out of date does no harm. Without one the peer is beyond recovery: all that
+    /// is outstanding completes as cancelled, and may or may not have arrived. See also
+    /// [`Buffer::is_quarantined`].
+    pub fn purge(&self, peer: Rank, receipt: Option<Receipt>) -> Result<Purged> {
+        let mut core = self.about(peer)?;
+        let Some(Receipt(received)) = receipt else {
+            let cancelled = core.give_up(peer, Liveness::Dead, "it was purged without a receipt".into());
+            return Ok(Purged { cancelled, ..Purged::default() });
+        };
+        let link = &mut core.peer(peer).link;
+        link.forget_delivered(received);
+        let undelivered = link.undelivered_offers();
+        let published = core.parts.values().filter(|part| part.to.rank == peer && part.stage != sends::Stage::Packing);
+        let delivered = published.count().saturating_sub(undelivered);
+        core.guarded(|core| core.reopen(peer))?;
+        Ok(Purged { delivered, undelivered, cancelled: 0 })
+    }
+
+    /// Probes the peers that have gone silent. Call it whenever a polling loop finds nothing to do.
+    ///
+    /// The port's own waits do. A peer that is lost shows as [`Notice::Lost`].
+    pub fn keep_watch(&self) {
+        self.core().keep_watch(true);
+    }
+
+    /// A [`Patience`](crate::Patience) for collective calls. It keeps this rank answering, and fails
+    /// once a peer is lost. Each rank watches the next, so a loss anywhere is noticed.
+    pub fn patience(&self) -> impl FnMut() -> Result<()> + use<> {
+        let (endpoint, mut waits) = (self.clone(), 0);
+        move || {
+            endpoint.pause(waits);
+            waits += 1;
+            let mut core = endpoint.core();
+            let next = Rank((core.rank.0 + 1) % core.size as u32);
+            core.peer(next);
+            core.progress()?;
+            core.first_loss.clone().map_or(Ok(()), Err)
+        }
+    }
+
+    /// Starts a thread that answers the peers while this rank is busy elsewhere, so that slow is not
+    /// taken for dead. It wakes 50 times a second, and ends when the guard is dropped.
+    pub fn answer_in_background(&self) -> Result<Background> {
+        self.require_threads()?;
+        let (endpoint, (stop, stopped)) = (self.clone(), std::sync::mpsc::channel());
+        let answer = move || {
+            while stopped.recv_timeout(BACKGROUND_PERIOD) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+                // If the lock is taken, someone is polling. A failure stays for the next caller.
+                if let Some(mut core) = endpoint.0.core.try_lock() {
+                    let _ = core.progress();
+                }
+            }
+        };
+        let thread = std::thread::Builder::new().name("endpoint".into()).spawn(answer);
+        let thread = thread.map_err(|error| Error::Unavailable(format!("cannot start a thread: {error}")))?;
+        Ok(Background { stop, thread: Some(thread) })
+    }
+
+    fn require_threads(&self) -> Result<()> {
+        match self.0.allows_threads {
+            true => Ok(()),
+            false => Err(Error::Unavailable(
+                "MPI did not grant MPI_THREAD_SERIALIZED, which threads that share an endpoint need; \
+                 use an MPI that is built with thread support"
+                    .into(),
+            )),
+        }
+    }
+
+    /// What a wait does after it has found nothing `waits` times.
+    fn pause(&self, waits: u64) {
+        if !self.0.device.help() && waits >= SPINS_BEFORE_YIELD {
+            self.keep_watch();
+            std::thread::yield_now();
+        }
+    }
+}
+
+/// The guard of [`Endpoint::answer_in_background`].
+pub struct Background {
+    stop: std::sync::mpsc::Sender<()>,
+    thread: Option<std::thread::JoinHandle<()>>,
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.stop.send(());
+        let _ = self.thread.take().map(std::thread::JoinHandle::join);
+    }
+}
+
+fn check_stream(buffer: &Buffer, stream: &Stream) -> Result<()> {
+    match buffer.device().ordinal() == stream.device().ordinal() {
+        true => Ok(()),
+        false => Err(Error::Misuse("the buffer and the stream belong to different devices".into())),
+    }
+}

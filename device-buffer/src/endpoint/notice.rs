@@ -1,0 +1,166 @@
+//! What an endpoint tells its user.
+
+use serde::{Deserialize, Serialize};
+
+use super::frame::Source;
+use crate::{Buffer, Error, Rank, SendSet};
+
+/// A [`Port`](crate::Port) of some rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    /// The process.
+    pub rank: Rank,
+    /// The number of the port in that process.
+    pub port: u16,
+}
+
+/// Bytes that a sender has made readable. Its send completes when this is read or declined.
+#[derive(Debug)]
+#[must_use = "the sender waits until the offer is read or declined"]
+pub struct Offer {
+    pub(super) from: Address,
+    pub(super) tag: u64,
+    pub(super) len: usize,
+    pub(super) part: u64,
+    pub(super) source: Source,
+    /// The bytes, if they were pushed.
+    pub(super) landed: Option<Buffer>,
+}
+
+impl Offer {
+    /// The sender.
+    pub fn from(&self) -> Address {
+        self.from
+    }
+
+    /// The sender's word for what this is.
+    pub fn tag(&self) -> u64 {
+        self.tag
+    }
+
+    /// The length in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the length is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}
+
+/// How an operation ended. Each ends exactly once, and gives its buffer back however it ends.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The bytes have been read.
+    Done,
+    /// It could not be carried out.
+    Failed(Error),
+    /// The peer was lost, for this reason. The bytes may or may not have arrived.
+    Cancelled(Error),
+}
+
+impl Outcome {
+    /// `Ok` if it is done, and otherwise the reason.
+    pub fn into_result(self) -> Result<(), Error> {
+        match self {
+            Self::Done => Ok(()),
+            Self::Failed(error) | Self::Cancelled(error) => Err(error),
+        }
+    }
+}
+
+/// The answer to a [`check`](crate::Port::check).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Liveness {
+    /// It answered after the check began.
+    Alive,
+    /// Its process has ended, or the endpoint to it is beyond recovery.
+    Dead,
+    /// It stayed silent for the whole timeout.
+    Unresponsive,
+}
+
+/// Something that happened at a port. A `token` is the one that the operation was posted with.
+#[derive(Debug)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Notice {
+    /// A sender has published bytes for this port.
+    Offer(Offer),
+    /// A get is *ordered*: work enqueued on its stream from now on sees the bytes. Nothing else may
+    /// rely on them yet. This comes before the get's `Got`, unless the get fails first.
+    Ordered { token: u64 },
+    /// A get is over, and *observed*: the device has finished with the buffer.
+    Got { token: u64, buffer: Buffer, outcome: Outcome },
+    /// The source completion of a send set: no receiver will read it again.
+    Sent { token: u64, set: SendSet, outcome: Outcome },
+    /// The late answer to a check.
+    Checked { token: u64, liveness: Liveness },
+    /// A peer is beyond recovery. Every port hears this once.
+    Lost(Error),
+}
+
+/// How many of a peer's messages a rank has handled; see [`Endpoint::purge`](crate::Endpoint::purge).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt(pub(super) u64);
+
+/// How a purge divided the work that was outstanding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Purged {
+    /// Offers that the peer has; their sends complete when it reads them.
+    pub delivered: usize,
+    /// Offers that it lacks, which are posted again after reconnecting.
+    pub undelivered: usize,
+    /// Offers and gets that complete as cancelled.
+    pub cancelled: usize,
+}
+
+/// An endpoint's counts. Bytes are counted once, by the receiver, on the path that they took.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Sends and gets posted.
+    pub posted: u64,
+    /// Of those, the ones that are done.
+    pub done: u64,
+    /// The ones that failed.
+    pub failed: u64,
+    /// The ones that were cancelled.
+    pub cancelled: u64,
+    /// Bytes from this process.
+    pub bytes_local: u64,
+    /// Bytes read through a mapping.
+    pub bytes_ipc: u64,
+    /// Bytes that MPI carried.
+    pub bytes_mpi: u64,
+    /// Bytes read by RDMA.
+    pub bytes_verbs: u64,
+    /// Of all those, the bytes that also passed through a staging buffer in host memory.
+    pub bytes_staged: u64,
+    /// Acknowledgements to other ranks that rode on another message.
+    pub acks_piggybacked: u64,
+    /// Those that went alone.
+    pub acks_standalone: u64,
+    /// Registrations of this rank's memory.
+    pub registrations_total: u64,
+    /// The most that were live at once.
+    pub registrations_peak: u64,
+    /// Those live now.
+    pub registrations_live: u64,
+    /// Connections that broke and were made again.
+    pub reconnects: u64,
+}
+
+impl Stats {
+    pub(super) fn count(&mut self, outcome: &Outcome) {
+        match outcome {
+            Outcome::Done => self.done += 1,
+            Outcome::Failed(_) => self.failed += 1,
+            Outcome::Cancelled(_) => self.cancelled += 1,
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! One thread's handle on an endpoint.
+
+use std::collections::VecDeque;
+
+use slotmap::{DefaultKey, SlotMap};
+
+use super::core::{Delivery, Origin, from_wire, to_wire};
+use super::{Address, Endpoint, Liveness, Notice, Offer, Outcome};
+use crate::{Buffer, Rank, Result, Route, SendSet, Stream};
+
+type Callback = Box<dyn FnOnce(&mut Port, Buffer, Outcome) + Send>;
+
+/// Where one thread posts operations and hears of their end; see [`Endpoint::port`].
+///
+/// Posting never blocks and never fails: an operation that cannot be carried out completes as
+/// failed, with its buffer. Posts are gathered, and reach the device at the next
+/// [`flush`](Self::flush), [`poll`](Self::poll) or wait, where they share launches and events.
+pub struct Port {
+    endpoint: Endpoint,
+    number: u16,
+    posted: u64,
+    inbox: VecDeque<Delivery>,
+    notices: VecDeque<Notice>,
+    callbacks: SlotMap<DefaultKey, Callback>,
+}
+
+impl Port {
+    pub(super) fn new(endpoint: Endpoint, number: u16) -> Self {
+        Self { endpoint, number, posted: 0, inbox: VecDeque::new(), notices: VecDeque::new(), callbacks: SlotMap::new() }
+    }
+
+    /// Where others send to reach this port.
+    pub fn address(&self) -> Address {
+        Address { rank: self.endpoint.rank(), port: self.number }
+    }
+
+    /// The endpoint that this port belongs to.
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    fn origin(&mut self, token: u64) -> Origin {
+        self.posted += 1;
+        Origin { port: self.number, token, serial: self.posted - 1 }
+    }
+
+    /// Offers `buffer` to `to`, once the work already on `stream` is complete.
+    ///
+    /// `on_source_complete` gets the buffer back when the receiver has finished reading it. It runs
+    /// on this port's thread, inside a poll or a wait, and may post more.
+    pub fn send(
+        &mut self,
+        buffer: Buffer,
+        to: Address,
+        tag: u64,
+        stream: &Stream,
+        on_source_complete: impl FnOnce(&mut Port, Buffer, Outcome) + Send + 'static,
+    ) {
+        let token = to_wire(self.callbacks.insert(Box::new(on_source_complete)));
+        let (origin, route) = (self.origin(token), Route::new(0..buffer.len(), to, tag));
+        self.endpoint.core().post_send(origin, true, buffer, &[route], stream);
+    }
+
+    /// Offers parts of `set`, once the work already on `stream` is complete.
+    ///
+    /// The set comes back in a [`Notice::Sent`] when every part has been read.
+    pub fn send_set(&mut self, set: SendSet, routes: &[Route], stream: &Stream, token: u64) {
+        let origin = self.origin(token);
+        self.endpoint.core().post_send(origin, false, set.into_buffer(), routes, stream);
+    }
+
+    /// Reads an offer into the start of `buffer`, after the work already on `stream`.
+    ///
+    /// The source is read when the get runs, not when it was offered. The buffer comes back in a
+    /// [`Notice::Got`].
+    pub fn get(&mut self, offer: Offer, buffer: Buffer, stream: &Stream, token: u64) {
+        let origin = self.origin(token);
+        self.endpoint.core().post_get(origin, offer, buffer, stream);
+    }
+
+    /// Turns an offer down; its send completes as failed.
+    pub fn decline(&mut self, offer: Offer) {
+        self.endpoint.core().peer(offer.from.rank).acknowledge(offer.part, false);
+    }
+
+    /// Asks whether `peer` is alive. The answer is returned, or comes later as one
+    /// [`Notice::Checked`]; never both.
+    pub fn check(&mut self, peer: Rank, token: u64) -> Result<Option<Liveness>> {
+        let mut core = self.endpoint.core();
+        core.check_rank(peer)?;
+        core.tick();
+        Ok(core.check(peer, Some((self.number, token))))
+    }
+
+    /// Enqueues what has been posted, so that it comes before the caller's next work on those streams.
+    pub fn flush(&mut self) -> Result<()> {
+        self.exchange(|core| core.guarded(|core| core.flush()))
+    }
+
+    /// Moves the endpoint on without blocking, and runs the source callbacks that are due.
+    ///
+    /// An error means that the device or the wire has failed for good.
+    pub fn poll(&mut self) -> Result<()> {
+        self.exchange(|core| core.progress())
+    }
+
+    /// The next thing that an earlier poll found.
+    pub fn next_notice(&mut self) -> Option<Notice> {
+        self.notices.pop_front()
+    }
+
+    /// Polls until there is a notice. A peer that goes silent ends the wait with [`Notice::Lost`].
+    pub fn wait(&mut self) -> Result<Notice> {
+        let mut waits = 0;
+        loop {
+            if let Some(notice) = self.next_notice() {
+                return Ok(notice);
+            }
+            self.endpoint.pause(waits);
+            waits += 1;
+            self.poll()?;
+        }
+    }
+
+    /// Returns when every send and get that this port has posted, to `peer` or to anyone, is complete.
+    ///
+    /// Their callbacks have then run, and their notices wait in [`next_notice`](Self::next_notice).
+    /// It makes no difference which thread's poll completed them.
+    pub fn quiet(&mut self, peer: Option<Rank>) -> Result<()> {
+        let (number, before) = (self.number, self.posted);
+        for waits in 0.. {
+            if !self.exchange(|core| core.progress().map(|()| core.is_busy(number, before, peer)))? {
+                break;
+            }
+            self.endpoint.pause(waits);
+        }
+        Ok(())
+    }
+
+    /// Runs `work` and empties the mailbox under one lock, then hands out what was there.
+    fn exchange<T>(&mut self, work: impl FnOnce(&mut super::core::Core) -> T) -> T {
+        let mut core = self.endpoint.core();
+        let result = work(&mut core);
+        self.inbox.append(core.mailbox(self.number));
+        drop(core);
+        while let Some(delivery) = self.inbox.pop_front() {
+            match delivery {
+                Delivery::Notice(notice) => self.notices.push_back(notice),
+                Delivery::Callback(token, buffer, outcome) => {
+                    if let Some(callback) = self.callbacks.remove(from_wire(token)) {
+                        callback(self, buffer, outcome);
+                    }
+                }
+            }
+        }
+        result
+    }
+}

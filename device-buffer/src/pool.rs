@@ -1,0 +1,84 @@
+//! Buffers cut from a few large arenas, so that few registrations cover them all.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use range_alloc::RangeAllocator;
+
+use crate::buffer::{Block, REGISTERED_FREES};
+use crate::device::Placement;
+use crate::{Buffer, Device, Error, Result};
+
+const ALIGNMENT: usize = 256;
+/// Arenas double from the first size to the largest; a larger request gets one of its own size.
+const FIRST_ARENA: usize = 2 << 20;
+const LARGEST_ARENA: usize = 256 << 20;
+const FIRST_VIRTUAL_ARENA: usize = 16 << 10;
+
+/// A source of device buffers that other ranks can read. Clones share the arenas.
+///
+/// The pool owns the memory's lifetime, not the permission to overwrite it: that comes with the
+/// [`Buffer`].
+#[derive(Clone)]
+pub struct Pool(Arc<Arenas>);
+
+pub(crate) struct Arenas {
+    device: Device,
+    placement: Placement,
+    list: Mutex<Vec<Arena>>,
+}
+
+struct Arena {
+    block: Arc<Block>,
+    free: RangeAllocator<usize>,
+}
+
+impl Pool {
+    /// An empty pool, which grows on demand.
+    pub fn new(device: &Device) -> Self {
+        Self::placed(device, Placement::Shareable)
+    }
+
+    pub(crate) fn placed(device: &Device, placement: Placement) -> Self {
+        Self(Arc::new(Arenas { device: device.clone(), placement, list: Mutex::default() }))
+    }
+
+    /// A buffer with unspecified contents, aligned to 256 bytes.
+    pub fn allocate(&self, len: usize) -> Result<Buffer> {
+        let size = len.max(1).checked_next_multiple_of(ALIGNMENT);
+        let size = size.ok_or_else(|| Error::Misuse(format!("no buffer can hold {len} bytes")))?;
+        let mut list = self.0.list.lock();
+        loop {
+            for arena in list.iter_mut() {
+                if let Ok(range) = arena.free.allocate_range(size) {
+                    return Ok(Buffer::lease(arena.block.clone(), range, len, Some(self.0.clone())));
+                }
+            }
+            let first = if self.0.device.is_virtual() { FIRST_VIRTUAL_ARENA } else { FIRST_ARENA };
+            let arena_size = (first << list.len().min(16)).min(LARGEST_ARENA).max(size);
+            let block = Arc::new(self.0.device.block(arena_size, self.0.placement)?);
+            list.push(Arena { block, free: RangeAllocator::new(0..arena_size) });
+        }
+    }
+
+    /// The number of arenas so far.
+    pub fn arenas(&self) -> usize {
+        self.0.list.lock().len()
+    }
+}
+
+impl Arenas {
+    pub fn give_back(&self, block: &Block, range: Range<usize>) {
+        if let Some(arena) = self.list.lock().iter_mut().find(|arena| arena.block.id == block.id) {
+            arena.free.free_range(range);
+        }
+    }
+}
+
+impl Drop for Arenas {
+    fn drop(&mut self) {
+        REGISTERED_FREES.fetch_add(1, Relaxed);
+    }
+}

@@ -1,0 +1,186 @@
+//! Making memory readable by other ranks, for as long as the mode says.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use crate::buffer::{Block, REGISTERED_FREES};
+use crate::device::fresh_id;
+use crate::transport::ipc::Export;
+use crate::transport::verbs::{self, Nic};
+use crate::{Buffer, Error, Rank, Result};
+
+/// When memory is registered (exported, on `ipc`), and for how long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Registration {
+    /// A whole arena on its first remote use, until its pool is dropped.
+    #[default]
+    Pool,
+    /// Each buffer on its first remote use, until it is freed.
+    Once,
+    /// Each message for its own duration, at both ends.
+    PerMessage,
+}
+
+/// A live registration. It ends when the last operation or cache entry lets go.
+pub(crate) struct Registered<Proof> {
+    /// Never reused, so memory that is freed and allocated again cannot meet its old registration.
+    pub id: u64,
+    pub base: u64,
+    pub proof: Proof,
+    pub block: Arc<Block>,
+    live: Arc<AtomicUsize>,
+}
+
+impl<Proof> Drop for Registered<Proof> {
+    fn drop(&mut self) {
+        self.live.fetch_sub(1, Relaxed);
+    }
+}
+
+struct Cached<Proof> {
+    registered: Arc<Registered<Proof>>,
+    /// The buffer or pool whose end is the registration's.
+    owner: Weak<dyn Any + Send + Sync>,
+}
+
+/// The registrations of one kind that outlive a message, by the id of their block or lease.
+type Cache<Proof> = BTreeMap<u64, Cached<Proof>>;
+
+struct Ledger {
+    mode: Registration,
+    limit: Option<usize>,
+    live: Arc<AtomicUsize>,
+    total: u64,
+    peak: usize,
+}
+
+pub(crate) struct Registry {
+    ledger: Ledger,
+    exports: Cache<Export>,
+    regions: Cache<verbs::Registration>,
+    /// The peers that have been sent each cached export.
+    told: BTreeMap<u64, Vec<Rank>>,
+    frees_seen: u64,
+}
+
+impl Ledger {
+    fn cover<Proof>(
+        &mut self,
+        cache: &mut Cache<Proof>,
+        buffer: &Buffer,
+        mode: Registration,
+        register: impl FnOnce(&Block, u64, usize) -> Result<Proof>,
+    ) -> Result<Arc<Registered<Proof>>> {
+        let (lease, block) = (&buffer.lease, &buffer.lease.block);
+        let arena = lease.pool.as_ref().filter(|_| mode == Registration::Pool);
+        let (key, base, len) = match mode {
+            Registration::PerMessage => (0, buffer.address(), buffer.len()),
+            _ if arena.is_some() => (block.id, block.address, block.len),
+            _ => (lease.id, block.address + lease.range.start as u64, lease.range.len()),
+        };
+        if let Some(cached) = cache.get(&key) {
+            return Ok(cached.registered.clone());
+        }
+        let needed = self.live.load(Relaxed) + 1;
+        if let Some(limit) = self.limit.filter(|&limit| needed > limit) {
+            return Err(Error::RegistrationLimit { needed, limit });
+        }
+        let proof = register(block, base, len)?;
+        self.live.fetch_add(1, Relaxed);
+        self.total += 1;
+        self.peak = self.peak.max(needed);
+        let registered = Arc::new(Registered { id: fresh_id(), base, proof, block: block.clone(), live: self.live.clone() });
+        if mode != Registration::PerMessage {
+            let owner: Weak<dyn Any + Send + Sync> = match arena {
+                Some(pool) => Arc::downgrade(pool) as _,
+                None => {
+                    lease.registered.store(true, Relaxed);
+                    Arc::downgrade(lease) as _
+                }
+            };
+            cache.insert(key, Cached { registered: registered.clone(), owner });
+        }
+        Ok(registered)
+    }
+}
+
+impl Registry {
+    pub fn new(mode: Registration, limit: Option<usize>) -> Self {
+        let ledger = Ledger { mode, limit, live: Arc::default(), total: 0, peak: 0 };
+        Self { ledger, exports: Cache::new(), regions: Cache::new(), told: BTreeMap::new(), frees_seen: 0 }
+    }
+
+    pub fn is_per_message(&self) -> bool {
+        self.ledger.mode == Registration::PerMessage
+    }
+
+    pub fn export(&mut self, buffer: &Buffer) -> Result<Arc<Registered<Export>>> {
+        self.ledger.cover(&mut self.exports, buffer, self.ledger.mode, Export::new)
+    }
+
+    /// Notes that `peer` knows a cached export; true if it did not yet.
+    pub fn tell(&mut self, export: u64, peer: Rank) -> bool {
+        let told = self.told.entry(export).or_default();
+        let news = !told.contains(&peer);
+        told.extend(news.then_some(peer));
+        news
+    }
+
+    /// Staging buffers last for one message, so under `Once` it is their arena that is registered.
+    pub fn register(&mut self, nic: &Nic, buffer: &Buffer, staging: bool) -> Result<Arc<Registered<verbs::Registration>>> {
+        let mode = if staging && !self.is_per_message() { Registration::Pool } else { self.ledger.mode };
+        // SAFETY: `Registered` keeps the block until the proof, which is declared first, has been dropped.
+        self.ledger.cover(&mut self.regions, buffer, mode, |block, base, len| unsafe { register_with(nic, block, base, len) })
+    }
+
+    /// Ends the registrations whose owners are gone, and names each peer that must unmap one.
+    pub fn sweep(&mut self, mut revoke: impl FnMut(Rank, u64, &Arc<Block>)) {
+        let frees = REGISTERED_FREES.load(Relaxed);
+        if std::mem::replace(&mut self.frees_seen, frees) == frees {
+            return;
+        }
+        self.regions.retain(|_, cached| cached.owner.strong_count() > 0);
+        self.exports.retain(|_, Cached { registered, owner }| {
+            let alive = owner.strong_count() > 0;
+            if !alive {
+                for peer in self.told.remove(&registered.id).unwrap_or_default() {
+                    revoke(peer, registered.id, &registered.block);
+                }
+            }
+            alive
+        });
+    }
+
+    /// The registrations made, the most at once, and those live now.
+    pub fn counts(&self) -> (u64, u64, u64) {
+        (self.ledger.total, self.ledger.peak as u64, self.ledger.live.load(Relaxed) as u64)
+    }
+
+    pub fn restart_counts(&mut self) {
+        (self.ledger.total, self.ledger.peak) = (0, self.ledger.live.load(Relaxed));
+    }
+}
+
+/// Registers a range of `block` with the NIC: GPU memory by dma-buf, else by peer memory.
+///
+/// The block must outlive the result.
+pub(crate) unsafe fn register_with(nic: &Nic, block: &Block, address: u64, len: usize) -> Result<verbs::Registration> {
+    if let Some(gpu) = block.gpu() {
+        use std::os::fd::AsRawFd;
+        // SAFETY: the caller's promise.
+        let by_dma_buf = |(fd, offset): (std::os::fd::OwnedFd, u64)| unsafe {
+            nic.register(address, len, Some((fd.as_raw_fd(), offset))).ok()
+        };
+        if let Some(registration) = gpu.dma_buf(address, len).and_then(by_dma_buf) {
+            return Ok(registration);
+        }
+        if !gpu.supports_peer_memory() {
+            return Err(Error::Unavailable("the NIC cannot register this GPU's memory".into()));
+        }
+    }
+    // SAFETY: the caller's promise.
+    Ok(unsafe { nic.register(address, len, None) }?)
+}

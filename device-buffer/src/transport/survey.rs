@@ -1,0 +1,200 @@
+//! Start-up: every path is tried before it is chosen, and all ranks reach the same choice.
+//!
+//! A rank's failure travels inside the gathered values, so all ranks make the same collective calls
+//! and end with the same error.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::ipc::Export;
+use super::verbs::{Nic, Read, Registration};
+use super::{Path, Transport};
+use crate::registration::register_with;
+use crate::world::{Patience, Process};
+use crate::{Buffer, Config, Device, Error, Pool, Rank, Result, Transfer, World};
+
+type Trial<T> = std::result::Result<T, String>;
+
+const VERBS_TRIAL_LIMIT: Duration = Duration::from_secs(10);
+
+/// What the survey found.
+#[derive(Default)]
+pub(crate) struct Routes {
+    pub processes: Vec<Process>,
+    pub paths: Vec<Path>,
+    pub nic: Option<Nic>,
+    /// Whether the NIC can register GPU memory.
+    pub gpu_direct: bool,
+    /// Whether MPI may be given GPU addresses.
+    pub mpi_device_pointers: bool,
+    /// Every fallback that was taken, in words.
+    pub notes: Vec<String>,
+}
+
+pub(crate) fn survey(world: &World, device: &Device, config: &Config, patience: Patience) -> Result<Routes> {
+    let me = world.rank().index();
+    let processes = world.all_gather(&Process::this(), patience)?;
+    let mut notes = Vec::new();
+    let mut ipc_failures = vec![Vec::new(); world.size()];
+    if world.size() > 1 && matches!(config.transport, Transport::Auto | Transport::Ipc) {
+        ipc_failures = try_ipc(world, device, &processes, patience)?;
+    }
+    let by_ipc = |a: usize, b: usize| {
+        let failed = |a: usize, b: usize| ipc_failures[a].iter().any(|(peer, _)| peer.index() == b);
+        processes[a].shares_host_with(&processes[b]) && !failed(a, b) && !failed(b, a)
+    };
+    let ipc_failure = ipc_failures.iter().enumerate().find_map(|(rank, failures)| {
+        failures.first().map(|(peer, why)| format!("rank {rank} cannot map the memory of rank {peer} ({why})"))
+    });
+    let elsewhere = processes.iter().find(|process| !process.shares_host_with(&processes[0]));
+    let no_ipc = ipc_failure.clone().or_else(|| {
+        elsewhere.map(|other| format!("the ranks are on several hosts ({} and {})", processes[0].host, other.host))
+    });
+
+    let mut nic = None;
+    match (config.transport, no_ipc) {
+        (Transport::Ipc, Some(why)) => {
+            return Err(Error::Unavailable(format!("ipc cannot be used: {why}; use the auto or mpi transport")));
+        }
+        (Transport::Verbs, _) => {
+            let unusable = |why| Error::Unavailable(format!("verbs cannot be used: {why}"));
+            nic = Some(try_verbs(world, config, &processes, patience)?.map_err(unusable)?);
+        }
+        (Transport::Auto, Some(_)) => {
+            notes.extend(ipc_failure.map(|why| format!("not using ipc everywhere on one host: {why}")));
+            match try_verbs(world, config, &processes, patience)? {
+                Ok(working) => nic = Some(working),
+                Err(why) => notes.push(format!("using mpi, not verbs: {why}")),
+            }
+        }
+        _ => {}
+    }
+
+    let path = |peer| match config.transport {
+        _ if peer == me => Path::Local,
+        Transport::Auto | Transport::Ipc if by_ipc(me, peer) => Path::Ipc,
+        _ if nic.is_some() => Path::Verbs,
+        _ => Path::Mpi,
+    };
+    let paths: Vec<_> = (0..world.size()).map(path).collect();
+    let registers = |nic| device.allocate(1 << 16).and_then(|probe| register(nic, &probe));
+    let gpu_direct = device.is_cuda() && nic.as_ref().is_some_and(|nic| registers(nic).is_ok());
+    let mpi_device_pointers =
+        config.mpi_device_pointers || world.group.as_ref().is_some_and(|group| group.is_cuda_aware());
+    if device.is_cuda() && paths.contains(&Path::Verbs) && !gpu_direct {
+        notes.push("the NIC cannot register GPU memory (no dma-buf, no peer memory), so gets pass through host memory".into());
+    }
+    if device.is_cuda() && paths.contains(&Path::Mpi) && !mpi_device_pointers && config.transport != Transport::Staged {
+        notes.push("this MPI is not known to be CUDA-aware, so gets pass through host memory".into());
+    }
+    Ok(Routes { processes, paths, nic, gpu_direct, mpi_device_pointers, notes })
+}
+
+/// A buffer that holds a value which only this rank would write.
+fn signed(mut probe: Buffer, rank: usize) -> Result<Buffer> {
+    probe.write(0, &signature(rank)).map(|()| probe)
+}
+
+fn signature(rank: usize) -> [u8; 8] {
+    (0x6861_6c6f_0000_0000 + rank as u64).to_le_bytes()
+}
+
+fn expect_signature(landing: &Buffer, rank: usize) -> Result<()> {
+    let mut found = [0; 8];
+    landing.read(0, &mut found)?;
+    if found == signature(rank) { Ok(()) } else { Err(Error::Transport("a trial get read the wrong bytes".into())) }
+}
+
+/// For each rank, the ranks on its host that it could not read, and why.
+fn try_ipc(world: &World, device: &Device, processes: &[Process], patience: Patience) -> Result<Vec<Vec<(Rank, String)>>> {
+    let me = world.rank().index();
+    let probe = Pool::new(device).allocate(8).and_then(|probe| signed(probe, me));
+    let export = probe.as_ref().map_err(Error::clone).and_then(|probe| Export::new(&probe.lease.block, probe.address(), 8));
+    let exports: Vec<Trial<Export>> = world.all_gather(&export.map_err(|error| error.to_string()), patience)?;
+    let read = |peer: usize| {
+        let mapping = exports[peer].as_ref().map_err(|why| Error::Transport(why.clone()))?.map(device)?;
+        let (landing, stream) = (device.allocate(8)?, device.stream(Default::default())?);
+        // SAFETY: both ranges outlive the wait below.
+        unsafe { stream.copy(&[Transfer { from: mapping.address(), to: landing.address(), len: 8 }])? };
+        stream.synchronize()?;
+        expect_signature(&landing, peer)
+    };
+    let neighbours = (0..world.size()).filter(|&peer| peer != me && processes[peer].shares_host_with(&processes[me]));
+    let failures = neighbours.filter_map(|peer| Some((Rank(peer as u32), read(peer).err()?.to_string())));
+    world.all_gather(&failures.collect(), patience)
+}
+
+#[derive(Serialize, Deserialize)]
+struct RingCard {
+    for_next: Vec<u8>,
+    for_previous: Vec<u8>,
+    address: u64,
+    key: u32,
+}
+
+/// Each rank reads from the next, on queue pairs that are closed again.
+fn try_verbs(world: &World, config: &Config, processes: &[Process], patience: Patience) -> Result<Trial<Nic>> {
+    const NEXT: u32 = u32::MAX;
+    const PREVIOUS: u32 = u32::MAX - 1;
+    let (me, size) = (world.rank().index(), world.size());
+    let (next, previous) = ((me + 1) % size, (me + size - 1) % size);
+    let first_failure = |errors: &mut dyn Iterator<Item = Option<&String>>| {
+        let (rank, why) = errors.enumerate().find_map(|(rank, why)| Some((rank, why?)))?;
+        Some(format!("on rank {rank} ({}): {why}", processes[rank].host))
+    };
+    let open = || -> Result<(Nic, Buffer, Registration, RingCard)> {
+        let place = processes[..me].iter().filter(|other| other.shares_host_with(&processes[me])).count();
+        let mut nic = Nic::open(config.nic.as_deref(), config.nic_port, config.nic_gid_index, place)?;
+        let probe = signed(Device::host(0)?.allocate(16)?, me)?;
+        let registration = register(&nic, &probe)?;
+        let (for_next, for_previous) = (nic.open_queue(NEXT)?, nic.open_queue(PREVIOUS)?);
+        let card = RingCard { for_next, for_previous, address: probe.address(), key: registration.remote_key() };
+        Ok((nic, probe, registration, card))
+    };
+    let (own, card) = match open() {
+        Ok((nic, probe, registration, card)) => (Some((nic, probe, registration)), Ok(card)),
+        Err(error) => (None, Err(error.to_string())),
+    };
+    let cards: Vec<Trial<RingCard>> = world.all_gather(&card, patience)?;
+    let failure = first_failure(&mut cards.iter().map(|card| card.as_ref().err()));
+    let (Some((mut nic, mut probe, registration)), Ok(ahead), Ok(behind), None) = (own, &cards[next], &cards[previous], &failure)
+    else {
+        return Ok(Err(failure.unwrap_or_default()));
+    };
+
+    let connected = nic.connect_queue(NEXT, &ahead.for_previous).and_then(|()| nic.connect_queue(PREVIOUS, &behind.for_next));
+    world.barrier(patience)?;
+    let _signature = probe.split_to(8)?;
+    let read = connected.map_err(Error::from).and_then(|()| {
+        let (local_address, local_key) = (probe.address(), registration.local_key());
+        // SAFETY: the probe stays registered until the queues are closed below.
+        unsafe {
+            nic.read(NEXT, Read { id: 0, local_address, local_key, remote_address: ahead.address, remote_key: ahead.key, len: 8 });
+        }
+        let (start, mut done) = (Instant::now(), Vec::new());
+        while done.is_empty() && start.elapsed() < VERBS_TRIAL_LIMIT {
+            nic.poll(&mut done)?;
+            std::thread::yield_now();
+        }
+        done.pop().map_or(Err("no answer".into()), |(.., result)| result).map_err(|why| {
+            Error::Transport(format!("a trial read from rank {next} failed ({why}); check the fabric, or name another port or GID"))
+        })?;
+        expect_signature(&probe, next)
+    });
+    let reads: Vec<Option<String>> = world.all_gather(&read.err().map(|error| error.to_string()), patience)?;
+    nic.close_queue(NEXT);
+    nic.close_queue(PREVIOUS);
+    Ok(first_failure(&mut reads.iter().map(Option::as_ref)).map_or(Ok(nic), Err))
+}
+
+fn register(nic: &Nic, buffer: &Buffer) -> Result<Registration> {
+    // SAFETY: the callers drop the registration with the buffer, and no read outlives either.
+    unsafe { register_with(nic, &buffer.lease.block, buffer.address(), buffer.len()) }
+}
+
+impl From<super::verbs::VerbsError> for Error {
+    fn from(error: super::verbs::VerbsError) -> Self {
+        Self::Transport(error.to_string())
+    }
+}

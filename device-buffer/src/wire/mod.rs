@@ -1,0 +1,61 @@
+//! Wires carry control frames between endpoints, and payloads for the paths that are two-sided.
+
+pub(crate) mod memory;
+#[cfg(feature = "mpi")]
+pub(crate) mod mpi;
+
+use crate::{Rank, Result};
+
+/// Small enough for MPI to send eagerly, so that no frame waits on a sender that has died.
+pub(crate) const MAX_FRAME: usize = 3900;
+
+/// Payloads to one peer on one lane are matched in the order in which both ends posted them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lane {
+    /// Posted in the order of the sender's offers.
+    Staged,
+    /// Posted in the order of the receiver's requests.
+    Requested,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Direction {
+    Send,
+    Receive,
+}
+
+/// One end of a payload's journey.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Payload {
+    pub id: u64,
+    pub peer: Rank,
+    pub lane: Lane,
+    pub direction: Direction,
+    pub address: u64,
+    pub len: usize,
+}
+
+/// What a wire has to report.
+#[derive(Default)]
+pub(crate) struct WireNews {
+    /// The ids of payloads that are complete.
+    pub moved: Vec<u64>,
+    /// Peers that the wire can no longer reach, and why.
+    pub broken: Vec<(Rank, String)>,
+}
+
+/// Reliable delivery, in order for each peer. Nothing blocks.
+pub(crate) trait Wire: Send {
+    /// False while too many frames to `peer` are on their way.
+    fn has_room(&self, peer: Rank) -> bool;
+    fn send_frame(&mut self, peer: Rank, frame: &[u8]);
+    /// Replaces `frame` with the next one that has arrived, and names its sender.
+    fn receive_frame(&mut self, frame: &mut Vec<u8>) -> Result<Option<Rank>>;
+    /// The memory must stay allocated until `poll` reports the payload.
+    unsafe fn post(&mut self, payload: Payload);
+    fn poll(&mut self, news: &mut WireNews);
+    /// Whether the wire itself knows that the peer has ended.
+    fn knows_dead(&self, _peer: Rank) -> bool {
+        false
+    }
+}

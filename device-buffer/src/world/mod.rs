@@ -1,0 +1,172 @@
+//! The job: its ranks, and collective calls that never block inside MPI.
+
+#[cfg(feature = "mpi")]
+pub(crate) mod mpi;
+mod process;
+
+use std::time::{Duration, Instant};
+
+pub(crate) use process::Process;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::Wire;
+use crate::{Error, Result};
+
+/// One process of the job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Rank(pub u32);
+
+impl Rank {
+    /// The rank as an index.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl std::fmt::Display for Rank {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What a collective call does between looks at the other ranks. An error abandons the call.
+pub type Patience<'a> = &'a mut dyn FnMut() -> Result<()>;
+
+/// A [`Patience`] that gives up after `limit`.
+pub fn deadline(limit: Duration) -> impl FnMut() -> Result<()> {
+    let start = Instant::now();
+    move || {
+        std::thread::sleep(Duration::from_micros(50));
+        if start.elapsed() > limit { Err(Error::Timeout(limit)) } else { Ok(()) }
+    }
+}
+
+/// What the job's ranks can do together.
+pub(crate) trait Group: Send + Sync {
+    fn barrier(&self, patience: Patience) -> Result<()>;
+    /// Every rank's bytes: on every rank, or else on rank 0 alone.
+    fn gather(&self, bytes: Vec<u8>, everywhere: bool, patience: Patience) -> Result<Vec<Vec<u8>>>;
+    fn wire(&self, patience: Patience) -> Result<Box<dyn Wire>>;
+    fn library(&self) -> String;
+    fn is_cuda_aware(&self) -> bool;
+    fn allows_threads(&self) -> bool;
+    fn finalize(&self);
+    fn abort(&self, status: i32);
+}
+
+/// The ranks of a job. Clones refer to the same job.
+///
+/// Collective calls must be made by every rank in the same order, by one thread of each at a time.
+#[derive(Clone)]
+pub struct World {
+    rank: Rank,
+    size: usize,
+    pub(crate) group: Option<std::sync::Arc<dyn Group>>,
+}
+
+impl World {
+    /// This process alone, without MPI.
+    pub fn solo() -> Self {
+        Self { rank: Rank(0), size: 1, group: None }
+    }
+
+    /// The job that a launcher started this process in, initialising MPI; alone if there was none.
+    ///
+    /// Fails if the launcher started several processes that each take themselves for rank 0.
+    pub fn launch() -> Result<Self> {
+        #[cfg(feature = "mpi")]
+        let world = if process::has_launcher() { mpi::initialize()? } else { Self::solo() };
+        #[cfg(not(feature = "mpi"))]
+        let world = Self::solo();
+        match process::launched_copies() {
+            Some(copies) if copies > 1 && world.size == 1 => {
+                Err(Error::Unavailable(match world.library() {
+                    Some(library) => format!(
+                        "the launcher started {copies} processes, but each is rank 0 of 1: this program uses \
+                         {library}, and the launcher belongs to another MPI; use that library's mpirun, \
+                         or rebuild with MPICC set to the launcher's mpicc"
+                    ),
+                    None => format!(
+                        "the launcher started {copies} processes, but this program was built without MPI, so \
+                         each would be rank 0 of 1; rebuild with `--features mpi`"
+                    ),
+                }))
+            }
+            _ => Ok(world),
+        }
+    }
+
+    /// The ranks of an application's own communicator, which is duplicated. Collective.
+    ///
+    /// The application still finalises MPI. Threads may share an endpoint if MPI was initialised
+    /// with at least `MPI_THREAD_SERIALIZED`; if they do, the application's own MPI calls need
+    /// `MPI_THREAD_MULTIPLE`.
+    #[cfg(feature = "mpi")]
+    pub fn attach(communicator: &impl ::mpi::traits::Communicator) -> Result<Self> {
+        mpi::attach(communicator.as_raw(), false)
+    }
+
+    /// This process's rank.
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The name of this process's host.
+    pub fn host_name(&self) -> String {
+        Process::this().host
+    }
+
+    /// The MPI library's name and version, if MPI is in use.
+    pub fn library(&self) -> Option<String> {
+        self.group.as_ref().map(|group| group.library())
+    }
+
+    /// Returns when every rank has called it.
+    pub fn barrier(&self, patience: Patience) -> Result<()> {
+        self.group.as_ref().map_or(Ok(()), |group| group.barrier(patience))
+    }
+
+    /// Every rank's value, in rank order, on every rank.
+    pub fn all_gather<T: Serialize + DeserializeOwned>(&self, value: &T, patience: Patience) -> Result<Vec<T>> {
+        self.collect(value, true, patience)
+    }
+
+    /// Every rank's value, in rank order, on rank 0; nothing on the others.
+    pub fn gather<T: Serialize + DeserializeOwned>(&self, value: &T, patience: Patience) -> Result<Vec<T>> {
+        self.collect(value, false, patience)
+    }
+
+    fn collect<T: Serialize + DeserializeOwned>(&self, value: &T, everywhere: bool, patience: Patience) -> Result<Vec<T>> {
+        let garbled = |error| Error::Transport(format!("ranks disagree on a message ({error}); run one build on all"));
+        let bytes = postcard::to_stdvec(value).map_err(garbled)?;
+        let all = match &self.group {
+            Some(group) => group.gather(bytes, everywhere, patience)?,
+            None => vec![bytes],
+        };
+        all.iter().map(|bytes| postcard::from_bytes(bytes).map_err(garbled)).collect()
+    }
+
+    /// Finalises MPI if [`launch`](Self::launch) initialised it. Collective; drop endpoints first.
+    ///
+    /// Dropping a world never does this, since a failing rank would then hang the job.
+    pub fn finalize(self) {
+        if let Some(group) = &self.group {
+            group.finalize();
+        }
+    }
+
+    /// Ends this process with `status` at once, and has the launcher end the others.
+    pub fn abort(&self, status: i32) -> ! {
+        if let Some(group) = self.group.as_ref().filter(|_| self.size > 1) {
+            group.abort(status);
+        }
+        // SAFETY: always sound. Exit handlers are skipped because other threads are still running.
+        unsafe { libc::_exit(status) }
+    }
+}
