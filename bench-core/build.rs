@@ -1,0 +1,20 @@
+//! Finds the commit for `--version` and the CSV.
+
+use std::process::Command;
+
+fn git(args: &[&str]) -> Option<String> {
+    let output = Command::new("git").args(args).output().ok().filter(|output| output.status.success())?;
+    Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
+}
+
+fn main() {
+    // A package records its commit, and may have been unpacked inside someone else's repository.
+    let packaged = std::fs::read_to_string(".cargo_vcs_info.json").ok();
+    let commit = match packaged {
+        Some(info) => info.split('"').find(|word| word.len() == 40).map(str::to_owned),
+        None => git(&["ls-files", "--error-unmatch", "build.rs"]).and_then(|_| git(&["rev-parse", "HEAD"])),
+    };
+    let log = git(&["rev-parse", "--git-path", "logs/HEAD"]).filter(|path| std::path::Path::new(path).exists());
+    println!("cargo::rerun-if-changed={}", log.as_deref().unwrap_or("build.rs"));
+    println!("cargo::rustc-env=HALOBENCH_COMMIT={}", commit.as_deref().map_or("", |commit| &commit[..7]));
+}

@@ -1,0 +1,61 @@
+//! Why a job cannot go on, and the exit status that says so.
+
+use serde::{Deserialize, Serialize};
+
+/// The result of anything here that can fail.
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// A message that names the cause and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Failure {
+    /// No such device, too little memory, an unwritable file, or an internal error. Exit status 1.
+    #[error("{0}")]
+    CannotRun(String),
+    /// The flags are wrong. Exit status 2.
+    #[error("{0}")]
+    Usage(String),
+    /// A peer was lost or timed out. Exit status 4.
+    #[error("{0}")]
+    PeerLost(String),
+}
+
+impl Failure {
+    pub(crate) fn status(&self) -> u8 {
+        match self {
+            Self::CannotRun(_) => 1,
+            Self::Usage(_) => 2,
+            Self::PeerLost(_) => 4,
+        }
+    }
+
+    pub(crate) fn internal(what: impl std::fmt::Display) -> Self {
+        Self::CannotRun(format!("internal error: {what}; please report it with the command line"))
+    }
+
+    pub(crate) fn unwritable(path: &std::path::Path, error: impl std::fmt::Display) -> Self {
+        Self::CannotRun(format!("cannot write {}: {error}; name a file in a folder that exists and is writable", path.display()))
+    }
+}
+
+impl From<device_buffer::Error> for Failure {
+    fn from(error: device_buffer::Error) -> Self {
+        use device_buffer::Error;
+        match error {
+            Error::PeerLost { .. } | Error::Timeout(_) => Self::PeerLost(error.to_string()),
+            Error::RegistrationLimit { .. } => Self::CannotRun(format!("{error} (--registration-limit, --registration pool)")),
+            _ => Self::CannotRun(error.to_string()),
+        }
+    }
+}
+
+/// Returns a usage failure unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        match $condition {
+            true => {}
+            false => return Err($crate::Failure::Usage(format!($($message)+))),
+        }
+    };
+}
+pub(crate) use require;

@@ -1,0 +1,238 @@
+//! A job's start and its ends. Any rank's failure is the job's exit status, in bounded time.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use clap::{Arg, ArgAction, Parser, value_parser};
+use device_buffer::{Background, Config, Device, Endpoint, Rank, World, deadline};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::identity::version;
+use crate::options::charm;
+use crate::{Failure, Result};
+
+/// Ranks that are creating a GPU context, or loading from a busy file system, cannot answer yet.
+const START_UP_LIMIT: Duration = Duration::from_secs(120);
+const ACCOUNTING_LIMIT: Duration = Duration::from_millis(500);
+
+/// Held for good by the first thread that fails, so that only the first cause is shown.
+static FAILING: Mutex<()> = Mutex::new(());
+
+/// This process as one rank of a job.
+pub struct Job {
+    /// The ranks.
+    pub world: World,
+    /// The binary's name.
+    pub name: String,
+    pub(super) args: Vec<OsString>,
+    stdout_is_taken: AtomicBool,
+}
+
+/// Output that nobody reads any more is no reason to fail.
+fn write_line(mut to: impl Write, text: &str) {
+    let _ = to.write_all(format!("{text}\n").as_bytes()).and_then(|()| to.flush());
+}
+
+impl Job {
+    /// Joins the job and parses the command line. For `--help` and the like, and for errors, it exits.
+    pub fn start<Cli: Parser>() -> (Self, Cli) {
+        let completions = Arg::new("completions")
+            .long("completions")
+            .value_name("SHELL")
+            .value_parser(value_parser!(clap_complete::Shell))
+            .help("Print completions for a shell");
+        let help = Arg::new("help").long("help").action(ArgAction::Help).help("Print help");
+        let mut command = Cli::command().version(version()).disable_help_flag(true).next_help_heading("Options");
+        command = command.next_help_heading(None).arg(completions).arg(help).max_term_width(110);
+        let name = command.get_name().to_owned();
+        let world = World::launch().unwrap_or_else(|error| {
+            write_line(std::io::stderr(), &format!("{name}: error: {error}"));
+            std::process::exit(1)
+        });
+        let job = Self { world, name, args: std::env::args_os().collect(), stdout_is_taken: AtomicBool::new(false) };
+        job.end_on_panic();
+
+        command.build();
+        let (args, ignored) = job.agree(charm::translate(&command, job.args.clone()));
+        let matches = match command.try_get_matches_from_mut(args) {
+            Ok(matches) => Ok(matches),
+            Err(error) if error.use_stderr() => Err(Failure::Usage(error.to_string().trim_start_matches("error: ").trim_end().into())),
+            Err(text) => {
+                job.say(text.to_string().trim_end());
+                job.exit(0)
+            }
+        };
+        let matches = job.agree(matches);
+        if let Some(&shell) = matches.get_one::<clap_complete::Shell>("completions") {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command, &job.name, &mut script);
+            job.say(&String::from_utf8_lossy(&script));
+            job.exit(0);
+        }
+        if !ignored.is_empty() {
+            job.warn(&format!("ignoring {}: placing processes and threads is the launcher's job here", ignored.join(" ")));
+        }
+        let cli = job.agree(Cli::from_arg_matches(&matches).map_err(|error| Failure::Usage(error.to_string())));
+        (job, cli)
+    }
+
+    /// Unwinding would leave the other ranks waiting, so a panic on any thread ends the job.
+    fn end_on_panic(&self) {
+        let (world, prefix) = (self.world.clone(), self.prefix());
+        std::panic::set_hook(Box::new(move |panic| {
+            let payload = panic.payload();
+            let message = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+            let place = panic.location().map(|place| format!(" ({}:{})", place.file(), place.line())).unwrap_or_default();
+            write_line(std::io::stderr(), &format!("{prefix}{}", Failure::internal(format!("{}{place}", message.unwrap_or("?")))));
+            world.abort(1)
+        }));
+    }
+
+    fn prefix(&self) -> String {
+        match self.world.size() {
+            1 => format!("{}: error: ", self.name),
+            _ => format!("{}: error on rank {} ({}): ", self.name, self.world.rank(), self.world.host_name()),
+        }
+    }
+
+    /// Whether this is the rank that speaks for the job.
+    pub fn is_root(&self) -> bool {
+        self.world.rank() == Rank(0)
+    }
+
+    /// Leaves standard output to the CSV. What would have gone there goes to standard error.
+    pub fn reserve_stdout(&self) {
+        self.stdout_is_taken.store(true, Relaxed);
+    }
+
+    /// Prints a result, on rank 0.
+    pub fn say(&self, text: &str) {
+        match (self.is_root(), self.stdout_is_taken.load(Relaxed)) {
+            (true, false) => write_line(std::io::stdout(), text),
+            (true, true) => write_line(std::io::stderr(), text),
+            (false, _) => {}
+        }
+    }
+
+    /// Prints a warning, on rank 0.
+    pub fn warn(&self, text: &str) {
+        if self.is_root() {
+            write_line(std::io::stderr(), &format!("warning: {text}"));
+        }
+    }
+
+    /// Every rank's value, before there is an endpoint.
+    pub fn all_gather<T: Serialize + DeserializeOwned>(&self, value: &T) -> Vec<T> {
+        self.world.all_gather(value, &mut deadline(START_UP_LIMIT)).unwrap_or_else(|error| self.fail(&error.into(), ""))
+    }
+
+    /// The value if every rank has one. Otherwise the first failure is shown once, and all exit.
+    /// Only for use while there is no endpoint.
+    pub fn agree<T>(&self, result: Result<T>) -> T {
+        let failures = self.all_gather(&result.as_ref().err().map(|failure| (failure.clone(), self.prefix())));
+        let Some((failure, prefix)) = failures.iter().flatten().next() else {
+            return result.unwrap_or_else(|failure| self.fail(&failure, ""));
+        };
+        let everywhere = failures.iter().all(|other| other.as_ref().is_some_and(|(other, _)| other == failure));
+        if self.is_root() {
+            let prefix = if everywhere { format!("{}: error: ", self.name) } else { prefix.clone() };
+            write_line(std::io::stderr(), &format!("{prefix}{failure}"));
+        }
+        self.exit(failure.status())
+    }
+
+    fn exit(&self, status: u8) -> ! {
+        self.world.clone().finalize();
+        std::process::exit(status.into())
+    }
+
+    fn fail(&self, failure: &Failure, postscript: &str) -> ! {
+        write_line(std::io::stderr(), &format!("{}{failure}{postscript}", self.prefix()));
+        self.world.abort(failure.status().into())
+    }
+
+    /// Opens an endpoint and keeps it answering, or gives the reason why the ranks cannot. Collective.
+    pub fn connect(&self, device: &Device, config: Config) -> Result<Connected<'_>> {
+        let endpoint = Endpoint::new(&self.world, device, config)?;
+        let background = (self.world.size() > 1).then(|| endpoint.answer_in_background()).transpose()?;
+        Ok(Connected { job: self, _background: background, endpoint })
+    }
+
+    /// As [`connect`](Self::connect), but the reason ends the job.
+    pub fn agree_to_connect(&self, device: &Device, config: Config) -> Connected<'_> {
+        // The ranks fail alike, so only a failure needs to be agreed on.
+        self.connect(device, config).unwrap_or_else(|failure| self.agree(Err(failure)))
+    }
+
+    /// Ends a job in which nothing failed to run. Collective.
+    pub fn finish(self, status: u8) -> ExitCode {
+        self.world.finalize();
+        status.into()
+    }
+}
+
+/// A job with an endpoint. Its collective calls wait for as long as the other ranks are alive.
+pub struct Connected<'job> {
+    /// The job.
+    pub job: &'job Job,
+    _background: Option<Background>,
+    /// This rank's endpoint.
+    pub endpoint: Endpoint,
+}
+
+impl Connected<'_> {
+    /// Returns when every rank has called it.
+    pub fn barrier(&self) -> Result<()> {
+        Ok(self.job.world.barrier(&mut self.endpoint.patience())?)
+    }
+
+    /// Every rank's value, on every rank.
+    pub fn all_gather<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
+        Ok(self.job.world.all_gather(value, &mut self.endpoint.patience())?)
+    }
+
+    /// Every rank's value on rank 0, and nothing on the others.
+    pub fn gather<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
+        Ok(self.job.world.gather(value, &mut self.endpoint.patience())?)
+    }
+
+    /// Fails if a peer has been lost. For long work that otherwise never waits.
+    pub fn look_around(&self) -> Result<()> {
+        self.endpoint.keep_watch();
+        Ok(self.endpoint.patience()()?)
+    }
+
+    /// The value, or else the end of the whole job. Any thread may call it.
+    pub fn or_fail<T>(&self, result: Result<T>) -> T {
+        result.unwrap_or_else(|failure| {
+            let _first = FAILING.lock();
+            let ledger = if matches!(failure, Failure::PeerLost(_)) { self.account() } else { String::new() };
+            self.job.fail(&failure, &ledger)
+        })
+    }
+
+    /// Gives up every peer, and says what became of each operation.
+    fn account(&self) -> String {
+        for rank in 0..self.job.world.size() as u32 {
+            let _ = self.endpoint.purge(Rank(rank), None);
+        }
+        let (start, mut wait) = (Instant::now(), self.endpoint.patience());
+        loop {
+            let _ = wait();
+            let stats = self.endpoint.stats();
+            let open = stats.posted - stats.done - stats.failed - stats.cancelled;
+            if open == 0 || start.elapsed() > ACCOUNTING_LIMIT {
+                let held = if open > 0 { format!(" + {open} held by the device") } else { String::new() };
+                return format!(
+                    "\noperations: {} posted = {} done + {} failed + {} cancelled{held}",
+                    stats.posted, stats.done, stats.failed, stats.cancelled
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+// The kernels outside the timed loop: the start, the plain reference, the final comparison, the fault.
+constexpr int THREADS = 256;
+
+// Calls visit(x, y, z, offset) for this thread's share of a chare's cells.
+template <class Visit>
+__device__ __forceinline__ void each_cell(const Block& b, Visit visit) {
+  const u32 pitch = pitch_of(b.size[0]);
+  const u64 words = (u64)pitch * b.size[1] * b.size[2];
+  for (u64 at = (u64)blockIdx.y * THREADS + threadIdx.x; at < words; at += (u64)gridDim.y * THREADS) {
+    const u32 x = at % pitch;
+    const u64 row = at / pitch;
+    visit(x < b.size[0], b.origin[0] + x, b.origin[1] + u32(row % b.size[1]), b.origin[2] + u32(row / b.size[1]), at);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) fill(PARAMETER Launch launch) {
+  const Block& b = launch.tables.blocks[nth_chare(launch, blockIdx.x).first];
+  each_cell(b, [&](bool real, u32 x, u32 y, u32 z, u64 at) { b.field[1][at] = real ? start_value(launch.start, x, y, z) : 0.0; });
+  for (u32 at = blockIdx.y * THREADS + threadIdx.x; at < launch.tables.set_words; at += gridDim.y * THREADS)
+    b.ghost[at] = b.send[0][at] = b.send[1][at] = 1.0;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) survey(PARAMETER Launch launch) {
+  const Run chare = nth_chare(launch, blockIdx.x);
+  const Block& b = launch.tables.blocks[chare.first];
+  const Region& region = launch.region;
+  const u32* grid = launch.start.grid;
+  u64 digest = 0, bad = 0, moving = 0;
+  each_cell(b, [&](bool real, u32 x, u32 y, u32 z, u64 at) {
+    if (!real) return;
+    const u64 bits = __double_as_longlong(b.field[chare.iteration & 1][at]);
+    digest += mix(mix(cell_index(launch.start, x, y, z) + 1) ^ bits);
+    moving += bits != (u64)__double_as_longlong(b.field[~chare.iteration & 1][at]);
+    if (!region.cells) return;
+    auto within = [&](u32 place, int axis) -> u64 { return (place + grid[axis] - region.origin[axis]) % grid[axis]; };
+    bad += bits != (u64)__double_as_longlong(region.cells[(within(z, 2) * region.size[1] + within(y, 1)) * region.size[0] + within(x, 0)]);
+  });
+  auto add = [](u64* total, u64 value) {
+    for (int step = 16; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+    if (threadIdx.x % 32 == 0 && value) atomicAdd(total, value);
+  };
+  add(&launch.tables.tally->digest, digest);
+  add(&launch.tables.tally->bad_cells, bad);
+  add(&launch.tables.tally->moving_cells, moving);
+}
+
+struct ReferenceLaunch {
+  Start start;
+  Region to;
+  const double* from;  // null for the start
+};
+
+// One thread for a cell of one dense array: it shares nothing with update.cu but the rule.
+extern "C" __global__ void __launch_bounds__(THREADS) reference(PARAMETER ReferenceLaunch launch) {
+  const Region& box = launch.to;
+  const u32 x = blockIdx.x * THREADS + threadIdx.x;
+  if (x >= box.size[0]) return;
+  const long long row = box.size[0], plane = row * box.size[1];
+  for (u32 z = blockIdx.z; z < box.size[2]; z += gridDim.z)
+    for (u32 y = blockIdx.y; y < box.size[1]; y += gridDim.y) {
+      const long long at = z * plane + y * row + x;
+      const double* cell = launch.from + at;
+      auto next_to = [&](int axis, u32 place, long long step) {
+        if (place != (step < 0 ? 0 : box.size[axis] - 1)) return cell[step];
+        return box.wraps >> axis & 1 ? cell[-step * (box.size[axis] - 1)] : 1.0;
+      };
+      auto global = [&](int axis, u32 place) { return (box.origin[axis] + place) % launch.start.grid[axis]; };
+      box.cells[at] = !launch.from ? start_value(launch.start, global(0, x), global(1, y), global(2, z))
+                                   : stencil(*cell, next_to(0, x, -1), next_to(0, x, 1), next_to(1, y, -row), next_to(1, y, row),
+                                             DIMENSIONS == 3 ? next_to(2, z, -plane) : 0.0, DIMENSIONS == 3 ? next_to(2, z, plane) : 0.0);
+    }
+}
+
+// The mantissa's highest bit, so that rounding does not hide the fault from the field check.
+extern "C" __global__ void flip(u64* cell) { *cell ^= 1ull << 51; }

@@ -1,0 +1,222 @@
+//! Cutting the host's launches into parts for its threads.
+
+pub(crate) mod rows;
+mod tile;
+mod verify;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use bytemuck::{Pod, Zeroable};
+use device_buffer::{Device, HostKernel, Stream, Transfer};
+use rows::AnyStencil;
+use tile::Mode;
+use verify::{Reference, ReferenceArgs};
+
+use super::layout::{COUNTER_STRIDE, Flow, FlowTask, Region, Run, Start};
+use super::storage::Storage;
+use super::{Launcher, Program, Task};
+use crate::Result;
+use crate::face::Faces;
+use crate::options::EngineKind;
+use crate::plan::Plan;
+use crate::share::ELSEWHERE;
+
+/// A part is long enough to pay for claiming it, and short enough for a PE that runs it to poll soon.
+const PART_CELLS: u64 = 32 << 10;
+
+pub(super) struct HostProgram {
+    reference: Arc<dyn HostKernel>,
+    cache_bytes: u64,
+}
+
+impl HostProgram {
+    pub fn new(plan: &Plan, device: &Device) -> Result<Self> {
+        Ok(Self { reference: Arc::new(Reference(plan.stencil.clone())), cache_bytes: device.info()?.cache_bytes as u64 })
+    }
+}
+
+impl Program for HostProgram {
+    fn bind(&self, plan: &Plan, storage: &Arc<Storage>) -> Box<dyn Launcher> {
+        let layout = storage.layout;
+        let rank_bytes = storage.fields.len() as u64 * u64::from(plan.placement.pes_per_rank);
+        let chares = Arc::new(HostChares {
+            stencil: plan.stencil.clone(),
+            storage: storage.clone(),
+            start: plan.start(),
+            faces: plan.grid.faces(),
+            streaming: std::env::var("TUNE_STREAM").map_or(plan.engine != EngineKind::Dataflow && rank_bytes > self.cache_bytes, |v| v == "1"),
+        });
+        Box::new(HostLauncher {
+            flow: Arc::new(HostFlow(chares.clone())),
+            chares,
+            tiles: layout.tiles[1] * layout.tiles[2],
+            tile_cells: u64::from(layout.tile[0]) * u64::from(layout.tile[1].min(plan.grid.block[1])),
+            set_words: layout.set_words.into(),
+            threads: plan.threads.div_ceil(plan.placement.pes_per_rank).into(),
+            one_at_a_time: plan.options.simulate.is_some(),
+            args: RefCell::default(),
+        })
+    }
+
+    unsafe fn reference(&self, stream: &Stream, start: Start, from: Option<u64>, to: Region) -> Result<()> {
+        let rows_per_part = (4 * PART_CELLS).div_ceil(to.size[0].into());
+        let args = ReferenceArgs { start, to, from: from.unwrap_or(0), rows_per_part };
+        let parts = (u64::from(to.size[1]) * u64::from(to.size[2])).div_ceil(rows_per_part);
+        Ok(stream.launch_host(&self.reference, bytemuck::cast_slice(&[args]), parts as usize)?)
+    }
+}
+
+/// One PE's chares, as a kernel whose arguments are a `Header` and then runs.
+struct HostChares {
+    stencil: Arc<dyn AnyStencil>,
+    storage: Arc<Storage>,
+    start: Start,
+    faces: Faces,
+    streaming: bool,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    task: u64,
+    /// A unit is a tile, or for a copy of messages a whole chare.
+    units_per_chare: u64,
+    units_per_part: u64,
+    region: Region,
+}
+
+const FILL: u64 = 0;
+const PACK: u64 = 1;
+const UPDATE: u64 = 2;
+const STAGE: u64 = 3;
+const GET: u64 = 4;
+const SURVEY: u64 = 5;
+
+impl HostKernel for HostChares {
+    fn run(&self, args: &[u64], part: usize) {
+        let (header, runs) = args.split_at(size_of::<Header>() / 8);
+        let Header { task, units_per_chare, units_per_part, region } = bytemuck::from_bytes(bytemuck::cast_slice(header));
+        let (mut skip, mut left) = (part as u64 * units_per_part, *units_per_part);
+        for run in bytemuck::cast_slice::<_, Run>(runs) {
+            let units = u64::from(run.count) * units_per_chare;
+            for unit in skip..units.min(skip + left) {
+                let (slot, tile) = (run.first + (unit / units_per_chare) as u32, (unit % units_per_chare) as u32);
+                match *task {
+                    FILL => self.fill(slot, tile),
+                    PACK => self.update_tile(Mode::PackOnly, slot, run.iteration, tile),
+                    UPDATE => self.update_tile(Mode::FromGhosts, slot, run.iteration, tile),
+                    STAGE => self.stage(slot, run.iteration),
+                    GET => self.get(slot, run.iteration, run.faces()),
+                    _ => self.survey(slot, run.iteration, tile, region),
+                }
+                left -= 1;
+            }
+            skip = skip.saturating_sub(units);
+        }
+    }
+}
+
+/// The dataflow engine's kernel. A part is a ticket, and parts start in order.
+struct HostFlow(Arc<HostChares>);
+
+impl HostKernel for HostFlow {
+    fn run(&self, args: &[u64], ticket: usize) {
+        let (chares, flow) = (&self.0, bytemuck::from_bytes::<Flow>(bytemuck::cast_slice(args)));
+        let tiles = chares.storage.layout.tiles[1] * chares.storage.layout.tiles[2];
+        // SAFETY: the launch's caller keeps the tasks and the counters, which are only touched atomically.
+        let FlowTask { slot, phase } = unsafe { (flow.tasks as *const FlowTask).add(ticket / tiles as usize).read() };
+        // SAFETY: as above.
+        let finished = |slot: u32| unsafe { AtomicU32::from_ptr((flow.counters as *mut u32).add(COUNTER_STRIDE * (slot as usize + 1))) };
+        let needed = flow.first_iteration.wrapping_mul(flow.phases).wrapping_add(phase).wrapping_mul(tiles);
+        for other in chares.storage.blocks[slot as usize].neighbours.into_iter().chain([slot]) {
+            while other != ELSEWHERE && (finished(other).load(Ordering::Acquire).wrapping_sub(needed) as i32) < 0 {
+                std::thread::yield_now();
+            }
+        }
+        let (iteration, tile) = (flow.first_iteration + phase / flow.phases, (ticket % tiles as usize) as u32);
+        match (flow.phases, phase % 2) {
+            (1, _) => chares.update_tile(Mode::InPlace, slot, iteration, tile),
+            (_, 1) => chares.update_tile(Mode::FromGhosts, slot, iteration, tile),
+            _ if tile == 0 => chares.get(slot, iteration, Faces::ALL),
+            _ => {}
+        }
+        finished(slot).fetch_add(1, Ordering::Release);
+    }
+}
+
+struct HostLauncher {
+    chares: Arc<dyn HostKernel>,
+    flow: Arc<dyn HostKernel>,
+    tiles: u32,
+    tile_cells: u64,
+    set_words: u64,
+    threads: u64,
+    /// The simulator interleaves at every unit.
+    one_at_a_time: bool,
+    args: RefCell<Vec<u64>>,
+}
+
+impl Launcher for HostLauncher {
+    fn launch(&self, stream: &Stream, task: Task, runs: &[Run]) -> Result<u64> {
+        let (by_tile, by_chare) = ((u64::from(self.tiles), self.tile_cells), (1, self.set_words));
+        let (code, (units_per_chare, unit_cells)) = match task {
+            Task::Fill => (FILL, by_tile),
+            Task::Pack => (PACK, by_tile),
+            Task::Update => (UPDATE, by_tile),
+            Task::Stage => (STAGE, by_chare),
+            Task::Get => (GET, by_chare),
+            Task::Survey(_) => (SURVEY, by_tile),
+        };
+        let region = if let Task::Survey(region) = task { region } else { Region::default() };
+        let units_per_part = if self.one_at_a_time { 1 } else { PART_CELLS.div_ceil(unit_cells) };
+        let mut args = self.args.borrow_mut();
+        args.clear();
+        args.extend_from_slice(bytemuck::cast_slice(&[Header { task: code, units_per_chare, units_per_part, region }]));
+        args.extend(runs.iter().flat_map(|&run| bytemuck::cast::<_, [u64; 2]>(run)));
+        let units = runs.iter().map(|run| u64::from(run.count)).sum::<u64>() * units_per_chare;
+        stream.launch_host(&self.chares, &args, units.div_ceil(units_per_part) as usize)?;
+        Ok(1)
+    }
+
+    unsafe fn flow(&self, stream: &Stream, flow: Flow) -> Result<u64> {
+        stream.launch_host(&self.flow, bytemuck::cast_slice(&[flow]), flow.task_count as usize * self.tiles as usize)?;
+        Ok(1)
+    }
+
+    fn pieces_per_task(&self) -> u32 {
+        self.tiles
+    }
+
+    unsafe fn flip(&self, stream: &Stream, address: u64) -> Result<u64> {
+        stream.launch_host(&(Arc::new(Flip) as _), &[address], 1)?;
+        Ok(1)
+    }
+
+    unsafe fn copy(&self, stream: &Stream, Transfer { from, to, len }: Transfer) -> Result<()> {
+        let share = len.div_ceil(self.threads).next_multiple_of(64).max(64);
+        Ok(stream.launch_host(&(Arc::new(Memcpy) as _), &[from, to, len, share], len.div_ceil(share) as usize)?)
+    }
+}
+
+/// The mantissa's highest bit, so that rounding does not hide the fault from the field check.
+struct Flip;
+
+impl HostKernel for Flip {
+    fn run(&self, args: &[u64], _: usize) {
+        // SAFETY: `flip`'s caller vouches for the cell.
+        unsafe { *(args[0] as *mut u64) ^= 1 << 51 };
+    }
+}
+
+/// One `memcpy` for each thread. Smaller pieces would miss its streaming stores and flatter the ratio.
+struct Memcpy;
+
+impl HostKernel for Memcpy {
+    fn run(&self, args: &[u64], part: usize) {
+        let (from, to, offset) = (args[0], args[1], part as u64 * args[3]);
+        // SAFETY: `copy`'s caller vouches for both ranges.
+        unsafe { std::ptr::copy_nonoverlapping((from + offset) as *const u8, (to + offset) as *mut u8, args[3].min(args[2] - offset) as usize) };
+    }
+}

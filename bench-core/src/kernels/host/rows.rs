@@ -1,0 +1,192 @@
+//! The host's inner loops, built for each stencil. The instruction set is chosen at run time.
+//!
+//! Everything here works through raw pointers, because an unguarded send set may change under it.
+
+use crate::kernels::hash::seal_term;
+use crate::kernels::layout::ROW_ALIGNMENT;
+use crate::{Cells, Faces, Stencil};
+
+const LANES: usize = ROW_ALIGNMENT as usize;
+type Lanes = [f64; LANES];
+
+/// Consecutive rows of one plane, with all that lies around them.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows {
+    pub input: *const f64,
+    pub output: *mut f64,
+    pub width: usize,
+    pub pitch: usize,
+    pub count: usize,
+    /// The row before the first, and the one after the last.
+    pub above: *const f64,
+    pub below: *const f64,
+    /// The same rows of the planes on either side; unused in 2D.
+    pub front: *const f64,
+    pub back: *const f64,
+    /// A cell for each row: the ghosts to the left and the right, and where the new edges go.
+    pub beside: [*const f64; 2],
+    pub edges: [*mut f64; 2],
+    /// Whether to write past the cache, which saves reading the output first.
+    pub streaming: bool,
+}
+
+/// A [`Stencil`] with its type erased, so that only the loops below are generic.
+pub(crate) trait AnyStencil: Send + Sync {
+    fn dimensions(&self) -> usize;
+    fn name(&self) -> String;
+    fn reads(&self) -> Faces;
+    fn cuda(&self) -> String;
+    /// Rows must be aligned to a cache line, and the input readable one cell past either end.
+    unsafe fn update_rows(&self, rows: &Rows);
+    /// One row of the plain reference. `around` is the rows above, below, in front and behind.
+    fn reference_row(&self, row: &[f64], ends: [f64; 2], around: [&[f64]; 4], output: &mut [f64]);
+}
+
+impl<S: Stencil> AnyStencil for S {
+    fn dimensions(&self) -> usize {
+        S::DIMENSIONS
+    }
+
+    fn name(&self) -> String {
+        Stencil::name(self)
+    }
+
+    fn reads(&self) -> Faces {
+        Stencil::reads(self)
+    }
+
+    fn cuda(&self) -> String {
+        Stencil::cuda(self)
+    }
+
+    unsafe fn update_rows(&self, rows: &Rows) {
+        // SAFETY: the caller's promise, and the processor has what each version needs.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            if is_x86_feature_detected!("avx2") {
+                return avx2::update_rows(self, rows);
+            }
+            sweep(self, rows, |to, lanes| to.cast::<Lanes>().write(lanes));
+        }
+    }
+
+    fn reference_row(&self, row: &[f64], ends: [f64; 2], around: [&[f64]; 4], output: &mut [f64]) {
+        let width = row.len();
+        let ([up, down, front, back], output) = (around.map(|other| &other[..width]), &mut output[..width]);
+        let cell = |x: usize, left, right| {
+            let (front, back) = if S::DIMENSIONS == 3 { (front[x], back[x]) } else { (0.0, 0.0) };
+            self.update(Cells { centre: row[x], left, right, up: up[x], down: down[x], front, back })
+        };
+        output[0] = cell(0, ends[0], *row.get(1).unwrap_or(&ends[1]));
+        for x in 1..width - 1 {
+            output[x] = cell(x, row[x - 1], row[x + 1]);
+        }
+        if width > 1 {
+            output[width - 1] = cell(width - 1, row[width - 2], ends[1]);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn sweep<S: Stencil>(stencil: &S, rows: &Rows, store: impl Fn(*mut f64, Lanes)) {
+    let &Rows { pitch, count, .. } = rows;
+    let (last_x, last_lane) = (pitch - LANES, (rows.width - 1) % LANES);
+    // SAFETY: all offsets are within the rows described, or one cell past them, as the caller allows.
+    unsafe {
+        let load = |from: *const f64| from.cast::<Lanes>().read_unaligned();
+        for r in 0..count {
+            let (row, output) = (rows.input.add(r * pitch), rows.output.add(r * pitch));
+            let above = if r == 0 { rows.above } else { row.sub(pitch) };
+            let below = if r + 1 == count { rows.below } else { row.add(pitch) };
+            let [ghost_left, ghost_right] = rows.beside.map(|ghosts| ghosts.add(r).read());
+            macro_rules! lanes_at {
+                ($x:expr, $first:expr, $last:expr) => {{
+                    let (centre, up, down) = (load(row.add($x)), load(above.add($x)), load(below.add($x)));
+                    let (left, right) = (load(row.add($x).sub(1)), load(row.add($x + 1)));
+                    let plane = |rows: *const f64| if S::DIMENSIONS == 3 { load(rows.add(r * pitch + $x)) } else { [0.0; LANES] };
+                    let (front, back) = (plane(rows.front), plane(rows.back));
+                    let mut next = [0.0; LANES];
+                    for i in 0..LANES {
+                        next[i] = stencil.update(Cells {
+                            centre: centre[i],
+                            left: if $first && i == 0 { ghost_left } else { left[i] },
+                            right: if $last && i == last_lane { ghost_right } else { right[i] },
+                            up: up[i],
+                            down: down[i],
+                            front: front[i],
+                            back: back[i],
+                        });
+                    }
+                    store(output.add($x), next);
+                    next
+                }};
+            }
+            let (first, last);
+            if last_x == 0 {
+                first = lanes_at!(0, true, true);
+                last = first;
+            } else {
+                first = lanes_at!(0, true, false);
+                let mut x = LANES;
+                while x < last_x {
+                    lanes_at!(x, false, false);
+                    x += LANES;
+                }
+                last = lanes_at!(last_x, false, true);
+            }
+            rows.edges[0].add(r).write(first[0]);
+            rows.edges[1].add(r).write(last[last_lane]);
+        }
+    }
+}
+
+/// The checksum of `count` cells of a message, from index `first` on.
+pub(super) unsafe fn checksum(message: *const f64, first: usize, count: usize) -> u32 {
+    // SAFETY: the caller vouches for the cells, and the processor has what each version needs.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") {
+            return avx2::checksum(message, first, count);
+        }
+        sum_terms(message, first, count)
+    }
+}
+
+#[inline(always)]
+unsafe fn sum_terms(message: *const f64, first: usize, count: usize) -> u32 {
+    let mut sum = 0u32;
+    for index in first..first + count {
+        // SAFETY: the caller vouches for the cells.
+        sum = sum.wrapping_add(seal_term(index as u32, unsafe { message.cast::<u64>().add(index).read() }));
+    }
+    sum
+}
+
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::x86_64::{_mm_sfence, _mm256_loadu_pd, _mm256_stream_pd};
+
+    use super::{Lanes, Rows, Stencil, sum_terms, sweep};
+
+    #[target_feature(enable = "avx2")]
+    pub unsafe fn update_rows<S: Stencil>(stencil: &S, rows: &Rows) {
+        // SAFETY: the caller's promise. The fence orders the streaming stores before the tile counts as done.
+        unsafe {
+            if rows.streaming {
+                sweep(stencil, rows, |to, lanes| {
+                    _mm256_stream_pd(to, _mm256_loadu_pd(lanes.as_ptr()));
+                    _mm256_stream_pd(to.add(4), _mm256_loadu_pd(lanes.as_ptr().add(4)));
+                });
+                _mm_sfence();
+            } else {
+                sweep(stencil, rows, |to, lanes| to.cast::<Lanes>().write(lanes));
+            }
+        }
+    }
+
+    #[target_feature(enable = "avx2")]
+    pub unsafe fn checksum(message: *const f64, first: usize, count: usize) -> u32 {
+        // SAFETY: the caller's promise.
+        unsafe { sum_terms(message, first, count) }
+    }
+}

@@ -1,0 +1,199 @@
+//! The host's timed work on one chare: its gets, and the check, update and pack of a tile.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use super::HostChares;
+use super::rows::{Rows, checksum};
+use crate::face::{Face, Faces};
+use crate::kernels::hash::seal;
+use crate::kernels::layout::{Block, FINDINGS_KEPT, Finding, HOST_TILE_CELLS, ROW_ALIGNMENT, Tally, face_cells, pitch};
+
+/// The most rows that a host tile has.
+const MAX_ROWS: usize = (HOST_TILE_CELLS / ROW_ALIGNMENT) as usize;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    FromGhosts,
+    /// Read neighbours' send sets where they lie.
+    InPlace,
+    PackOnly,
+}
+
+/// A tile's stretch of one message, in cells.
+#[derive(Clone, Copy)]
+struct Stretch {
+    first: usize,
+    rows: usize,
+    width: usize,
+    pitch: usize,
+    seal: usize,
+}
+
+impl Stretch {
+    unsafe fn checksum(&self, message: *const f64) -> u32 {
+        let (rows, width) = if self.width == self.pitch { (1, self.rows * self.width) } else { (self.rows, self.width) };
+        // SAFETY: the caller vouches for the message.
+        (0..rows).fold(0, |sum, row| sum.wrapping_add(unsafe { checksum(message, self.first + row * self.pitch, width) }))
+    }
+}
+
+impl HostChares {
+    fn message(&self, set: u64, face: Face) -> *mut f64 {
+        (set + self.storage.layout.face_offset_bytes(face) as u64) as *mut f64
+    }
+
+    fn sent_to(&self, block: &Block, face: Face, iteration: u32) -> *mut f64 {
+        let sender = &self.storage.blocks[block.neighbours[face.index()] as usize];
+        self.message(sender.source[iteration as usize % 2], face.opposite())
+    }
+
+    fn copy_message(&self, block: &Block, face: Face, from: *const f64, to: *mut f64) {
+        // SAFETY: both are messages of this face, in the storage.
+        unsafe { std::ptr::copy_nonoverlapping(from, to, self.storage.layout.message_words(block.size, face) as usize) };
+    }
+
+    pub(super) fn get(&self, slot: u32, iteration: u32, faces: Faces) {
+        let block = &self.storage.blocks[slot as usize];
+        for face in faces.within(Faces((block.receives & block.local) as u8)).iter() {
+            self.copy_message(block, face, self.sent_to(block, face, iteration), self.message(block.ghost, face));
+        }
+    }
+
+    pub(super) fn stage(&self, slot: u32, iteration: u32) {
+        let (block, parity) = (&self.storage.blocks[slot as usize], !iteration as usize % 2);
+        for face in Faces((block.sends & block.local) as u8).iter() {
+            self.copy_message(block, face, self.message(block.send[parity], face), self.message(block.source[parity], face));
+        }
+    }
+
+    pub(super) fn update_tile(&self, mode: Mode, slot: u32, iteration: u32, tile: u32) {
+        let (block, layout) = (&self.storage.blocks[slot as usize], &self.storage.layout);
+        let [width, height, depth] = block.size.map(|side| side as usize);
+        let (band, z) = ((tile % layout.tiles[1]) as usize, (tile / layout.tiles[1]) as usize);
+        let y = band * layout.tile[1] as usize;
+        if y >= height || z >= depth {
+            return;
+        }
+        let (pitch, count) = (pitch(block.size) as usize, (height - y).min(layout.tile[1] as usize));
+        let bands = layout.tiles_of(block.size)[1] as usize;
+        let stretch = |face: Face| {
+            let cells = face_cells(block.size, face) as usize;
+            match face.axis() {
+                0 => Stretch { first: z * height + y, rows: 1, width: count, pitch: count, seal: cells + z * bands + band },
+                1 => Stretch { first: z * pitch, rows: 1, width, pitch, seal: cells + z },
+                _ => Stretch { first: y * pitch, rows: count, width, pitch, seal: cells + band },
+            }
+        };
+        let at_edge = [true, true, y == 0, y + count == height, z == 0, z + 1 == depth];
+        let borders: Faces = self.faces.iter().filter(|face| at_edge[face.index()]).collect();
+        let (receives, packs) = (borders.within(Faces(block.receives as u8)), borders.within(Faces(block.sends as u8)));
+        let ghost = |face: Face| match mode == Mode::InPlace && receives.has(face) {
+            true => self.sent_to(block, face, iteration),
+            false => self.message(block.ghost, face),
+        };
+        let parity = iteration as usize % 2;
+        let packed = |face: Face| self.message(block.send[parity ^ 1], face);
+        let mut unsent = std::mem::MaybeUninit::<[f64; MAX_ROWS]>::uninit();
+        let unsent = unsent.as_mut_ptr().cast::<f64>();
+
+        // SAFETY: every offset is within the chare's fields and messages, which the storage keeps.
+        unsafe {
+            let corner = (z * height + y) * pitch;
+            let input = (block.field[parity] as *const f64).add(corner);
+            let next_to = |face: u8, inner: isize| match borders.has(Face(face)) {
+                true => ghost(Face(face)).add(stretch(Face(face)).first).cast_const(),
+                false => input.wrapping_offset(inner),
+            };
+            let edge = |face: Face| if packs.has(face) { packed(face).add(stretch(face).first) } else { unsent };
+            let plane = (height * pitch) as isize;
+            let rows = Rows {
+                input,
+                output: (block.field[parity ^ 1] as *mut f64).add(corner),
+                width,
+                pitch,
+                count,
+                above: next_to(2, -(pitch as isize)),
+                below: next_to(3, (count * pitch) as isize),
+                front: next_to(4, -plane),
+                back: next_to(5, plane),
+                beside: [next_to(0, 0), next_to(1, 0)],
+                edges: [edge(Face(0)), edge(Face(1))],
+                streaming: self.streaming,
+            };
+
+            for face in receives.iter().filter(|_| layout.sealed && mode != Mode::PackOnly) {
+                let (sum, sealed) = (stretch(face).checksum(ghost(face)), ghost(face).add(stretch(face).seal).cast::<u64>().read());
+                if sealed != seal(sum, block.producers[face.index()], face.opposite(), iteration) {
+                    self.report(slot, face, iteration, sum, sealed);
+                }
+            }
+            let update = |rows: &Rows| if mode == Mode::PackOnly { copy_rows(rows) } else { self.stencil.update_rows(rows) };
+            // Faces of rows are computed again from the cache, which beats reading streamed output back.
+            let pack = |face: Face, part: Rows| {
+                if packs.has(face) {
+                    update(&Rows { output: edge(face), edges: [unsent; 2], streaming: false, ..part });
+                }
+            };
+            update(&rows);
+            pack(Face(3), rows.only(count - 1));
+            pack(Face(2), rows.only(0));
+            pack(Face(4), rows);
+            pack(Face(5), rows);
+            for face in packs.iter().filter(|_| layout.sealed) {
+                let sealed = seal(stretch(face).checksum(packed(face)), block.id, face, iteration.wrapping_add(1));
+                packed(face).add(stretch(face).seal).cast::<u64>().write(sealed);
+            }
+        }
+    }
+
+    /// Counts a bad message once, however many of its tiles object.
+    #[cold]
+    fn report(&self, slot: u32, face: Face, expected: u32, sum: u32, sealed: u64) {
+        let block = &self.storage.blocks[slot as usize];
+        let (producer, found) = (block.producers[face.index()], (sealed >> 32) as u32);
+        let remote = usize::from(!Faces(block.local as u8).has(face));
+        let tally = self.storage.tally.address() as *mut Tally;
+        // SAFETY: the tally and its marks are in the storage. The counts are only touched atomically
+        // during a run, and each finding has one writer.
+        unsafe {
+            let mark = AtomicU32::from_ptr((self.storage.last_bad() as *mut u32).add(6 * slot as usize + face.index()));
+            if mark.swap(expected + 1, Relaxed) == expected + 1 {
+                return;
+            }
+            let nth = AtomicU64::from_ptr(&raw mut (*tally).bad_messages[remote]).fetch_add(1, Relaxed) as usize;
+            if nth < FINDINGS_KEPT {
+                let intact = (sealed == seal(sum, producer, face.opposite(), found)).into();
+                let finding = Finding { reader: block.id, face: face.0.into(), expected, found, intact, producer };
+                (&raw mut (*tally).findings[remote][nth]).write(finding);
+            }
+        }
+    }
+}
+
+impl Rows {
+    fn only(&self, row: usize) -> Self {
+        let at = |rows: *const f64| rows.wrapping_add(row * self.pitch);
+        Self {
+            input: at(self.input),
+            count: 1,
+            above: if row == 0 { self.above } else { at(self.input).wrapping_sub(self.pitch) },
+            below: if row + 1 == self.count { self.below } else { at(self.input).wrapping_add(self.pitch) },
+            front: at(self.front),
+            back: at(self.back),
+            beside: self.beside.map(|ghosts| ghosts.wrapping_add(row)),
+            ..*self
+        }
+    }
+}
+
+unsafe fn copy_rows(rows: &Rows) {
+    // SAFETY: the caller vouches for the rows.
+    unsafe {
+        std::ptr::copy_nonoverlapping(rows.input, rows.output, rows.count * rows.pitch);
+        for row in 0..rows.count {
+            rows.edges[0].add(row).write(rows.input.add(row * rows.pitch).read());
+            rows.edges[1].add(row).write(rows.input.add(row * rows.pitch + rows.width - 1).read());
+        }
+    }
+}
+

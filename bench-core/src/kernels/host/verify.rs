@@ -1,0 +1,109 @@
+//! The host's work outside the timed loop: the start, the plain reference and the final comparison.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bytemuck::{Pod, Zeroable};
+use device_buffer::HostKernel;
+
+use super::HostChares;
+use super::rows::AnyStencil;
+use crate::kernels::hash::digest_term;
+use crate::kernels::layout::{Block, Region, Start, Tally, pitch};
+
+impl HostChares {
+    /// The rows of a tile: each one's first cell in the grid, and its offset in the field.
+    fn rows_of(&self, block: &Block, tile: u32) -> impl Iterator<Item = ([u32; 3], usize)> + use<> {
+        let layout = &self.storage.layout;
+        let (y, z) = (tile % layout.tiles[1] * layout.tile[1], tile / layout.tiles[1]);
+        let Block { origin, size, .. } = *block;
+        let rows = y..if z < size[2] { size[1].min(y + layout.tile[1]) } else { 0 };
+        rows.map(move |y| {
+            let offset = (z as usize * size[1] as usize + y as usize) * pitch(size) as usize;
+            ([origin[0], origin[1] + y, origin[2] + z], offset)
+        })
+    }
+
+    pub(super) fn fill(&self, slot: u32, tile: u32) {
+        let block = &self.storage.blocks[slot as usize];
+        // SAFETY: these are the chare's own, and nothing else runs on them before the start.
+        let cells = |address: u64, offset, len| unsafe { std::slice::from_raw_parts_mut((address as *mut f64).add(offset), len) };
+        for ([x0, y, z], offset) in self.rows_of(block, tile) {
+            for (x, cell) in (0..).zip(cells(block.field[1], offset, pitch(block.size) as usize)) {
+                *cell = if x < block.size[0] { self.start.value([x0 + x, y, z]) } else { 0.0 };
+            }
+        }
+        for set in [block.ghost, block.send[0], block.send[1]].into_iter().filter(|_| tile == 0) {
+            cells(set, 0, self.storage.layout.set_words as usize).fill(1.0);
+        }
+    }
+
+    pub(super) fn survey(&self, slot: u32, iteration: u32, tile: u32, reference: &Region) {
+        let (block, grid) = (&self.storage.blocks[slot as usize], self.start.grid);
+        let width = block.size[0] as usize;
+        // SAFETY: the run is over, so nothing writes the fields, and the caller keeps the reference.
+        let cells = |address: u64, offset| unsafe { std::slice::from_raw_parts((address as *const f64).add(offset), width) };
+        let differences = |a: &[f64], b: &[f64]| a.iter().zip(b).filter(|(a, b)| a.to_bits() != b.to_bits()).count() as u64;
+        let (mut digest, mut bad, mut moving) = (0u64, 0, 0);
+        for (first, offset) in self.rows_of(block, tile) {
+            let row = cells(block.field[iteration as usize % 2], offset);
+            digest = (self.start.index(first)..).zip(row).fold(digest, |sum, (index, &cell)| sum.wrapping_add(digest_term(index, cell)));
+            moving += differences(row, cells(block.field[!iteration as usize % 2], offset));
+            if reference.address != 0 {
+                let [x, y, z] = [0, 1, 2].map(|axis| ((first[axis] + grid[axis] - reference.origin[axis]) % grid[axis]) as usize);
+                let offset = (z * reference.size[1] as usize + y) * reference.size[0] as usize + x;
+                bad += differences(row, cells(reference.address, offset));
+            }
+        }
+        let tally = self.storage.tally.address() as *mut Tally;
+        // SAFETY: the tally is in the storage, and kernels touch its counts only atomically.
+        unsafe {
+            AtomicU64::from_ptr(&raw mut (*tally).digest).fetch_add(digest, Relaxed);
+            AtomicU64::from_ptr(&raw mut (*tally).bad_cells).fetch_add(bad, Relaxed);
+            AtomicU64::from_ptr(&raw mut (*tally).moving_cells).fetch_add(moving, Relaxed);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct ReferenceArgs {
+    pub start: Start,
+    pub to: Region,
+    /// 0 for the start.
+    pub from: u64,
+    pub rows_per_part: u64,
+}
+
+/// Rows of one dense array. It shares nothing with the tuned kernels but the rule.
+pub(super) struct Reference(pub Arc<dyn AnyStencil>);
+
+impl HostKernel for Reference {
+    fn run(&self, args: &[u64], part: usize) {
+        let &ReferenceArgs { start, to, from, rows_per_part } = bytemuck::from_bytes(bytemuck::cast_slice(args));
+        let [width, height, depth] = to.size.map(|side| side as usize);
+        let outside = vec![1.0; width];
+        let first = part * rows_per_part as usize;
+        for index in first..(first + rows_per_part as usize).min(height * depth) {
+            let (y, z) = (index % height, index / height);
+            // SAFETY: the launch's caller keeps both arrays, and each part writes only its own rows.
+            let output = unsafe { std::slice::from_raw_parts_mut((to.address as *mut f64).add(index * width), width) };
+            if from == 0 {
+                let global = |axis: usize, place: usize| (to.origin[axis] + place as u32) % start.grid[axis];
+                output.iter_mut().enumerate().for_each(|(x, cell)| *cell = start.value([global(0, x), global(1, y), global(2, z)]));
+                continue;
+            }
+            // SAFETY: as above; nothing writes this array meanwhile.
+            let row = |y, z| unsafe { std::slice::from_raw_parts((from as *const f64).add((z * height + y) * width), width) };
+            let next_to = |axis: usize, place: usize, side: usize| match (side, to.wraps >> axis & 1 == 1) {
+                (0, wraps) => place.checked_sub(1).or(wraps.then_some(to.size[axis] as usize - 1)),
+                _ if place + 1 < to.size[axis] as usize => Some(place + 1),
+                (_, wraps) => wraps.then_some(0),
+            };
+            let ends = [next_to(0, 0, 0), next_to(0, width - 1, 1)].map(|x| x.map_or(1.0, |x| row(y, z)[x]));
+            let [up, down] = [0, 1].map(|side| next_to(1, y, side).map_or(&outside[..], |y| row(y, z)));
+            let [front, back] = [0, 1].map(|side| next_to(2, z, side).map_or(&outside[..], |z| row(y, z)));
+            self.0.reference_row(row(y, z), ends, [up, down, front, back], output);
+        }
+    }
+}

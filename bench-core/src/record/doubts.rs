@@ -1,0 +1,83 @@
+//! Reasons to distrust a measurement, each with advice.
+
+use std::collections::BTreeSet;
+
+use super::RankSetup;
+use crate::harness::Neighbourhood;
+use crate::plan::Plan;
+
+const SHORTEST_TRUSTED_US: f64 = 5000.0;
+const WIDEST_TRUSTED_SPREAD: f64 = 0.15;
+const HIGHEST_TRUSTED_TAIL: f64 = 3.0;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Doubt {
+    #[error("this is a debug build, so its times mean little; build with --release")]
+    DebugBuild,
+    #[error("the device is a simulator, so its times mean nothing; measure on a GPU")]
+    SimulatedDevice,
+    #[error(
+        "{threads} busy threads on {host} may use only {cores} cores; ask for fewer ranks, PEs or --threads, or allow \
+         more cores (mpirun --bind-to none, srun --cpus-per-task)"
+    )]
+    Oversubscribed { host: String, threads: u32, cores: usize },
+    #[error(
+        "{ranks} ranks share a GPU on {host} without MPS, so they take turns and each exchange costs hundreds of \
+         microseconds; run `nvidia-cuda-mps-control -d` first, or one rank for each GPU"
+    )]
+    TimeSliced { host: String, ranks: usize },
+    #[error("the timed iterations took only {:.2} ms, too short to trust; raise -i", .0 / 1e3)]
+    TooShort(f64),
+    #[error("the slowest iterations took {0:.0} times the median; look for other load on the machine, or bind ranks to cores")]
+    LongTail(f64),
+    #[error("the repetitions differ by {:.0}%; look for other load on the machine, or raise -i", .0 * 100.0)]
+    Noisy(f64),
+    #[error("most cells no longer change, so a stale ghost may equal the right one and the field proves little; use --init noise, or fewer iterations")]
+    Converged,
+}
+
+pub(crate) fn before_running(plan: &Plan, around: &Neighbourhood, setups: &[RankSetup]) -> Vec<Doubt> {
+    let mut doubts = Vec::from_iter(cfg!(debug_assertions).then_some(Doubt::DebugBuild));
+    let devices = || setups.iter().flat_map(|setup| setup.devices.iter().map(move |device| (setup, device)));
+    doubts.extend(devices().any(|(_, device)| device.name == "cuda-sim").then_some(Doubt::SimulatedDevice));
+
+    let busy = |setup: &RankSetup| if plan.on_gpu { plan.placement.pes_per_rank } else { setup.threads };
+    let mut ranks: Vec<_> = around.all.iter().zip(setups).collect();
+    ranks.sort_by_key(|(found, _)| &found.host_key);
+    let hosts = ranks.chunk_by(|(a, _), (b, _)| a.host_key == b.host_key);
+    doubts.extend(hosts.chain(ranks.chunks(1)).find_map(|group| {
+        let cores = group.iter().flat_map(|(found, _)| &found.cpus).collect::<BTreeSet<_>>().len();
+        let threads = group.iter().map(|(_, setup)| busy(setup)).sum::<u32>();
+        (threads as usize > cores && cores > 0).then(|| Doubt::Oversubscribed { host: group[0].0.host.clone(), threads, cores })
+    }));
+
+    let mut gpus: Vec<_> = devices().filter(|(_, device)| device.ordinal.is_some() && !device.under_mps).collect();
+    gpus.sort_by_key(|(_, device)| &device.identity);
+    let shared = gpus.chunk_by(|(_, a), (_, b)| a.identity == b.identity).find(|users| users.len() > 1);
+    doubts.extend(shared.map(|users| Doubt::TimeSliced { host: users[0].0.host.clone(), ranks: users.len() }));
+    doubts
+}
+
+/// From each repetition's time per iteration, and the largest ratio of p99 to p50.
+pub(crate) fn about_times(iterations: u32, averages_us: &[f64], tail: f64) -> Option<Doubt> {
+    let (least, most) = averages_us.iter().fold((f64::MAX, 0.0f64), |(least, most), &time| (least.min(time), most.max(time)));
+    let (shortest, spread) = (least * f64::from(iterations), most / least - 1.0);
+    match () {
+        () if shortest < SHORTEST_TRUSTED_US => Some(Doubt::TooShort(shortest)),
+        () if spread > WIDEST_TRUSTED_SPREAD => Some(Doubt::Noisy(spread)),
+        () => (tail > HIGHEST_TRUSTED_TAIL).then_some(Doubt::LongTail(tail)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_doubted_only_when_short_or_uneven() {
+        assert_eq!(about_times(100, &[100.0, 104.0], 1.2), None);
+        assert_eq!(about_times(10, &[100.0], 1.2), Some(Doubt::TooShort(1000.0)));
+        assert_eq!(about_times(100, &[100.0, 150.0], 1.2), Some(Doubt::Noisy(0.5)));
+        assert_eq!(about_times(100, &[100.0], 8.0), Some(Doubt::LongTail(8.0)));
+    }
+}

@@ -1,0 +1,56 @@
+//! Output files that are either written whole or left as they were.
+
+use std::fs::{OpenOptions, Permissions};
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::{Failure, Result};
+
+/// The path with its links followed, whether or not the file exists yet.
+pub(crate) fn resolved(path: &Path) -> PathBuf {
+    let in_folder = || Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(in_folder).unwrap_or_else(|| path.to_owned())
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Finds out now, and without leaving a trace, whether the file can be written later.
+pub(crate) fn check_writable(path: &Path) -> Result<()> {
+    let probe = match std::fs::metadata(path) {
+        // Opening a pipe would wait for its reader.
+        Ok(found) if !found.is_file() && !found.is_dir() => Ok(()),
+        Ok(_) => OpenOptions::new().append(true).open(path).map(drop),
+        Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => Err(std::io::ErrorKind::IsADirectory.into()),
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error),
+        Err(_) => tempfile::tempfile_in(folder_of(path)).map(drop),
+    };
+    probe.map_err(|error| Failure::unwritable(path, error.kind()))
+}
+
+/// As [`check_writable`], for [`replace`], which also needs the folder.
+pub(crate) fn check_replaceable(path: &Path) -> Result<()> {
+    check_writable(path)?;
+    match path.is_file() {
+        true => tempfile::tempfile_in(folder_of(&resolved(path))).map(drop).map_err(|error| Failure::unwritable(path, error.kind())),
+        false => Ok(()),
+    }
+}
+
+/// Writes beside the file, and then takes its place.
+pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()> {
+    let fill = |file: &std::fs::File| {
+        let mut writer = BufWriter::with_capacity(1 << 20, file);
+        write(&mut writer).and_then(|()| writer.flush())
+    };
+    let written = if path.exists() && !path.is_file() {
+        OpenOptions::new().write(true).open(path).and_then(|file| fill(&file))
+    } else {
+        let target = resolved(path);
+        let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(&target));
+        draft.and_then(|draft| fill(draft.as_file()).and_then(|()| Ok(draft.persist(&target).map(drop)?)))
+    };
+    written.map_err(|error| Failure::unwritable(path, error))
+}

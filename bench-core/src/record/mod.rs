@@ -1,0 +1,68 @@
+//! What a run measured, and the forms in which it is written.
+
+pub(crate) mod doubts;
+pub(crate) mod field;
+pub(crate) mod files;
+mod outputs;
+mod row;
+pub(crate) mod trace;
+
+use device_buffer::Stats;
+pub(crate) use outputs::Outputs;
+use serde::{Deserialize, Serialize};
+
+use crate::grid::ChareId;
+use crate::verify::Verdict;
+
+/// One repetition on one PE. Times cover the timed iterations; counts cover the warm-up too.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct PeReport {
+    pub chares: u64,
+    pub elapsed_s: f64,
+    /// The median and the 99th percentile.
+    pub iteration_us: Option<[f64; 2]>,
+    /// With `-y`: in exchanges, and in updates.
+    pub phases_s: Option<[f64; 2]>,
+    pub floor_us: f64,
+    pub busy_s: f64,
+    pub waiting_s: f64,
+    pub verify_s: f64,
+    pub verdict: Verdict,
+    pub messages: u64,
+    pub off_rank_messages: u64,
+    pub local_bytes: u64,
+    pub launches: u64,
+    pub gate_waits: Option<u64>,
+    pub max_skew: Option<u32>,
+    pub gpu: Option<usize>,
+    /// With `--placement`: each chare, and the microseconds per iteration that it spent publishing.
+    pub places: Vec<(ChareId, Option<f64>)>,
+    pub trace: Vec<trace::Mark>,
+}
+
+/// One repetition on one rank.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct RankReport {
+    pub pes: Vec<PeReport>,
+    pub stats: Stats,
+}
+
+/// What stays the same about a rank for the whole launch.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct RankSetup {
+    pub host: String,
+    pub threads: u32,
+    pub devices: Vec<DeviceSetup>,
+    /// The paths to its neighbours.
+    pub paths: Vec<device_buffer::Path>,
+    pub nic: Option<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct DeviceSetup {
+    pub identity: String,
+    pub name: String,
+    pub ordinal: Option<usize>,
+    pub under_mps: bool,
+}

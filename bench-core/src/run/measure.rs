@@ -1,0 +1,177 @@
+//! One repetition on one PE: the floor, the warm-up, the timed iterations and the verdict.
+
+use std::time::{Duration, Instant};
+
+use device_buffer::Port;
+use nix::sys::signal::{Signal, raise};
+
+use super::team::Team;
+use crate::chare::Iteration;
+use crate::driver::Goal;
+use crate::harness::Progress;
+use crate::options::{Fault, FaultKind};
+use crate::pe::Pe;
+use crate::plan::Plan;
+use crate::record::PeReport;
+use crate::verify::{Reference, Verdict};
+use crate::{Failure, Result};
+
+const FLOOR_SAMPLES: usize = 5;
+/// A sample of the floor copies about this much, so that its start and end do not count.
+const FLOOR_SAMPLE_BYTES: [u64; 2] = [256 << 20, 16 << 30];
+const MAX_COPIES_PER_SAMPLE: u64 = 256;
+/// An idle PE polls this often before it starts to yield its core.
+const SPINS_BEFORE_YIELD: u32 = 32;
+
+pub(super) struct Measurement<'run> {
+    pub plan: &'run Plan,
+    pub team: &'run Team<'run>,
+    pub pe: &'run mut Pe,
+    pub port: &'run mut Port,
+    /// Only one PE moves it.
+    pub progress: Option<&'run Progress>,
+    /// The fault that this PE has yet to inject.
+    pub fault: Option<Fault>,
+    pub epoch: Instant,
+    pub waiting: Duration,
+}
+
+impl Measurement<'_> {
+    pub fn run(&mut self, reference: Option<&Reference>) -> Result<PeReport> {
+        let (plan, total) = (self.plan, self.plan.total_iterations());
+        // This also touches every page, so that the floor pays for no first use.
+        self.pe.start()?;
+        let floor_us = self.floor_us()?;
+        self.pe.start()?;
+        self.team.barrier()?;
+        self.epoch = Instant::now();
+        self.iterate(0, plan.warmup)?;
+
+        self.pe.driver.prepare(Goal::iterations(total))?;
+        self.pe.driver.evidence().restart_times();
+        self.waiting = Duration::ZERO;
+        self.team.barrier()?;
+        let started = Instant::now();
+        let phases = self.iterate(plan.warmup, total)?;
+        let elapsed_s = started.elapsed().as_secs_f64();
+        self.team.barrier()?;
+
+        let started = Instant::now();
+        let tally = self.pe.judge(plan, reference)?;
+        let (messages, off_rank_messages) = self.pe.messages(plan);
+        let (local_bytes, evidence) = (self.pe.local_bytes(plan) * u64::from(total), self.pe.driver.evidence());
+        let percentiles = |times: &hdrhistogram::Histogram<u32>| [0.5, 0.99].map(|share| times.value_at_quantile(share) as f64 / 1e3);
+        let send_us = |slot: usize| Some(evidence.send_times.as_ref()?[slot].as_secs_f64() * 1e6 / f64::from(plan.iterations));
+        let places = self.pe.share.ids.iter().enumerate().filter(|_| plan.options.placement).map(|(slot, &id)| (id, send_us(slot)));
+        Ok(PeReport {
+            chares: self.pe.share.ids.len() as u64,
+            elapsed_s,
+            iteration_us: evidence.iteration_times.as_ref().filter(|times| !times.is_empty()).map(percentiles),
+            phases_s: plan.synchronous.then_some(phases.map(|time| time.as_secs_f64())),
+            floor_us,
+            busy_s: evidence.busy.as_secs_f64(),
+            waiting_s: self.waiting.as_secs_f64(),
+            verify_s: started.elapsed().as_secs_f64(),
+            verdict: Verdict::new(plan, &tally, messages),
+            messages,
+            off_rank_messages,
+            local_bytes,
+            launches: self.pe.kernels.launches(),
+            gate_waits: evidence.gate_waits,
+            max_skew: evidence.max_skew,
+            gpu: self.pe.stream.device().ordinal(),
+            places: places.collect(),
+            trace: evidence.tracer.take().map(|tracer| tracer.marks).unwrap_or_default(),
+        })
+    }
+
+    /// The median time for this PE to copy its cells once, while all the others copy theirs.
+    fn floor_us(&mut self) -> Result<f64> {
+        let (plan, pe) = (self.plan, &self.pe);
+        let (cells, average) = (plan.cells_of(pe.share.pe), crate::grid::volume(plan.grid.size).div_ceil(plan.placement.pes().into()));
+        let copies = (FLOOR_SAMPLE_BYTES[usize::from(plan.on_gpu)] / (8 * average)).clamp(2, MAX_COPIES_PER_SAMPLE);
+        let mut samples = [Duration::ZERO; FLOOR_SAMPLES];
+        for sample in &mut samples {
+            self.team.barrier()?;
+            let started = Instant::now();
+            (0..copies).try_for_each(|copy| pe.kernels.copy_cells(&pe.stream, cells, copy % 2 == 1))?;
+            pe.stream.synchronize()?;
+            *sample = started.elapsed();
+        }
+        samples.sort();
+        Ok(samples[FLOOR_SAMPLES / 2].as_secs_f64() * 1e6 / copies as f64)
+    }
+
+    /// With `-y`, returns the time in exchanges and the time in updates.
+    fn iterate(&mut self, from: Iteration, to: Iteration) -> Result<[Duration; 2]> {
+        let mut phases = [Duration::ZERO; 2];
+        if !self.plan.synchronous {
+            return self.reach(Goal::iterations(to)).map(|()| phases);
+        }
+        for iteration in from..to {
+            for (time, updates) in phases.iter_mut().zip([iteration, iteration + 1]) {
+                let started = Instant::now();
+                self.reach(Goal { exchanges: iteration + 1, updates })?;
+                self.team.barrier()?;
+                *time += started.elapsed();
+            }
+        }
+        Ok(phases)
+    }
+
+    fn reach(&mut self, goal: Goal) -> Result<()> {
+        if goal.updates <= self.plan.warmup {
+            self.pe.driver.prepare(goal)?;
+        }
+        self.pe.driver.begin(self.port, goal, self.epoch.elapsed())?;
+        let (mut idle_since, mut spins) = (None, 0);
+        while !self.pe.driver.is_drained()? {
+            let now = self.epoch.elapsed();
+            let stepped = self.pe.driver.step(self.port, now)?;
+            if stepped {
+                self.on_progress()?;
+            }
+            // On the host, a PE with nothing to schedule is one of the compute threads.
+            if stepped || self.pe.stream.device().help() {
+                self.waiting += idle_since.take().map_or(Duration::ZERO, |since| now - since);
+                spins = 0;
+                continue;
+            }
+            let idle_for = now - *idle_since.get_or_insert(now);
+            spins += 1;
+            if spins >= SPINS_BEFORE_YIELD {
+                spins = SPINS_BEFORE_YIELD;
+                self.idle(idle_for)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn idle(&mut self, idle_for: Duration) -> Result<()> {
+        let timeout = self.plan.endpoint.timeout;
+        if idle_for > timeout && self.pe.driver.waits_for_device()? {
+            return Err(Failure::CannotRun(format!("the device has completed nothing for {timeout:?}; if it is only slow, raise --timeout")));
+        }
+        self.port.endpoint().keep_watch();
+        std::thread::yield_now();
+        Ok(())
+    }
+
+    fn on_progress(&mut self) -> Result<()> {
+        let newest = self.pe.driver.newest();
+        self.progress.inspect(|progress| progress.set(newest.into()));
+        let Some(fault) = self.fault.take_if(|fault| newest >= fault.iteration) else { return Ok(()) };
+        match fault.kind {
+            FaultKind::Kill => raise(Signal::SIGKILL).map_err(Failure::internal)?,
+            FaultKind::Stall => raise(Signal::SIGSTOP).map_err(Failure::internal)?,
+            FaultKind::Panic => panic!("--fault {fault}"),
+            FaultKind::Link => {
+                for peer in self.plan.neighbours_of(fault.rank) {
+                    self.port.endpoint().reconnect(peer)?;
+                }
+            }
+            FaultKind::Corrupt => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! What a stencil is, and the ones that come with the suite.
+
+use crate::Faces;
+
+/// A cell and its nearest neighbours. Those outside the grid are 1.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Cells {
+    /// The cell itself.
+    pub centre: f64,
+    /// At x - 1.
+    pub left: f64,
+    /// At x + 1.
+    pub right: f64,
+    /// At y - 1.
+    pub up: f64,
+    /// At y + 1.
+    pub down: f64,
+    /// At z - 1; 0 in two dimensions.
+    pub front: f64,
+    /// At z + 1; 0 in two dimensions.
+    pub back: f64,
+}
+
+/// The rule that gives a cell's next value.
+///
+/// Both forms must do the same operations in the same order, or the devices give different bits.
+pub trait Stencil: Send + Sync + 'static {
+    /// 2 or 3.
+    const DIMENSIONS: usize = 2;
+
+    /// The word for the CSV's `stencil` column.
+    fn name(&self) -> String;
+
+    /// The neighbours that the rule uses. Only those ghosts are exchanged.
+    fn reads(&self) -> Faces {
+        Faces::ALL
+    }
+
+    /// The rule on the host. Mark it `#[inline]`, so that it is vectorised.
+    fn update(&self, cells: Cells) -> f64;
+
+    /// The rule as a CUDA C++ expression in `double`s that are named as the fields of [`Cells`].
+    fn cuda(&self) -> String;
+}
+
+/// `(left + right + up + down + centre) * 0.2`.
+pub struct Jacobi2d;
+
+impl Stencil for Jacobi2d {
+    fn name(&self) -> String {
+        "jacobi".into()
+    }
+
+    #[inline]
+    fn update(&self, c: Cells) -> f64 {
+        (c.left + c.right + c.up + c.down + c.centre) * 0.2
+    }
+
+    fn cuda(&self) -> String {
+        "(left + right + up + down + centre) * 0.2".into()
+    }
+}
+
+/// `(left + up) * 0.25 + centre * 0.5`, whose traffic goes one way.
+pub struct Upwind;
+
+impl Stencil for Upwind {
+    fn name(&self) -> String {
+        "upwind".into()
+    }
+
+    fn reads(&self) -> Faces {
+        Faces::LEFT | Faces::UP
+    }
+
+    #[inline]
+    fn update(&self, c: Cells) -> f64 {
+        (c.left + c.up) * 0.25 + c.centre * 0.5
+    }
+
+    fn cuda(&self) -> String {
+        "(left + up) * 0.25 + centre * 0.5".into()
+    }
+}
+
+/// `(centre + left + right + up + down + front + back) * 0.142857`.
+pub struct Jacobi3d;
+
+impl Stencil for Jacobi3d {
+    const DIMENSIONS: usize = 3;
+
+    fn name(&self) -> String {
+        "jacobi".into()
+    }
+
+    #[inline]
+    fn update(&self, c: Cells) -> f64 {
+        (c.centre + c.left + c.right + c.up + c.down + c.front + c.back) * 0.142857
+    }
+
+    fn cuda(&self) -> String {
+        "(centre + left + right + up + down + front + back) * 0.142857".into()
+    }
+}

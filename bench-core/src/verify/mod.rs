@@ -1,0 +1,7 @@
+//! The plain reference, and the words for what the checks found.
+
+mod reference;
+mod verdict;
+
+pub(crate) use reference::Reference;
+pub(crate) use verdict::{Verdict, explain};

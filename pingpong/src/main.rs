@@ -1,0 +1,2 @@
+//! Pingpong.
+fn main(){}
