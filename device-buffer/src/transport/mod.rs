@@ -1,0 +1,2 @@
+#[cfg(feature = "verbs")]
+pub(crate) mod verbs;
