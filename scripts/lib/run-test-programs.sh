@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Usage: run-test-programs.sh 'TEST_ARG...' FOLDER PROGRAM [FOLDER PROGRAM]...
+#
+# Runs test programs as Cargo would, each in its package's folder, where Cargo itself would be slow.
+# Exit status: 1 if any failed.
+set -u
+read -ra test_args <<<"$1"
+shift
+status=0
+while (($#)); do
+    echo "Running $2 ${test_args[*]}"
+    (cd "$1" && CARGO_MANIFEST_DIR=$1 "$2" "${test_args[@]}") || status=1
+    shift 2
+done
+exit "$status"

@@ -1,0 +1,73 @@
+# shellcheck shell=bash source-path=SCRIPTDIR
+# Sourced by every script. Each `set_up_*` function uses what the machine has, installs what it lacks
+# where the rights allow, and otherwise says what is missing and fails.
+#
+# Settings: MPICC, LIBCLANG_PATH, CUDA_HOME, CARGO_TARGET_DIR.
+
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+source "$root/scripts/lib/packages.sh"
+source "$root/scripts/lib/rust.sh"
+source "$root/scripts/lib/libclang.sh"
+
+# What a build with no features needs.
+set_up_base() {
+    if [[ ${CUDA_HOME:-} ]]; then
+        if [[ -d $CUDA_HOME/lib64 ]]; then
+            prepend_path LD_LIBRARY_PATH "$CUDA_HOME/lib64"
+        elif [[ -d $CUDA_HOME/lib ]]; then
+            prepend_path LD_LIBRARY_PATH "$CUDA_HOME/lib"
+        else
+            say "warning: CUDA_HOME is $CUDA_HOME, which has no lib64 folder"
+        fi
+    fi
+    need "a C compiler" "gcc libc6-dev" "On a cluster, load a GCC module." can_compile_c && set_up_rust
+}
+
+can_compile_c() { cc -fsyntax-only -xc - <<<'#include <stdio.h>'; }
+
+# The mpi crate looks at these two variables before it looks for a compiler wrapper.
+have_mpi() { [[ ${MPI_PKG_CONFIG:-}${CRAY_MPICH_DIR:-} ]] || mpicc -fsyntax-only -xc - <<<'#include <mpi.h>'; }
+
+use_named_mpi() {
+    local words word
+    if ! have "$MPICC"; then
+        say "MPICC is $MPICC, which is not a program. Set it to your MPI's mpicc, or unset it."
+        return 1
+    fi
+    # The mpi crate links to these folders, but records no run-time path to them.
+    read -ra words < <("$MPICC" -show)
+    for word in "${words[@]//\"/}"; do
+        [[ $word != -L?* || $word == -L/usr/lib* ]] || prepend_path LD_LIBRARY_PATH "${word#-L}"
+    done
+}
+
+# What the `mpi` feature needs.
+set_up_mpi() {
+    ((EUID)) || export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    # More ranks than cores, for Open MPI 4 and 5.
+    export OMPI_MCA_rmaps_base_oversubscribe=${OMPI_MCA_rmaps_base_oversubscribe:-1}
+    export PRTE_MCA_rmaps_default_mapping_policy=${PRTE_MCA_rmaps_default_mapping_policy:-:oversubscribe}
+
+    local status=0
+    if [[ ${MPICC:-} ]]; then
+        use_named_mpi
+    else
+        need "MPI" "libopenmpi-dev openmpi-bin" "On a cluster, load an MPI module or set MPICC." have_mpi
+    fi || status=1
+    set_up_libclang && return "$status"
+}
+
+# What the `verbs` feature needs besides. The versions are those that rdma-sys asks for.
+set_up_verbs() {
+    need "the RDMA libraries' headers" "pkg-config libibverbs-dev librdmacm-dev ibverbs-providers" \
+        "Elsewhere, install rdma-core-devel 28 or newer, or add its folder to PKG_CONFIG_PATH." \
+        pkg-config --exists 'libibverbs >= 1.8.28' 'librdmacm >= 1.2.28' && set_up_libclang_for_verbs
+}
+
+# Builds every program, with verbs if that is possible.
+build_release() (
+    cd "$root" || exit
+    set_up_verbs && cargo build --release --locked --features mpi,verbs && exit
+    say "going on without the verbs feature, so \`--transport verbs\` will be missing"
+    cargo build --release --locked --features mpi
+)

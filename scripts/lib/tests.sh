@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# Runs the workspace's tests, for scripts/test and scripts/test-mpich.
+
+# Usage: run_plain_tests CARGO_FLAG...
+# Runs every test but those whose names say that they need a special environment.
+run_plain_tests() {
+    cargo test --workspace --locked --no-fail-fast "$@" -- --skip on_cuda --skip on_two_hosts --skip on_verbs
+}
+
+# Usage: find_tests FILTER CARGO_FLAG...
+# Sets the array `found_tests` to the package folder and path of each test program that has a match.
+find_tests() {
+    local filter=$1 messages message folder program listing
+    local test_program='"manifest_path":"([^"]*)/Cargo.toml".*"profile":\{[^}]*"test":true.*"executable":"([^"]*)"'
+    shift
+    messages=$(cargo test --workspace --locked --no-run --quiet --message-format=json-render-diagnostics "$@") ||
+        return
+    found_tests=()
+    while read -r message; do
+        [[ $message =~ $test_program ]] || continue
+        folder=${BASH_REMATCH[1]} program=${BASH_REMATCH[2]}
+        listing=$("$program" --list "$filter" </dev/null) || return
+        if grep -q ': test$' <<<"$listing"; then found_tests+=("$folder" "$program"); fi
+    done < <(grep -F '"executable":"' <<<"$messages")
+    ((${#found_tests[@]})) && return
+    say "no test has '$filter' in its name"
+    return 1
+}
