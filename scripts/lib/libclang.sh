@@ -43,7 +43,8 @@ use_pypi_libclang() {
     if [[ ! -d $folder ]]; then
         need_pip && mkdir -p "$cache" && new=$(mktemp -d "$folder.XXXXXX") || return
         say "downloading libclang $pypi_libclang_version from PyPI to $folder"
-        python3 -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: --retries 1 \
+        PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 \
+            python3 -m pip install --quiet --no-deps --only-binary :all: --retries 1 \
             --target "$new" "libclang==$pypi_libclang_version" >&2 && mv -T "$new" "$folder"
         rm -rf "$new"
         [[ -d $folder ]] || return

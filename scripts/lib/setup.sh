@@ -26,7 +26,9 @@ set_up_base() {
 can_compile_c() { cc -fsyntax-only -xc - <<<'#include <stdio.h>'; }
 
 # The mpi crate looks at these two variables before it looks for a compiler wrapper.
-have_mpi() { [[ ${MPI_PKG_CONFIG:-}${CRAY_MPICH_DIR:-} ]] || mpicc -fsyntax-only -xc - <<<'#include <mpi.h>'; }
+have_mpi() {
+    [[ ${MPI_PKG_CONFIG:-}${CRAY_MPICH_DIR:-} ]] || mpicc -E -include mpi.h -xc /dev/null
+}
 
 use_named_mpi() {
     local words word
