@@ -102,8 +102,11 @@ impl Link {
 #[test]
 fn reads_of_every_size_move_exactly_their_bytes_on_verbs() {
     let Some(nic) = open() else { return };
-    let largest = nic.port.attributes.max_msg_sz.min(1 << 30) as usize;
+    // Most devices take a gigabyte at once, so the owner claims less, and the reader must respect that.
+    let largest = nic.port.attributes.max_msg_sz.min(8 << 20) as usize;
     let mut link = Link::new(largest + 5000).unwrap();
+    link.owner.port.attributes.max_msg_sz = largest as u32;
+    link.connect(PEER);
     for len in [0, 1, 8, 1023, 1024, 1025, 65_537, largest, largest + 4097] {
         link.destination.bytes.fill(0);
         link.start(PEER, link.range(9, 3, len));
