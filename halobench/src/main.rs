@@ -1,0 +1,53 @@
+//! Sweeps the halo-exchange benchmarks, plots their results and compares two sets of them.
+//!
+//! It starts the benchmarks as processes and reads their CSV by column name, so it needs neither MPI nor CUDA.
+
+mod cli;
+mod compare;
+mod console;
+mod report;
+mod results;
+mod spreadsheet;
+mod stats;
+mod sweep;
+mod text_file;
+mod wording;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use cli::{Cli, Command};
+
+/// The exit statuses that the whole suite shares.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Status {
+    Success = 0,
+    CouldNotRun = 1,
+    BadUsage = 2,
+    WrongOrSlower = 3,
+    TimedOut = 4,
+    Interrupted = 130,
+}
+
+fn run(command: Command) -> Result<Status> {
+    match command {
+        Command::Sweep(args) => sweep::run(&args),
+        Command::Report(args) => report::run(&args.files, &args.out).map(|()| Status::Success),
+        Command::Compare(args) => compare::run(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "halobench", &mut script);
+            console::print(String::from_utf8_lossy(&script)).map(|()| Status::Success)
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let status = run(Cli::parse().command).unwrap_or_else(|error| {
+        console::note(format_args!("error: {error:#}"));
+        if error.is::<sweep::BadPlan>() { Status::BadUsage } else { Status::CouldNotRun }
+    });
+    ExitCode::from(status as u8)
+}

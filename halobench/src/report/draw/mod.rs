@@ -1,0 +1,98 @@
+//! Draws figures as SVG.
+
+mod axis;
+mod bars;
+mod lines;
+mod matrix;
+
+use anyhow::Result;
+use plotters::coord::Shift;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use super::figure::{Figure, MOST_SERIES, Plot};
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+
+/// Narrow enough to stay readable in a journal's column, or on a phone.
+const WIDTH: i32 = 500;
+const MARGIN: i32 = 10;
+const FONT_SIZE: f64 = 15.0;
+const LINE_HEIGHT: i32 = 19;
+/// No font is at hand to measure, so text is wrapped for a generous mean width.
+const CHARACTER_WIDTH: f64 = FONT_SIZE * 0.54;
+
+const INK: RGBColor = RGBColor(25, 25, 25);
+const FAINT_INK: RGBColor = RGBColor(85, 85, 85);
+const GRID: RGBColor = RGBColor(228, 228, 228);
+/// Okabe and Ito's palette for the colour-blind, less its yellow.
+const PALETTE: [RGBColor; MOST_SERIES] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(0, 0, 0),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+];
+const SAFE: RGBColor = PALETTE[0];
+const WRONG: RGBColor = PALETTE[1];
+
+fn font(colour: &RGBColor) -> TextStyle<'static> {
+    // Plotters divides a size by 1.24 on its way into the SVG.
+    ("Arial, Helvetica, sans-serif", FONT_SIZE * 1.24).into_font().color(colour)
+}
+
+/// Text that is already broken into lines.
+struct Paragraph(Vec<String>);
+
+impl Paragraph {
+    fn new(text: &str, width: i32) -> Self {
+        // Capitals, as in device names, are wider than the mean.
+        let capitals =
+            text.chars().filter(|c| c.is_uppercase()).count() as f64 / text.chars().count().max(1) as f64;
+        let columns = (f64::from(width) / (CHARACTER_WIDTH * (1.0 + 0.5 * capitals))) as usize;
+        Self(textwrap::wrap(text, columns.max(1)).into_iter().map(String::from).collect())
+    }
+
+    fn height(&self) -> i32 {
+        self.0.len() as i32 * LINE_HEIGHT
+    }
+
+    fn draw(&self, area: &Area, (x, top): (i32, i32), align: HPos, style: &TextStyle) -> Result<()> {
+        let style = style.pos(Pos::new(align, VPos::Center));
+        for (line, index) in self.0.iter().zip(0..) {
+            area.draw_text(line, &style, (x, top + index * LINE_HEIGHT + LINE_HEIGHT / 2))?;
+        }
+        Ok(())
+    }
+}
+
+/// A plot that has been laid out for the figure's width.
+trait Drawing {
+    fn height(&self) -> i32;
+    fn draw(&self, area: &Area) -> Result<()>;
+}
+
+pub fn svg(figure: &Figure) -> Result<String> {
+    let drawing: Box<dyn Drawing> = match &figure.plot {
+        Plot::Lines(lines) => Box::new(lines::Layout::new(lines)),
+        Plot::Bars(bars) => Box::new(bars::Layout::new(bars)),
+        Plot::Matrix(cells) => Box::new(matrix::Layout::new(cells)),
+    };
+    let [title, subtitle] =
+        [&figure.title, &figure.subtitle].map(|text| Paragraph::new(text, WIDTH - 2 * MARGIN));
+    let heading_height = MARGIN + title.height() + subtitle.height() + MARGIN;
+    let size = (WIDTH as u32, (heading_height + drawing.height() + MARGIN) as u32);
+    let mut svg = String::new();
+    {
+        let page = SVGBackend::with_string(&mut svg, size).into_drawing_area();
+        page.fill(&WHITE)?;
+        let bold = font(&INK).font.style(FontStyle::Bold).color(&INK);
+        title.draw(&page, (MARGIN, MARGIN), HPos::Left, &bold)?;
+        subtitle.draw(&page, (MARGIN, MARGIN + title.height()), HPos::Left, &font(&FAINT_INK))?;
+        drawing.draw(&page.split_vertically(heading_height).1)?;
+        page.present()?;
+    }
+    Ok(svg)
+}

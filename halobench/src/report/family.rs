@@ -1,0 +1,128 @@
+//! Families: cases that differ only along one axis, so that a line or a ratio between them is fair.
+
+use std::collections::HashSet;
+
+use crate::results::{Case, Column, Column::*, Setup, Verdict, all_except, group_by, varying};
+
+pub type Family<'a> = Vec<&'a Case>;
+
+/// Columns that the path between ranks brings with it.
+pub const PATH: [Column; 4] = [Transport, Nic, MpiDevicePointers, Registration];
+/// Times are per iteration, so a family may mix run lengths.
+const RUN_LENGTH: [Column; 2] = [Iters, Warmup];
+/// Named whenever they are known. Other columns are named only where they tell cases apart.
+const ALWAYS_NAMED: [Column; 9] =
+    [Label, Device, DeviceName, Benchmark, GridW, Ranks, Reuse, Transport, BlockW];
+
+/// What may differ within a family.
+pub struct Axis<'a> {
+    /// These are the axis.
+    pub columns: &'a [Column],
+    /// These may follow it, unless two cases would then stand in one place.
+    pub followers: &'a [Column],
+    /// A case that the followers do not apply to. It joins each family that they split off.
+    pub is_common: fn(&Setup) -> bool,
+}
+
+impl Axis<'_> {
+    pub fn along(columns: &[Column]) -> Axis<'_> {
+        Axis { columns, followers: &[], is_common: |_| false }
+    }
+
+    pub fn families<'a>(&self, cases: impl IntoIterator<Item = &'a Case>) -> Vec<Family<'a>> {
+        let fixed = all_except(&[self.columns, self.followers, &RUN_LENGTH]);
+        let mut families = group_by(cases, |case| case.setup.key(&fixed));
+        for (columns, shares_common) in [(self.followers, true), (&RUN_LENGTH[..], false)] {
+            families =
+                families.into_iter().flat_map(|family| self.split(family, columns, shares_common)).collect();
+        }
+        families
+    }
+
+    fn split<'a>(&self, family: Family<'a>, by: &[Column], shares_common: bool) -> Vec<Family<'a>> {
+        if family.len() == 1 {
+            return vec![family];
+        }
+        let places = group_by(&family, |case| case.setup.key(self.columns));
+        let tells_apart = |column: &Column| {
+            places.iter().any(|place| place.iter().any(|case| case.setup[*column] != place[0].setup[*column]))
+        };
+        let by = &by.iter().copied().filter(tells_apart).collect::<Vec<_>>();
+        if by.is_empty() {
+            return vec![family];
+        }
+        let (common, rest): (Family, Family) =
+            family.into_iter().partition(|case| shares_common && (self.is_common)(&case.setup));
+        // Where common cases differ among themselves, none of them stands for all.
+        if common.iter().any(|case| case.setup.key(by) != common[0].setup.key(by)) {
+            return group_by(common.into_iter().chain(rest), |case| case.setup.key(by));
+        }
+        group_by(rest, |case| case.setup.key(by))
+            .into_iter()
+            .map(|part| [&common[..], &part].concat())
+            .collect()
+    }
+}
+
+/// What every case of the family has in common; other columns are left empty.
+pub fn shared(family: &[&Case]) -> Setup {
+    let mut setup = family[0].setup.clone();
+    for &column in Column::ALL {
+        let values = family.iter().map(|case| &case.setup[column]);
+        // One rank has no transport, which says nothing about the transport of the others.
+        let mut known = values.filter(|value| column != Transport || *value != "none");
+        let first = known.next();
+        setup[column] = first.filter(|first| known.all(|value| value == *first)).cloned().unwrap_or_default();
+    }
+    setup
+}
+
+/// The columns worth naming for any one of `setups`.
+pub fn naming_columns<'a>(setups: impl Iterator<Item = &'a Setup>) -> Vec<Column> {
+    let varying = varying(setups);
+    let mut columns = Column::ALL.to_vec();
+    columns.retain(|column| {
+        let changes_the_question =
+            [Engine, Stencil, Exchange, Sync, LagUs, LatencyUs, Fault].contains(column);
+        varying.contains(column) || ALWAYS_NAMED.contains(column) || changes_the_question
+    });
+    columns
+}
+
+/// Describes each family in full, so that no two read the same.
+pub fn describe(families: &[Family]) -> Vec<String> {
+    let setups: Vec<_> = families.iter().map(|family| shared(family)).collect();
+    let columns = naming_columns(setups.iter());
+    setups.iter().zip(families).map(|(setup, family)| marked(setup.describe(&columns), family)).collect()
+}
+
+/// For one figure: what all families share, and a name for each from what they do not.
+pub fn legend(families: &[Family]) -> (String, Vec<String>) {
+    let setups: Vec<_> = families.iter().map(|family| shared(family)).collect();
+    let agree = |column: &Column| setups.iter().all(|setup| setup[*column] == setups[0][*column]);
+    let (common, mut own): (Vec<_>, Vec<_>) = naming_columns(setups.iter()).into_iter().partition(agree);
+    let name_all = |columns: &[Column]| -> Vec<String> {
+        let name = |(setup, family): (&Setup, &Family)| {
+            let mut name = setup.describe(columns);
+            if name.is_empty() {
+                name = setup.describe(&[if setup.is_pingpong() { Transport } else { Reuse }]);
+            }
+            if setup.is_charm() && family[0].setup[GridW].is_empty() {
+                name.push_str(", grid unknown");
+            }
+            marked(name, family)
+        };
+        setups.iter().zip(families).map(name).collect()
+    };
+    let mut names = name_all(&own);
+    if names.iter().collect::<HashSet<_>>().len() < names.len() {
+        own = Column::ALL.iter().copied().filter(|column| !agree(column)).collect();
+        names = name_all(&own);
+    }
+    (setups[0].describe(&common), names)
+}
+
+fn marked(name: String, family: &[&Case]) -> String {
+    let is_unverified = family.iter().any(|case| case.verdict == Verdict::Unverified);
+    if is_unverified { format!("{name} (unverified)") } else { name }
+}

@@ -1,0 +1,117 @@
+//! `halobench report`: answers, a table, plots and one page.
+
+mod draw;
+mod family;
+mod figure;
+mod summary;
+mod topics;
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use minijinja::{Environment, Value, context};
+
+use crate::results::{self, Results};
+use crate::{console, spreadsheet};
+use topics::Topic;
+
+const MOST_ROWS_IN_TERMINAL: usize = 100;
+const MOST_ROWS_IN_PAGE: usize = 2000;
+const PAGE: &str = "report.html";
+
+/// A file's path below the output directory, and its contents.
+type Output = (String, Vec<u8>);
+
+pub fn run(files: &[PathBuf], out: &Path) -> Result<()> {
+    let results = Results::load(files)?;
+    ensure!(
+        !results.cases.is_empty() || !results.failed_launches.is_empty(),
+        "there is a header but no rows; run a benchmark with --csv, or a sweep"
+    );
+    let topics = topics::all(&results.cases);
+    let mut outputs = vec![("summary.csv".to_owned(), spreadsheet::to_csv(summary::data(&results.cases))?)];
+    let page = page(&results, &topics, &mut outputs)?;
+    outputs.push((PAGE.into(), page.into_bytes()));
+    write(&outputs, out, files)?;
+    console::print(terminal_text(&results, &topics, out)?)
+}
+
+/// Renders the page, and adds each figure on it to `outputs` with its data.
+fn page(results: &Results, topics: &[Topic], outputs: &mut Vec<Output>) -> Result<String> {
+    let mut uses: HashMap<&str, usize> = HashMap::new();
+    let mut sections = Vec::new();
+    for topic in topics {
+        let mut figures = Vec::new();
+        for figure in &topic.figures {
+            let stem = match *uses.entry(figure.name).and_modify(|uses| *uses += 1).or_insert(1) {
+                1 => format!("plots/{}", figure.name),
+                nth => format!("plots/{}-{nth}", figure.name),
+            };
+            let svg = draw::svg(figure)?;
+            outputs.push((format!("{stem}.svg"), svg.clone().into_bytes()));
+            outputs.push((format!("{stem}.csv"), spreadsheet::to_csv(figure.plot.data())?));
+            figures.push(context! { stem, title => figure.title, svg => Value::from_safe_string(svg) });
+        }
+        let Topic { question, answers, left_out, .. } = topic;
+        sections.push(context! { question, answers, left_out, figures });
+    }
+    let failed_launches = results.failed_launches.iter().take(MOST_ROWS_IN_PAGE);
+    let content = context! {
+        topics => sections,
+        verdict => summary::verdict(results),
+        alarming => !results.failed_launches.is_empty() || results.cases.iter().any(|case| case.failed_unexpectedly()),
+        failed_launches => failed_launches.map(|failed| [&failed.command, &failed.detail]).collect::<Vec<_>>(),
+        header => summary::HEADER,
+        rows => summary::rows(&results.cases, MOST_ROWS_IN_PAGE),
+        cases => results.cases.len(),
+        environments => summary::environments(&results.cases).into_iter().take(MOST_ROWS_IN_PAGE).collect::<Vec<_>>(),
+    };
+    // The name's .html turns escaping on.
+    Ok(Environment::new().render_named_str(PAGE, include_str!("../../templates/report.html"), content)?)
+}
+
+fn write(outputs: &[Output], out: &Path, inputs: &[PathBuf]) -> Result<()> {
+    let inputs: Vec<_> =
+        inputs.iter().filter_map(|input| results::file_of(input).canonicalize().ok()).collect();
+    for (name, _) in outputs {
+        let is_input = out.join(name).canonicalize().is_ok_and(|path| inputs.contains(&path));
+        ensure!(
+            !is_input,
+            "the report would overwrite its input {}; choose another --out",
+            out.join(name).display()
+        );
+    }
+    for (name, contents) in outputs {
+        let path = out.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(out))
+            .and_then(|()| fs::write(&path, contents))
+            .with_context(|| format!("cannot write {}; choose another --out", path.display()))?;
+    }
+    Ok(())
+}
+
+/// The answers come last, where they stay on the screen.
+fn terminal_text(results: &Results, topics: &[Topic], out: &Path) -> Result<String> {
+    let mut text = String::new();
+    let rows = summary::rows(&results.cases, MOST_ROWS_IN_TERMINAL);
+    if !rows.is_empty() {
+        writeln!(text, "{}", console::table(summary::HEADER, &rows))?;
+    }
+    if rows.len() < results.cases.len() {
+        writeln!(text, "... and {} more in summary.csv", results.cases.len() - rows.len())?;
+    }
+    for failed in results.failed_launches.iter().take(MOST_ROWS_IN_TERMINAL) {
+        writeln!(text, "Did not finish: {}\n    {}", failed.command, failed.detail)?;
+    }
+    for topic in topics.iter().filter(|topic| !topic.answers.is_empty()) {
+        writeln!(text, "\n{}", topic.question)?;
+        for answer in &topic.answers {
+            writeln!(text, "  {}:\n    {}", answer.subject, answer.text)?;
+        }
+    }
+    write!(text, "\n{}\nReport: {}", summary::verdict(results), out.join(PAGE).display())?;
+    Ok(text)
+}

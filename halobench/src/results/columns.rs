@@ -1,0 +1,102 @@
+//! The columns that tell one case from another. Rows are pooled only when all of them agree.
+
+/// How a cell is made canonical, so that `4096.0` and `4096`, or `IPC` and `ipc`, are one case.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Text,
+    Keyword,
+    Whole,
+    Decimal,
+}
+
+macro_rules! columns {
+    (environment { $($environment:tt)* } configuration { $($configuration:tt)* }) => {
+        columns!($($environment)* $($configuration)*);
+        const ENVIRONMENT_COLUMNS: usize = columns!(@count $($environment)*);
+    };
+    (@count $($column:ident $name:literal $kind:ident $usual:literal,)*) => { [$($name),*].len() };
+    ($($column:ident $name:literal $kind:ident $usual:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Column { $($column),* }
+
+        impl Column {
+            pub const ALL: &[Column] = &[$(Column::$column),*];
+
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+
+            pub fn kind(self) -> Kind {
+                [$(Kind::$kind),*][self as usize]
+            }
+
+            /// The value that goes without saying when a case is described.
+            pub fn usual(self) -> &'static str {
+                [$($usual),*][self as usize]
+            }
+        }
+    };
+}
+
+// Cases are sorted and described in this order. A new benchmark option needs a line here.
+columns! {
+    environment {
+        Label "label" Text "",
+        Host "host" Text "",
+        Device "device" Keyword "",
+        DeviceName "device_name" Text "",
+        Driver "driver" Text "",
+        MpiLibrary "mpi_library" Text "",
+        Version "version" Text "",
+        Commit "commit" Text "",
+        Hosts "hosts" Whole "1",
+        Nic "nic" Text "",
+    }
+    configuration {
+        Benchmark "benchmark" Keyword "",
+        GridW "grid_w" Whole "",
+        GridH "grid_h" Whole "",
+        GridD "grid_d" Whole "",
+        Ranks "ranks" Whole "",
+        Pes "pes" Whole "",
+        Devices "devices" Whole "1",
+        Threads "threads" Whole "",
+        Engine "engine" Keyword "batched",
+        Streams "streams" Whole "",
+        Nonblocking "nonblocking" Whole "0",
+        Stencil "stencil" Keyword "jacobi",
+        Reuse "reuse" Keyword "",
+        Transport "transport" Keyword "none",
+        MpiDevicePointers "mpi_device_pointers" Keyword "0",
+        Registration "registration" Keyword "pool",
+        RegistrationLimit "registration_limit" Whole "",
+        Completions "completions" Whole "",
+        Chares "chares" Whole "",
+        BlockW "block_w" Whole "",
+        BlockH "block_h" Whole "",
+        BlockD "block_d" Whole "",
+        Bytes "bytes" Whole "",
+        Window "window" Whole "",
+        Map "map" Keyword "compact",
+        Periodic "periodic" Whole "0",
+        Sync "sync" Whole "0",
+        Exchange "exchange" Keyword "halo",
+        Init "init" Keyword "noise",
+        Verify "verify" Keyword "full",
+        LagUs "lag_us" Decimal "0",
+        LatencyUs "latency_us" Decimal "0",
+        Fault "fault" Keyword "none",
+        TimeoutS "timeout_s" Decimal "30",
+        Traced "traced" Whole "0",
+        Warmup "warmup" Whole "",
+        Iters "iters" Whole "",
+        Seed "seed" Whole "",
+    }
+}
+
+impl Column {
+    /// Where a case ran.
+    pub const ENVIRONMENT: &[Column] = Self::ALL.split_at(ENVIRONMENT_COLUMNS).0;
+    /// What it was asked to do.
+    pub const CONFIGURATION: &[Column] = Self::ALL.split_at(ENVIRONMENT_COLUMNS).1;
+}

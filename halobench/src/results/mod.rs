@@ -1,0 +1,107 @@
+//! Reads result files into cases.
+
+mod case;
+mod charm_log;
+mod columns;
+mod number;
+mod rows;
+mod setup;
+pub mod table;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::{console, text_file, wording};
+use case::Run;
+pub use case::{Case, FailedLaunch, Verdict};
+pub use columns::Column;
+pub use setup::{Setup, all_except, group_by, varying};
+
+/// What a sweep calls its results, inside its directory.
+pub const SWEEP_FILE: &str = "results.csv";
+
+/// Everything that some files hold, in an order that does not depend on theirs.
+pub struct Results {
+    pub cases: Vec<Case>,
+    pub failed_launches: Vec<FailedLaunch>,
+}
+
+/// A sweep's directory stands for its results.
+pub fn file_of(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join(SWEEP_FILE) } else { path.to_owned() }
+}
+
+impl Results {
+    pub fn load(paths: &[impl AsRef<Path>]) -> Result<Self> {
+        let mut collector = Collector::default();
+        for path in paths {
+            collector.read_file(&file_of(path.as_ref()))?;
+        }
+        Ok(collector.finish())
+    }
+
+    pub fn from_table(table: &table::Table) -> Result<Self> {
+        let mut collector = Collector::default();
+        rows::read(table, &mut collector)?;
+        Ok(collector.finish())
+    }
+}
+
+#[derive(Default)]
+struct Collector {
+    runs: HashMap<Setup, Vec<Run>>,
+    failed_launches: Vec<FailedLaunch>,
+}
+
+impl Collector {
+    fn add(&mut self, setup: &Setup, run: Run) {
+        match self.runs.get_mut(setup) {
+            Some(runs) => runs.push(run),
+            None => drop(self.runs.insert(setup.clone(), vec![run])),
+        }
+    }
+
+    fn read_file(&mut self, path: &Path) -> Result<()> {
+        let source = path.display().to_string();
+        let text = text_file::read(path)?;
+        let tables = table::find(&source, &text)?;
+        if !tables.is_empty() {
+            return tables.iter().try_for_each(|table| rows::read(table, self));
+        }
+        let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+        let machine = format!("of the logs in {}", directory.display()).replace(char::is_control, " ");
+        let runs = charm_log::read(&source, &text, &machine)?;
+        ensure!(
+            !runs.is_empty(),
+            "{source} holds no results: expected a CSV header with `benchmark` and `avg_iter_us` or \
+             `latency_p50_us`, or a Charm++ log with `JACOBI_OD_RESULT` or `Average iteration time:` lines"
+        );
+        runs.into_iter().for_each(|(setup, run)| self.add(&setup, run));
+        Ok(())
+    }
+
+    fn finish(mut self) -> Results {
+        let mut repeated = 0;
+        let mut cases = Vec::with_capacity(self.runs.len());
+        for (setup, mut runs) in self.runs {
+            // Counting a row twice would narrow the interval for no reason.
+            repeated += runs.len();
+            runs.sort_unstable_by(|a, b| a.identity.cmp(&b.identity));
+            runs.dedup_by(|a, b| {
+                !a.identity.is_empty()
+                    && (&a.identity, a.time_us, a.verdict) == (&b.identity, b.time_us, b.verdict)
+            });
+            repeated -= runs.len();
+            cases.push(Case::new(setup, &runs));
+        }
+        if repeated > 0 {
+            console::note(format_args!("warning: skipped {} given twice", wording::count(repeated, "row")));
+        }
+        cases.sort_unstable_by(|a, b| a.setup.order(&b.setup));
+        self.failed_launches.sort();
+        self.failed_launches.dedup();
+        Results { cases, failed_launches: self.failed_launches }
+    }
+}

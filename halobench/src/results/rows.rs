@@ -1,0 +1,171 @@
+//! Reads a table's rows by column name, and checks every value that it uses.
+
+use anyhow::{Error, Result, anyhow, bail, ensure};
+use csv::StringRecord;
+
+use super::case::{FailedLaunch, Run, Verdict};
+use super::columns::{Column, Kind};
+use super::number::{Evidence, Notation};
+use super::table::Table;
+use super::{Collector, Setup};
+use crate::spreadsheet;
+
+/// Other columns that are read. `offrank_fraction` and `verify_s` only help to tell the decimal mark.
+const MEASURES: [&str; 9] = [
+    "avg_iter_us",
+    "p99_iter_us",
+    "floor_us",
+    "latency_p50_us",
+    "latency_p99_us",
+    "bandwidth_mb_s",
+    "bytes_mpi",
+    "offrank_fraction",
+    "verify_s",
+];
+
+pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
+    let key_columns: Vec<_> =
+        Column::ALL.iter().filter_map(|&column| Some((column, table.position(column.name())?))).collect();
+    for name in Column::ALL.iter().map(|column| column.name()).chain(MEASURES).chain(["verified"]) {
+        if let Some((again, _)) = table.header.iter().enumerate().filter(|(_, other)| *other == name).nth(1) {
+            bail!("{}: the header has this name twice; rename one", table.locate(table.header_line, again));
+        }
+    }
+
+    let numeric =
+        key_columns.iter().filter(|(column, _)| matches!(column.kind(), Kind::Whole | Kind::Decimal));
+    let numeric = numeric.map(|(_, position)| *position);
+    let numeric: Vec<_> = numeric.chain(MEASURES.iter().filter_map(|name| table.position(name))).collect();
+    let mut evidence = Evidence::default();
+    for (_, record) in table.records() {
+        numeric.iter().filter_map(|&position| record.get(position)).for_each(|cell| evidence.add(cell));
+    }
+    let notation = evidence.notation(table.delimiter);
+
+    let mut setup = Setup::default();
+    table.for_each_row(|line, record| {
+        let row = Row { table, notation, line, record };
+        if let Some(launch) = row.failed_launch() {
+            collector.failed_launches.push(launch);
+            return Ok(());
+        }
+        for &(column, position) in &key_columns {
+            row.write_canonical(column.kind(), position, &mut setup[column])?;
+        }
+        collector.add(&setup, row.run(&setup)?);
+        Ok(())
+    })
+}
+
+struct Row<'a> {
+    table: &'a Table<'a>,
+    notation: Notation,
+    line: usize,
+    record: &'a StringRecord,
+}
+
+/// Control characters would garble a terminal and make an SVG invalid.
+fn printable(text: &str) -> impl Iterator<Item = char> {
+    text.chars().map(|c| if c.is_control() { ' ' } else { c })
+}
+
+impl Row<'_> {
+    fn cell(&self, position: usize) -> &str {
+        spreadsheet::unprotect(self.record.get(position).unwrap_or("").trim())
+    }
+
+    fn text(&self, name: &str) -> &str {
+        self.table.position(name).map_or("", |position| self.cell(position))
+    }
+
+    fn bad(&self, position: usize, problem: &str) -> Error {
+        let value: String = printable(self.cell(position)).take(60).collect();
+        anyhow!("{}: \"{value}\" {problem}", self.table.locate(self.line, position))
+    }
+
+    fn number(&self, position: usize) -> Result<Option<f64>> {
+        match self.cell(position) {
+            "" | "NA" | "N/A" | "n/a" | "NULL" | "null" => Ok(None),
+            cell => self.notation.parse(cell).map(Some).map_err(|problem| self.bad(position, problem)),
+        }
+    }
+
+    fn measure(&self, name: &str) -> Result<Option<f64>> {
+        self.table.position(name).map_or(Ok(None), |position| self.number(position))
+    }
+
+    fn required(&self, name: &str) -> Result<usize> {
+        self.table.position(name).ok_or_else(|| {
+            let (source, line) = (self.table.source, self.table.header_line);
+            anyhow!("{source}, line {line}: the header has no `{name}` column; restore it")
+        })
+    }
+
+    fn write_canonical(&self, kind: Kind, position: usize, value: &mut String) -> Result<()> {
+        let cell = self.cell(position);
+        value.clear();
+        match kind {
+            Kind::Text => value.extend(printable(cell)),
+            Kind::Keyword => value.extend(printable(cell).map(|c| c.to_ascii_lowercase())),
+            // Kept as written, because a 64-bit seed does not survive a trip through f64.
+            _ if cell == "0" || (cell.parse::<u64>().is_ok() && !cell.starts_with(['0', '+'])) => {
+                value.push_str(cell);
+            }
+            Kind::Whole if cell.eq_ignore_ascii_case("true") => value.push('1'),
+            Kind::Whole if cell.eq_ignore_ascii_case("false") => value.push('0'),
+            Kind::Whole | Kind::Decimal => {
+                let Some(number) = self.number(position)? else { return Ok(()) };
+                let fits = kind == Kind::Decimal || number.fract() == 0.0;
+                ensure!(fits, self.bad(position, "is not a whole number; correct it or delete the row"));
+                value.push_str(&number.to_string());
+            }
+        }
+        Ok(())
+    }
+
+    fn failed_launch(&self) -> Option<FailedLaunch> {
+        let text = |name| printable(self.text(name)).collect();
+        let left_no_rows = self.text("verified").is_empty() && !self.text("detail").is_empty();
+        (left_no_rows && !self.text("launch").is_empty()).then(|| FailedLaunch {
+            launch: text("launch"),
+            label: text("label"),
+            command: text("command"),
+            outcome: text("outcome"),
+            detail: text("detail"),
+        })
+    }
+
+    fn run(&self, setup: &Setup) -> Result<Run> {
+        let verified = self.required("verified")?;
+        let verdict = match self.cell(verified).to_lowercase().as_str() {
+            "pass" => Verdict::Pass,
+            "fail" => Verdict::Fail,
+            "off" => Verdict::Unverified,
+            _ => return Err(self.bad(verified, "is not pass, fail or off; correct it or delete the row")),
+        };
+        let (time, p99) = if setup.is_pingpong() {
+            ("latency_p50_us", "latency_p99_us")
+        } else {
+            ("avg_iter_us", "p99_iter_us")
+        };
+        let time = self.required(time)?;
+        let time_us = self.number(time)?;
+        ensure!(
+            verdict == Verdict::Fail || time_us.is_some_and(|time| time >= 1e-6),
+            self.bad(time, "is not a time above zero; correct it or delete the row")
+        );
+        let identity = match self.text("run_id") {
+            "" => String::new(),
+            run_id => format!("{run_id} {}", self.text("rep")),
+        };
+        Ok(Run {
+            identity,
+            verdict,
+            time_us,
+            p99_us: self.measure(p99)?,
+            floor_us: self.measure("floor_us")?,
+            bandwidth_mb_s: self.measure("bandwidth_mb_s")?,
+            bytes_mpi: self.measure("bytes_mpi")?,
+        })
+    }
+}

@@ -1,0 +1,175 @@
+//! Where and how a case ran, and how to say that in a few words.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::ops::{Index, IndexMut};
+
+use super::columns::{Column, Column::*, Kind};
+use crate::wording;
+
+/// The `benchmark` of every row that came from a log.
+pub const CHARM: &str = "charm++";
+
+/// A canonical value for each [`Column`]; empty where it is unknown.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Setup(Vec<String>);
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self(vec![String::new(); Column::ALL.len()])
+    }
+}
+
+impl Index<Column> for Setup {
+    type Output = String;
+
+    fn index(&self, column: Column) -> &String {
+        &self.0[column as usize]
+    }
+}
+
+impl IndexMut<Column> for Setup {
+    fn index_mut(&mut self, column: Column) -> &mut String {
+        &mut self.0[column as usize]
+    }
+}
+
+impl Setup {
+    pub fn number(&self, column: Column) -> Option<f64> {
+        self[column].parse().ok()
+    }
+
+    pub fn is_usual(&self, column: Column) -> bool {
+        self[column].is_empty() || self[column] == column.usual()
+    }
+
+    pub fn is_pingpong(&self) -> bool {
+        self[Benchmark] == "pingpong"
+    }
+
+    pub fn is_charm(&self) -> bool {
+        self[Benchmark] == CHARM
+    }
+
+    /// Whether the policy lets a sender overwrite a buffer that is still being read.
+    pub fn can_race(&self) -> bool {
+        self[Reuse] == "unguarded" || (self[Reuse] == "double" && self[Stencil] == "upwind")
+    }
+
+    /// Whether a failed check is the check doing its job.
+    pub fn may_fail(&self) -> bool {
+        self.can_race() || self[Fault].starts_with("corrupt")
+    }
+
+    /// A run with lag or a fault is there for its verdict; its time means nothing.
+    pub fn is_provoked(&self) -> bool {
+        !self.is_usual(LagUs) || !self.is_usual(Fault)
+    }
+
+    /// A log that does not count its devices is taken to have had one.
+    pub fn chares_per_device(&self) -> Option<f64> {
+        Some(self.number(Chares)? / self.number(Devices).unwrap_or(1.0).max(1.0))
+    }
+
+    /// The values of `columns` as one string, to group by.
+    pub fn key(&self, columns: &[Column]) -> String {
+        let mut key = String::with_capacity(256);
+        for &column in columns {
+            key.push_str(&self[column]);
+            key.push('\0');
+        }
+        key
+    }
+
+    /// Column by column, with numbers in numeric order.
+    pub fn order(&self, other: &Self) -> Ordering {
+        let Some(&column) = Column::ALL.iter().find(|&&column| self[column] != other[column]) else {
+            return Ordering::Equal;
+        };
+        let value = |setup: &Self| match column.kind() {
+            Kind::Whole | Kind::Decimal => setup.number(column).unwrap_or(-1.0),
+            Kind::Text | Kind::Keyword => 0.0,
+        };
+        value(self).total_cmp(&value(other)).then_with(|| self[column].cmp(&other[column]))
+    }
+
+    /// The unusual values among `columns`: `grid 4096×4096, 2 ranks, callback`.
+    pub fn describe(&self, columns: &[Column]) -> String {
+        let mut phrases: Vec<_> = columns.iter().filter_map(|&column| self.phrase(column)).collect();
+        phrases.dedup();
+        phrases.join(", ")
+    }
+
+    fn phrase(&self, column: Column) -> Option<String> {
+        if self.is_usual(column) {
+            return None;
+        }
+        let value = &self[column];
+        let number = || self.number(column).unwrap_or(0.0);
+        let count = |noun| wording::count(number() as usize, noun);
+        Some(match column {
+            Benchmark if self.is_charm() => "Charm++".into(),
+            Reuse if self.can_race() => format!("{value} (unsafe)"),
+            Label | Benchmark | DeviceName | MpiLibrary | Engine | Reuse | Stencil => value.clone(),
+            Device if !self[DeviceName].is_empty() => return None,
+            GridW | GridH | GridD => format!("grid {}", self.extent([GridW, GridH, GridD])?),
+            BlockW | BlockH | BlockD => format!("block {}", self.extent([BlockW, BlockH, BlockD])?),
+            Pes | Devices if *value == self[Ranks] => return None,
+            Pes => count("PE"),
+            Ranks | Hosts | Devices | Threads | Streams | Chares => {
+                count(column.name().trim_end_matches('s'))
+            }
+            Iters => count("iteration"),
+            Transport => format!("over {value}"),
+            Registration => format!("registered {value}"),
+            Completions => format!("{} completions", if value == "0" { "without" } else { "with" }),
+            Nonblocking | Periodic | Sync | Traced => column.name().into(),
+            Bytes => wording::bytes(number()),
+            LagUs | LatencyUs => {
+                format!("{} {} µs", column.name().trim_end_matches("_us"), wording::number(number()))
+            }
+            _ => format!("{} {value}", column.name()),
+        })
+    }
+
+    fn extent(&self, sides: [Column; 3]) -> Option<String> {
+        let is_flat = matches!(self[GridD].as_str(), "" | "1");
+        let sides: Vec<_> =
+            sides[..if is_flat { 2 } else { 3 }].iter().map(|&side| self[side].as_str()).collect();
+        (!sides.contains(&"")).then(|| sides.join("×"))
+    }
+}
+
+/// The columns in which `setups` hold two different values. An unknown value differs from nothing.
+pub fn varying<'a>(setups: impl Iterator<Item = &'a Setup>) -> Vec<Column> {
+    let mut seen = vec![("", false); Column::ALL.len()];
+    for setup in setups {
+        for (value, (first, varies)) in setup.0.iter().zip(&mut seen) {
+            if first.is_empty() {
+                *first = value;
+            }
+            *varies = *varies || (!value.is_empty() && value != first);
+        }
+    }
+    Column::ALL.iter().copied().filter(|&column| seen[column as usize].1).collect()
+}
+
+/// Every column but those in `excluded`.
+pub fn all_except(excluded: &[&[Column]]) -> Vec<Column> {
+    Column::ALL.iter().copied().filter(|column| !excluded.iter().any(|list| list.contains(column))).collect()
+}
+
+/// Groups `items` by `key`, in the order in which the keys first appear.
+pub fn group_by<T, K: Hash + Eq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+    let mut positions = HashMap::new();
+    let mut groups: Vec<Vec<T>> = Vec::new();
+    for item in items {
+        let position = *positions.entry(key(&item)).or_insert(groups.len());
+        if position == groups.len() {
+            groups.push(Vec::new());
+        }
+        groups[position].push(item);
+    }
+    groups
+}

@@ -1,0 +1,155 @@
+//! Finds the tables in a CSV file, whatever a spreadsheet or `cat` has done to it.
+
+use anyhow::{Result, bail};
+use csv::{ReaderBuilder, StringRecord};
+
+use crate::console;
+
+const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
+/// A header names `benchmark` and one of these.
+const TELLTALE_COLUMNS: [&str; 3] = ["avg_iter_us", "latency_p50_us", "outcome"];
+/// A title or a footnote fills no more cells than this.
+const MOST_CELLS_IN_A_NOTE: usize = 3;
+
+/// One header and the lines below it, up to the next header.
+pub struct Table<'a> {
+    pub source: &'a str,
+    /// In lower case, with `_` between words.
+    pub header: Vec<String>,
+    pub header_line: usize,
+    pub delimiter: char,
+    body: &'a str,
+    is_last: bool,
+}
+
+fn records(text: &str, delimiter: char) -> csv::Reader<&[u8]> {
+    let mut builder = ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).delimiter(delimiter as u8).from_reader(text.as_bytes())
+}
+
+fn as_header(line: &str) -> Option<(Vec<String>, char)> {
+    if !line.as_bytes().windows(9).any(|word| word.eq_ignore_ascii_case(b"benchmark")) {
+        return None;
+    }
+    DELIMITERS.into_iter().filter(|delimiter| line.contains(*delimiter)).find_map(|delimiter| {
+        let canonical = |cell: &str| cell.trim().trim_matches('"').to_lowercase().replace([' ', '-'], "_");
+        let has = |name: &str| line.split(delimiter).any(|cell| canonical(cell) == name);
+        if !has("benchmark") || !TELLTALE_COLUMNS.into_iter().any(has) {
+            return None;
+        }
+        let cells = records(line, delimiter).records().next()?.ok()?;
+        let names: Vec<_> = cells.iter().map(canonical).collect();
+        // The words may all have been inside one quoted label.
+        names.iter().any(|name| name == "benchmark").then_some((names, delimiter))
+    })
+}
+
+/// Every table in `text`; none if it has no header. `source` names it in errors.
+pub fn find<'a>(source: &'a str, text: &'a str) -> Result<Vec<Table<'a>>> {
+    let mut tables: Vec<Table> = Vec::new();
+    let mut rest = text;
+    for (line, header_line) in text.split_inclusive('\n').zip(1..) {
+        let from_this_line = rest.len();
+        rest = &rest[line.len()..];
+        let Some((header, delimiter)) = as_header(line) else { continue };
+        if header
+            .iter()
+            .any(|name| name.starts_with(|c: char| c.is_ascii_digit()) && name.ends_with("schema"))
+            || header.iter().take_while(|name| *name != "benchmark").any(|name| name.parse::<u32>().is_ok())
+        {
+            bail!(
+                "{source}, line {header_line}: a header starts in the middle of a row; put a line break before it"
+            );
+        }
+        if let Some(previous) = tables.last_mut() {
+            previous.body = &previous.body[..previous.body.len() - from_this_line];
+            previous.is_last = false;
+        } else if let Some(stray) = text.lines().take(header_line - 1).position(|above| {
+            above.split(delimiter).filter(|cell| !cell.trim().is_empty()).count() > (header.len() / 2).max(8)
+        }) {
+            bail!("{source}, line {}: a row above the header; move line {header_line} to the top", stray + 1);
+        }
+        tables.push(Table { source, header, header_line, delimiter, body: rest, is_last: true });
+    }
+    Ok(tables)
+}
+
+impl Table<'_> {
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.header.iter().position(|column| column == name)
+    }
+
+    /// `results.csv, line 7, column 12 (ranks)`.
+    pub fn locate(&self, line: usize, position: usize) -> String {
+        let name = self.header.get(position).map_or_else(String::new, |name| format!(" ({name})"));
+        format!("{}, line {line}, column {}{name}", self.source, position + 1)
+    }
+
+    /// Every record with its line number, whether it is data or not.
+    pub fn records(&self) -> impl Iterator<Item = (usize, StringRecord)> {
+        // The body is valid UTF-8 in memory and rows may have any length, so reading cannot fail.
+        records(self.body, self.delimiter).into_records().map_while(Result::ok).map(|record| {
+            // A record's position is where the last one ended, before any blank lines.
+            let (line, byte) =
+                record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
+            let blank_lines = self.body.as_bytes()[byte..].iter().take_while(|&&byte| byte == b'\n').count();
+            (self.header_line + line + blank_lines, record)
+        })
+    }
+
+    /// Visits each data row with its line number. Blank rows, titles and footnotes are left out.
+    pub fn for_each_row(&self, mut visit: impl FnMut(usize, &StringRecord) -> Result<()>) -> Result<()> {
+        let width = self.header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let mut notes = Vec::new();
+        for (line, record) in self.records() {
+            let filled = || record.iter().map(str::trim).filter(|cell| !cell.is_empty());
+            let Some(first) = filled().next() else { continue };
+            if self.is_note(&record, first, filled().take(MOST_CELLS_IN_A_NOTE + 1).count()) {
+                notes.push(line);
+                continue;
+            }
+            self.warn_of(&mut notes);
+            if record.len() < width {
+                bail!(
+                    "{}: the row ends here, after {} of {width} cells; complete it or delete it",
+                    self.locate(line, record.len() - 1),
+                    record.len()
+                );
+            }
+            if record.iter().skip(self.header.len()).any(|cell| !cell.trim().is_empty()) {
+                bail!(
+                    "{}: the row has more cells than the header; quote any cell that contains `{}`",
+                    self.locate(line, self.header.len()),
+                    self.delimiter
+                );
+            }
+            visit(line, &record)?;
+        }
+        // Just above another header, they are its title.
+        if self.is_last {
+            self.warn_of(&mut notes);
+        }
+        Ok(())
+    }
+
+    fn is_note(&self, record: &StringRecord, first: &str, filled: usize) -> bool {
+        if filled > MOST_CELLS_IN_A_NOTE {
+            return false;
+        }
+        if record.len() >= self.header.len() {
+            let benchmark = self.position("benchmark").and_then(|position| record.get(position));
+            return filled == 1 || benchmark.is_none_or(|name| name.trim().is_empty());
+        }
+        // A short line is prose only if it cannot be the start of a truncated row.
+        first.contains([' ', '#', '=']) || !first.contains(|c: char| c.is_ascii_digit()) && filled == 1
+    }
+
+    fn warn_of(&self, notes: &mut Vec<usize>) {
+        for line in notes.drain(..) {
+            console::note(format_args!(
+                "warning: {}, line {line}: not a row of results; skipped",
+                self.source
+            ));
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Turns a plan's cases into commands that this machine can run, and says why any cannot.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::plan::{Case, Need, Plan, Variant, split_words};
+use super::process::Invocation;
+use crate::{console, wording};
+
+/// One case of one variant. Each repetition of it is a launch.
+pub struct Job {
+    /// The same in every sweep of the plan, wherever the binaries are installed.
+    pub id: String,
+    pub benchmark: String,
+    pub label: String,
+    pub invocation: Invocation,
+    pub repetitions: u32,
+}
+
+/// The variants of a case follow each other, so that drift touches them alike.
+pub fn resolve(plan: &Plan, launcher: Option<&str>) -> Result<Vec<Job>> {
+    let sites = plan.variants.iter().map(|variant| Site::new(plan, variant, launcher));
+    let mut sites = sites.collect::<Result<Vec<_>>>()?;
+    let mut jobs = Vec::new();
+    let mut ids = HashSet::new();
+    let mut skipped: BTreeMap<String, usize> = BTreeMap::new();
+    for case in &plan.cases {
+        for site in &mut sites {
+            match site.job(case)? {
+                Ok(job) if ids.insert(job.id.clone()) => jobs.push(job),
+                Err(Skip::Because(reason)) => *skipped.entry(reason).or_default() += 1,
+                Ok(_) | Err(Skip::OtherDevice) => {}
+            }
+        }
+    }
+    for (reason, cases) in skipped {
+        console::note(format_args!("note: skipping {}: {reason}", wording::count(cases, "case")));
+    }
+    ensure!(!jobs.is_empty(), "this machine can run none of the plan's cases");
+    Ok(jobs)
+}
+
+enum Skip {
+    /// Plans hold a host and a GPU size of each case, so this goes without saying.
+    OtherDevice,
+    Because(String),
+}
+
+/// A benchmark's binary, and what `--version` says it was built with.
+#[derive(Clone)]
+struct Program {
+    path: PathBuf,
+    /// `None` for a program that lists none, such as a wrapper script. It is trusted to have them all.
+    features: Option<Vec<String>>,
+}
+
+impl Program {
+    fn lacks(&self, feature: &str) -> bool {
+        self.features.as_ref().is_some_and(|features| !features.iter().any(|known| known == feature))
+    }
+}
+
+/// A variant on this machine.
+struct Site<'a> {
+    plan: &'a Plan,
+    variant: &'a Variant,
+    /// Empty for none.
+    launcher: Vec<String>,
+    /// A launcher that the user chose may lead to other nodes, so even one rank goes through it.
+    launcher_is_chosen: bool,
+    cores: usize,
+    has_rdma: bool,
+    programs: HashMap<String, Option<Program>>,
+    has_gpu: Option<bool>,
+}
+
+impl<'a> Site<'a> {
+    fn new(plan: &'a Plan, variant: &'a Variant, launcher: Option<&str>) -> Result<Self> {
+        let chosen = variant.launcher.as_deref().or(launcher);
+        let is_installed = |program: &str| which::which_in(program, search_path(variant), ".").is_ok();
+        let launcher = match chosen {
+            Some("none") => Vec::new(),
+            Some(command) => split_words(command)?,
+            None => Vec::from_iter(is_installed("mpirun").then(|| "mpirun".to_owned())),
+        };
+        if let Some(program) = launcher.first().filter(|program| !is_installed(program)) {
+            anyhow::bail!("cannot find the launcher `{program}`; install it, or choose mpirun, srun or none");
+        }
+        Ok(Self {
+            plan,
+            variant,
+            launcher_is_chosen: chosen.is_some() && !launcher.is_empty(),
+            launcher,
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            has_rdma: std::fs::read_dir("/sys/class/infiniband")
+                .is_ok_and(|mut devices| devices.next().is_some()),
+            programs: HashMap::new(),
+            has_gpu: None,
+        })
+    }
+
+    fn job(&mut self, case: &Case) -> Result<Result<Job, Skip>> {
+        let Case { benchmark, ranks, needs, .. } = case;
+        for (need, wants_gpu) in [(Need::Host, false), (Need::Cuda, true)] {
+            if needs.contains(&need) && self.has_gpu()? != wants_gpu {
+                return Ok(Err(Skip::OtherDevice));
+            }
+        }
+        let skip = |reason: String| Ok(Err(Skip::Because(reason)));
+        let Some(program) = self.program(benchmark)? else {
+            ensure!(self.plan.is_built_in, self.not_found(benchmark));
+            return skip(self.not_found(benchmark));
+        };
+        let needs_verbs = needs.contains(&Need::Verbs);
+        for (is_needed, feature, features) in
+            [(*ranks > 1, "mpi", "mpi"), (needs_verbs, "verbs", "mpi,verbs")]
+        {
+            if is_needed && program.lacks(feature) {
+                return skip(format!(
+                    "{} lacks {feature}; build it with --features {features}",
+                    program.path.display()
+                ));
+            }
+        }
+        if *ranks > 1 && self.launcher.is_empty() {
+            return skip("several ranks need a launcher; install mpirun, or name one with --launcher".into());
+        }
+        if needs_verbs && !self.has_rdma {
+            return skip("this machine has no RDMA device".into());
+        }
+        if needs.contains(&Need::CorePerRank) && !self.launcher_is_chosen && *ranks as usize > self.cores {
+            return skip(format!(
+                "more ranks than the {} cores here; --launcher runs them anyway",
+                self.cores
+            ));
+        }
+
+        let label = &self.variant.label;
+        let mut args = case.args.clone();
+        // The example program has no --label; the sweep writes the label into its rows all the same.
+        args.extend((!label.is_empty() && benchmark != "jacobi2d").then(|| format!("--label={label}")));
+        args.extend(["--csv", "-"].map(str::to_owned));
+        Ok(Ok(Job {
+            id: identify(case, self.variant),
+            benchmark: benchmark.clone(),
+            label: label.clone(),
+            invocation: self.launch(&program.path, *ranks, &args),
+            repetitions: case.repetitions,
+        }))
+    }
+
+    fn not_found(&self, benchmark: &str) -> String {
+        match &self.variant.binary {
+            Some(binary) => {
+                format!("cannot find a program `{benchmark}` at {}; correct `binary`", binary.display())
+            }
+            None => format!(
+                "cannot find `{benchmark}` beside halobench or on PATH; install it, or set a variant's `binary`"
+            ),
+        }
+    }
+
+    fn program(&mut self, benchmark: &str) -> Result<Option<Program>> {
+        if let Some(known) = self.programs.get(benchmark) {
+            return Ok(known.clone());
+        }
+        let found = match &self.variant.binary {
+            Some(directory) if directory.is_dir() => which::which(directory.join(benchmark)),
+            Some(program) => which::which(program),
+            None => which::which(std::env::current_exe()?.with_file_name(benchmark))
+                .or_else(|_| which::which_in(benchmark, search_path(self.variant), ".")),
+        };
+        let program = found.ok().map(|path| -> Result<Program> {
+            let asking = Invocation::new(&[], &path, &["--version".into()], self.variant.env.clone());
+            let version = asking.run(self.plan.timeout.min(Duration::from_secs(30)))?.stdout;
+            let listed = version.lines().find_map(|line| line.split_once("features:"));
+            let features = listed.map(|(_, list)| list.split([',', ' ', ')']).map(str::to_owned).collect());
+            Ok(Program { path, features })
+        });
+        let program = program.transpose()?;
+        self.programs.insert(benchmark.into(), program.clone());
+        Ok(program)
+    }
+
+    /// Whether the benchmarks would pick a GPU, where the launcher puts them.
+    fn has_gpu(&mut self) -> Result<bool> {
+        if let Some(known) = self.has_gpu {
+            return Ok(known);
+        }
+        let doctor =
+            self.program("jacobi-overdecomp")?.with_context(|| self.not_found("jacobi-overdecomp"))?;
+        let asking = self.launch(&doctor.path, 1, &["--doctor".into()]);
+        let answer = asking.run(self.plan.timeout)?;
+        let device = answer.stdout.lines().find_map(|line| line.trim_start().strip_prefix("device: "));
+        let device = device.with_context(|| {
+            format!("`{asking}` named no device ({}); run it to see why", answer.explanation())
+        })?;
+        Ok(*self.has_gpu.insert(device.starts_with("cuda")))
+    }
+
+    fn launch(&self, program: &Path, ranks: u32, args: &[String]) -> Invocation {
+        let mut env = self.variant.env.clone();
+        if ranks == 1 && !self.launcher_is_chosen {
+            return Invocation::new(&[], program, args, env);
+        }
+        // Open MPI would refuse root and spare ranks, and squeeze all of a rank's threads onto one core.
+        let is_root = nix::unistd::geteuid().is_root();
+        let is_mpirun = !self.launcher[0].ends_with("srun");
+        let is_bound = self.launcher.iter().any(|word| word.contains("-bind-to") || word.contains("-map-by"));
+        let open_mpi_defaults = [
+            ("OMPI_ALLOW_RUN_AS_ROOT", "1", is_root),
+            ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", is_root),
+            ("OMPI_MCA_rmaps_base_oversubscribe", "1", true),
+            ("OMPI_MCA_hwloc_base_binding_policy", "none", !is_bound),
+        ];
+        for (name, value, applies) in open_mpi_defaults {
+            if is_mpirun && applies && std::env::var_os(name).is_none() {
+                env.entry(name.into()).or_insert_with(|| value.into());
+            }
+        }
+        Invocation::new(&[&self.launcher[..], &["-n".into(), ranks.to_string()]].concat(), program, args, env)
+    }
+}
+
+fn search_path(variant: &Variant) -> Option<std::ffi::OsString> {
+    variant.env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"))
+}
+
+/// FNV-1a, because the id is stored and the standard hasher may change between releases.
+fn identify(case: &Case, variant: &Variant) -> String {
+    let ranks = case.ranks.to_string();
+    let env = variant.env.iter().flat_map(|(name, value)| [name, value]);
+    let parts = [&variant.label, &case.benchmark, &ranks].into_iter().chain(&case.args).chain(env);
+    let bytes = parts.flat_map(|part| part.bytes().chain([0]));
+    let hash = bytes
+        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    // The letter keeps a spreadsheet from reading it as a number.
+    format!("c{hash:016x}")
+}

@@ -1,0 +1,176 @@
+//! `halobench sweep`: launches every case of a plan, records it, and reports.
+
+mod job;
+mod journal;
+mod outcome;
+mod plan;
+mod process;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fmt, fs};
+
+use anyhow::{Context, Result};
+
+use crate::cli::SweepArgs;
+use crate::wording::count;
+use crate::{Status, console, report};
+use job::Job;
+use journal::Journal;
+pub use outcome::Outcome;
+use plan::Plan;
+
+/// Marks an error as a fault of the plan, which is bad usage.
+#[derive(Debug)]
+pub struct BadPlan(PathBuf);
+
+impl fmt::Display for BadPlan {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "plan {}", self.0.display())
+    }
+}
+
+/// One repetition of one job.
+struct Launch<'a> {
+    job: &'a Job,
+    rep: u32,
+}
+
+impl Launch<'_> {
+    fn id(&self) -> String {
+        format!("{}-{}", self.job.id, self.rep)
+    }
+}
+
+/// The part of a launch's id that all repetitions share.
+pub fn case_of(launch: &str) -> &str {
+    launch.split_once('-').map_or(launch, |(case, _)| case)
+}
+
+/// Every job once, then every job again: slow drift then widens the intervals instead of favouring a case.
+fn interleaved(jobs: &[Job]) -> impl Iterator<Item = Launch<'_>> {
+    let rounds = jobs.iter().map(|job| job.repetitions).max().unwrap_or(0);
+    (0..rounds).flat_map(move |rep| {
+        jobs.iter().filter(move |job| rep < job.repetitions).map(move |job| Launch { job, rep })
+    })
+}
+
+pub fn run(args: &SweepArgs) -> Result<Status> {
+    let plan = Plan::load(&args.plan).context(BadPlan(args.plan.clone()))?;
+    process::catch_interrupts()?;
+    let jobs = job::resolve(&plan, args.launcher.as_deref());
+    if process::is_interrupted() {
+        return Ok(Status::Interrupted);
+    }
+    let jobs = jobs?;
+    let launches: usize = jobs.iter().map(|job| job.repetitions as usize).sum();
+    console::note(format_args!("{}, {}", count(jobs.len(), "case"), count(launches, "launch")));
+    let Some(out) = args.out.as_deref().filter(|_| !args.dry_run) else {
+        let commands: Vec<_> = jobs.iter().map(|job| job.invocation.with_environment()).collect();
+        return console::print(commands.join("\n")).map(|()| Status::Success);
+    };
+
+    let mut journal = Journal::open(out)?;
+    if args.retry_failed {
+        let planned: HashSet<_> = jobs.iter().map(|job| job.id.as_str()).collect();
+        journal.forget(|launch, outcome| outcome.is_worth_retrying() && planned.contains(case_of(launch)))?;
+    }
+    let done_before = interleaved(&jobs).filter(|launch| journal.outcome(&launch.id()).is_some()).count();
+    note_what_is_kept(out, done_before, journal.launches() - done_before);
+
+    let mut progress = Progress { start: Instant::now(), done_before, done_now: 0, launches };
+    for launch in interleaved(&jobs) {
+        if journal.outcome(&launch.id()).is_none() {
+            console::note(format_args!("{progress} {}", launch.job.invocation));
+            let finished = launch.job.invocation.run(plan.timeout)?;
+            if process::is_interrupted() {
+                console::note("interrupted; the same command resumes");
+                return Ok(Status::Interrupted);
+            }
+            record(&launch, &finished, &mut journal, out)?;
+            progress.done_now += 1;
+        }
+    }
+
+    report::run(&[out.to_owned()], out)?;
+    let outcomes = || interleaved(&jobs).filter_map(|launch| journal.outcome(&launch.id()));
+    if outcomes().any(Outcome::is_worth_retrying) {
+        let logs = out.join("logs");
+        console::note(format_args!(
+            "note: see {} for the failures; --retry-failed runs them again",
+            logs.display()
+        ));
+    }
+    Ok(outcomes().max().map_or(Status::Success, Outcome::status))
+}
+
+fn note_what_is_kept(out: &Path, of_this_plan: usize, of_others: usize) {
+    let out = out.display();
+    if of_this_plan > 0 {
+        let done = count(of_this_plan, "launch");
+        console::note(format_args!(
+            "resuming: {out} already holds {done}; to measure afresh, choose another --out"
+        ));
+    }
+    if of_others > 0 {
+        let others = count(of_others, "launch");
+        console::note(format_args!(
+            "note: {out} also holds {others} not in this plan, which the report includes"
+        ));
+    }
+}
+
+fn record(launch: &Launch, finished: &process::Finished, journal: &mut Journal, out: &Path) -> Result<()> {
+    let Launch { job, rep } = launch;
+    let cell = |name: &str, value: String| (name.to_owned(), value);
+    let (outcome, rows) = outcome::judge(finished);
+    let (mut rows, detail) = match rows {
+        Ok(rows) => (rows, String::new()),
+        Err(why) => (
+            vec![vec![cell("benchmark", job.benchmark.clone()), cell("command", job.invocation.to_string())]],
+            why,
+        ),
+    };
+    for row in &mut rows {
+        // Each launch calls itself repetition 0. Of two cells with one name, the later is kept.
+        row.extend([cell("rep", rep.to_string()), cell("label", job.label.clone())]);
+    }
+    journal.record(&launch.id(), outcome, &detail, &rows)?;
+    if outcome == Outcome::Ok {
+        return Ok(());
+    }
+    let log = out.join("logs").join(format!("{}.log", launch.id()));
+    let text = format!("$ {}\n{}{}", job.invocation.with_environment(), finished.stderr, finished.stdout);
+    fs::create_dir_all(out.join("logs"))
+        .and_then(|()| fs::write(&log, text))
+        .with_context(|| format!("cannot write {}", log.display()))?;
+    let remark = match outcome {
+        Outcome::Caught => "wrong values, as expected of this mode",
+        _ if detail.is_empty() => "verification failed in a mode that should be safe",
+        _ => &detail,
+    };
+    console::note(format_args!("    {}: {remark}", outcome.name()));
+    Ok(())
+}
+
+struct Progress {
+    start: Instant,
+    done_before: usize,
+    done_now: usize,
+    launches: usize,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let done = self.done_before + self.done_now;
+        write!(formatter, "[{}/{}", done + 1, self.launches)?;
+        if self.done_now > 0 {
+            let seconds =
+                self.start.elapsed().as_secs_f64() / self.done_now as f64 * (self.launches - done) as f64;
+            let left = Duration::from_secs(seconds.ceil() as u64);
+            write!(formatter, ", about {} left", humantime::format_duration(left))?;
+        }
+        formatter.write_str("]")
+    }
+}

@@ -1,0 +1,214 @@
+//! A plan as it is written, and the cases that it stands for.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+
+use crate::{text_file, wording};
+
+pub const BUILT_IN: [(&str, &str); 6] = [
+    ("quick", include_str!("../../plans/quick.toml")),
+    ("overdecomp", include_str!("../../plans/overdecomp.toml")),
+    ("reuse", include_str!("../../plans/reuse.toml")),
+    ("transports", include_str!("../../plans/transports.toml")),
+    ("latency-hiding", include_str!("../../plans/latency-hiding.toml")),
+    ("scaling", include_str!("../../plans/scaling.toml")),
+];
+const MOST_CASES: usize = 100_000;
+const MOST_REPETITIONS: u32 = 1000;
+/// Flags that the sweep sets itself, and the plan key that does their job.
+const RESERVED_FLAGS: [(&str, &str); 3] = [
+    ("--csv", "read DIR/results.csv"),
+    ("--label", "give a [[variant]] a `label`"),
+    ("--reps", "set `repetitions`"),
+];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PlanFile {
+    repetitions: Option<u32>,
+    timeout: Option<String>,
+    #[serde(default)]
+    variant: Vec<Variant>,
+    #[serde(default)]
+    case: Vec<CaseTable>,
+}
+
+/// One way to run every case, such as one MPI build.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Variant {
+    pub label: String,
+    /// The program, or a directory that holds the benchmarks.
+    pub binary: Option<PathBuf>,
+    pub launcher: Option<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CaseTable {
+    benchmark: Option<String>,
+    ranks: Option<Ranks>,
+    #[serde(default)]
+    args: String,
+    #[serde(default)]
+    vary: Vec<Vec<String>>,
+    #[serde(default)]
+    needs: Vec<Need>,
+    repetitions: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a number of ranks, or a list of them")]
+enum Ranks {
+    One(u32),
+    Each(Vec<u32>),
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Need {
+    Host,
+    Cuda,
+    Verbs,
+    CorePerRank,
+}
+
+pub struct Case {
+    pub benchmark: String,
+    pub ranks: u32,
+    pub args: Vec<String>,
+    pub needs: Vec<Need>,
+    pub repetitions: u32,
+}
+
+pub struct Plan {
+    pub is_built_in: bool,
+    pub timeout: Duration,
+    /// Never empty.
+    pub variants: Vec<Variant>,
+    pub cases: Vec<Case>,
+}
+
+impl Plan {
+    pub fn load(name: &Path) -> Result<Self> {
+        if let Some((_, text)) = BUILT_IN.iter().find(|(built_in, _)| name.as_os_str() == *built_in) {
+            return Ok(Self { is_built_in: true, ..Self::parse(text, Path::new(""))? });
+        }
+        if !name.exists() {
+            let names = BUILT_IN.map(|(name, _)| name);
+            let hint = wording::suggestion(&name.to_string_lossy(), names);
+            bail!("it is neither a file nor one of {}{hint}", names.join(", "));
+        }
+        let file = std::path::absolute(name)?;
+        Self::parse(&text_file::read(name)?, file.parent().unwrap_or(&file))
+    }
+
+    fn parse(text: &str, directory: &Path) -> Result<Self> {
+        let mut file: PlanFile = toml::from_str(text).map_err(|error| explain(&error, text))?;
+        let timeout = file.timeout.as_deref().unwrap_or("30m");
+        let timeout = humantime::parse_duration(timeout).ok().filter(|timeout| !timeout.is_zero());
+        let timeout = timeout
+            .context("`timeout` must be a time above zero with its unit, such as \"90s\" or \"10m\"")?;
+        ensure!(!file.case.is_empty(), "it has no cases; add a [[case]] table");
+
+        if file.variant.is_empty() {
+            file.variant.push(Variant::default());
+        }
+        let mut labels = std::collections::HashSet::new();
+        for variant in &mut file.variant {
+            let label = &variant.label;
+            ensure!(
+                labels.insert(label.trim().to_owned()),
+                "two variants have the label {label:?}; rename one"
+            );
+            variant.binary = variant.binary.take().map(|binary| directory.join(binary));
+        }
+
+        let size = file.case.iter().map(CaseTable::size).fold(0, usize::saturating_add);
+        ensure!(
+            size.saturating_mul(file.variant.len()) <= MOST_CASES,
+            "it has more than {}; shorten a `vary` list, or split the plan",
+            wording::count(MOST_CASES, "case")
+        );
+        let mut cases = Vec::with_capacity(size);
+        for (table, number) in file.case.iter().zip(1..) {
+            let repetitions = table.repetitions.or(file.repetitions).unwrap_or(5);
+            table.expand(repetitions, &mut cases).with_context(|| format!("[[case]] number {number}"))?;
+        }
+        Ok(Self { is_built_in: false, timeout, variants: file.variant, cases })
+    }
+}
+
+impl CaseTable {
+    fn ranks(&self) -> &[u32] {
+        match &self.ranks {
+            None => &[1],
+            Some(Ranks::One(ranks)) => std::slice::from_ref(ranks),
+            Some(Ranks::Each(ranks)) => ranks,
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.vary.iter().map(Vec::len).fold(self.ranks().len(), usize::saturating_mul)
+    }
+
+    fn expand(&self, repetitions: u32, cases: &mut Vec<Case>) -> Result<()> {
+        ensure!(
+            (1..=MOST_REPETITIONS).contains(&repetitions),
+            "`repetitions` must be 1 to {MOST_REPETITIONS}"
+        );
+        ensure!(self.size() > 0, "`ranks` or `vary` has an empty list; fill it or remove it");
+        ensure!(!self.ranks().contains(&0), "`ranks` must be 1 or more");
+        let mut combinations = vec![split_flags(&self.args)?];
+        for choices in &self.vary {
+            let choices = choices.iter().map(|choice| split_flags(choice)).collect::<Result<Vec<_>>>()?;
+            let extend = |start: &Vec<String>| {
+                choices.iter().map(|choice| [&start[..], choice].concat()).collect::<Vec<_>>()
+            };
+            combinations = combinations.iter().flat_map(extend).collect();
+        }
+        let benchmark = self.benchmark.as_deref().unwrap_or("jacobi-overdecomp");
+        for &ranks in self.ranks() {
+            cases.extend(combinations.iter().map(|args| Case {
+                benchmark: benchmark.into(),
+                ranks,
+                args: args.clone(),
+                needs: self.needs.clone(),
+                repetitions,
+            }));
+        }
+        Ok(())
+    }
+}
+
+/// Splits at spaces and honours quotes as a shell would, but expands nothing.
+pub fn split_words(text: &str) -> Result<Vec<String>> {
+    shlex::split(text).with_context(|| format!("{text:?} has an unclosed quote; close it"))
+}
+
+fn split_flags(text: &str) -> Result<Vec<String>> {
+    let words = split_words(text)?;
+    for (flag, remedy) in RESERVED_FLAGS {
+        let is_given = words.iter().any(|word| word.split('=').next() == Some(flag));
+        ensure!(!is_given, "the sweep sets {flag} itself; remove it, and {remedy}");
+    }
+    Ok(words)
+}
+
+fn explain(error: &toml::de::Error, text: &str) -> anyhow::Error {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or("");
+    let line = before.matches('\n').count() + 1;
+    let message =
+        error.message().replace("unknown field", "unknown key").replace("unknown variant", "unknown value");
+    // Serde quotes the unknown name first, and then each name that it knows.
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let typed = quoted.next().filter(|_| message.starts_with("unknown"));
+    let hint = typed.map(|typed| wording::suggestion(typed, quoted)).unwrap_or_default();
+    anyhow!("line {line}: {message}{hint}")
+}

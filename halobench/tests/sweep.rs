@@ -1,0 +1,281 @@
+//! `halobench sweep`, driving shell scripts that stand in for the benchmarks and the launcher.
+
+mod common;
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use common::{Outcome, Scratch};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+/// `halobench` beside the stand-ins in a directory of their own, which is all of PATH.
+fn install(with_mpirun: bool) -> Scratch {
+    let scratch = Scratch::new();
+    let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/common");
+    fs::create_dir(scratch.path("my bin")).unwrap();
+    fs::hard_link(env!("CARGO_BIN_EXE_halobench"), scratch.path("my bin/halobench")).unwrap();
+    let link = |target: &Path, name: &str| symlink(target, scratch.path("my bin").join(name)).unwrap();
+    for benchmark in ["jacobi-overdecomp", "jacobi3d", "pingpong"] {
+        link(&scripts.join("stand-in"), benchmark);
+    }
+    link(&which::which("sleep").unwrap(), "sleep");
+    link(&scripts.join("launcher"), "srun");
+    if with_mpirun {
+        link(&scripts.join("launcher"), "mpirun");
+    }
+    scratch
+}
+
+fn command(scratch: &Scratch, plan: &str) -> Command {
+    let mut command = Command::new(scratch.path("my bin/halobench"));
+    command.args(["sweep", plan, "--out", "out"]).current_dir(scratch.path(""));
+    command.env("PATH", scratch.path("my bin")).env("CALLS", scratch.path("calls"));
+    command
+}
+
+fn sweep(scratch: &Scratch, plan: &str) -> Outcome {
+    scratch.write("plan.toml", plan);
+    Outcome::of(&mut command(scratch, "plan.toml"))
+}
+
+fn column(scratch: &Scratch, name: &str) -> Vec<String> {
+    scratch.rows("out/results.csv").iter().map(|row| row[name].clone()).collect()
+}
+
+fn wait_until(what: &str, is_done: impl Fn() -> bool) {
+    let happened = (0..3000).any(|_| {
+        std::thread::sleep(Duration::from_millis(10));
+        is_done()
+    });
+    assert!(happened, "gave up waiting until {what}");
+}
+
+/// The stand-in that hangs, and its child.
+fn hung_processes(scratch: &Scratch) -> Vec<Pid> {
+    let pids = fs::read_to_string(scratch.path("calls.pids")).unwrap_or_default();
+    pids.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap())).collect()
+}
+
+fn has_ended(pid: Pid) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
+}
+
+const HANGS_MIDWAY: &str = r#"
+repetitions = 2
+[[case]]
+vary = [["-w 64", "-w 128", "-w 256 --then hang", "-w 512"]]
+"#;
+
+fn start_and_hang(scratch: &Scratch) -> Child {
+    scratch.write("plan.toml", HANGS_MIDWAY);
+    let sweep = command(scratch, "plan.toml").stderr(Stdio::null()).spawn().unwrap();
+    wait_until("a launch hangs", || hung_processes(scratch).len() == 2);
+    sweep
+}
+
+#[test]
+fn every_built_in_plan_draws_its_plots() {
+    let plots = [
+        ("quick", &["overdecomp", "reuse", "race"][..]),
+        ("overdecomp", &["overdecomp", "overdecomp-2"]),
+        ("reuse", &["reuse", "reuse-2", "race", "race-2"]),
+        ("transports", &["transports", "pingpong-latency", "pingpong-bandwidth"]),
+        ("latency-hiding", &["latency-hiding"]),
+        ("scaling", &["strong-scaling", "weak-scaling"]),
+    ];
+    for (plan, stems) in plots {
+        for device in ["host", "cuda"] {
+            let scratch = install(true);
+            Outcome::of(command(&scratch, plan).args(["--launcher", "srun"]).env("DEVICE", device)).exits(0);
+            for stem in stems {
+                assert!(
+                    scratch.read("out/report.html").contains(&scratch.read(&format!("out/plots/{stem}.svg")))
+                );
+                assert!(
+                    scratch.rows(&format!("out/plots/{stem}.csv")).len() > 1,
+                    "{plan} on {device}: {stem}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn several_ranks_run_with_mpi_and_are_skipped_without() {
+    let cases =
+        [(true, "cuda, mpi", ""), (false, "cuda, mpi", "need a launcher"), (true, "cuda", "--features mpi")];
+    for (with_mpirun, features, note) in cases {
+        let scratch = install(with_mpirun);
+        Outcome::of(command(&scratch, "quick").env("FEATURES", features)).exits(0).says(note).says("left]");
+        assert_eq!(column(&scratch, "ranks").contains(&"2".into()), note.is_empty());
+        assert_eq!(column(&scratch, "outcome").iter().filter(|outcome| *outcome == "caught").count(), 3);
+    }
+}
+
+#[test]
+fn repetitions_interleave_and_variants_alternate() {
+    let scratch = install(true);
+    let plan = r#"
+        repetitions = 2
+        variant = [{ label = "a" }, { label = "b", binary = "my bin", launcher = "srun -p debug", env.RANKS = "9" }]
+        case = [{ vary = [["-w 64", "-w 128", "-w 64"]] }]
+    "#;
+    sweep(&scratch, plan).exits(0);
+    let round = ["64][--label=a", "64][--label=b", "128][--label=a", "128][--label=b"];
+    let round = round.map(|call| format!("[1][-w][{call}][--csv][-]\n")).concat();
+    assert_eq!(scratch.read("calls"), round.repeat(2));
+    assert_eq!(column(&scratch, "rep").concat(), "00001111");
+    let dry_run = Outcome::of(command(&scratch, "plan.toml").arg("--dry-run")).exits(0);
+    assert!(dry_run.stdout.lines().nth(1).unwrap().starts_with("RANKS=9 srun -p debug -n 1 "));
+    assert_eq!(scratch.read("calls"), round.repeat(2));
+}
+
+#[test]
+fn a_killed_sweep_resumes_with_every_launch_once() {
+    let scratch = install(false);
+    let mut first = start_and_hang(&scratch);
+    Outcome::of(&mut command(&scratch, "plan.toml")).exits(1).says("another sweep is writing");
+    first.kill().unwrap();
+    first.wait().unwrap();
+    let [launch, its_child] = hung_processes(&scratch)[..] else { unreachable!() };
+    wait_until("the launch follows the sweep", || has_ended(launch));
+    kill(its_child, Signal::SIGKILL).unwrap();
+    assert_eq!(column(&scratch, "block_w"), ["64", "128"]);
+
+    for _ in 0..2 {
+        Outcome::of(command(&scratch, "plan.toml").env("MENDED", "1")).exits(0).says("resuming");
+        assert_eq!(column(&scratch, "block_w"), ["64", "128", "256", "512"].repeat(2));
+        assert_eq!(scratch.read("calls").lines().count(), 9);
+    }
+}
+
+#[test]
+fn an_interrupted_launch_is_ended_and_not_recorded() {
+    let scratch = install(false);
+    let mut sweep = start_and_hang(&scratch);
+    kill(Pid::from_raw(sweep.id().cast_signed()), Signal::SIGINT).unwrap();
+    assert_eq!(sweep.wait().unwrap().code(), Some(130));
+    wait_until("its processes end", || hung_processes(&scratch).into_iter().all(has_ended));
+    assert_eq!(column(&scratch, "outcome"), ["ok", "ok"]);
+}
+
+#[test]
+fn a_results_file_cut_anywhere_resumes_with_every_row_once() {
+    let scratch = install(true);
+    let plan = "repetitions = 2\ncase = [{ args = '-a' }, { benchmark = 'pingpong', ranks = 2 }]";
+    sweep(&scratch, plan).exits(0);
+    let (whole, launches) = (scratch.read("out/results.csv"), column(&scratch, "launch"));
+    let line_ends: Vec<_> = whole.match_indices('\n').map(|(at, _)| at + 1).collect();
+    let mut random = fastrand::Rng::with_seed(3);
+    let anywhere = std::iter::repeat_with(|| random.usize(line_ends[0]..whole.len())).take(12);
+    for cut in anywhere.chain([0, line_ends[0], line_ends[5], whole.len() - 1]) {
+        scratch.write("out/results.csv", &whole[..cut]);
+        sweep(&scratch, plan).exits(0);
+        assert_eq!(column(&scratch, "launch"), launches, "cut at byte {cut}");
+    }
+}
+
+#[test]
+fn a_failure_is_recorded_and_the_sweep_goes_on() {
+    let cases = [
+        ("--reuse unguarded --lag 5ms", "caught", 0, "as expected"),
+        ("--reuse double --then go-wrong", "wrong", 3, "should be safe"),
+        ("--then crash", "failed", 1, "error: out of memory"),
+        ("--then say-nothing", "failed", 1, "no CSV rows"),
+        ("--then hang", "timeout", 4, "raise the plan's `timeout`"),
+    ];
+    for (args, outcome, code, message) in cases {
+        let scratch = install(false);
+        let plan =
+            format!("repetitions = 1\ntimeout = '3s'\ncase = [{{ args = '{args}' }}, {{ args = '-a' }}]");
+        sweep(&scratch, &plan).exits(code).says(message);
+        assert_eq!(column(&scratch, "outcome"), [outcome, "ok"]);
+        assert!(scratch.read("out/report.html").contains("as expected") == (code == 0));
+        wait_until("nothing is left running", || hung_processes(&scratch).into_iter().all(has_ended));
+        sweep(&scratch, &plan).exits(code);
+        assert_eq!(scratch.read("calls").lines().count(), 2);
+    }
+}
+
+#[test]
+fn only_failed_launches_are_retried() {
+    let scratch = install(false);
+    let plan = "repetitions = 3\ncase = [{ args = '--then crash' }, { args = '-a' }]";
+    sweep(&scratch, plan).exits(1).says("--retry-failed");
+    scratch.write("before.csv", scratch.read("out/results.csv"));
+    Outcome::of(command(&scratch, "plan.toml").arg("--retry-failed").env("MENDED", "1")).exits(0);
+    assert_eq!(column(&scratch, "outcome"), ["ok"; 6]);
+    assert_eq!(column(&scratch, "launch").into_iter().collect::<HashSet<_>>().len(), 6);
+    assert_eq!(scratch.read("calls").lines().count(), 9);
+    scratch.run("compare out before.csv").exits(1).says("failed only in NEW");
+}
+
+#[test]
+fn a_file_that_no_sweep_wrote_is_left_alone() {
+    let scratch = install(false);
+    fs::create_dir(scratch.path("out")).unwrap();
+    scratch.write("out/results.csv", "my own,data\n");
+    sweep(&scratch, "[[case]]").exits(1).says("choose another --out");
+    assert_eq!(scratch.read("out/results.csv"), "my own,data\n");
+}
+
+#[test]
+fn an_awkward_label_stays_text_everywhere() {
+    let scratch = install(true);
+    let label = r#"=1+1 <b>"it's"</b> & $(x); *"#;
+    let plan = format!(
+        "repetitions = 1\nvariant = [{{ label = {label:?} }}]\n[[case]]\nranks = 2\nvary = [['-w 64', '-w 128']]"
+    );
+    sweep(&scratch, &plan).exits(0);
+    assert!(scratch.read("calls").contains(&format!("[--label={label}]")));
+    for file in ["out/results.csv", "out/summary.csv"] {
+        assert_eq!(scratch.rows(file)[0]["label"], format!("'{label}"));
+    }
+    for file in ["out/report.html", "out/plots/overdecomp.svg"] {
+        let text = scratch.read(file);
+        assert!(text.contains("=1+1 &lt;b&gt;&quot;it") && !text.contains("<b>"), "{file}");
+    }
+    // What a dry run prints does the same when it is pasted into a shell.
+    let printed = Outcome::of(command(&scratch, "plan.toml").arg("--dry-run")).stdout;
+    let mut shell = Command::new("/bin/sh");
+    Outcome::of(
+        shell.args(["-c", &printed]).env("PATH", scratch.path("my bin")).env("CALLS", scratch.path("pasted")),
+    );
+    assert_eq!(scratch.read("pasted"), scratch.read("calls"));
+}
+
+#[test]
+fn a_bad_plan_is_refused_before_anything_runs() {
+    let ten = "['1', '2', '3', '4', '5', '6', '7', '8', '9', '10'],";
+    let huge = format!("[[case]]\nvary = [{}]", ten.repeat(30));
+    let cases = [
+        ("repetitons = 3\n[[case]]", "did you mean `repetitions`?"),
+        ("[[case]]\n\nrank = 2", "line 3: unknown key `rank`"),
+        ("[[cases]]", "did you mean `case`?"),
+        ("[[case]]\nneeds = ['cdua']", "did you mean `cuda`?"),
+        ("[[case]]\nranks = 'two'", "a number of ranks"),
+        ("[[case]]\nranks = 0", "1 or more"),
+        ("[[case]]\nvary = [[]]", "empty list"),
+        ("[[case]]\nargs = '--reps 3'", "set `repetitions`"),
+        ("[[case]]\nargs = '-w \"3'", "unclosed quote"),
+        ("timeout = '5'\n[[case]]", "with its unit"),
+        ("variant = [{ label = 'a' }, { label = 'a' }]\n[[case]]", "rename one"),
+        ("", "no cases"),
+        (&huge, "more than 100,000 cases"),
+    ];
+    let scratch = install(false);
+    for (plan, message) in cases {
+        sweep(&scratch, plan).exits(2).says(message);
+    }
+    Outcome::of(&mut command(&scratch, "quik")).exits(2).says("did you mean `quick`?");
+    Outcome::of(command(&scratch, "quick").args(["--launcher", "mpirun"]))
+        .exits(1)
+        .says("cannot find the launcher");
+    sweep(&scratch, "[[case]]\nbenchmark = 'jacobi4d'").exits(1).says("cannot find `jacobi4d`");
+    assert!(!scratch.path("calls").exists() && !scratch.path("out").exists());
+}
