@@ -10,9 +10,12 @@ pub type Family<'a> = Vec<&'a Case>;
 pub const PATH: [Column; 4] = [Transport, Nic, MpiDevicePointers, Registration];
 /// Times are per iteration, so a family may mix run lengths.
 const RUN_LENGTH: [Column; 2] = [Iters, Warmup];
-/// Named whenever they are known. Other columns are named only where they tell cases apart.
-const ALWAYS_NAMED: [Column; 9] =
-    [Label, Device, DeviceName, Benchmark, GridW, Ranks, Reuse, Transport, BlockW];
+/// Named whenever they are known and unusual. Others are named only where they tell cases apart.
+#[rustfmt::skip]
+const ALWAYS_NAMED: [Column; 20] = [
+    Label, Device, DeviceName, Benchmark, GridW, Ranks, Engine, Stencil, Reuse, Transport, Registration,
+    Completions, BlockW, Map, Periodic, Sync, Exchange, LagUs, LatencyUs, Fault,
+];
 
 /// What may differ within a family.
 pub struct Axis<'a> {
@@ -80,13 +83,32 @@ pub fn shared(family: &[&Case]) -> Setup {
 /// The columns worth naming for any one of `setups`.
 pub fn naming_columns<'a>(setups: impl Iterator<Item = &'a Setup>) -> Vec<Column> {
     let varying = varying(setups);
-    let mut columns = Column::ALL.to_vec();
-    columns.retain(|column| {
-        let changes_the_question =
-            [Engine, Stencil, Exchange, Sync, LagUs, LatencyUs, Fault].contains(column);
-        varying.contains(column) || ALWAYS_NAMED.contains(column) || changes_the_question
-    });
-    columns
+    Column::ALL
+        .iter()
+        .copied()
+        .filter(|column| varying.contains(column) || ALWAYS_NAMED.contains(column))
+        .collect()
+}
+
+/// What can be said once of all `setups`: each value that they agree on. Other columns are left empty.
+pub fn agreed<'a>(setups: impl Iterator<Item = &'a Setup> + Clone) -> Setup {
+    let mut agreed = Setup::default();
+    for &column in Column::ALL {
+        // A yardstick leaves most columns empty, which is no disagreement.
+        let has_a_say =
+            |setup: &&Setup| !setup.is_yardstick() || !setup[column].is_empty() || column == Label;
+        let mut values = setups.clone().filter(has_a_say).map(|setup| &setup[column]);
+        let first = values.next().filter(|first| values.all(|value| value == *first));
+        agreed[column] = first.cloned().unwrap_or_default();
+    }
+    // A size is named whole or not at all.
+    let varying = varying(setups);
+    for sides in [[GridW, GridH, GridD], [BlockW, BlockH, BlockD]] {
+        if varying.iter().any(|column| sides.contains(column)) {
+            sides.into_iter().for_each(|side| agreed[side].clear());
+        }
+    }
+    agreed
 }
 
 /// Describes each family in full, so that no two read the same.
@@ -99,8 +121,10 @@ pub fn describe(families: &[Family]) -> Vec<String> {
 /// For one figure: what all families share, and a name for each from what they do not.
 pub fn legend(families: &[Family]) -> (String, Vec<String>) {
     let setups: Vec<_> = families.iter().map(|family| shared(family)).collect();
-    let agree = |column: &Column| setups.iter().all(|setup| setup[*column] == setups[0][*column]);
-    let (common, mut own): (Vec<_>, Vec<_>) = naming_columns(setups.iter()).into_iter().partition(agree);
+    let agreed = agreed(setups.iter());
+    let named = naming_columns(setups.iter());
+    let not_agreed =
+        |columns: &[Column]| Vec::from_iter(columns.iter().copied().filter(|&it| agreed[it].is_empty()));
     let name_all = |columns: &[Column]| -> Vec<String> {
         let name = |(setup, family): (&Setup, &Family)| {
             let mut name = setup.describe(columns);
@@ -114,12 +138,11 @@ pub fn legend(families: &[Family]) -> (String, Vec<String>) {
         };
         setups.iter().zip(families).map(name).collect()
     };
-    let mut names = name_all(&own);
+    let mut names = name_all(&not_agreed(&named));
     if names.iter().collect::<HashSet<_>>().len() < names.len() {
-        own = Column::ALL.iter().copied().filter(|column| !agree(column)).collect();
-        names = name_all(&own);
+        names = name_all(&not_agreed(Column::ALL));
     }
-    (setups[0].describe(&common), names)
+    (agreed.describe(&named), names)
 }
 
 fn marked(name: String, family: &[&Case]) -> String {

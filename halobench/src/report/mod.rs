@@ -64,6 +64,7 @@ fn page(results: &Results, topics: &[Topic], outputs: &mut Vec<Output>) -> Resul
         verdict => summary::verdict(results),
         alarming => !results.failed_launches.is_empty() || results.cases.iter().any(|case| case.failed_unexpectedly()),
         failed_launches => failed_launches.map(|failed| [&failed.command, &failed.detail]).collect::<Vec<_>>(),
+        caption => summary::caption(&results.cases),
         header => summary::HEADER,
         rows => summary::rows(&results.cases, MOST_ROWS_IN_PAGE),
         cases => results.cases.len(),
@@ -98,7 +99,7 @@ fn terminal_text(results: &Results, topics: &[Topic], out: &Path) -> Result<Stri
     let mut text = String::new();
     let rows = summary::rows(&results.cases, MOST_ROWS_IN_TERMINAL);
     if !rows.is_empty() {
-        writeln!(text, "{}", console::table(summary::HEADER, &rows))?;
+        writeln!(text, "{}\n{}", summary::caption(&results.cases), console::table(summary::HEADER, &rows))?;
     }
     if rows.len() < results.cases.len() {
         writeln!(text, "... and {} more in summary.csv", results.cases.len() - rows.len())?;

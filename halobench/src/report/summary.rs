@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::family::naming_columns;
+use super::family::{agreed, naming_columns};
 use super::figure::{ESTIMATE_COLUMNS, estimate_cells, number_cell};
 use crate::results::{Case, Column, Column::*, Results, Verdict};
 use crate::stats::MIN_REPETITIONS;
@@ -10,13 +10,22 @@ use crate::wording::{count, number};
 
 pub const HEADER: [&str; 6] = ["verdict", "runs", "median µs", "95% interval", "floor speed", "case"];
 
+/// What all cases share, and [`rows`] therefore leaves out.
+pub fn caption(cases: &[Case]) -> String {
+    agreed(cases.iter().map(|case| &case.setup)).describe(&naming_columns(std::iter::empty()))
+}
+
 /// The first `most` cases under [`HEADER`]. Unexpected failures lead, so that no cut hides them.
 pub fn rows(cases: &[Case], most: usize) -> Vec<[String; 6]> {
     let mut shown: Vec<_> = cases.iter().collect();
     shown.sort_by_key(|case| (!case.failed_unexpectedly(), case.setup.is_pingpong()));
     shown.truncate(most);
+    let setups = || cases.iter().map(|case| &case.setup);
+    let agreed = agreed(setups());
     let [pingpong_columns, stencil_columns] = [true, false].map(|pingpong| {
-        naming_columns(cases.iter().map(|case| &case.setup).filter(|setup| setup.is_pingpong() == pingpong))
+        let mut columns = naming_columns(setups().filter(|setup| setup.is_pingpong() == pingpong));
+        columns.retain(|&column| agreed[column].is_empty());
+        columns
     });
     let row = |case: &Case| {
         let verdict = match case.verdict {

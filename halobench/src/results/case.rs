@@ -74,7 +74,7 @@ impl Case {
 
     /// 1 is as fast as copying the grid once.
     pub fn share_of_floor_speed(&self) -> Option<f64> {
-        Some(self.floor_us? / self.median_us()?)
+        Some(self.floor_us.filter(|_| !self.setup.is_provoked())? / self.median_us()?)
     }
 
     pub fn failed_unexpectedly(&self) -> bool {

@@ -9,11 +9,11 @@ use super::setup::{CHARM, Setup};
 const RESULT: &str = "JACOBI_OD_RESULT";
 const AVERAGE: &str = "Average iteration time:";
 
-/// Every run in the log. A log names no machine, so the caller says which one it stands for.
-pub fn read(source: &str, text: &str, machine: &str) -> Result<Vec<(Setup, Run)>> {
+/// Every run in the log. A log names no machine, so `label` keeps apart those that must not be pooled.
+pub fn read(source: &str, text: &str, label: &str) -> Result<Vec<(Setup, Run)>> {
     let mut blank = Setup::default();
     blank[Benchmark] = CHARM.into();
-    blank[Host] = machine.into();
+    blank[Label] = label.into();
     let mut runs: Vec<(Setup, Run)> = Vec::new();
     let mut setup = blank.clone();
     // A result line restates the average just above it, with more detail.

@@ -70,9 +70,9 @@ impl Collector {
         if !tables.is_empty() {
             return tables.iter().try_for_each(|table| rows::read(table, self));
         }
-        let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-        let machine = format!("of the logs in {}", directory.display()).replace(char::is_control, " ");
-        let runs = charm_log::read(&source, &text, &machine)?;
+        let directory = path.parent().filter(|parent| !["", "."].map(Path::new).contains(parent));
+        let label = directory.map(|directory| format!("logs in {}", directory.display())).unwrap_or_default();
+        let runs = charm_log::read(&source, &text, &label.replace(char::is_control, " "))?;
         ensure!(
             !runs.is_empty(),
             "{source} holds no results: expected a CSV header with `benchmark` and `avg_iter_us` or \

@@ -52,6 +52,11 @@ impl Setup {
         self[Benchmark] == CHARM
     }
 
+    /// Another program's result, shown for comparison.
+    pub fn is_yardstick(&self) -> bool {
+        self.is_charm() || self[Transport] == "plain-mpi"
+    }
+
     /// Whether the policy lets a sender overwrite a buffer that is still being read.
     pub fn can_race(&self) -> bool {
         self[Reuse] == "unguarded" || (self[Reuse] == "double" && self[Stencil] == "upwind")
@@ -134,7 +139,7 @@ impl Setup {
     }
 
     fn extent(&self, sides: [Column; 3]) -> Option<String> {
-        let is_flat = matches!(self[GridD].as_str(), "" | "1");
+        let is_flat = [GridD, BlockD].iter().all(|&depth| matches!(self[depth].as_str(), "" | "1"));
         let sides: Vec<_> =
             sides[..if is_flat { 2 } else { 3 }].iter().map(|&side| self[side].as_str()).collect();
         (!sides.contains(&"")).then(|| sides.join("×"))

@@ -52,7 +52,9 @@ impl Paragraph {
         let capitals =
             text.chars().filter(|c| c.is_uppercase()).count() as f64 / text.chars().count().max(1) as f64;
         let columns = (f64::from(width) / (CHARACTER_WIDTH * (1.0 + 0.5 * capitals))) as usize;
-        Self(textwrap::wrap(text, columns.max(1)).into_iter().map(String::from).collect())
+        let options =
+            textwrap::Options::new(columns.max(1)).word_splitter(textwrap::WordSplitter::NoHyphenation);
+        Self(textwrap::wrap(text, options).into_iter().map(String::from).collect())
     }
 
     fn height(&self) -> i32 {

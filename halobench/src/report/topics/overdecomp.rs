@@ -72,7 +72,7 @@ fn answer(family: &Family) -> Option<String> {
         _ if family.len() == 1 => {
             format!("The share of the floor's speed is {best}. No other block was measured.")
         }
-        (Some(most), _) if smallest(0.5).as_ref() == Some(&most) => {
+        (Some(most), Some(half)) if most == half => {
             format!("Both 90% and 50% of the floor's speed hold down to {most}.")
         }
         (Some(most), Some(half)) => {

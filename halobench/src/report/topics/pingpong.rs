@@ -19,7 +19,7 @@ const LATENCY: LinePlot = LinePlot {
 const BANDWIDTH: LinePlot = LinePlot {
     name: "pingpong-bandwidth",
     title: "Message bandwidth",
-    y: Quantity { title: "Bandwidth (MB/s)", column: "bandwidth_mb_s", scale: Scale::Log10 },
+    y: Quantity { title: "Bandwidth (MB/s)", column: "bandwidth_mb_s", scale: Scale::Linear },
     y_of: |case| case.bandwidth_mb_s.as_ref(),
     ..LATENCY
 };
@@ -30,7 +30,7 @@ pub fn topic(cases: &[&Case]) -> Topic {
     for machine in group_by(families.clone(), |family| family[0].setup.key(&[Host, DeviceName])) {
         // Plain MPI has no completions to choose, and is the yardstick in every figure.
         let (mut yardstick, modes): (Vec<_>, Vec<_>) =
-            machine.into_iter().partition(|family| family[0].setup[Completions].is_empty());
+            machine.into_iter().partition(|family| family[0].setup.is_yardstick());
         let mut panels = group_by(modes, |family| family[0].setup[Completions].clone());
         if panels.is_empty() || yardstick.len() > MOST_SERIES / 2 {
             panels.push(std::mem::take(&mut yardstick));
