@@ -131,8 +131,8 @@ fn environment_changes(pairs: &[(&Case, &Case)]) -> BTreeSet<String> {
             changes.insert(format!(
                 "{}: \"{}\" -> \"{}\"",
                 column.name(),
-                old.setup[column],
-                new.setup[column]
+                &old.setup[column],
+                &new.setup[column]
             ));
         }
     }
@@ -154,9 +154,9 @@ fn warn_if_mpi_was_idle(pairs: &[(&Case, &Case)]) {
 fn load(path: &Path, label: Option<&str>) -> Result<Results> {
     let mut results = Results::load(&[path])?;
     if let Some(label) = label {
-        let labels: BTreeSet<_> = results.cases.iter().map(|case| case.setup[Label].clone()).collect();
+        let labels: BTreeSet<_> = results.cases.iter().map(|case| case.setup[Label].to_owned()).collect();
         ensure!(labels.contains(label), "{} has no label {label:?}; it has {labels:?}", path.display());
-        results.cases.retain(|case| case.setup[Label] == label);
+        results.cases.retain(|case| case.setup.is(Label, label));
         results.failed_launches.retain(|launch| launch.label == label);
     }
     Ok(results)

@@ -1,5 +1,9 @@
 //! Medians, their ratios, and 95% percentile-bootstrap intervals for both.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
 /// With fewer repetitions than this, an interval says nothing.
 pub const MIN_REPETITIONS: usize = 3;
 const RESAMPLES: usize = 1000;
@@ -48,13 +52,26 @@ pub fn median(values: &mut [f64]) -> Option<f64> {
     Some(values[(values.len() - 1) / 2].midpoint(*upper))
 }
 
-/// The seed is fixed, so the same rows always give the same report.
+/// For each resample, which two of the sorted values stand in its middle.
+type Middles = Rc<[(usize, usize)]>;
+
+thread_local! {
+    /// Seeds are fixed so that the same rows give the same report, so all samples of one size resample alike.
+    static MIDDLES: RefCell<HashMap<(usize, u64), Middles>> = RefCell::default();
+}
+
 fn resampled_medians(sorted: &[f64], seed: u64) -> impl Iterator<Item = f64> {
-    let mut random = fastrand::Rng::with_seed(seed);
     let n = sorted.len();
-    // Counting the draws of each value finds the median with no sort.
+    let middles =
+        MIDDLES.with_borrow_mut(|known| known.entry((n, seed)).or_insert_with(|| resample(n, seed)).clone());
+    (0..RESAMPLES).map(move |index| sorted[middles[index].0].midpoint(sorted[middles[index].1]))
+}
+
+fn resample(n: usize, seed: u64) -> Middles {
+    let mut random = fastrand::Rng::with_seed(seed);
+    // Counting the draws of each value finds the middle with no sort.
     let mut draws = vec![0_usize; n];
-    (0..RESAMPLES).map(move |_| {
+    let middle = |_| {
         draws.fill(0);
         for _ in 0..n {
             draws[random.usize(..n)] += 1;
@@ -65,8 +82,9 @@ fn resampled_medians(sorted: &[f64], seed: u64) -> impl Iterator<Item = f64> {
             lower += usize::from(seen <= (n - 1) / 2);
             upper += usize::from(seen <= n / 2);
         }
-        sorted[lower].midpoint(sorted[upper])
-    })
+        (lower, upper)
+    };
+    (0..RESAMPLES).map(middle).collect()
 }
 
 fn middle_95(values: impl Iterator<Item = f64>) -> (f64, f64) {

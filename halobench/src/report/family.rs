@@ -75,7 +75,7 @@ pub fn shared(family: &[&Case]) -> Setup {
         // One rank has no transport, which says nothing about the transport of the others.
         let mut known = values.filter(|value| column != Transport || *value != "none");
         let first = known.next();
-        setup[column] = first.filter(|first| known.all(|value| value == *first)).cloned().unwrap_or_default();
+        setup.set(column, first.filter(|first| known.all(|value| value == *first)).unwrap_or_default());
     }
     setup
 }
@@ -99,13 +99,13 @@ pub fn agreed<'a>(setups: impl Iterator<Item = &'a Setup> + Clone) -> Setup {
             |setup: &&Setup| !setup.is_yardstick() || !setup[column].is_empty() || column == Label;
         let mut values = setups.clone().filter(has_a_say).map(|setup| &setup[column]);
         let first = values.next().filter(|first| values.all(|value| value == *first));
-        agreed[column] = first.cloned().unwrap_or_default();
+        agreed.set(column, first.unwrap_or_default());
     }
     // A size is named whole or not at all.
     let varying = varying(setups);
     for sides in [[GridW, GridH, GridD], [BlockW, BlockH, BlockD]] {
         if varying.iter().any(|column| sides.contains(column)) {
-            sides.into_iter().for_each(|side| agreed[side].clear());
+            sides.into_iter().for_each(|side| agreed.set(side, ""));
         }
     }
     agreed
@@ -131,8 +131,9 @@ pub fn legend(families: &[Family]) -> (String, Vec<String>) {
             if name.is_empty() {
                 name = setup.describe(&[if setup.is_pingpong() { Transport } else { Reuse }]);
             }
-            if setup.is_charm() && family[0].setup[GridW].is_empty() {
-                name.push_str(", grid unknown");
+            if setup.is_charm() {
+                let grid = if family[0].setup[GridW].is_empty() { " and grid" } else { "" };
+                name += &format!(", machine{grid} unknown");
             }
             marked(name, family)
         };

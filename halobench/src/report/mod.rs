@@ -55,8 +55,8 @@ fn page(results: &Results, topics: &[Topic], outputs: &mut Vec<Output>) -> Resul
             outputs.push((format!("{stem}.csv"), spreadsheet::to_csv(figure.plot.data())?));
             figures.push(context! { stem, title => figure.title, svg => Value::from_safe_string(svg) });
         }
-        let Topic { question, answers, left_out, .. } = topic;
-        sections.push(context! { question, answers, left_out, figures });
+        let Topic { question, answers, is_cut_short, .. } = topic;
+        sections.push(context! { question, answers, is_cut_short, figures });
     }
     let failed_launches = results.failed_launches.iter().take(MOST_ROWS_IN_PAGE);
     let content = context! {

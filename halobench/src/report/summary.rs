@@ -55,7 +55,7 @@ pub fn data(cases: &[Case]) -> impl Iterator<Item = Vec<String>> {
         header.extend(ESTIMATE_COLUMNS.map(|part| format!("{measure}_{part}")));
     }
     std::iter::once(header).chain(cases.iter().map(|case| {
-        let mut row: Vec<_> = Column::ALL.iter().map(|&column| case.setup[column].clone()).collect();
+        let mut row: Vec<_> = Column::ALL.iter().map(|&column| case.setup[column].to_owned()).collect();
         let verified = match case.verdict {
             Verdict::Pass => "pass",
             Verdict::Fail => "fail",

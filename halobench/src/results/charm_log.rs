@@ -12,8 +12,8 @@ const AVERAGE: &str = "Average iteration time:";
 /// Every run in the log. A log names no machine, so `label` keeps apart those that must not be pooled.
 pub fn read(source: &str, text: &str, label: &str) -> Result<Vec<(Setup, Run)>> {
     let mut blank = Setup::default();
-    blank[Benchmark] = CHARM.into();
-    blank[Label] = label.into();
+    blank.set(Benchmark, CHARM);
+    blank.set(Label, label);
     let mut runs: Vec<(Setup, Run)> = Vec::new();
     let mut setup = blank.clone();
     // A result line restates the average just above it, with more detail.
@@ -63,13 +63,16 @@ fn read_result(pairs: &str, setup: &mut Setup) -> Result<Run> {
     for (column, key) in
         [(Pes, "pes"), (Ranks, "nodes"), (Hosts, "phys_nodes"), (Chares, "chares"), (Iters, "iters")]
     {
-        setup[column] = count(key)?.to_string();
+        setup.set(column, &count(key)?.to_string());
     }
     // Each PE uses one device, however many it can see.
-    setup[Devices] = (count("visible_devices")? * count("phys_nodes")?).min(count("pes")?).max(1).to_string();
+    setup.set(
+        Devices,
+        &(count("visible_devices")? * count("phys_nodes")?).min(count("pes")?).max(1).to_string(),
+    );
     let mut run = timed(need("avg_iter_us")?)?;
     let mut choose = |column: Column, options: &[(bool, &str)]| {
-        setup[column] = options.iter().find(|(chosen, _)| *chosen).map_or("", |(_, value)| value).into();
+        setup.set(column, options.iter().find(|(chosen, _)| *chosen).map_or("", |(_, value)| value));
     };
     choose(
         Reuse,
@@ -98,17 +101,17 @@ fn read_configuration(line: &str, setup: &mut Setup) -> Result<()> {
             "Warm-up" => &[Warmup],
             "Bulk-synchronous" => &[Sync],
             "Chares" => {
-                setup[Chares] = sizes()?.into_iter().fold(1, u64::saturating_mul).to_string();
+                setup.set(Chares, &sizes()?.into_iter().fold(1, u64::saturating_mul).to_string());
                 continue;
             }
             "Zerocopy" => {
-                setup[Reuse] = if whole(name, value)? == 0 { "staged" } else { "zero-copy" }.into();
+                setup.set(Reuse, if whole(name, value)? == 0 { "staged" } else { "zero-copy" });
                 continue;
             }
             _ => continue,
         };
         for (&column, size) in columns.iter().zip(sizes()?.into_iter().chain([1])) {
-            setup[column] = size.to_string();
+            setup.set(column, &size.to_string());
         }
     }
     Ok(())
@@ -124,11 +127,11 @@ fn read_banner(line: &str, setup: &mut Setup) {
         words.windows(2).filter(|pair| pair[1].starts_with(noun)).find_map(|pair| pair[0].parse::<u32>().ok())
     };
     if let Some(hosts) = count_of("host") {
-        setup[Hosts] = hosts.to_string();
+        setup.set(Hosts, &hosts.to_string());
     } else if line.contains("PE") {
         let ranks = u64::from(count_of("process").unwrap_or(1));
         let per_rank = count_of("worker").or(count_of("thread")).unwrap_or(1);
-        setup[Ranks] = ranks.to_string();
-        setup[Pes] = count_of("PE").map_or(ranks * u64::from(per_rank), u64::from).to_string();
+        setup.set(Ranks, &ranks.to_string());
+        setup.set(Pes, &count_of("PE").map_or(ranks * u64::from(per_rank), u64::from).to_string());
     }
 }

@@ -42,7 +42,7 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
     }
     let notation = evidence.notation(table.delimiter);
 
-    let mut setup = Setup::default();
+    let (mut setup, mut value) = (Setup::default(), String::new());
     table.for_each_row(|line, record| {
         let row = Row { table, notation, line, record };
         if let Some(launch) = row.failed_launch() {
@@ -50,7 +50,8 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
             return Ok(());
         }
         for &(column, position) in &key_columns {
-            row.write_canonical(column.kind(), position, &mut setup[column])?;
+            row.write_canonical(column.kind(), position, &mut value)?;
+            setup.set(column, &value);
         }
         collector.add(&setup, row.run(&setup)?);
         Ok(())

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, Range};
 
 use super::columns::{Column, Column::*, Kind};
 use crate::wording;
@@ -12,54 +12,72 @@ use crate::wording;
 pub const CHARM: &str = "charm++";
 
 /// A canonical value for each [`Column`]; empty where it is unknown.
+///
+/// The values share one string, because a report may sort and group 100,000 of these.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Setup(Vec<String>);
+pub struct Setup {
+    text: String,
+    starts: [u32; Column::ALL.len() + 1],
+}
 
 impl Default for Setup {
     fn default() -> Self {
-        Self(vec![String::new(); Column::ALL.len()])
+        Self { text: String::new(), starts: [0; Column::ALL.len() + 1] }
     }
 }
 
 impl Index<Column> for Setup {
-    type Output = String;
+    type Output = str;
 
-    fn index(&self, column: Column) -> &String {
-        &self.0[column as usize]
-    }
-}
-
-impl IndexMut<Column> for Setup {
-    fn index_mut(&mut self, column: Column) -> &mut String {
-        &mut self.0[column as usize]
+    fn index(&self, column: Column) -> &str {
+        &self.text[self.range(column)]
     }
 }
 
 impl Setup {
+    fn range(&self, column: Column) -> Range<usize> {
+        self.starts[column as usize] as usize..self.starts[column as usize + 1] as usize
+    }
+
+    pub fn set(&mut self, column: Column, value: &str) {
+        if self.is(column, value) {
+            return;
+        }
+        let old = self.range(column);
+        for start in &mut self.starts[column as usize + 1..] {
+            *start = *start - old.len() as u32 + value.len() as u32;
+        }
+        self.text.replace_range(old, value);
+    }
+
+    pub fn is(&self, column: Column, value: &str) -> bool {
+        self[column] == *value
+    }
+
     pub fn number(&self, column: Column) -> Option<f64> {
         self[column].parse().ok()
     }
 
     pub fn is_usual(&self, column: Column) -> bool {
-        self[column].is_empty() || self[column] == column.usual()
+        self[column].is_empty() || self.is(column, column.usual())
     }
 
     pub fn is_pingpong(&self) -> bool {
-        self[Benchmark] == "pingpong"
+        self.is(Benchmark, "pingpong")
     }
 
     pub fn is_charm(&self) -> bool {
-        self[Benchmark] == CHARM
+        self.is(Benchmark, CHARM)
     }
 
     /// Another program's result, shown for comparison.
     pub fn is_yardstick(&self) -> bool {
-        self.is_charm() || self[Transport] == "plain-mpi"
+        self.is_charm() || self.is(Transport, "plain-mpi")
     }
 
     /// Whether the policy lets a sender overwrite a buffer that is still being read.
     pub fn can_race(&self) -> bool {
-        self[Reuse] == "unguarded" || (self[Reuse] == "double" && self[Stencil] == "upwind")
+        self.is(Reuse, "unguarded") || (self.is(Reuse, "double") && self.is(Stencil, "upwind"))
     }
 
     /// Whether a failed check is the check doing its job.
@@ -116,7 +134,7 @@ impl Setup {
         Some(match column {
             Benchmark if self.is_charm() => "Charm++".into(),
             Reuse if self.can_race() => format!("{value} (unsafe)"),
-            Label | Benchmark | DeviceName | MpiLibrary | Engine | Reuse | Stencil => value.clone(),
+            Label | Benchmark | DeviceName | MpiLibrary | Engine | Reuse | Stencil => value.into(),
             Device if !self[DeviceName].is_empty() => return None,
             GridW | GridH | GridD => format!("grid {}", self.extent([GridW, GridH, GridD])?),
             BlockW | BlockH | BlockD => format!("block {}", self.extent([BlockW, BlockH, BlockD])?),
@@ -139,9 +157,8 @@ impl Setup {
     }
 
     fn extent(&self, sides: [Column; 3]) -> Option<String> {
-        let is_flat = [GridD, BlockD].iter().all(|&depth| matches!(self[depth].as_str(), "" | "1"));
-        let sides: Vec<_> =
-            sides[..if is_flat { 2 } else { 3 }].iter().map(|&side| self[side].as_str()).collect();
+        let is_flat = [GridD, BlockD].iter().all(|&depth| matches!(&self[depth], "" | "1"));
+        let sides: Vec<_> = sides[..if is_flat { 2 } else { 3 }].iter().map(|&side| &self[side]).collect();
         (!sides.contains(&"")).then(|| sides.join("×"))
     }
 }
@@ -150,11 +167,12 @@ impl Setup {
 pub fn varying<'a>(setups: impl Iterator<Item = &'a Setup>) -> Vec<Column> {
     let mut seen = vec![("", false); Column::ALL.len()];
     for setup in setups {
-        for (value, (first, varies)) in setup.0.iter().zip(&mut seen) {
+        for (&column, (first, varies)) in Column::ALL.iter().zip(&mut seen) {
+            let value = &setup[column];
             if first.is_empty() {
                 *first = value;
             }
-            *varies = *varies || (!value.is_empty() && value != first);
+            *varies = *varies || (!value.is_empty() && value != *first);
         }
     }
     Column::ALL.iter().copied().filter(|&column| seen[column as usize].1).collect()

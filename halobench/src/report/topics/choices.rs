@@ -1,7 +1,7 @@
 //! The cost of each reuse policy, and of each transport.
 
-use super::{Topic, microseconds, time_of};
-use crate::report::family::{self, Axis, Family, PATH};
+use super::{Topic, microseconds, subtitled, time_of};
+use crate::report::family::{Axis, Family, PATH};
 use crate::report::figure::{Bar, Figure, Plot};
 use crate::results::{Case, Column, Column::*, Verdict, varying};
 use crate::stats::Sample;
@@ -11,7 +11,7 @@ use crate::wording::change;
 pub const POLICIES: [&str; 5] = ["unguarded", "double", "callback", "callback-double", "staged"];
 /// A staged run has no transport or registration of its own to match on.
 pub const POLICY_AXIS: Axis =
-    Axis { columns: &[Reuse], followers: &PATH, is_common: |setup| setup[Reuse] == "staged" };
+    Axis { columns: &[Reuse], followers: &PATH, is_common: |setup| setup.is(Reuse, "staged") };
 const MOST_BARS: usize = 24;
 
 pub fn policy_rank(policy: &str) -> usize {
@@ -25,16 +25,16 @@ pub fn policies(cases: &[&Case]) -> Topic {
         family.sort_by_key(|case| policy_rank(&case.setup[Reuse]));
     }
     let figures = bar_figures("reuse", "Cost of each reuse policy", &families, &[Reuse]);
-    Topic::new("What does safe buffer reuse cost?", &families, policy_answer, figures)
+    Topic::new("What does safe buffer reuse cost?", &families, policy_answer, figures.into_iter())
 }
 
 pub fn transports(cases: &[&Case]) -> Topic {
     let zero_copy =
-        cases.iter().copied().filter(|case| !case.setup.is_charm() && case.setup[Reuse] != "staged");
+        cases.iter().copied().filter(|case| !case.setup.is_charm() && !case.setup.is(Reuse, "staged"));
     let mut families = Axis::along(&PATH).families(zero_copy);
     families.retain(|family| family.len() > 1);
     let figures = bar_figures("transports", "Cost of each transport", &families, &PATH);
-    Topic::new("Which transport is fastest?", &families, transport_answer, figures)
+    Topic::new("Which transport is fastest?", &families, transport_answer, figures.into_iter())
 }
 
 fn bar_name(case: &Case, family: &Family, axis: &[Column]) -> String {
@@ -43,14 +43,17 @@ fn bar_name(case: &Case, family: &Family, axis: &[Column]) -> String {
     }
     let mut columns = varying(family.iter().take(MOST_BARS).map(|case| &case.setup));
     columns.retain(|column| ![Transport, Registration].contains(column));
-    let parts =
-        [case.setup[Transport].clone(), case.setup[Registration].clone(), case.setup.describe(&columns)];
+    let parts = [
+        case.setup[Transport].to_owned(),
+        case.setup[Registration].to_owned(),
+        case.setup.describe(&columns),
+    ];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
 }
 
 fn bar_figures(name: &'static str, title: &str, families: &[Family], axis: &[Column]) -> Vec<Figure> {
     let mut figures = Vec::new();
-    for (family, subtitle) in families.iter().zip(family::describe(families)) {
+    for (family, subtitle) in subtitled(families) {
         let bar = |case: &&Case| Bar {
             name: bar_name(case, family, axis),
             time_us: time_of(case).map(|time| time.median),
@@ -89,15 +92,17 @@ fn ranking<'a>(family: &Family<'a>, is_eligible: impl Fn(&Case) -> bool) -> Vec<
 }
 
 fn policy_answer(family: &Family) -> Option<String> {
-    let always_safe =
-        |case: &Case| matches!(case.setup[Reuse].as_str(), "callback" | "callback-double" | "staged");
+    let always_safe = |case: &Case| matches!(&case.setup[Reuse], "callback" | "callback-double" | "staged");
     let Some(&(best, time)) = ranking(family, always_safe).first() else {
         return Some(
             "No policy that is safe on every stencil was verified here; measure callback-double.".into(),
         );
     };
-    let mut text =
-        format!("Use {}, the fastest always-safe policy here, at {}.", best.setup[Reuse], microseconds(time));
+    let mut text = format!(
+        "Use {}, the fastest always-safe policy here, at {}.",
+        &best.setup[Reuse],
+        microseconds(time)
+    );
     // The family is sorted from the least guarded policy up.
     let mut others = family.iter().filter(|case| case.setup != best.setup);
     if let Some((base, base_time)) = others.find_map(|case| Some((case, time_of(case)?))) {
@@ -105,7 +110,7 @@ fn policy_answer(family: &Family) -> Option<String> {
             &format!(" Against {}, its time is {}.", base.setup.describe(&[Reuse]), cost(time, base_time));
     }
     for failed in family.iter().filter(|case| case.verdict == Verdict::Fail) {
-        text += &format!(" Policy {} gave wrong values, so it has no time.", failed.setup[Reuse]);
+        text += &format!(" Policy {} gave wrong values, so it has no time.", &failed.setup[Reuse]);
     }
     Some(text)
 }

@@ -25,7 +25,7 @@ pub fn topic(cases: &[&Case]) -> Topic {
     let mut families = Axis::along(&[LatencyUs]).families(cases.iter().copied());
     families.retain(|family| family.len() > 1);
     let panels = group_by(families.clone(), |family| family[0].setup.key(&[GridW, GridH, GridD]));
-    let figures = panels.iter().flat_map(|panel| PLOT.figures(panel)).collect();
+    let figures = panels.iter().flat_map(|panel| PLOT.figures(panel));
     Topic::new("How much latency is hidden?", &families, answer, figures)
 }
 

@@ -33,8 +33,8 @@ pub struct Topic {
     pub question: &'static str,
     pub answers: Vec<Answer>,
     pub figures: Vec<Figure>,
-    /// How many answers and figures did not fit.
-    pub left_out: usize,
+    /// Whether some answers or figures did not fit.
+    pub is_cut_short: bool,
 }
 
 impl Topic {
@@ -43,7 +43,7 @@ impl Topic {
         question: &'static str,
         families: &[Family],
         answer: impl Fn(&Family) -> Option<String>,
-        figures: Vec<Figure>,
+        mut figures: impl Iterator<Item = Figure>,
     ) -> Self {
         let mut answerable = families.iter().filter_map(|family| Some((family.clone(), answer(family)?)));
         let (answered, texts): (Vec<_>, Vec<_>) = answerable.by_ref().take(MOST_ANSWERS).unzip();
@@ -51,8 +51,8 @@ impl Topic {
         Self {
             question,
             answers: subjects.zip(texts).map(|(subject, text)| Answer { subject, text }).collect(),
-            left_out: answerable.count() + figures.len().saturating_sub(MOST_FIGURES),
-            figures: figures.into_iter().take(MOST_FIGURES).collect(),
+            figures: figures.by_ref().take(MOST_FIGURES).collect(),
+            is_cut_short: answerable.next().is_some() || figures.next().is_some(),
         }
     }
 }
@@ -96,8 +96,8 @@ type GuidePoints = fn(&Family, &[Point]) -> Option<Vec<(f64, f64)>>;
 
 impl LinePlot {
     /// One figure for the `families`, or several if they are too many to tell apart.
-    fn figures(&self, families: &[Family]) -> Vec<Figure> {
-        families.chunks(MOST_SERIES).filter_map(|families| self.figure(families)).collect()
+    fn figures(&self, families: &[Family]) -> impl Iterator<Item = Figure> {
+        families.chunks(MOST_SERIES).filter_map(|families| self.figure(families))
     }
 
     fn figure(&self, families: &[Family]) -> Option<Figure> {
@@ -128,6 +128,11 @@ impl LinePlot {
             plot: Plot::Lines(lines),
         })
     }
+}
+
+/// Each family with its description, up to one more than can have a figure.
+fn subtitled<'a, 'b>(families: &'b [Family<'a>]) -> impl Iterator<Item = (&'b Family<'a>, String)> {
+    families.iter().zip(family::describe(&families[..families.len().min(MOST_FIGURES + 1)]))
 }
 
 fn time_of(case: &Case) -> Option<&Sample> {

@@ -43,8 +43,10 @@ pub fn topic(cases: &[&Case], fewest_points: usize) -> Topic {
     if panels.is_empty() {
         panels.push(Vec::new());
     }
-    let figures = panels.iter().flat_map(|panel| PLOT.figures(&[&panel[..], &gridless].concat())).collect();
-    Topic::new("How many chares per device can I afford?", &panels.concat(), answer, figures)
+    let families = panels.concat();
+    panels.iter_mut().for_each(|panel| panel.extend(gridless.iter().cloned()));
+    let figures = panels.iter().flat_map(|panel| PLOT.figures(panel));
+    Topic::new("How many chares per device can I afford?", &families, answer, figures)
 }
 
 fn answer(family: &Family) -> Option<String> {

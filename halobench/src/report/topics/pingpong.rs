@@ -31,7 +31,7 @@ pub fn topic(cases: &[&Case]) -> Topic {
         // Plain MPI has no completions to choose, and is the yardstick in every figure.
         let (mut yardstick, modes): (Vec<_>, Vec<_>) =
             machine.into_iter().partition(|family| family[0].setup.is_yardstick());
-        let mut panels = group_by(modes, |family| family[0].setup[Completions].clone());
+        let mut panels = group_by(modes, |family| family[0].setup[Completions].to_owned());
         if panels.is_empty() || yardstick.len() > MOST_SERIES / 2 {
             panels.push(std::mem::take(&mut yardstick));
         }
@@ -40,12 +40,12 @@ pub fn topic(cases: &[&Case]) -> Topic {
             figures.extend([LATENCY, BANDWIDTH].iter().flat_map(|plot| plot.figures(&families)));
         }
     }
-    Topic::new("What does one message cost?", &families, answer, figures)
+    Topic::new("What does one message cost?", &families, answer, figures.into_iter())
 }
 
 fn answer(family: &Family) -> Option<String> {
     // The other modes are in the figures; these are the ones that the stencils use by default.
-    if family[0].setup[Completions] == "0" || !family[0].setup.is_usual(Registration) {
+    if family[0].setup.is(Completions, "0") || !family[0].setup.is_usual(Registration) {
         return None;
     }
     let [(smallest, latency), _] = ends(family, Bytes)?;

@@ -1,8 +1,8 @@
 //! Each policy's verdict on each stencil while some chares lag.
 
-use super::Topic;
 use super::choices::{POLICY_AXIS, policy_rank};
-use crate::report::family::{self, Axis, Family};
+use super::{Topic, subtitled};
+use crate::report::family::{Axis, Family};
 use crate::report::figure::{Figure, Plot, RaceCell};
 use crate::results::{Case, Column::*, Verdict, group_by};
 
@@ -17,15 +17,15 @@ pub fn topic(provoked: &[&Case]) -> Topic {
     }
     let figure = |(family, subtitle): (&Family, String)| {
         let cell = |case: &&Case| RaceCell {
-            policy: case.setup[Reuse].clone(),
-            stencil: case.setup[Stencil].clone(),
+            policy: case.setup[Reuse].to_owned(),
+            stencil: case.setup[Stencil].to_owned(),
             failed_runs: case.failed_runs,
             runs: case.runs,
         };
         let plot = Plot::Matrix(family.iter().map(cell).collect());
         Figure { name: "race", title: "Verdict when some chares lag".into(), subtitle, plot }
     };
-    let figures = families.iter().zip(family::describe(&families)).map(figure).collect();
+    let figures = subtitled(&families).map(figure);
     Topic::new("Which policies survive a lagging chare?", &families, answer, figures)
 }
 
@@ -33,10 +33,10 @@ fn answer(family: &Family) -> Option<String> {
     let sentence = |opening: &str, belongs: fn(&Case) -> bool| {
         let cases = family.iter().filter(|case| belongs(case));
         let name = |cases: &Vec<&&Case>| {
-            let stencils: Vec<_> = cases.iter().map(|case| case.setup[Stencil].as_str()).collect();
-            format!("{} on {}", cases[0].setup[Reuse], stencils.join(" and "))
+            let stencils: Vec<_> = cases.iter().map(|case| &case.setup[Stencil]).collect();
+            format!("{} on {}", &cases[0].setup[Reuse], stencils.join(" and "))
         };
-        let names: Vec<_> = group_by(cases, |case| case.setup[Reuse].clone()).iter().map(name).collect();
+        let names: Vec<_> = group_by(cases, |case| case.setup[Reuse].to_owned()).iter().map(name).collect();
         (!names.is_empty()).then(|| format!("{opening}: {}.", names.join("; ")))
     };
     let sentences = [

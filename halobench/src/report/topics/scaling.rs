@@ -55,7 +55,7 @@ fn families<'a>(cases: &[&'a Case], columns: &[Column], growing: &[Column]) -> V
     let paths = Axis {
         columns,
         followers: &[Transport, Nic, MpiDevicePointers, Registration, Threads, Hosts, Devices],
-        is_common: |setup| setup[Ranks] == "1",
+        is_common: |setup| setup.is(Ranks, "1"),
     };
     let safe = cases.iter().copied().filter(|case| !case.setup.can_race());
     let alike = group_by(safe, |case| (per_rank(case, &[Pes]), per_rank(case, growing)));
@@ -72,7 +72,7 @@ fn answer(family: &Family, ideal_speedup: fn(f64) -> f64) -> Option<String> {
     let [(fewest, before), (most, after)] = ends(family, Ranks)?;
     let efficiency = before.median.value / after.median.value / ideal_speedup(most / fewest);
     let shares_gpu = |case: &&Case| {
-        case.setup[Device] == "cuda"
+        case.setup.is(Device, "cuda")
             && case.setup.number(Devices).is_some_and(|gpus| Some(gpus) < case.setup.number(Ranks))
     };
     let caveat = if family.iter().any(shares_gpu) {
