@@ -92,15 +92,20 @@ pub fn naming_columns<'a>(setups: impl Iterator<Item = &'a Setup>) -> Vec<Column
 
 /// What can be said once of all `setups`: each value that they agree on. Other columns are left empty.
 pub fn agreed<'a>(setups: impl Iterator<Item = &'a Setup> + Clone) -> Setup {
-    let mut agreed = Setup::default();
-    for &column in Column::ALL {
-        // A yardstick leaves most columns empty, which is no disagreement.
-        let has_a_say =
-            |setup: &&Setup| !setup.is_yardstick() || !setup[column].is_empty() || column == Label;
-        let mut values = setups.clone().filter(has_a_say).map(|setup| &setup[column]);
-        let first = values.next().filter(|first| values.all(|value| value == *first));
-        agreed.set(column, first.unwrap_or_default());
+    let mut so_far: Vec<Option<&str>> = vec![None; Column::ALL.len()];
+    for setup in setups.clone() {
+        let is_yardstick = setup.is_yardstick();
+        for (&column, so_far) in Column::ALL.iter().zip(&mut so_far) {
+            let value = &setup[column];
+            // A yardstick leaves most columns empty, which is no disagreement.
+            let abstains = is_yardstick && value.is_empty() && column != Label;
+            if !abstains && *so_far != Some("") {
+                *so_far = Some(if so_far.is_none_or(|so_far| so_far == value) { value } else { "" });
+            }
+        }
     }
+    let mut agreed = Setup::default();
+    Column::ALL.iter().zip(so_far).for_each(|(&column, value)| agreed.set(column, value.unwrap_or_default()));
     // A size is named whole or not at all.
     let varying = varying(setups);
     for sides in [[GridW, GridH, GridD], [BlockW, BlockH, BlockD]] {

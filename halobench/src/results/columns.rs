@@ -5,6 +5,8 @@
 pub enum Kind {
     Text,
     Keyword,
+    /// Text that a spreadsheet may take for a number, and save as `13` or `13,0`.
+    Release,
     Whole,
     Decimal,
 }
@@ -45,7 +47,7 @@ columns! {
         Host "host" Text "",
         Device "device" Keyword "",
         DeviceName "device_name" Text "",
-        Driver "driver" Text "",
+        Driver "driver" Release "",
         MpiLibrary "mpi_library" Text "",
         Version "version" Text "",
         Commit "commit" Text "",

@@ -65,9 +65,9 @@ struct Row<'a> {
     record: &'a StringRecord,
 }
 
-/// Control characters would garble a terminal and make an SVG invalid.
+/// Control characters would garble a terminal and make an SVG invalid. A no-break space would split a case.
 fn printable(text: &str) -> impl Iterator<Item = char> {
-    text.chars().map(|c| if c.is_control() { ' ' } else { c })
+    text.chars().map(|c| if c.is_control() || c.is_whitespace() { ' ' } else { c })
 }
 
 impl Row<'_> {
@@ -106,6 +106,10 @@ impl Row<'_> {
         let cell = self.cell(position);
         value.clear();
         match kind {
+            Kind::Release => match cell.replace(',', ".").parse::<f64>() {
+                Ok(number) => value.push_str(&number.to_string()),
+                Err(_) => value.extend(printable(cell)),
+            },
             Kind::Text => value.extend(printable(cell)),
             Kind::Keyword => value.extend(printable(cell).map(|c| c.to_ascii_lowercase())),
             // Kept as written, because a 64-bit seed does not survive a trip through f64.

@@ -107,12 +107,16 @@ impl Setup {
 
     /// Column by column, with numbers in numeric order.
     pub fn order(&self, other: &Self) -> Ordering {
-        let Some(&column) = Column::ALL.iter().find(|&&column| self[column] != other[column]) else {
+        let equal_bytes = self.text.bytes().zip(other.text.bytes()).take_while(|(a, b)| a == b).count();
+        let differs = |&&column: &&Column| {
+            self.range(column) != other.range(column) || self.range(column).end > equal_bytes
+        };
+        let Some(&column) = Column::ALL.iter().find(differs) else {
             return Ordering::Equal;
         };
         let value = |setup: &Self| match column.kind() {
             Kind::Whole | Kind::Decimal => setup.number(column).unwrap_or(-1.0),
-            Kind::Text | Kind::Keyword => 0.0,
+            Kind::Text | Kind::Keyword | Kind::Release => 0.0,
         };
         value(self).total_cmp(&value(other)).then_with(|| self[column].cmp(&other[column]))
     }

@@ -204,8 +204,11 @@ fn split_flags(text: &str) -> Result<Vec<String>> {
 fn explain(error: &toml::de::Error, text: &str) -> anyhow::Error {
     let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or("");
     let line = before.matches('\n').count() + 1;
-    let message =
-        error.message().replace("unknown field", "unknown key").replace("unknown variant", "unknown value");
+    let message = error
+        .message()
+        .replace("unknown field", "unknown key")
+        .replace("unknown variant", "unknown value")
+        .replace("expected u32", "expected a whole number");
     // Serde quotes the unknown name first, and then each name that it knows.
     let mut quoted = message.split('`').skip(1).step_by(2);
     let typed = quoted.next().filter(|_| message.starts_with("unknown"));
