@@ -107,7 +107,7 @@ impl Row<'_> {
         value.clear();
         match kind {
             Kind::Release => match cell.replace(',', ".").parse::<f64>() {
-                Ok(number) => value.push_str(&number.to_string()),
+                Ok(number) => value.push_str(&format!("{number:?}")),
                 Err(_) => value.extend(printable(cell)),
             },
             Kind::Text => value.extend(printable(cell)),

@@ -9,6 +9,7 @@ use anyhow::Result;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
+use textwrap::{Options, WordSplitter};
 
 use super::figure::{Figure, MOST_SERIES, Plot};
 
@@ -19,8 +20,8 @@ const WIDTH: i32 = 500;
 const MARGIN: i32 = 10;
 const FONT_SIZE: f64 = 15.0;
 const LINE_HEIGHT: i32 = 19;
-/// No font is at hand to measure, so text is wrapped for a generous mean width.
-const CHARACTER_WIDTH: f64 = FONT_SIZE * 0.54;
+/// Of a digit, and of most small letters.
+const CHARACTER_WIDTH: f64 = FONT_SIZE * 0.56;
 
 const INK: RGBColor = RGBColor(25, 25, 25);
 const FAINT_INK: RGBColor = RGBColor(85, 85, 85);
@@ -43,18 +44,30 @@ fn font(colour: &RGBColor) -> TextStyle<'static> {
     ("Arial, Helvetica, sans-serif", FONT_SIZE * 1.24).into_font().color(colour)
 }
 
+/// No font is at hand to measure, so this errs on the wide side.
+fn estimated_width(line: &str) -> f64 {
+    let relative = |c: char| match c {
+        'W' | 'M' | 'm' | '@' | '%' | '\u{2000}'.. => 1.8,
+        'w' | '&' => 1.3,
+        _ if c.is_uppercase() => 1.4,
+        ' ' | ',' | '.' | '(' | ')' | '-' | 'f' | 'i' | 'j' | 'l' | 'r' | 't' => 0.65,
+        _ => 1.05,
+    };
+    line.chars().map(relative).sum::<f64>() * CHARACTER_WIDTH
+}
+
 /// Text that is already broken into lines.
 struct Paragraph(Vec<String>);
 
 impl Paragraph {
     fn new(text: &str, width: i32) -> Self {
-        // Capitals, as in device names, are wider than the mean.
-        let capitals =
-            text.chars().filter(|c| c.is_uppercase()).count() as f64 / text.chars().count().max(1) as f64;
-        let columns = (f64::from(width) / (CHARACTER_WIDTH * (1.0 + 0.5 * capitals))) as usize;
-        let options =
-            textwrap::Options::new(columns.max(1)).word_splitter(textwrap::WordSplitter::NoHyphenation);
-        Self(textwrap::wrap(text, options).into_iter().map(String::from).collect())
+        let wrap =
+            |columns| textwrap::wrap(text, Options::new(columns).word_splitter(WordSplitter::NoHyphenation));
+        let most_columns = (f64::from(width) / CHARACTER_WIDTH * 1.2) as usize;
+        let mut attempts = (1..=most_columns).rev().map(wrap);
+        let fitting =
+            attempts.find(|lines| lines.iter().all(|line| estimated_width(line) <= f64::from(width)));
+        Self(fitting.unwrap_or_default().into_iter().map(String::from).collect())
     }
 
     fn height(&self) -> i32 {
