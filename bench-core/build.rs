@@ -14,7 +14,8 @@ fn main() {
         Some(info) => info.split('"').find(|word| word.len() == 40).map(str::to_owned),
         None => git(&["ls-files", "--error-unmatch", "build.rs"]).and_then(|_| git(&["rev-parse", "HEAD"])),
     };
-    let log = git(&["rev-parse", "--git-path", "logs/HEAD"]).filter(|path| std::path::Path::new(path).exists());
+    let log =
+        git(&["rev-parse", "--git-path", "logs/HEAD"]).filter(|path| std::path::Path::new(path).exists());
     println!("cargo::rerun-if-changed={}", log.as_deref().unwrap_or("build.rs"));
     println!("cargo::rustc-env=HALOBENCH_COMMIT={}", commit.as_deref().map_or("", |commit| &commit[..7]));
 }

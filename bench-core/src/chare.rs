@@ -58,7 +58,15 @@ pub(crate) enum Update {
 impl Chare {
     /// A chare that has packed message 0.
     pub fn new(receives: Faces, sends: Faces) -> Self {
-        Self { published: 0, unread: sends.0.into(), iteration: 0, missing: receives, receives, sends, at_gate: false }
+        Self {
+            published: 0,
+            unread: sends.0.into(),
+            iteration: 0,
+            missing: receives,
+            receives,
+            sends,
+            at_gate: false,
+        }
     }
 
     pub fn iteration(&self) -> Iteration {

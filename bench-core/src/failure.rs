@@ -34,7 +34,10 @@ impl Failure {
     }
 
     pub(crate) fn unwritable(path: &std::path::Path, error: impl std::fmt::Display) -> Self {
-        Self::CannotRun(format!("cannot write {}: {error}; name a file in a folder that exists and is writable", path.display()))
+        Self::CannotRun(format!(
+            "cannot write {}: {error}; name a file in a folder that exists and is writable",
+            path.display()
+        ))
     }
 }
 
@@ -43,7 +46,9 @@ impl From<device_buffer::Error> for Failure {
         use device_buffer::Error;
         match error {
             Error::PeerLost { .. } | Error::Timeout(_) => Self::PeerLost(error.to_string()),
-            Error::RegistrationLimit { .. } => Self::CannotRun(format!("{error} (--registration-limit, --registration pool)")),
+            Error::RegistrationLimit { .. } => {
+                Self::CannotRun(format!("{error} (--registration-limit, --registration pool)"))
+            }
             _ => Self::CannotRun(error.to_string()),
         }
     }

@@ -44,25 +44,35 @@ impl Grid {
             );
         }
         let largest_face = (block[0].next_multiple_of(8) * block[2]).max(block[1] * block[2]);
-        let largest_face = largest_face.max(if dimensions == 3 { block[0].next_multiple_of(8) * block[1] } else { 0 });
+        let largest_face =
+            largest_face.max(if dimensions == 3 { block[0].next_multiple_of(8) * block[1] } else { 0 });
         require!(
             largest_face <= MAX_FACE_CELLS,
             "a block's face would have {largest_face} cells, and the most is {MAX_FACE_CELLS}; use smaller blocks"
         );
         let block = block.map(|side| side as u32);
         let across = [0, 1, 2].map(|axis| size[axis].div_ceil(block[axis]));
-        require!(volume(across) <= MAX_CHARES, "that makes {} chares, and the most is {MAX_CHARES}; use larger blocks", volume(across));
+        require!(
+            volume(across) <= MAX_CHARES,
+            "that makes {} chares, and the most is {MAX_CHARES}; use larger blocks",
+            volume(across)
+        );
         Ok(Self { dimensions, size, block, across, periodic })
     }
 
     /// The cut into exactly `chares` blocks that has the least surface.
     pub fn with_chares(dimensions: usize, size: [u64; 3], chares: u64, periodic: bool) -> Result<Self> {
         checked_size(size)?;
-        require!((1..=MAX_CHARES).contains(&chares), "{chares} chares were asked for; ask for 1 to {MAX_CHARES}");
-        let divisors = |n: u64| (1..=n.isqrt()).filter(move |d| n.is_multiple_of(*d)).flat_map(move |d| [d, n / d]);
+        require!(
+            (1..=MAX_CHARES).contains(&chares),
+            "{chares} chares were asked for; ask for 1 to {MAX_CHARES}"
+        );
+        let divisors =
+            |n: u64| (1..=n.isqrt()).filter(move |d| n.is_multiple_of(*d)).flat_map(move |d| [d, n / d]);
         let cuts = divisors(chares).flat_map(|x| divisors(chares / x).map(move |y| [x, y, chares / x / y]));
         let block_of = |cut: [u64; 3]| [0, 1, 2].map(|axis| size[axis].div_ceil(cut[axis]));
-        let exact = |cut: &[u64; 3]| (0..3).all(|axis| size[axis].div_ceil(block_of(*cut)[axis]) == cut[axis]);
+        let exact =
+            |cut: &[u64; 3]| (0..3).all(|axis| size[axis].div_ceil(block_of(*cut)[axis]) == cut[axis]);
         // Of equal surfaces, long rows are the fastest.
         let cost = |&[x, y, z]: &[u64; 3]| (x * y + y * z + z * x, std::cmp::Reverse([x, y]));
         let Some(block) = cuts.filter(exact).map(block_of).min_by_key(cost) else {
@@ -121,7 +131,10 @@ fn checked_size(size: [u64; 3]) -> Result<[u32; 3]> {
         require!((1..=MAX_SIDE).contains(side), "the grid {name} is {side}; it must be from 1 to {MAX_SIDE}");
     }
     let cells: u128 = size.iter().map(|&side| u128::from(side)).product();
-    require!(cells <= MAX_CELLS, "the grid has {cells} cells, and the most is {MAX_CELLS}; use a smaller one");
+    require!(
+        cells <= MAX_CELLS,
+        "the grid has {cells} cells, and the most is {MAX_CELLS}; use a smaller one"
+    );
     Ok(size.map(|side| side as u32))
 }
 

@@ -47,8 +47,8 @@ pub use benchmark::Benchmark;
 pub use face::Faces;
 pub use failure::{Failure, Result};
 pub use options::{
-    BasicOptions, DeviceKind, EngineKind, Exchange, Fault, Init, Map, NetworkOptions, Options, RegistrationMode, Reuse,
-    TransportKind, Verify, imply,
+    BasicOptions, DeviceKind, EngineKind, Exchange, Fault, Init, Map, NetworkOptions, Options,
+    RegistrationMode, Reuse, TransportKind, Verify, imply,
 };
 pub use stencil::{Cells, Jacobi2d, Jacobi3d, Stencil, Upwind};
 

@@ -67,7 +67,8 @@ impl Pe {
     /// The messages that its chares consume in one iteration, and of those, the ones from other ranks.
     pub fn messages(&self, plan: &Plan) -> (u64, u64) {
         let senders = self.share.ids[..self.share.boundary].iter().flat_map(|&id| plan.senders_to(id));
-        let off_rank = senders.filter(|&sender| plan.placement.owner(sender).rank != self.share.pe.rank).count();
+        let off_rank =
+            senders.filter(|&sender| plan.placement.owner(sender).rank != self.share.pe.rank).count();
         (self.share.wiring.iter().map(|wiring| wiring.receives.count()).sum(), off_rank as u64)
     }
 

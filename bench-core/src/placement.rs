@@ -25,8 +25,13 @@ impl Placement {
         let owners = if ranks > 1 { ranks } else { pes_per_rank };
         let side = (f64::from(grid.chares()) / f64::from(owners)).powf(1.0 / grid.dimensions as f64);
         // Columns about as wide as an owner's share would be if it were a square or a cube.
-        let width = |across: u32| across.div_ceil(((f64::from(across) / side + 0.25) as u32).clamp(1, across.min(owners)));
-        let column = [width(grid.across[0]), if grid.dimensions == 3 { width(grid.across[1]) } else { grid.across[1] }];
+        let width = |across: u32| {
+            across.div_ceil(((f64::from(across) / side + 0.25) as u32).clamp(1, across.min(owners)))
+        };
+        let column = [
+            width(grid.across[0]),
+            if grid.dimensions == 3 { width(grid.across[1]) } else { grid.across[1] },
+        ];
         Self { grid, map, ranks, pes_per_rank, column }
     }
 
@@ -45,7 +50,9 @@ impl Placement {
 
     /// The PE's stretch of the line.
     pub fn stretch(&self, pe: Address) -> Range<u32> {
-        let start = |number: u32| (u64::from(number) * u64::from(self.grid.chares())).div_ceil(self.pes().into()) as u32;
+        let start = |number: u32| {
+            (u64::from(number) * u64::from(self.grid.chares())).div_ceil(self.pes().into()) as u32
+        };
         start(self.number(pe))..start(self.number(pe) + 1)
     }
 
@@ -54,7 +61,8 @@ impl Placement {
     }
 
     pub fn owner(&self, chare: ChareId) -> Address {
-        let number = (u64::from(self.place_of(chare)) * u64::from(self.pes()) / u64::from(self.grid.chares())) as u32;
+        let number =
+            (u64::from(self.place_of(chare)) * u64::from(self.pes()) / u64::from(self.grid.chares())) as u32;
         Address { rank: Rank(number / self.pes_per_rank), port: (number % self.pes_per_rank) as u16 }
     }
 
@@ -99,8 +107,10 @@ mod tests {
 
     fn cut_edges(placement: Placement) -> usize {
         let grid = placement.grid;
-        let pairs = (0..grid.chares()).flat_map(|id| grid.faces().iter().map(move |face| (ChareId(id), face)));
-        let apart = |(chare, face)| Some(placement.owner(grid.neighbour(chare, face)?) != placement.owner(chare));
+        let pairs =
+            (0..grid.chares()).flat_map(|id| grid.faces().iter().map(move |face| (ChareId(id), face)));
+        let apart =
+            |(chare, face)| Some(placement.owner(grid.neighbour(chare, face)?) != placement.owner(chare));
         pairs.filter(|&pair| apart(pair) == Some(true)).count() / 2
     }
 

@@ -37,7 +37,8 @@ impl Share {
             let mut neighbours = [ELSEWHERE; 6];
             for face in plan.grid.faces().iter() {
                 let place = plan.grid.neighbour(id, face).map(|other| plan.placement.place_of(other));
-                neighbours[face.index()] = place.filter(|place| stretch.contains(place)).map_or(ELSEWHERE, |p| p - stretch.start);
+                neighbours[face.index()] =
+                    place.filter(|place| stretch.contains(place)).map_or(ELSEWHERE, |p| p - stretch.start);
             }
             let local = Faces::ALL.iter().filter(|face| neighbours[face.index()] != ELSEWHERE).collect();
             Wiring { neighbours, receives: plan.receives(id), sends: plan.sends(id), local }
@@ -69,7 +70,10 @@ impl Share {
         Self {
             pe,
             ids: order.iter().map(|&index| ids[index]).collect(),
-            wiring: order.iter().map(|&i| Wiring { neighbours: wiring[i].neighbours.map(slot_of), ..wiring[i] }).collect(),
+            wiring: order
+                .iter()
+                .map(|&i| Wiring { neighbours: wiring[i].neighbours.map(slot_of), ..wiring[i] })
+                .collect(),
             boundary,
         }
     }

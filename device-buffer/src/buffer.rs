@@ -108,10 +108,19 @@ impl Buffer {
         Self::lease(Arc::new(block), 0..len, len, None)
     }
 
-    pub(crate) fn lease(block: Arc<Block>, range: Range<usize>, len: usize, pool: Option<Arc<Arenas>>) -> Self {
+    pub(crate) fn lease(
+        block: Arc<Block>,
+        range: Range<usize>,
+        len: usize,
+        pool: Option<Arc<Arenas>>,
+    ) -> Self {
         let address = block.address + range.start as u64;
         let (registered, quarantines) = Default::default();
-        Self { lease: Arc::new(Lease { id: fresh_id(), block, range, pool, registered, quarantines }), address, len }
+        Self {
+            lease: Arc::new(Lease { id: fresh_id(), block, range, pool, registered, quarantines }),
+            address,
+            len,
+        }
     }
 
     /// Wraps memory that the application allocated, and will free, itself.
@@ -205,7 +214,10 @@ impl Buffer {
     fn check(&self, offset: usize, len: usize) -> Result<()> {
         match offset.checked_add(len) {
             Some(end) if end <= self.len => Ok(()),
-            _ => Err(Error::Misuse(format!("{len} bytes at offset {offset} do not fit in a buffer of {}", self.len))),
+            _ => Err(Error::Misuse(format!(
+                "{len} bytes at offset {offset} do not fit in a buffer of {}",
+                self.len
+            ))),
         }
     }
 

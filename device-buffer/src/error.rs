@@ -69,7 +69,9 @@ impl std::fmt::Display for Bytes {
         const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
         match self.0.max(1).ilog2() / 10 {
             0 => write!(f, "{} B", self.0),
-            power => write!(f, "{:.1} {}", self.0 as f64 / (1u64 << (10 * power)) as f64, UNITS[power as usize]),
+            power => {
+                write!(f, "{:.1} {}", self.0 as f64 / (1u64 << (10 * power)) as f64, UNITS[power as usize])
+            }
         }
     }
 }

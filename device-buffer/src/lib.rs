@@ -56,7 +56,9 @@ mod wire;
 mod world;
 
 pub use buffer::Buffer;
-pub use device::{CudaKernel, CudaModule, Device, DeviceInfo, Event, HostKernel, Stream, StreamOptions, Transfer};
+pub use device::{
+    CudaKernel, CudaModule, Device, DeviceInfo, Event, HostKernel, Stream, StreamOptions, Transfer,
+};
 pub use endpoint::{
     Address, Background, Config, Endpoint, Liveness, Notice, Offer, Outcome, Port, Purged, Receipt, Stats,
 };

@@ -92,7 +92,13 @@ impl Ledger {
         self.live.fetch_add(1, Relaxed);
         self.total += 1;
         self.peak = self.peak.max(needed);
-        let registered = Arc::new(Registered { id: fresh_id(), base, proof, block: block.clone(), live: self.live.clone() });
+        let registered = Arc::new(Registered {
+            id: fresh_id(),
+            base,
+            proof,
+            block: block.clone(),
+            live: self.live.clone(),
+        });
         if mode != Registration::PerMessage {
             let owner: Weak<dyn Any + Send + Sync> = match arena {
                 Some(pool) => Arc::downgrade(pool) as _,
@@ -130,10 +136,17 @@ impl Registry {
     }
 
     /// Staging buffers last for one message, so under `Once` it is their arena that is registered.
-    pub fn register(&mut self, nic: &Nic, buffer: &Buffer, staging: bool) -> Result<Arc<Registered<verbs::Registration>>> {
+    pub fn register(
+        &mut self,
+        nic: &Nic,
+        buffer: &Buffer,
+        staging: bool,
+    ) -> Result<Arc<Registered<verbs::Registration>>> {
         let mode = if staging && !self.is_per_message() { Registration::Pool } else { self.ledger.mode };
         // SAFETY: `Registered` keeps the block until the proof, which is declared first, has been dropped.
-        self.ledger.cover(&mut self.regions, buffer, mode, |block, base, len| unsafe { register_with(nic, block, base, len) })
+        self.ledger.cover(&mut self.regions, buffer, mode, |block, base, len| unsafe {
+            register_with(nic, block, base, len)
+        })
     }
 
     /// Ends the registrations whose owners are gone, and names each peer that must unmap one.
@@ -167,7 +180,12 @@ impl Registry {
 /// Registers a range of `block` with the NIC: GPU memory by dma-buf, else by peer memory.
 ///
 /// The block must outlive the result.
-pub(crate) unsafe fn register_with(nic: &Nic, block: &Block, address: u64, len: usize) -> Result<verbs::Registration> {
+pub(crate) unsafe fn register_with(
+    nic: &Nic,
+    block: &Block,
+    address: u64,
+    len: usize,
+) -> Result<verbs::Registration> {
     if let Some(gpu) = block.gpu() {
         use std::os::fd::AsRawFd;
         // SAFETY: the caller's promise.

@@ -51,7 +51,8 @@ fn main() -> std::process::ExitCode {
         options.basic = cli.basic;
         // Two sets are enough here: every chare receives from all that it sends to, so a
         // neighbour's next message proves that its get of the last one is over.
-        options.reuse = cli.callback_safe.then_some(Reuse::CallbackDouble).or(cli.zero_copy.then_some(Reuse::Double));
+        options.reuse =
+            cli.callback_safe.then_some(Reuse::CallbackDouble).or(cli.zero_copy.then_some(Reuse::Double));
 
         let mut benchmark = Benchmark::new(Jacobi2d, options);
         benchmark.grid = [cli.grid_width, cli.grid_height, None];

@@ -1,2 +1,2 @@
 //! Pingpong.
-fn main(){}
+fn main() {}

@@ -45,7 +45,8 @@ impl Model {
     }
 
     fn faces(&self, chare: usize, one_way_side: Face) -> Faces {
-        let used = |side: &Face| self.neighbour(chare, *side).is_some() && (!self.one_way || *side == one_way_side);
+        let used =
+            |side: &Face| self.neighbour(chare, *side).is_some() && (!self.one_way || *side == one_way_side);
         SIDES.into_iter().filter(used).collect()
     }
 
@@ -58,7 +59,8 @@ impl Model {
     }
 
     fn start(&self) -> State {
-        let chares = (0..self.chares).map(|c| Chare::new(self.faces(c, SIDES[0]), self.faces(c, SIDES[1]))).collect();
+        let chares =
+            (0..self.chares).map(|c| Chare::new(self.faces(c, SIDES[0]), self.faces(c, SIDES[1]))).collect();
         let empty = vec![[None; 2]; self.chares];
         let mut state = State { chares, sets: empty.clone(), ghosts: empty, pending: Vec::new() };
         (0..self.chares).for_each(|chare| self.publish(&mut state, chare, 0));
@@ -77,7 +79,10 @@ impl Model {
                 state.ghosts[chare][usize::from(side)] = found;
                 state.chares[chare].on_landed(Face(side).into());
                 state.pending.push(Pending::Completion { chare: sender, side: side ^ 1, message });
-                format!("chare {chare} gets message {message} of chare {sender}, and finds {}", found.unwrap())
+                format!(
+                    "chare {chare} gets message {message} of chare {sender}, and finds {}",
+                    found.unwrap()
+                )
             }
             Pending::Completion { chare, side, message } => {
                 state.chares[chare].on_read(message, Face(side).into());
@@ -89,20 +94,33 @@ impl Model {
 
     fn update(&self, mut state: State, chare: usize) -> Option<Move> {
         let unfinished = state.chares[chare].iteration() < ITERATIONS;
-        let Update::Start(iteration) = unfinished.then(|| state.chares[chare].try_update(self.gate))? else { return None };
-        let right = self.faces(chare, SIDES[0]).iter().all(|side| state.ghosts[chare][side.index()] == Some(iteration));
+        let Update::Start(iteration) = unfinished.then(|| state.chares[chare].try_update(self.gate))? else {
+            return None;
+        };
+        let right = self
+            .faces(chare, SIDES[0])
+            .iter()
+            .all(|side| state.ghosts[chare][side.index()] == Some(iteration));
         self.publish(&mut state, chare, iteration + 1);
-        Some((format!("chare {chare} runs update {iteration} and packs message {}", iteration + 1), right.then_some(state)))
+        Some((
+            format!("chare {chare} runs update {iteration} and packs message {}", iteration + 1),
+            right.then_some(state),
+        ))
     }
 
     fn moves(&self, state: &State) -> Vec<Move> {
         let deliveries = (0..state.pending.len()).map(|index| self.deliver(state.clone(), index));
-        let mut moves: Vec<_> = deliveries.chain((0..self.chares).filter_map(|c| self.update(state.clone(), c))).collect();
+        let mut moves: Vec<_> =
+            deliveries.chain((0..self.chares).filter_map(|c| self.update(state.clone(), c))).collect();
         for next in moves.iter_mut().filter_map(|(_, next)| next.as_mut()) {
             // Starting a get changes nothing but when it may run, so it needs no step of its own.
             for (chare, machine) in next.chares.iter_mut().enumerate() {
                 let message = machine.iteration();
-                next.pending.extend(machine.take_gets().iter().map(|side| Pending::Get { chare, side: side.0, message }));
+                next.pending.extend(machine.take_gets().iter().map(|side| Pending::Get {
+                    chare,
+                    side: side.0,
+                    message,
+                }));
             }
             next.pending.sort_unstable();
         }
@@ -115,11 +133,17 @@ impl Model {
         let mut frontier = VecDeque::from([self.start()]);
         while let Some(state) = frontier.pop_front() {
             let moves = self.moves(&state);
-            assert!(!moves.is_empty() || state.chares.iter().all(|chare| chare.iteration() == ITERATIONS), "deadlock");
+            assert!(
+                !moves.is_empty() || state.chares.iter().all(|chare| chare.iteration() == ITERATIONS),
+                "deadlock"
+            );
             for (words, next) in moves {
                 let Some(next) = next else {
-                    let back = std::iter::successors(Some((state, words)), |(state, _)| came_from[state].clone());
-                    return Some(back.map(|(_, words)| words).collect::<Vec<_>>().into_iter().rev().collect());
+                    let back =
+                        std::iter::successors(Some((state, words)), |(state, _)| came_from[state].clone());
+                    return Some(
+                        back.map(|(_, words)| words).collect::<Vec<_>>().into_iter().rev().collect(),
+                    );
                 };
                 came_from.entry(next.clone()).or_insert_with(|| {
                     frontier.push_back(next);
@@ -141,7 +165,10 @@ fn exhaustive_search_finds_a_race_exactly_where_the_policy_is_unsafe() {
                 let unsafe_here = reuse == Reuse::Unguarded || reuse == Reuse::Double && one_way && !ring;
                 let case = format!("{reuse:?}, {chares} chares, ring {ring}, one way {one_way}");
                 assert_eq!(race.is_some(), unsafe_here, "{case}: {race:#?}");
-                println!("{case}: {}", race.map_or("safe".into(), |steps| format!("RACE\n    {}", steps.join("\n    "))));
+                println!(
+                    "{case}: {}",
+                    race.map_or("safe".into(), |steps| format!("RACE\n    {}", steps.join("\n    ")))
+                );
             }
         }
     }

@@ -50,7 +50,12 @@ pub(crate) trait Engine {
     fn last_update(&self) -> Option<&Event>;
 }
 
-pub(crate) fn build(plan: &Plan, share: &Share, device: &Device, kernels: &Rc<Kernels>) -> Result<Box<dyn Engine>> {
+pub(crate) fn build(
+    plan: &Plan,
+    share: &Share,
+    device: &Device,
+    kernels: &Rc<Kernels>,
+) -> Result<Box<dyn Engine>> {
     Ok(match plan.engine {
         EngineKind::PerChare => Box::new(per_chare::PerChare::new(plan, share, device, kernels.clone())?),
         _ => Box::new(batched::Batched::new(share, device, kernels.clone())?),

@@ -42,7 +42,9 @@ impl PerChare {
 
 impl Engine for PerChare {
     fn submit(&mut self, work: Work, runs: &[Run], _: &mut Finished) -> Result<()> {
-        for run in runs.iter().flat_map(|run| run.slots().map(|slot| Run::one(slot, run.iteration, run.faces()))) {
+        for run in
+            runs.iter().flat_map(|run| run.slots().map(|slot| Run::one(slot, run.iteration, run.faces())))
+        {
             let [communication, compute] = &self.streams[run.first as usize];
             let event = if work == Work::Get {
                 self.kernels.get(communication, &[run])?;

@@ -10,9 +10,13 @@ use crate::grid::{ChareId, Grid};
 /// cache. A periodic axis has no end to slide from, so it is not cut.
 pub(super) fn order(grid: &Grid, window: [u32; 3], phases: u32, mut visit: impl FnMut(ChareId, u32)) {
     let is_cut = |axis: usize| !grid.periodic && window[axis] < grid.across[axis];
-    let starts = |axis: usize| (0..if is_cut(axis) { grid.across[axis] + phases - 1 } else { 1 }).step_by(window[axis] as usize);
+    let starts = |axis: usize| {
+        (0..if is_cut(axis) { grid.across[axis] + phases - 1 } else { 1 }).step_by(window[axis] as usize)
+    };
     let span = |axis: usize, start: u32, phase: u32| match is_cut(axis) {
-        true => start.saturating_sub(phase)..(start + window[axis]).saturating_sub(phase).min(grid.across[axis]),
+        true => {
+            start.saturating_sub(phase)..(start + window[axis]).saturating_sub(phase).min(grid.across[axis])
+        }
         false => 0..grid.across[axis],
     };
     for z0 in starts(2) {

@@ -38,7 +38,10 @@ impl Neighbourhood {
         let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
         let own = Hardware {
             host: job.world.host_name(),
-            host_key: Device::host(0).and_then(|host| host.info()).map(|info| info.identity).unwrap_or_default(),
+            host_key: Device::host(0)
+                .and_then(|host| host.info())
+                .map(|info| info.identity)
+                .unwrap_or_default(),
             cpus: (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect(),
             gpus: match kind {
                 DeviceKind::Host => Err("not asked for".into()),
@@ -46,22 +49,34 @@ impl Neighbourhood {
             },
         };
         let all = job.all_gather(&own);
-        let without_gpu = all.iter().enumerate().find_map(|(rank, found)| Some((rank, found, found.gpus.as_ref().err()?)));
+        let without_gpu =
+            all.iter().enumerate().find_map(|(rank, found)| Some((rank, found, found.gpus.as_ref().err()?)));
         if let Some((rank, found, why)) = without_gpu {
-            let whom = if all.len() > 1 { format!(" on rank {rank} ({})", found.host) } else { String::new() };
+            let whom =
+                if all.len() > 1 { format!(" on rank {rank} ({})", found.host) } else { String::new() };
             // A machine with no driver at all needs no explanation.
-            let expected = all.iter().all(|found| found.gpus.as_ref().is_err_and(|why| why.starts_with("no CUDA driver")));
+            let expected = all
+                .iter()
+                .all(|found| found.gpus.as_ref().is_err_and(|why| why.starts_with("no CUDA driver")));
             match kind {
                 DeviceKind::Cuda => {
-                    return Err(Failure::CannotRun(format!("--device cuda cannot be used{whom}: {why}, or use --device host")));
+                    return Err(Failure::CannotRun(format!(
+                        "--device cuda cannot be used{whom}: {why}, or use --device host"
+                    )));
                 }
-                DeviceKind::Auto if !expected => job.warn(&format!("using the host, since CUDA cannot be used{whom}: {why}")),
+                DeviceKind::Auto if !expected => {
+                    job.warn(&format!("using the host, since CUDA cannot be used{whom}: {why}"))
+                }
                 _ => {}
             }
         }
 
         let is_local = |other: &&Hardware| other.host_key == own.host_key;
-        let rivals = all.iter().filter(is_local).filter(|other| other.cpus.iter().any(|cpu| own.cpus.contains(cpu))).count();
+        let rivals = all
+            .iter()
+            .filter(is_local)
+            .filter(|other| other.cpus.iter().any(|cpu| own.cpus.contains(cpu)))
+            .count();
         let usable = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             hosts: all.iter().map(|found| &found.host_key).collect::<std::collections::BTreeSet<_>>().len(),
@@ -82,7 +97,9 @@ impl Neighbourhood {
     ///
     /// The ranks of a host divide its GPUs by their place, and share them if there are too few.
     pub fn open(&self, pes: u32, threads: u32) -> Result<Vec<Device>> {
-        let Some(gpus) = self.gpus else { return Ok(vec![Device::host(threads.saturating_sub(pes) as usize)?]) };
+        let Some(gpus) = self.gpus else {
+            return Ok(vec![Device::host(threads.saturating_sub(pes) as usize)?]);
+        };
         let first = self.place * gpus / self.on_host;
         let own = first..((self.place + 1) * gpus / self.on_host).max(first + 1);
         Ok(own.take(pes as usize).map(Device::cuda).collect::<std::result::Result<_, _>>()?)

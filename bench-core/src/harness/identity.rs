@@ -40,10 +40,12 @@ impl Identity {
     pub fn new(job: &Job, around: &Neighbourhood, device: &DeviceInfo, label: Option<&str>) -> Self {
         let quoted = |arg: &std::ffi::OsString| {
             let arg = arg.to_string_lossy();
-            let plain = !arg.is_empty() && arg.chars().all(|c| c.is_alphanumeric() || "+-_./:@,=".contains(c));
+            let plain =
+                !arg.is_empty() && arg.chars().all(|c| c.is_alphanumeric() || "+-_./:@,=".contains(c));
             if plain { arg.into_owned() } else { format!("'{}'", arg.replace('\'', r"'\''")) }
         };
-        let words: Vec<_> = std::iter::once(job.name.clone()).chain(job.args.iter().skip(1).map(quoted)).collect();
+        let words: Vec<_> =
+            std::iter::once(job.name.clone()).chain(job.args.iter().skip(1).map(quoted)).collect();
         Self {
             schema: 1,
             benchmark: job.name.clone(),

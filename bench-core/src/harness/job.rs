@@ -47,21 +47,29 @@ impl Job {
             .value_parser(value_parser!(clap_complete::Shell))
             .help("Print completions for a shell");
         let help = Arg::new("help").long("help").action(ArgAction::Help).help("Print help");
-        let mut command = Cli::command().version(version()).disable_help_flag(true).next_help_heading("Options");
+        let mut command =
+            Cli::command().version(version()).disable_help_flag(true).next_help_heading("Options");
         command = command.next_help_heading(None).arg(completions).arg(help).max_term_width(110);
         let name = command.get_name().to_owned();
         let world = World::launch().unwrap_or_else(|error| {
             write_line(std::io::stderr(), &format!("{name}: error: {error}"));
             std::process::exit(1)
         });
-        let job = Self { world, name, args: std::env::args_os().collect(), stdout_is_taken: AtomicBool::new(false) };
+        let job = Self {
+            world,
+            name,
+            args: std::env::args_os().collect(),
+            stdout_is_taken: AtomicBool::new(false),
+        };
         job.end_on_panic();
 
         command.build();
         let (args, ignored) = job.agree(charm::translate(&command, job.args.clone()));
         let matches = match command.try_get_matches_from_mut(args) {
             Ok(matches) => Ok(matches),
-            Err(error) if error.use_stderr() => Err(Failure::Usage(error.to_string().trim_start_matches("error: ").trim_end().into())),
+            Err(error) if error.use_stderr() => {
+                Err(Failure::Usage(error.to_string().trim_start_matches("error: ").trim_end().into()))
+            }
             Err(text) => {
                 job.say(text.to_string().trim_end());
                 job.exit(0)
@@ -75,9 +83,13 @@ impl Job {
             job.exit(0);
         }
         if !ignored.is_empty() {
-            job.warn(&format!("ignoring {}: placing processes and threads is the launcher's job here", ignored.join(" ")));
+            job.warn(&format!(
+                "ignoring {}: placing processes and threads is the launcher's job here",
+                ignored.join(" ")
+            ));
         }
-        let cli = job.agree(Cli::from_arg_matches(&matches).map_err(|error| Failure::Usage(error.to_string())));
+        let cli =
+            job.agree(Cli::from_arg_matches(&matches).map_err(|error| Failure::Usage(error.to_string())));
         (job, cli)
     }
 
@@ -86,9 +98,18 @@ impl Job {
         let (world, prefix) = (self.world.clone(), self.prefix());
         std::panic::set_hook(Box::new(move |panic| {
             let payload = panic.payload();
-            let message = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
-            let place = panic.location().map(|place| format!(" ({}:{})", place.file(), place.line())).unwrap_or_default();
-            write_line(std::io::stderr(), &format!("{prefix}{}", Failure::internal(format!("{}{place}", message.unwrap_or("?")))));
+            let message = payload
+                .downcast_ref::<&str>()
+                .copied()
+                .or(payload.downcast_ref::<String>().map(String::as_str));
+            let place = panic
+                .location()
+                .map(|place| format!(" ({}:{})", place.file(), place.line()))
+                .unwrap_or_default();
+            write_line(
+                std::io::stderr(),
+                &format!("{prefix}{}", Failure::internal(format!("{}{place}", message.unwrap_or("?")))),
+            );
             world.abort(1)
         }));
     }
@@ -128,17 +149,21 @@ impl Job {
 
     /// Every rank's value, before there is an endpoint.
     pub fn all_gather<T: Serialize + DeserializeOwned>(&self, value: &T) -> Vec<T> {
-        self.world.all_gather(value, &mut deadline(START_UP_LIMIT)).unwrap_or_else(|error| self.fail(&error.into(), ""))
+        self.world
+            .all_gather(value, &mut deadline(START_UP_LIMIT))
+            .unwrap_or_else(|error| self.fail(&error.into(), ""))
     }
 
     /// The value if every rank has one. Otherwise the first failure is shown once, and all exit.
     /// Only for use while there is no endpoint.
     pub fn agree<T>(&self, result: Result<T>) -> T {
-        let failures = self.all_gather(&result.as_ref().err().map(|failure| (failure.clone(), self.prefix())));
+        let failures =
+            self.all_gather(&result.as_ref().err().map(|failure| (failure.clone(), self.prefix())));
         let Some((failure, prefix)) = failures.iter().flatten().next() else {
             return result.unwrap_or_else(|failure| self.fail(&failure, ""));
         };
-        let everywhere = failures.iter().all(|other| other.as_ref().is_some_and(|(other, _)| other == failure));
+        let everywhere =
+            failures.iter().all(|other| other.as_ref().is_some_and(|(other, _)| other == failure));
         if self.is_root() {
             let prefix = if everywhere { format!("{}: error: ", self.name) } else { prefix.clone() };
             write_line(std::io::stderr(), &format!("{prefix}{failure}"));

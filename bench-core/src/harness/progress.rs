@@ -24,7 +24,8 @@ impl Progress {
                 let filled = (30 * done / length.max(1)) as usize;
                 let _ = write!(to, "[{:<30}] {done}/{length}", "=".repeat(filled));
             };
-            let style = ProgressStyle::with_template("{msg} {steps} {elapsed}").unwrap_or_else(|_| ProgressStyle::default_bar());
+            let style = ProgressStyle::with_template("{msg} {steps} {elapsed}")
+                .unwrap_or_else(|_| ProgressStyle::default_bar());
             let bar = ProgressBar::no_length().with_style(style.with_key("steps", steps)).with_message(what);
             bar.enable_steady_tick(Duration::from_millis(200));
             bar

@@ -61,9 +61,12 @@ impl Sheet {
     /// False for an empty file, and an error for one with other columns.
     fn has_header(&self, file: &File) -> Result<bool> {
         let mut line = Vec::new();
-        BufReader::new(file.take(1 << 16)).read_until(b'\n', &mut line).map_err(|error| Failure::unwritable(&self.path, error))?;
+        BufReader::new(file.take(1 << 16))
+            .read_until(b'\n', &mut line)
+            .map_err(|error| Failure::unwritable(&self.path, error))?;
         // An editor may have added a byte-order mark, carriage returns or quotes.
-        let names = |line: &[u8]| String::from_utf8_lossy(line).replace(['\u{feff}', '"'], "").trim_end().to_owned();
+        let names =
+            |line: &[u8]| String::from_utf8_lossy(line).replace(['\u{feff}', '"'], "").trim_end().to_owned();
         if line.is_empty() || names(&line) == names(&self.header) {
             return Ok(!line.is_empty());
         }
@@ -85,7 +88,12 @@ impl Sheet {
             return stdout.write_all(&with_header(first)).and_then(|()| stdout.flush()).map_err(unwritable);
         }
         let is_stream = self.path.exists() && !self.path.is_file();
-        let mut file = OpenOptions::new().read(!is_stream).append(true).create(true).open(&self.path).map_err(unwritable)?;
+        let mut file = OpenOptions::new()
+            .read(!is_stream)
+            .append(true)
+            .create(true)
+            .open(&self.path)
+            .map_err(unwritable)?;
         if is_stream {
             return file.write_all(&with_header(first)).map_err(unwritable);
         }

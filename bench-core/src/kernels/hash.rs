@@ -41,6 +41,8 @@ pub(crate) fn seal_term(index: u32, bits: u64) -> u32 {
 }
 
 pub(crate) fn seal(sum: u32, producer: u32, face: Face, iteration: u32) -> u64 {
-    let key = (8 * producer + u32::from(face.0) + 1).wrapping_mul(0xc2b2_ae35).wrapping_add(iteration.wrapping_mul(0x27d4_eb2f));
+    let key = (8 * producer + u32::from(face.0) + 1)
+        .wrapping_mul(0xc2b2_ae35)
+        .wrapping_add(iteration.wrapping_mul(0x27d4_eb2f));
     u64::from(iteration) << 32 | u64::from(sum.wrapping_add(key))
 }

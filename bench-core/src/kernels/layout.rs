@@ -126,7 +126,9 @@ impl Run {
     /// Adds a slot to a list of runs.
     pub fn append(runs: &mut Vec<Self>, slot: u32, iteration: u32, faces: Faces) {
         match runs.last_mut() {
-            Some(run) if run.slots().end == slot && run.iteration == iteration && run.faces() == faces => run.count += 1,
+            Some(run) if run.slots().end == slot && run.iteration == iteration && run.faces() == faces => {
+                run.count += 1
+            }
             _ => runs.push(Self::one(slot, iteration, faces)),
         }
     }

@@ -80,7 +80,14 @@ impl Kernels {
         let storage = Arc::new(storage);
         let moves_bytes = plan.exchange == Exchange::Halo;
         let stages = plan.is_staged() && moves_bytes && storage.blocks.iter().any(|block| block.local != 0);
-        Self { launcher: program.bind(plan, &storage), storage, stages, moves_bytes, launches: Cell::new(0), witness: None }
+        Self {
+            launcher: program.bind(plan, &storage),
+            storage,
+            stages,
+            moves_bytes,
+            launches: Cell::new(0),
+            witness: None,
+        }
     }
 
     pub fn launches(&self) -> u64 {

@@ -49,10 +49,12 @@ impl Storage {
         let (layout, gate, count) = (plan.layout, plan.gate(), share.ids.len());
         let (set_bytes, sets) = (layout.set_bytes(), gate.sets as usize);
         let stride = |id: ChareId| field_stride(plan.grid.extent(id).1, plan.on_gpu);
-        let fields = device.allocate(2 * GPU_GAP + share.ids.iter().map(|&id| 2 * stride(id)).sum::<usize>())?;
+        let fields =
+            device.allocate(2 * GPU_GAP + share.ids.iter().map(|&id| 2 * stride(id)).sum::<usize>())?;
         let interior = count - share.boundary;
         let halos = device.allocate(interior * (sets + 1) * set_bytes)?;
-        let staging = plan.is_staged().then(|| device.allocate_staging(count * sets * set_bytes)).transpose()?;
+        let staging =
+            plan.is_staged().then(|| device.allocate_staging(count * sets * set_bytes)).transpose()?;
         let from_pool = |_| -> Result<_> {
             let sets = (0..sets).map(|_| pool.allocate(set_bytes)).collect::<Result<_, _>>()?;
             Ok(SharedHalos { sets, ghosts: pool.allocate(set_bytes)? })
@@ -62,10 +64,15 @@ impl Storage {
         let mut next_field = fields.address() + GPU_GAP as u64;
         let describe = |(slot, (&id, wiring)): (usize, (&ChareId, &crate::share::Wiring))| {
             // The sets of one parity lie together, as one iteration touches them.
-            let private = |part: usize| halos.address() + ((part * interior + slot - share.boundary) * set_bytes) as u64;
+            let private = |part: usize| {
+                halos.address() + ((part * interior + slot - share.boundary) * set_bytes) as u64
+            };
             let set_of = [0, 1].map(|parity| gate.set_of(parity));
-            let send = set_of.map(|set| shared.get(slot).map_or_else(|| private(set), |own| own.sets[set].address()));
-            let mirror = |staging: &Buffer| set_of.map(|set| staging.address() + ((set * count + slot) * set_bytes) as u64);
+            let send = set_of
+                .map(|set| shared.get(slot).map_or_else(|| private(set), |own| own.sets[set].address()));
+            let mirror = |staging: &Buffer| {
+                set_of.map(|set| staging.address() + ((set * count + slot) * set_bytes) as u64)
+            };
             let field = [next_field, next_field + stride(id) as u64];
             next_field += 2 * stride(id) as u64;
             let (origin, size) = plan.grid.extent(id);
@@ -81,13 +88,26 @@ impl Storage {
                 origin,
                 local: wiring.local.0.into(),
                 neighbours: wiring.neighbours,
-                producers: [0, 1, 2, 3, 4, 5].map(|face| plan.grid.neighbour(id, Face(face)).map_or(0, |other| other.0)),
+                producers: [0, 1, 2, 3, 4, 5]
+                    .map(|face| plan.grid.neighbour(id, Face(face)).map_or(0, |other| other.0)),
             }
         };
         let blocks: Vec<_> = share.ids.iter().zip(&share.wiring).enumerate().map(describe).collect();
         let table = upload(device, bytemuck::cast_slice(&blocks))?;
         let tally = upload(device, &vec![0; size_of::<Tally>() + count * 6 * 4])?;
-        Ok((Self { layout, blocks, fields, table, tally, _halos: halos, _staging: staging, _pool: pool.clone() }, shared))
+        Ok((
+            Self {
+                layout,
+                blocks,
+                fields,
+                table,
+                tally,
+                _halos: halos,
+                _staging: staging,
+                _pool: pool.clone(),
+            },
+            shared,
+        ))
     }
 
     /// The address of the marks that follow the tally.
@@ -106,7 +126,8 @@ impl Storage {
         let block = &self.blocks[slot];
         let pitch = pitch(block.size) as usize;
         let mut padded = vec![0.0; rows.len() * pitch];
-        let offset = (block.field[iteration as usize % 2] - self.fields.address()) as usize + 8 * rows.start * pitch;
+        let offset =
+            (block.field[iteration as usize % 2] - self.fields.address()) as usize + 8 * rows.start * pitch;
         self.fields.read(offset, bytemuck::cast_slice_mut(&mut padded))?;
         Ok(padded.chunks(pitch).flat_map(|row| &row[..block.size[0] as usize]).copied().collect())
     }

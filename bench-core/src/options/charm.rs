@@ -16,7 +16,10 @@ const IGNORED: [(&str, bool); 7] = [
 ];
 
 /// Rewrites them as long flags. Also returns those that it left out.
-pub(crate) fn translate(command: &clap::Command, args: Vec<OsString>) -> Result<(Vec<OsString>, Vec<String>)> {
+pub(crate) fn translate(
+    command: &clap::Command,
+    args: Vec<OsString>,
+) -> Result<(Vec<OsString>, Vec<String>)> {
     let takes_value = |flag: &OsString| {
         let named = |arg: &&clap::Arg| {
             arg.get_long().is_some_and(|long| *flag == *format!("--{long}"))
@@ -43,7 +46,11 @@ pub(crate) fn translate(command: &clap::Command, args: Vec<OsString>) -> Result<
                 }
                 continue;
             }
-            _ => return Err(Failure::Usage(format!("{text} is not a Charm++ option that is known here; drop it"))),
+            _ => {
+                return Err(Failure::Usage(format!(
+                    "{text} is not a Charm++ option that is known here; drop it"
+                )));
+            }
         };
         translated.push(flag.into());
         translated.extend((name != text).then(|| text[name.len()..].into()));

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-pub use values::{DeviceKind, EngineKind, Exchange, Fault, Init, Map, RegistrationMode, Reuse, TransportKind, Verify};
+pub use values::{
+    DeviceKind, EngineKind, Exchange, Fault, Init, Map, RegistrationMode, Reuse, TransportKind, Verify,
+};
 pub(crate) use values::{FaultKind, time, word};
 
 use crate::{Failure, Result};
@@ -58,7 +60,10 @@ impl NetworkOptions {
     pub fn config(&self) -> Result<device_buffer::Config> {
         let mut config = device_buffer::Config::default();
         config.timeout = self.timeout.unwrap_or(config.timeout);
-        crate::failure::require!(config.timeout >= Duration::from_millis(100), "--timeout must be at least 100ms");
+        crate::failure::require!(
+            config.timeout >= Duration::from_millis(100),
+            "--timeout must be at least 100ms"
+        );
         config.mpi_device_pointers = self.mpi_device_pointers;
         (config.nic, config.nic_port, config.nic_gid_index) = (self.nic.clone(), self.nic_port, self.nic_gid);
         Ok(config)
@@ -162,7 +167,12 @@ pub struct Options {
 /// imply("-a", true, &mut reuse, Reuse::CallbackDouble).unwrap();
 /// assert!(imply("-d", true, &mut reuse, Reuse::Double).is_err());
 /// ```
-pub fn imply<T: clap::ValueEnum + PartialEq>(flag: &str, given: bool, option: &mut Option<T>, value: T) -> Result<()> {
+pub fn imply<T: clap::ValueEnum + PartialEq>(
+    flag: &str,
+    given: bool,
+    option: &mut Option<T>,
+    value: T,
+) -> Result<()> {
     match option {
         Some(other) if given && *other != value => Err(Failure::Usage(format!(
             "{flag} means {}, but another flag asks for {}; drop one of them",

@@ -28,11 +28,15 @@ pub(crate) enum Doubt {
     TimeSliced { host: String, ranks: usize },
     #[error("the timed iterations took only {:.2} ms, too short to trust; raise -i", .0 / 1e3)]
     TooShort(f64),
-    #[error("the slowest iterations took {0:.0} times the median; look for other load on the machine, or bind ranks to cores")]
+    #[error(
+        "the slowest iterations took {0:.0} times the median; look for other load on the machine, or bind ranks to cores"
+    )]
     LongTail(f64),
     #[error("the repetitions differ by {:.0}%; look for other load on the machine, or raise -i", .0 * 100.0)]
     Noisy(f64),
-    #[error("most cells no longer change, so a stale ghost may equal the right one and the field proves little; use --init noise, or fewer iterations")]
+    #[error(
+        "most cells no longer change, so a stale ghost may equal the right one and the field proves little; use --init noise, or fewer iterations"
+    )]
     Converged,
 }
 
@@ -48,19 +52,26 @@ pub(crate) fn before_running(plan: &Plan, around: &Neighbourhood, setups: &[Rank
     doubts.extend(hosts.chain(ranks.chunks(1)).find_map(|group| {
         let cores = group.iter().flat_map(|(found, _)| &found.cpus).collect::<BTreeSet<_>>().len();
         let threads = group.iter().map(|(_, setup)| busy(setup)).sum::<u32>();
-        (threads as usize > cores && cores > 0).then(|| Doubt::Oversubscribed { host: group[0].0.host.clone(), threads, cores })
+        (threads as usize > cores && cores > 0).then(|| Doubt::Oversubscribed {
+            host: group[0].0.host.clone(),
+            threads,
+            cores,
+        })
     }));
 
-    let mut gpus: Vec<_> = devices().filter(|(_, device)| device.ordinal.is_some() && !device.under_mps).collect();
+    let mut gpus: Vec<_> =
+        devices().filter(|(_, device)| device.ordinal.is_some() && !device.under_mps).collect();
     gpus.sort_by_key(|(_, device)| &device.identity);
     let shared = gpus.chunk_by(|(_, a), (_, b)| a.identity == b.identity).find(|users| users.len() > 1);
-    doubts.extend(shared.map(|users| Doubt::TimeSliced { host: users[0].0.host.clone(), ranks: users.len() }));
+    doubts
+        .extend(shared.map(|users| Doubt::TimeSliced { host: users[0].0.host.clone(), ranks: users.len() }));
     doubts
 }
 
 /// From each repetition's time per iteration, and the largest ratio of p99 to p50.
 pub(crate) fn about_times(iterations: u32, averages_us: &[f64], tail: f64) -> Option<Doubt> {
-    let (least, most) = averages_us.iter().fold((f64::MAX, 0.0f64), |(least, most), &time| (least.min(time), most.max(time)));
+    let (least, most) =
+        averages_us.iter().fold((f64::MAX, 0.0f64), |(least, most), &time| (least.min(time), most.max(time)));
     let (shortest, spread) = (least * f64::from(iterations), most / least - 1.0);
     match () {
         () if shortest < SHORTEST_TRUSTED_US => Some(Doubt::TooShort(shortest)),

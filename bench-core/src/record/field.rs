@@ -28,12 +28,18 @@ impl Field {
     /// Collective. Only rank 0 gets cells.
     pub fn gather(plan: &Plan, ranks: &Connected, storages: &[Arc<Storage>]) -> Result<Self> {
         let own_share = CELLS_PER_ROUND / plan.placement.ranks as usize;
-        let slots = storages.iter().flat_map(|storage| (0..storage.blocks.len()).map(move |slot| (storage, slot)));
+        let slots =
+            storages.iter().flat_map(|storage| (0..storage.blocks.len()).map(move |slot| (storage, slot)));
         let mut pieces = slots.flat_map(|(storage, slot)| {
             let block = storage.blocks[slot];
-            let (rows, step) = (block.size[1] as usize * block.size[2] as usize, own_share.div_ceil(block.size[0] as usize));
+            let (rows, step) =
+                (block.size[1] as usize * block.size[2] as usize, own_share.div_ceil(block.size[0] as usize));
             (0..rows).step_by(step).map(move |first| -> Result<Piece> {
-                Ok((ChareId(block.id), first, storage.read_rows(slot, plan.total_iterations(), first..rows.min(first + step))?))
+                Ok((
+                    ChareId(block.id),
+                    first,
+                    storage.read_rows(slot, plan.total_iterations(), first..rows.min(first + step))?,
+                ))
             })
         });
         let len = if ranks.job.is_root() { volume(plan.grid.size) as usize } else { 0 };
@@ -67,9 +73,11 @@ impl Field {
     }
 
     pub fn dump(&self, path: &Path) -> Result<()> {
-        let shape: Vec<u64> = self.grid.size[..self.grid.dimensions].iter().rev().map(|&side| side.into()).collect();
+        let shape: Vec<u64> =
+            self.grid.size[..self.grid.dimensions].iter().rev().map(|&side| side.into()).collect();
         replace(path, |file| {
-            let mut writer = npyz::WriteOptions::<f64>::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
+            let mut writer =
+                npyz::WriteOptions::<f64>::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
             writer.extend(self.cells.iter().copied())?;
             writer.finish()
         })
@@ -82,9 +90,14 @@ impl Field {
         let value = |at: [i64; 3]| {
             let global = [0, 1, 2].map(|axis| i64::from(origin[axis]) + at[axis]);
             let in_ring = (0..3).filter(|&axis| !(0..i64::from(size[axis])).contains(&at[axis])).count();
-            match (0..3).all(|axis| (0..i64::from(grid.size[axis])).contains(&global[axis])) || grid.periodic {
+            match (0..3).all(|axis| (0..i64::from(grid.size[axis])).contains(&global[axis])) || grid.periodic
+            {
                 _ if in_ring > 1 => 0.0,
-                true => self.cells[self.index([0, 1, 2].map(|axis| global[axis].rem_euclid(grid.size[axis].into()) as usize))],
+                true => {
+                    self.cells[self.index(
+                        [0, 1, 2].map(|axis| global[axis].rem_euclid(grid.size[axis].into()) as usize),
+                    )]
+                }
                 false => 1.0,
             }
         };

@@ -23,7 +23,9 @@ pub(crate) fn check_writable(path: &Path) -> Result<()> {
         // Opening a pipe would wait for its reader.
         Ok(found) if !found.is_file() && !found.is_dir() => Ok(()),
         Ok(_) => OpenOptions::new().append(true).open(path).map(drop),
-        Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => Err(std::io::ErrorKind::IsADirectory.into()),
+        Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+            Err(std::io::ErrorKind::IsADirectory.into())
+        }
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error),
         Err(_) => tempfile::tempfile_in(folder_of(path)).map(drop),
     };
@@ -34,7 +36,9 @@ pub(crate) fn check_writable(path: &Path) -> Result<()> {
 pub(crate) fn check_replaceable(path: &Path) -> Result<()> {
     check_writable(path)?;
     match path.is_file() {
-        true => tempfile::tempfile_in(folder_of(&resolved(path))).map(drop).map_err(|error| Failure::unwritable(path, error.kind())),
+        true => tempfile::tempfile_in(folder_of(&resolved(path)))
+            .map(drop)
+            .map_err(|error| Failure::unwritable(path, error.kind())),
         false => Ok(()),
     }
 }
@@ -49,7 +53,9 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> std::io
         OpenOptions::new().write(true).open(path).and_then(|file| fill(&file))
     } else {
         let target = resolved(path);
-        let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(&target));
+        let draft = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder_of(&target));
         draft.and_then(|draft| fill(draft.as_file()).and_then(|()| Ok(draft.persist(&target).map(drop)?)))
     };
     written.map_err(|error| Failure::unwritable(path, error))

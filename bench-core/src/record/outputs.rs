@@ -8,13 +8,13 @@ use super::field::Field;
 use super::files::{check_replaceable, resolved};
 use super::row::{Configuration, Measured, RankColumns};
 use super::{RankReport, RankSetup, trace};
+use crate::Result;
 use crate::failure::require;
 use crate::grid::ChareId;
 use crate::harness::{Identity, Job, Sheet};
 use crate::options::{Exchange, RegistrationMode, word};
 use crate::plan::Plan;
 use crate::verify::Verdict;
-use crate::Result;
 
 pub(crate) struct Outputs<'run> {
     job: &'run Job,
@@ -33,13 +33,18 @@ impl<'run> Outputs<'run> {
     pub fn open(job: &'run Job, plan: &'run Plan, identity: Identity) -> Result<Self> {
         let options = &plan.options;
         let (csv, per_rank_csv) = (&options.basic.csv, &options.per_rank_csv);
-        let paths: Vec<&PathBuf> = [csv, per_rank_csv, &options.basic.dump, &options.trace].into_iter().flatten().collect();
+        let paths: Vec<&PathBuf> =
+            [csv, per_rank_csv, &options.basic.dump, &options.trace].into_iter().flatten().collect();
         for (index, path) in paths.iter().enumerate() {
-            let again = paths[..index].iter().any(|other| resolved(other) == resolved(path) && *path != "/dev/null");
+            let again =
+                paths[..index].iter().any(|other| resolved(other) == resolved(path) && *path != "/dev/null");
             require!(!again, "{} is named for two outputs; give each its own file", path.display());
         }
         for path in [&options.basic.dump, &options.trace].into_iter().flatten() {
-            require!(!Sheet::is_stdout(path), "only a CSV can go to standard output; name a file for --dump and --trace");
+            require!(
+                !Sheet::is_stdout(path),
+                "only a CSV can go to standard output; name a file for --dump and --trace"
+            );
             check_replaceable(path)?;
         }
         if paths.iter().any(|path| Sheet::is_stdout(path)) {
@@ -48,7 +53,10 @@ impl<'run> Outputs<'run> {
         let sample = (&identity, Configuration::new(plan, &[]), Measured::new(plan, &[]));
         Ok(Self {
             csv: csv.as_ref().map(|path| Sheet::open(path, &sample)).transpose()?,
-            per_rank_csv: per_rank_csv.as_ref().map(|path| Sheet::open(path, (RankColumns::default(), &sample.2))).transpose()?,
+            per_rank_csv: per_rank_csv
+                .as_ref()
+                .map(|path| Sheet::open(path, (RankColumns::default(), &sample.2)))
+                .transpose()?,
             job,
             plan,
             identity,
@@ -62,7 +70,8 @@ impl<'run> Outputs<'run> {
     /// Prints the configuration as it was resolved.
     pub fn announce(&self, setups: &[RankSetup]) {
         let (plan, grid, columns) = (self.plan, &self.plan.grid, Configuration::new(self.plan, setups));
-        let threads = columns.threads.map(|threads| format!(", Threads per rank: {threads}")).unwrap_or_default();
+        let threads =
+            columns.threads.map(|threads| format!(", Threads per rank: {threads}")).unwrap_or_default();
         self.job.say(&format!(
             "Grid: {}, Block: {}, Chares: {}, Iterations: {}, Warm-up: {}, Stencil: {}, Init: {}, Verify: {}\n\
              Device: {} ({} x {}), Ranks: {}, PEs: {}{threads}\n\
@@ -116,7 +125,11 @@ impl<'run> Outputs<'run> {
         }
 
         self.averages_us.push(measured.avg_iter_us);
-        self.longest_tail = measured.p99_iter_us.zip(measured.p50_iter_us).map_or(0.0, |(p99, p50)| p99 / p50).max(self.longest_tail);
+        self.longest_tail = measured
+            .p99_iter_us
+            .zip(measured.p50_iter_us)
+            .map_or(0.0, |(p99, p50)| p99 / p50)
+            .max(self.longest_tail);
         self.converged |= plan.verify.field() && !verdict.failed() && verdict.has_converged(plan);
         self.failed |= verdict.failed();
         Ok(())
@@ -124,7 +137,11 @@ impl<'run> Outputs<'run> {
 
     fn print_places(&self, ranks: &[RankReport]) {
         let mut lines = Vec::new();
-        for (node, (pe, report)) in ranks.iter().enumerate().flat_map(|(node, rank)| rank.pes.iter().enumerate().map(move |pe| (node, pe))) {
+        for (node, (pe, report)) in ranks
+            .iter()
+            .enumerate()
+            .flat_map(|(node, rank)| rank.pes.iter().enumerate().map(move |pe| (node, pe)))
+        {
             let (pe, device) = (node * ranks[node].pes.len() + pe, report.gpu.map_or(-1, |gpu| gpu as i64));
             lines.extend(report.places.iter().map(|&(chare, send_us)| {
                 let (block, send_us) = (self.plan.grid.name(chare), send_us.map(|us| format!("{us:.3}")).unwrap_or_default());
@@ -175,7 +192,8 @@ impl<'run> Outputs<'run> {
     pub fn voice_doubts(&self) {
         // A run that is being disturbed on purpose is not there for its times.
         let timed = !self.failed && self.plan.lag.is_zero() && self.plan.options.fault.is_none();
-        let about_times = doubts::about_times(self.plan.iterations, &self.averages_us, self.longest_tail).filter(|_| timed);
+        let about_times =
+            doubts::about_times(self.plan.iterations, &self.averages_us, self.longest_tail).filter(|_| timed);
         for doubt in about_times.into_iter().chain(self.converged.then_some(Doubt::Converged)) {
             self.job.warn(&doubt.to_string());
         }
@@ -185,9 +203,13 @@ impl<'run> Outputs<'run> {
 fn times(measured: &Measured) -> String {
     let mut text = format!("Average iteration time: {:.3} us", measured.avg_iter_us);
     if let Some((comm, update)) = measured.comm_us.zip(measured.update_us) {
-        let _ = write!(text, "\nComm time per iteration: {comm:.3} us\nUpdate time per iteration: {update:.3} us");
+        let _ = write!(
+            text,
+            "\nComm time per iteration: {comm:.3} us\nUpdate time per iteration: {update:.3} us"
+        );
     }
     let (floor, ratio) = (measured.floor_us, measured.avg_iter_us / measured.floor_us);
-    let _ = write!(text, "\nCopying the grid takes {floor:.3} us, so an iteration costs {ratio:.2} x the floor");
+    let _ =
+        write!(text, "\nCopying the grid takes {floor:.3} us, so an iteration costs {ratio:.2} x the floor");
     text
 }

@@ -61,7 +61,12 @@ impl Configuration {
         Self {
             ranks: plan.placement.ranks,
             pes: plan.placement.pes(),
-            devices: setups.iter().flat_map(|setup| &setup.devices).map(|device| &device.identity).collect::<BTreeSet<_>>().len(),
+            devices: setups
+                .iter()
+                .flat_map(|setup| &setup.devices)
+                .map(|device| &device.identity)
+                .collect::<BTreeSet<_>>()
+                .len(),
             threads: (!plan.on_gpu).then_some(plan.threads),
             engine: word(&plan.engine),
             streams: per_chare.then_some(if plan.one_stream { 1 } else { 2 }),
@@ -138,7 +143,8 @@ impl Measured {
     pub fn new(plan: &Plan, ranks: &[RankReport]) -> Self {
         let pes = || ranks.iter().flat_map(|rank| &rank.pes);
         let slowest = |time: fn(&PeReport) -> Option<f64>| pes().filter_map(time).reduce(f64::max);
-        let per_iteration = |time| slowest(time).map(|seconds| rounded(seconds * 1e6 / f64::from(plan.iterations)));
+        let per_iteration =
+            |time| slowest(time).map(|seconds| rounded(seconds * 1e6 / f64::from(plan.iterations)));
         let total = |count: fn(&PeReport) -> u64| pes().map(count).sum::<u64>();
         let counted = |count: fn(&Stats) -> u64| ranks.iter().map(|rank| count(&rank.stats)).sum::<u64>();
         let ratio = |part: f64, whole: u64| (whole > 0).then(|| rounded(part / whole as f64));
@@ -152,7 +158,10 @@ impl Measured {
             wait_us: per_iteration(|pe| Some(pe.waiting_s)).unwrap_or_default(),
             verify_s: slowest(|pe| Some(pe.verify_s)).map_or(0.0, rounded),
             floor_us: slowest(|pe| Some(pe.floor_us)).map_or(0.0, rounded),
-            sched_ns_per_chare_iter: ratio(pes().map(|pe| pe.busy_s * 1e9).sum(), total(|pe| pe.chares) * u64::from(plan.iterations)),
+            sched_ns_per_chare_iter: ratio(
+                pes().map(|pe| pe.busy_s * 1e9).sum(),
+                total(|pe| pe.chares) * u64::from(plan.iterations),
+            ),
             verified: verdict.word(plan),
             messages_checked: verdict.messages_checked,
             bad_messages: plan.verify.messages().then_some(verdict.bad_messages),
@@ -192,7 +201,8 @@ pub(super) struct RankColumns {
 
 impl RankColumns {
     pub fn new(run_id: &str, rep: u32, rank: usize, setup: &RankSetup, report: &RankReport) -> Self {
-        let gpus: Vec<_> = setup.devices.iter().filter_map(|device| Some(device.ordinal?.to_string())).collect();
+        let gpus: Vec<_> =
+            setup.devices.iter().filter_map(|device| Some(device.ordinal?.to_string())).collect();
         Self {
             schema: 1,
             run_id: run_id.to_owned(),

@@ -60,7 +60,13 @@ pub(crate) struct Tracer {
 impl Tracer {
     pub fn new(plan: &Plan, share: &Share) -> Self {
         let budget = MAX_MARKS.div_ceil(plan.placement.pes() as usize);
-        Self { ids: share.ids.clone(), marks: Vec::with_capacity(budget), budget, running: Vec::new(), last_step_ns: 0 }
+        Self {
+            ids: share.ids.clone(),
+            marks: Vec::with_capacity(budget),
+            budget,
+            running: Vec::new(),
+            last_step_ns: 0,
+        }
     }
 
     pub fn has_room(&self) -> bool {
@@ -78,7 +84,9 @@ impl Tracer {
     }
 
     pub fn packed(&mut self, now: Duration, slots: Range<u32>, message: Iteration) {
-        slots.take(self.budget - self.marks.len()).for_each(|slot| self.step(now, Step::Pack, slot, message, Faces::ALL));
+        slots
+            .take(self.budget - self.marks.len())
+            .for_each(|slot| self.step(now, Step::Pack, slot, message, Faces::ALL));
     }
 
     pub fn getting(&mut self, now: Duration, slot: u32, message: Iteration, face: Face) {
@@ -91,17 +99,33 @@ impl Tracer {
 
     /// Marks one launch on each stream that the runs went to.
     pub fn submitted(&mut self, now: Duration, engine: &dyn Engine, work: Work, runs: &[Run]) -> Result<()> {
-        let chares: Vec<_> = runs.iter().flat_map(|run| run.slots().map(|slot| Run::one(slot, run.iteration, run.faces()))).collect();
-        for launch in chares.chunk_by(|a, b| engine.stream(a.first, work).0 == engine.stream(b.first, work).0) {
-            self.launched(now, engine.stream(launch[0].first, work), work, Run { count: launch.len() as u32, ..launch[0] })?;
+        let chares: Vec<_> = runs
+            .iter()
+            .flat_map(|run| run.slots().map(|slot| Run::one(slot, run.iteration, run.faces())))
+            .collect();
+        for launch in chares.chunk_by(|a, b| engine.stream(a.first, work).0 == engine.stream(b.first, work).0)
+        {
+            self.launched(
+                now,
+                engine.stream(launch[0].first, work),
+                work,
+                Run { count: launch.len() as u32, ..launch[0] },
+            )?;
         }
         Ok(())
     }
 
-    pub fn launched(&mut self, now: Duration, (number, stream): (u32, &Stream), work: Work, run: Run) -> Result<()> {
+    pub fn launched(
+        &mut self,
+        now: Duration,
+        (number, stream): (u32, &Stream),
+        work: Work,
+        run: Run,
+    ) -> Result<()> {
         if self.has_room() {
             self.running.push((stream.record()?, self.marks.len()));
-            let (start_ns, what) = (now.as_nanos() as u64, What::Launch { stream: number, work, chares: run.count });
+            let (start_ns, what) =
+                (now.as_nanos() as u64, What::Launch { stream: number, work, chares: run.count });
             self.marks.push(Mark { start_ns, end_ns: start_ns, iteration: run.iteration, what });
         }
         Ok(())
@@ -122,7 +146,11 @@ type Spot = (usize, u64, u64);
 
 fn event((pid, tid, ns): Spot, phase: &str, name: &str, extra: Value) -> Value {
     let mut event = json!({"pid": pid, "tid": tid, "ts": ns as f64 / 1e3, "ph": phase, "name": name});
-    event.as_object_mut().into_iter().zip(extra.as_object()).for_each(|(event, extra)| event.extend(extra.clone()));
+    event
+        .as_object_mut()
+        .into_iter()
+        .zip(extra.as_object())
+        .for_each(|(event, extra)| event.extend(extra.clone()));
     event
 }
 
@@ -132,7 +160,11 @@ pub(crate) fn write(path: &Path, plan: &Plan, ranks: &[RankReport], findings: &[
     // By the step, and the message's sender, face and iteration.
     let mut steps: HashMap<(Step, ChareId, u8, Iteration), Spot> = HashMap::new();
     let (mut last, mut cut_short) = (0, false);
-    for (rank, (pe, report)) in ranks.iter().enumerate().flat_map(|(rank, report)| report.pes.iter().enumerate().map(move |pe| (rank, pe))) {
+    for (rank, (pe, report)) in ranks
+        .iter()
+        .enumerate()
+        .flat_map(|(rank, report)| report.pes.iter().enumerate().map(move |pe| (rank, pe)))
+    {
         let mut free_from = HashMap::new();
         cut_short |= report.trace.len() >= MAX_MARKS.div_ceil(plan.placement.pes() as usize);
         for &Mark { mut start_ns, end_ns, iteration, what } in &report.trace {
@@ -142,23 +174,44 @@ pub(crate) fn write(path: &Path, plan: &Plan, ranks: &[RankReport], findings: &[
                     let name = ["gets", "boundary update", "update"][work as usize];
                     (Some(stream), name, json!({"chares": chares, "iteration": iteration}))
                 }
-                What::Step(step, chare, _) => {
-                    (None, ["pack", "get", "source completion"][step as usize], json!({"chare": plan.grid.name(chare), "iteration": iteration}))
-                }
+                What::Step(step, chare, _) => (
+                    None,
+                    ["pack", "get", "source completion"][step as usize],
+                    json!({"chare": plan.grid.name(chare), "iteration": iteration}),
+                ),
             };
-            let track = pe as u64 + u64::from(plan.placement.pes_per_rank) * stream.map_or(0, |stream| u64::from(stream) + 1);
+            let track = pe as u64
+                + u64::from(plan.placement.pes_per_rank) * stream.map_or(0, |stream| u64::from(stream) + 1);
             let spot = (rank, track, start_ns);
             if tracks.insert((rank, track)) {
                 let title = stream.map_or(format!("PE {pe}"), |stream| format!("PE {pe} stream {stream}"));
                 events.push(event(spot, "M", "thread_name", json!({"args": {"name": title}})));
-                events.push(event(spot, "M", "process_name", json!({"args": {"name": format!("rank {rank}")}})));
+                events.push(event(
+                    spot,
+                    "M",
+                    "process_name",
+                    json!({"args": {"name": format!("rank {rank}")}}),
+                ));
             }
-            events.push(event(spot, "X", name, json!({"dur": (end_ns - start_ns) as f64 / 1e3, "args": args})));
+            events.push(event(
+                spot,
+                "X",
+                name,
+                json!({"dur": (end_ns - start_ns) as f64 / 1e3, "args": args}),
+            ));
             last = last.max(end_ns);
             let What::Step(step, chare, faces) = what else { continue };
             for face in Faces(faces).iter() {
-                let message = if step == Step::Get { plan.grid.neighbour(chare, face).zip(Some(face.opposite())) } else { Some((chare, face)) };
-                steps.extend(message.map(|(sender, face)| ((step, sender, face.0, iteration), (rank, track, start_ns + 1))));
+                let message = if step == Step::Get {
+                    plan.grid.neighbour(chare, face).zip(Some(face.opposite()))
+                } else {
+                    Some((chare, face))
+                };
+                steps.extend(
+                    message.map(|(sender, face)| {
+                        ((step, sender, face.0, iteration), (rank, track, start_ns + 1))
+                    }),
+                );
             }
         }
     }
@@ -166,8 +219,13 @@ pub(crate) fn write(path: &Path, plan: &Plan, ranks: &[RankReport], findings: &[
     let mut gets: Vec<_> = steps.iter().filter(|(key, _)| key.0 == Step::Get).collect();
     gets.sort_by_key(|(_, spot)| **spot);
     for (id, (&(_, sender, face, iteration), &get)) in gets.into_iter().enumerate() {
-        let [pack, completion] = [Step::Pack, Step::Completion].map(|step| steps.get(&(step, sender, face, iteration)).copied());
-        for (arrow, (from, to)) in [pack.zip(Some(get)), Some(get).zip(completion)].into_iter().enumerate().filter_map(|(n, ends)| Some((n, ends?))) {
+        let [pack, completion] =
+            [Step::Pack, Step::Completion].map(|step| steps.get(&(step, sender, face, iteration)).copied());
+        for (arrow, (from, to)) in [pack.zip(Some(get)), Some(get).zip(completion)]
+            .into_iter()
+            .enumerate()
+            .filter_map(|(n, ends)| Some((n, ends?)))
+        {
             // Clocks differ a little between ranks, and an arrow cannot point back in time.
             if from.2 <= to.2 {
                 let extra = json!({"cat": "halo", "id": 2 * id + arrow, "bp": "e"});
@@ -176,11 +234,19 @@ pub(crate) fn write(path: &Path, plan: &Plan, ranks: &[RankReport], findings: &[
         }
     }
     for finding in findings {
-        let get = steps.get(&(Step::Get, ChareId(finding.producer), finding.face as u8 ^ 1, finding.expected));
+        let get =
+            steps.get(&(Step::Get, ChareId(finding.producer), finding.face as u8 ^ 1, finding.expected));
         let reader = plan.placement.owner(ChareId(finding.reader));
         let spot = get.copied().unwrap_or((reader.rank.index(), reader.port.into(), last));
-        events.push(event(spot, "i", "bad message", json!({"s": "p", "args": {"what": explain(plan, finding), "placed": get.is_some()}})));
+        events.push(event(
+            spot,
+            "i",
+            "bad message",
+            json!({"s": "p", "args": {"what": explain(plan, finding), "placed": get.is_some()}}),
+        ));
     }
-    replace(path, |file| Ok(serde_json::to_writer(file, &json!({"displayTimeUnit": "ns", "traceEvents": events}))?))?;
+    replace(path, |file| {
+        Ok(serde_json::to_writer(file, &json!({"displayTimeUnit": "ns", "traceEvents": events}))?)
+    })?;
     Ok(cut_short)
 }

@@ -15,7 +15,8 @@ pub(super) fn examine(job: &Job, benchmark: &Benchmark) -> u8 {
     let mut findings = job.agree(own_findings(job, &around, &device));
 
     let mut trials = Vec::new();
-    for (name, transport) in [("ipc", Transport::Ipc), ("verbs", Transport::Verbs), ("auto", Transport::Auto)] {
+    for (name, transport) in [("ipc", Transport::Ipc), ("verbs", Transport::Verbs), ("auto", Transport::Auto)]
+    {
         let mut config = config.clone();
         config.transport = transport;
         match job.connect(&device, config) {
@@ -41,8 +42,17 @@ pub(super) fn examine(job: &Job, benchmark: &Benchmark) -> u8 {
         (None, true) => "built in, but not started, since no launcher was used".into(),
         (None, false) => "unusable: not built in; rebuild with `--features mpi`".into(),
     };
-    job.say(&format!("device: {}\nranks: {}, hosts: {}", if around.on_gpu() { "cuda" } else { "host" }, job.world.size(), around.hosts));
-    job.say(&format!("build: {}\nmpi: {mpi}\n{}", if cfg!(debug_assertions) { "debug" } else { "release" }, trials.join("\n")));
+    job.say(&format!(
+        "device: {}\nranks: {}, hosts: {}",
+        if around.on_gpu() { "cuda" } else { "host" },
+        job.world.size(),
+        around.hosts
+    ));
+    job.say(&format!(
+        "build: {}\nmpi: {mpi}\n{}",
+        if cfg!(debug_assertions) { "debug" } else { "release" },
+        trials.join("\n")
+    ));
     job.all_gather(&findings).iter().for_each(|findings| job.say(findings));
     0
 }
@@ -56,8 +66,12 @@ fn own_findings(job: &Job, around: &Neighbourhood, device: &Device) -> Result<St
     let gpu = match &found.gpus {
         Ok(count) if device.is_cuda() => {
             let (info, free) = (device.info()?, Bytes(device.available_memory()?));
-            let (ordinal, mps) = (device.ordinal().unwrap_or(0), if info.under_mps { "under" } else { "without" });
-            format!("{count} visible; using GPU {ordinal}, {}, {}, {free} free, {mps} MPS", info.name, info.driver)
+            let (ordinal, mps) =
+                (device.ordinal().unwrap_or(0), if info.under_mps { "under" } else { "without" });
+            format!(
+                "{count} visible; using GPU {ordinal}, {}, {}, {free} free, {mps} MPS",
+                info.name, info.driver
+            )
         }
         Ok(count) => format!("{count} visible, but another rank has none"),
         Err(why) => format!("unusable: {why}"),

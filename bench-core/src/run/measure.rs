@@ -59,14 +59,30 @@ impl Measurement<'_> {
         let started = Instant::now();
         let tally = self.pe.judge(plan, reference)?;
         let (messages, off_rank_messages) = self.pe.messages(plan);
-        let (local_bytes, evidence) = (self.pe.local_bytes(plan) * u64::from(total), self.pe.driver.evidence());
-        let percentiles = |times: &hdrhistogram::Histogram<u32>| [0.5, 0.99].map(|share| times.value_at_quantile(share) as f64 / 1e3);
-        let send_us = |slot: usize| Some(evidence.send_times.as_ref()?[slot].as_secs_f64() * 1e6 / f64::from(plan.iterations));
-        let places = self.pe.share.ids.iter().enumerate().filter(|_| plan.options.placement).map(|(slot, &id)| (id, send_us(slot)));
+        let (local_bytes, evidence) =
+            (self.pe.local_bytes(plan) * u64::from(total), self.pe.driver.evidence());
+        let percentiles = |times: &hdrhistogram::Histogram<u32>| {
+            [0.5, 0.99].map(|share| times.value_at_quantile(share) as f64 / 1e3)
+        };
+        let send_us = |slot: usize| {
+            Some(evidence.send_times.as_ref()?[slot].as_secs_f64() * 1e6 / f64::from(plan.iterations))
+        };
+        let places = self
+            .pe
+            .share
+            .ids
+            .iter()
+            .enumerate()
+            .filter(|_| plan.options.placement)
+            .map(|(slot, &id)| (id, send_us(slot)));
         Ok(PeReport {
             chares: self.pe.share.ids.len() as u64,
             elapsed_s,
-            iteration_us: evidence.iteration_times.as_ref().filter(|times| !times.is_empty()).map(percentiles),
+            iteration_us: evidence
+                .iteration_times
+                .as_ref()
+                .filter(|times| !times.is_empty())
+                .map(percentiles),
             phases_s: plan.synchronous.then_some(phases.map(|time| time.as_secs_f64())),
             floor_us,
             busy_s: evidence.busy.as_secs_f64(),
@@ -88,8 +104,12 @@ impl Measurement<'_> {
     /// The median time for this PE to copy its cells once, while all the others copy theirs.
     fn floor_us(&mut self) -> Result<f64> {
         let (plan, pe) = (self.plan, &self.pe);
-        let (cells, average) = (plan.cells_of(pe.share.pe), crate::grid::volume(plan.grid.size).div_ceil(plan.placement.pes().into()));
-        let copies = (FLOOR_SAMPLE_BYTES[usize::from(plan.on_gpu)] / (8 * average)).clamp(2, MAX_COPIES_PER_SAMPLE);
+        let (cells, average) = (
+            plan.cells_of(pe.share.pe),
+            crate::grid::volume(plan.grid.size).div_ceil(plan.placement.pes().into()),
+        );
+        let copies =
+            (FLOOR_SAMPLE_BYTES[usize::from(plan.on_gpu)] / (8 * average)).clamp(2, MAX_COPIES_PER_SAMPLE);
         let mut samples = [Duration::ZERO; FLOOR_SAMPLES];
         for sample in &mut samples {
             self.team.barrier()?;
@@ -150,7 +170,9 @@ impl Measurement<'_> {
     fn idle(&mut self, idle_for: Duration) -> Result<()> {
         let timeout = self.plan.endpoint.timeout;
         if idle_for > timeout && self.pe.driver.waits_for_device()? {
-            return Err(Failure::CannotRun(format!("the device has completed nothing for {timeout:?}; if it is only slow, raise --timeout")));
+            return Err(Failure::CannotRun(format!(
+                "the device has completed nothing for {timeout:?}; if it is only slow, raise --timeout"
+            )));
         }
         self.port.endpoint().keep_watch();
         std::thread::yield_now();

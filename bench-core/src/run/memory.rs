@@ -35,7 +35,12 @@ pub(super) fn claims(plan: &Plan, seats: &[Seat], host_name: &str) -> Result<Vec
             Some(ordinal) => format!("memory on GPU {ordinal} of {host_name}"),
             None => format!("host memory, shared memory included, on {host_name}"),
         };
-        claims.push(Claim { identity: device.info()?.identity, description, needed, available: device.available_memory()? });
+        claims.push(Claim {
+            identity: device.info()?.identity,
+            description,
+            needed,
+            available: device.available_memory()?,
+        });
         Ok(())
     };
     let host = Device::host(0)?;
@@ -63,7 +68,8 @@ pub(super) fn check(plan: &Plan, claims: impl IntoIterator<Item = Claim>) -> Res
     for claim in claims {
         let (needed, available) = (claim.needed, claim.available);
         let total = totals.entry(claim.identity.clone()).or_insert(Claim { needed: 0, ..claim });
-        (total.needed, total.available) = (total.needed.saturating_add(needed), total.available.min(available));
+        (total.needed, total.available) =
+            (total.needed.saturating_add(needed), total.available.min(available));
     }
     totals.values().try_for_each(|claim| fits(plan, &claim.description, claim.needed, claim.available))
 }
@@ -72,7 +78,8 @@ pub(crate) fn fits(plan: &Plan, description: &str, needed: u64, available: u64) 
     if needed <= available {
         return Ok(());
     }
-    let or_no_reference = if plan.verify.field() { ", or --verify messages, which needs no reference" } else { "" };
+    let or_no_reference =
+        if plan.verify.field() { ", or --verify messages, which needs no reference" } else { "" };
     Err(Failure::CannotRun(format!(
         "not enough {description}: {} needed, {} available; use a smaller grid, larger blocks or more devices{or_no_reference}",
         Bytes(needed),

@@ -90,12 +90,19 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> u8 {
 
 /// A launcher can give ranks different command lines, and they would then wait for each other for ever.
 fn same_on_all_ranks(job: &Job, plan: &Plan) -> Result<()> {
-    let Plan { placement, warmup, iterations, exchange, init, seed, verify, synchronous, print, options, .. } = plan;
+    let Plan {
+        placement, warmup, iterations, exchange, init, seed, verify, synchronous, print, options, ..
+    } = plan;
     let shape = (placement, warmup, iterations, exchange, init, seed, verify, synchronous, print);
-    let flags = (plan.stencil.name(), options.reuse, options.transport, options.reps, options.basic.dump.is_some());
+    let flags =
+        (plan.stencil.name(), options.reuse, options.transport, options.reps, options.basic.dump.is_some());
     let all = job.all_gather(&format!("{shape:?} {flags:?}"));
     let odd = all.iter().position(|other| *other != all[0]);
-    require!(odd.is_none(), "rank {} was given another problem than rank 0; give all ranks the same flags", odd.unwrap_or(0));
+    require!(
+        odd.is_none(),
+        "rank {} was given another problem than rank 0; give all ranks the same flags",
+        odd.unwrap_or(0)
+    );
     Ok(())
 }
 
@@ -103,7 +110,8 @@ fn take_seats(job: &Job, plan: &Plan, around: &Neighbourhood) -> Result<Vec<Seat
     let devices = around.open(plan.placement.pes_per_rank, plan.threads)?;
     let count = devices.len();
     let seat = |(index, device)| {
-        let on_it = |pe: &Address| usize::from(pe.port) * count / plan.placement.pes_per_rank as usize == index;
+        let on_it =
+            |pe: &Address| usize::from(pe.port) * count / plan.placement.pes_per_rank as usize == index;
         let pes: Vec<_> = plan.placement.pes_of(job.world.rank()).filter(on_it).collect();
         Seat { device, bounds: plan.verify.field().then(|| Reference::bounds(plan, &pes)).flatten(), pes }
     };
@@ -119,7 +127,12 @@ fn set_up(ranks: &Connected, plan: &Plan, seats: &[Seat]) -> Result<Vec<RankSetu
     }
     let describe = |seat: &Seat| -> Result<_> {
         let info = seat.device.info()?;
-        Ok(DeviceSetup { identity: info.identity, name: info.name, ordinal: seat.device.ordinal(), under_mps: info.under_mps })
+        Ok(DeviceSetup {
+            identity: info.identity,
+            name: info.name,
+            ordinal: seat.device.ordinal(),
+            under_mps: info.under_mps,
+        })
     };
     ranks.gather(&RankSetup {
         host: ranks.job.world.host_name(),
@@ -132,11 +145,16 @@ fn set_up(ranks: &Connected, plan: &Plan, seats: &[Seat]) -> Result<Vec<RankSetu
 }
 
 /// Runs `work` on each item in a thread of its own; the first uses this thread.
-fn in_parallel<T: Send, R: Send>(ranks: &Connected, items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+fn in_parallel<T: Send, R: Send>(
+    ranks: &Connected,
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
     std::thread::scope(|scope| {
         let (mut items, work) = (items.into_iter(), &work);
         let first = items.next();
-        let spawn = |item| std::thread::Builder::new().name("PE".into()).spawn_scoped(scope, move || work(item));
+        let spawn =
+            |item| std::thread::Builder::new().name("PE".into()).spawn_scoped(scope, move || work(item));
         let no_thread = |error| Failure::CannotRun(format!("cannot start a thread: {error}; use fewer PEs"));
         let threads: Vec<_> = items.map(|item| ranks.or_fail(spawn(item).map_err(no_thread))).collect();
         // A panic has ended the process before a join could see it.
@@ -145,8 +163,17 @@ fn in_parallel<T: Send, R: Send>(ranks: &Connected, items: impl IntoIterator<Ite
 }
 
 /// Computes each device's reference, once for all repetitions.
-fn prepare<'run>(ranks: &Connected, plan: &Plan, seats: &'run [Seat], programs: &'run [Arc<dyn Program>]) -> Vec<Bench<'run>> {
-    let progress = Progress::new(ranks.job.is_root() && plan.verify.field(), "reference".into(), plan.total_iterations().into());
+fn prepare<'run>(
+    ranks: &Connected,
+    plan: &Plan,
+    seats: &'run [Seat],
+    programs: &'run [Arc<dyn Program>],
+) -> Vec<Bench<'run>> {
+    let progress = Progress::new(
+        ranks.job.is_root() && plan.verify.field(),
+        "reference".into(),
+        plan.total_iterations().into(),
+    );
     in_parallel(ranks, seats.iter().zip(programs), |(seat, program)| {
         let (started, program) = (Instant::now(), program.as_ref());
         let on_step = |step: u32| {
@@ -154,39 +181,57 @@ fn prepare<'run>(ranks: &Connected, plan: &Plan, seats: &'run [Seat], programs: 
             // This may take minutes, and a peer that is lost meanwhile must not go unnoticed for so long.
             ranks.or_fail(ranks.look_around());
         };
-        let reference = seat.bounds.map(|bounds| ranks.or_fail(Reference::compute(plan, &seat.device, program, bounds, &on_step)));
+        let reference = seat
+            .bounds
+            .map(|bounds| ranks.or_fail(Reference::compute(plan, &seat.device, program, bounds, &on_step)));
         Bench { seat, program, reference, reference_time: started.elapsed() }
     })
 }
 
 /// One repetition, in memory of its own. Rank 0 gets the reports, and after the last one the field, if it is wanted.
-fn repeat(ranks: &Connected, plan: &Plan, benches: &[Bench], ports: &mut [Port], rep: u32) -> Result<(Vec<RankReport>, Option<Field>)> {
+fn repeat(
+    ranks: &Connected,
+    plan: &Plan,
+    benches: &[Bench],
+    ports: &mut [Port],
+    rep: u32,
+) -> Result<(Vec<RankReport>, Option<Field>)> {
     let reps = plan.options.reps.unwrap_or(1);
-    let progress = Progress::new(ranks.job.is_root(), format!("repetition {} of {reps}", rep + 1), plan.total_iterations().into());
+    let progress = Progress::new(
+        ranks.job.is_root(),
+        format!("repetition {} of {reps}", rep + 1),
+        plan.total_iterations().into(),
+    );
     let team = Team::new(ranks, plan.placement.pes_per_rank);
     let pools: Vec<_> = benches.iter().map(|bench| Pool::new(&bench.seat.device)).collect();
-    let places = benches.iter().zip(&pools).flat_map(|(bench, pool)| bench.seat.pes.iter().map(move |&pe| (bench, pool, pe)));
+    let places = benches
+        .iter()
+        .zip(&pools)
+        .flat_map(|(bench, pool)| bench.seat.pes.iter().map(move |&pe| (bench, pool, pe)));
     ranks.endpoint.restart_stats();
 
-    let results = in_parallel(ranks, places.zip(ports), |((bench, pool, address), port)| -> (PeReport, Arc<Storage>) {
-        let site = Site { device: &bench.seat.device, program: bench.program, pool };
-        let mut pe = ranks.or_fail(Pe::new(plan, address, site, |_| {}));
-        let leads = plan.placement.pes_of(address.rank).find(|&pe| !plan.placement.stretch(pe).is_empty()) == Some(address);
-        let mut measurement = Measurement {
-            plan,
-            team: &team,
-            pe: &mut pe,
-            port,
-            progress: leads.then_some(&progress),
-            fault: plan.options.fault.filter(|fault| leads && fault.rank == address.rank),
-            epoch: Instant::now(),
-            waiting: Duration::ZERO,
-        };
-        // A failure ends the job from here, while the memory that the device may be using still stands.
-        let mut report = ranks.or_fail(measurement.run(bench.reference.as_ref()));
-        report.verify_s += bench.reference_time.as_secs_f64();
-        (report, pe.kernels.storage.clone())
-    });
+    let results =
+        in_parallel(ranks, places.zip(ports), |((bench, pool, address), port)| -> (PeReport, Arc<Storage>) {
+            let site = Site { device: &bench.seat.device, program: bench.program, pool };
+            let mut pe = ranks.or_fail(Pe::new(plan, address, site, |_| {}));
+            let leads =
+                plan.placement.pes_of(address.rank).find(|&pe| !plan.placement.stretch(pe).is_empty())
+                    == Some(address);
+            let mut measurement = Measurement {
+                plan,
+                team: &team,
+                pe: &mut pe,
+                port,
+                progress: leads.then_some(&progress),
+                fault: plan.options.fault.filter(|fault| leads && fault.rank == address.rank),
+                epoch: Instant::now(),
+                waiting: Duration::ZERO,
+            };
+            // A failure ends the job from here, while the memory that the device may be using still stands.
+            let mut report = ranks.or_fail(measurement.run(bench.reference.as_ref()));
+            report.verify_s += bench.reference_time.as_secs_f64();
+            (report, pe.kernels.storage.clone())
+        });
     drop(progress);
 
     let (pes, storages): (Vec<_>, Vec<_>) = results.into_iter().unzip();

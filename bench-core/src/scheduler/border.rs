@@ -55,26 +55,31 @@ pub(super) struct Border {
 
 impl Border {
     pub fn new(plan: &Plan, share: &Share, halos: Vec<SharedHalos>) -> Result<Self> {
-        let outpost = |((&id, wiring), SharedHalos { sets, mut ghosts }): ((&ChareId, &crate::share::Wiring), _)| {
-            let bytes = |face: Face| {
-                let words = plan.layout.message_words(plan.grid.extent(id).1, face) as usize;
-                let start = plan.layout.face_offset_bytes(face);
-                start..start + if plan.exchange == Exchange::Halo { 8 * words } else { 0 }
+        let outpost =
+            |((&id, wiring), SharedHalos { sets, mut ghosts }): ((&ChareId, &crate::share::Wiring), _)| {
+                let bytes = |face: Face| {
+                    let words = plan.layout.message_words(plan.grid.extent(id).1, face) as usize;
+                    let start = plan.layout.face_offset_bytes(face);
+                    start..start + if plan.exchange == Exchange::Halo { 8 * words } else { 0 }
+                };
+                let sends = wiring.sends.without(wiring.local);
+                let route = |face: Face| {
+                    let reader = plan.grid.neighbour(id, face)?;
+                    Some(Route::new(
+                        bytes(face),
+                        plan.placement.owner(reader),
+                        label(reader.0, face.opposite(), 0),
+                    ))
+                };
+                let (mut inlets, mut taken) = (<[Inlet; 6]>::default(), 0);
+                for face in wiring.receives.without(wiring.local).iter() {
+                    ghosts.split_to(bytes(face).start - taken)?;
+                    inlets[face.index()].ghost = Some(ghosts.split_to(bytes(face).len())?);
+                    taken = bytes(face).end;
+                }
+                let sets = sets.into_iter().map(SendSet::new).map(Some).collect();
+                Ok(Outpost { sets, routes: sends.iter().filter_map(route).collect(), sends, inlets })
             };
-            let sends = wiring.sends.without(wiring.local);
-            let route = |face: Face| {
-                let reader = plan.grid.neighbour(id, face)?;
-                Some(Route::new(bytes(face), plan.placement.owner(reader), label(reader.0, face.opposite(), 0)))
-            };
-            let (mut inlets, mut taken) = (<[Inlet; 6]>::default(), 0);
-            for face in wiring.receives.without(wiring.local).iter() {
-                ghosts.split_to(bytes(face).start - taken)?;
-                inlets[face.index()].ghost = Some(ghosts.split_to(bytes(face).len())?);
-                taken = bytes(face).end;
-            }
-            let sets = sets.into_iter().map(SendSet::new).map(Some).collect();
-            Ok(Outpost { sets, routes: sends.iter().filter_map(route).collect(), sends, inlets })
-        };
         let outposts = share.ids.iter().zip(&share.wiring).zip(halos).map(outpost).collect::<Result<_>>()?;
         Ok(Self { gate: plan.gate(), ids: share.ids[..share.boundary].to_vec(), outposts, outstanding: 0 })
     }
@@ -103,7 +108,14 @@ impl Border {
         Ok(())
     }
 
-    pub fn get(&mut self, port: &mut Port, slot: u32, face: Face, message: Iteration, stream: &Stream) -> Result<()> {
+    pub fn get(
+        &mut self,
+        port: &mut Port,
+        slot: u32,
+        face: Face,
+        message: Iteration,
+        stream: &Stream,
+    ) -> Result<()> {
         let inlet = &mut self.outposts[slot as usize].inlets[face.index()];
         let Some(ghost) = inlet.ghost.take() else {
             inlet.wanted = Some(message);
@@ -120,7 +132,10 @@ impl Border {
         Ok(match notice {
             Notice::Offer(offer) => {
                 let (reader, face, message) = unlabel(offer.tag());
-                let slot = self.ids.binary_search(&ChareId(reader)).map_err(|_| Failure::internal("an offer went astray"))?;
+                let slot = self
+                    .ids
+                    .binary_search(&ChareId(reader))
+                    .map_err(|_| Failure::internal("an offer went astray"))?;
                 self.outposts[slot].inlets[face.index()].offers.push(offer);
                 (slot as u32, News::Published(message, face))
             }

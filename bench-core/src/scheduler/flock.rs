@@ -47,7 +47,8 @@ impl Flock {
 
     /// Wakes every chare for this many more exchanges and updates.
     pub fn begin(&mut self, exchanges: u32, updates: u32) {
-        self.gets_left = u64::from(exchanges) * self.wiring.iter().map(|wiring| wiring.receives.count()).sum::<u64>();
+        self.gets_left =
+            u64::from(exchanges) * self.wiring.iter().map(|wiring| wiring.receives.count()).sum::<u64>();
         self.updates_left = u64::from(updates) * u64::from(self.len());
         (0..self.len()).for_each(|slot| self.may_update[usize::from(slot < self.boundary)].insert(slot));
     }
@@ -127,7 +128,12 @@ impl Flock {
             }
             if !near.is_empty() {
                 // Naming the faces that it lacks too lets a chare at an edge share a run with the rest.
-                Run::append(local, slot, chare.iteration(), near | Faces::ALL.without(wiring.receives.within(wiring.local)));
+                Run::append(
+                    local,
+                    slot,
+                    chare.iteration(),
+                    near | Faces::ALL.without(wiring.receives.within(wiring.local)),
+                );
                 self.gets_left -= near.count();
                 // The engine orders the update after these gets.
                 if chare.on_landed(near) {

@@ -26,7 +26,11 @@ pub(super) struct Laggards {
 impl Laggards {
     pub fn new(plan: &Plan, share: &Share) -> Self {
         let states = share.ids.iter().map(|&id| if plan.lags(id) { State::Due } else { State::Punctual });
-        Self { delay: plan.lag, states: if plan.lag.is_zero() { Vec::new() } else { states.collect() }, timers: VecDeque::new() }
+        Self {
+            delay: plan.lag,
+            states: if plan.lag.is_zero() { Vec::new() } else { states.collect() },
+            timers: VecDeque::new(),
+        }
     }
 
     /// Whether the chare must hold its gets back. If so, `next_freed` names it later.

@@ -43,7 +43,13 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(plan: &Plan, share: &Share, halos: Vec<SharedHalos>, engine: Box<dyn Engine>, kernels: Rc<Kernels>) -> Result<Self> {
+    pub fn new(
+        plan: &Plan,
+        share: &Share,
+        halos: Vec<SharedHalos>,
+        engine: Box<dyn Engine>,
+        kernels: Rc<Kernels>,
+    ) -> Result<Self> {
         let victim = plan.victim.and_then(|victim| share.slot_of(victim));
         Ok(Self {
             flock: Flock::new(plan, share),
@@ -68,10 +74,15 @@ impl Scheduler {
                 (slot, News::Published(message, face)) => self.flock.on_published(slot, message, face),
                 (slot, News::Landed(face)) => self.flock.on_landed(slot, face.into()),
                 (slot, News::Read(message, faces)) => {
-                    self.evidence.tracer.iter_mut().for_each(|tracer| tracer.completed(now, slot, message, faces));
+                    self.evidence
+                        .tracer
+                        .iter_mut()
+                        .for_each(|tracer| tracer.completed(now, slot, message, faces));
                     self.flock.on_read(slot, message, faces);
                 }
-                (slot, News::Wanted(message, face)) => self.remote_gets.push(Run::one(slot, message, face.into())),
+                (slot, News::Wanted(message, face)) => {
+                    self.remote_gets.push(Run::one(slot, message, face.into()))
+                }
                 (_, News::Nothing) => {}
             }
             next = port.next_notice();
@@ -118,8 +129,17 @@ impl Scheduler {
         }
         for run in self.remote_gets.drain(..) {
             for face in run.faces().iter() {
-                self.evidence.tracer.iter_mut().for_each(|tracer| tracer.getting(now, run.first, run.iteration, face));
-                self.border.get(port, run.first, face, run.iteration, self.engine.stream(run.first, Work::Get).1)?;
+                self.evidence
+                    .tracer
+                    .iter_mut()
+                    .for_each(|tracer| tracer.getting(now, run.first, run.iteration, face));
+                self.border.get(
+                    port,
+                    run.first,
+                    face,
+                    run.iteration,
+                    self.engine.stream(run.first, Work::Get).1,
+                )?;
             }
         }
         self.flush(port, now)
@@ -162,7 +182,9 @@ impl Scheduler {
         for run in self.finished.gets.drain(..) {
             self.flock.complete_sources(run);
             if let Some(tracer) = self.evidence.tracer.as_mut().filter(|tracer| tracer.has_room()) {
-                self.flock.each_get(run, |_, face, sender| tracer.completed(now, sender, run.iteration, face.opposite().into()));
+                self.flock.each_get(run, |_, face, sender| {
+                    tracer.completed(now, sender, run.iteration, face.opposite().into())
+                });
             }
         }
         if self.finished.updates.is_empty() {
@@ -217,7 +239,10 @@ impl Driver for Scheduler {
         let completed = self.engine.poll(&mut self.finished)?;
         self.flock.free_laggards(now);
         let notice = port.next_notice();
-        let busy = notice.is_some() || self.has_requests() || !self.finished.gets.is_empty() || !self.finished.updates.is_empty();
+        let busy = notice.is_some()
+            || self.has_requests()
+            || !self.finished.gets.is_empty()
+            || !self.finished.updates.is_empty();
         if busy {
             let started = Instant::now();
             self.handle_notices(port, notice, now)?;
@@ -238,7 +263,10 @@ impl Driver for Scheduler {
     }
 
     fn is_drained(&mut self) -> Result<bool> {
-        Ok(self.flock.gets_left == 0 && self.flock.updates_left == 0 && self.border.is_drained() && self.engine.is_idle()?)
+        Ok(self.flock.gets_left == 0
+            && self.flock.updates_left == 0
+            && self.border.is_drained()
+            && self.engine.is_idle()?)
     }
 
     fn waits_for_device(&mut self) -> Result<bool> {

@@ -21,7 +21,12 @@ pub(super) struct Pace {
 
 impl Pace {
     pub fn new(chares: usize) -> Self {
-        Self { oldest: 0, counts: [chares as i64].into(), unobserved: VecDeque::new(), last_completion: Duration::ZERO }
+        Self {
+            oldest: 0,
+            counts: [chares as i64].into(),
+            unobserved: VecDeque::new(),
+            last_completion: Duration::ZERO,
+        }
     }
 
     pub fn newest(&self) -> Iteration {
@@ -54,7 +59,10 @@ impl Pace {
         {
             self.unobserved.pop_front();
             let taken = now - std::mem::replace(&mut self.last_completion, now);
-            evidence.iteration_times.iter_mut().for_each(|times| times.saturating_record(taken.as_nanos() as u64));
+            evidence
+                .iteration_times
+                .iter_mut()
+                .for_each(|times| times.saturating_record(taken.as_nanos() as u64));
         }
         Ok(())
     }

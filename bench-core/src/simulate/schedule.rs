@@ -47,7 +47,14 @@ struct VirtualRank {
 }
 
 impl VirtualRank {
-    fn start(plan: &Plan, simulation: &Simulation, rank: Rank, transport: Transport, program: &dyn Program, truth: &Arc<Mutex<Truth>>) -> Result<Self> {
+    fn start(
+        plan: &Plan,
+        simulation: &Simulation,
+        rank: Rank,
+        transport: Transport,
+        program: &dyn Program,
+        truth: &Arc<Mutex<Truth>>,
+    ) -> Result<Self> {
         let mut config = plan.endpoint.clone();
         config.transport = transport;
         // SAFETY: all ranks are dropped together, and dropping one helps no device.
@@ -55,7 +62,8 @@ impl VirtualRank {
         let pool = Pool::new(&device);
         let start = |address| {
             let watch = |kernels: &mut Kernels| {
-                kernels.witness = Some(Arc::new(Witness { truth: truth.clone(), storage: kernels.storage.clone() }));
+                kernels.witness =
+                    Some(Arc::new(Witness { truth: truth.clone(), storage: kernels.storage.clone() }));
             };
             let mut pe = Pe::new(plan, address, Site { device: &device, program, pool: &pool }, watch)?;
             let mut port = endpoint.port(address.port)?;
@@ -93,7 +101,9 @@ impl VirtualRank {
                 Err(failure) => return Err(failure),
             }
             match self.fault.take_if(|fault| pe.driver.newest() >= fault.iteration).map(|fault| fault.kind) {
-                Some(FaultKind::Link) => self.neighbours.iter().try_for_each(|&peer| self.endpoint.reconnect(peer))?,
+                Some(FaultKind::Link) => {
+                    self.neighbours.iter().try_for_each(|&peer| self.endpoint.reconnect(peer))?
+                }
                 Some(FaultKind::Stall) => self.life = Life::Halted,
                 Some(FaultKind::Kill | FaultKind::Panic) => {
                     simulation.kill(self.endpoint.rank());
@@ -108,7 +118,9 @@ impl VirtualRank {
     fn settle(&mut self) -> Result<bool> {
         let before = self.life;
         match self.life {
-            Life::Running if self.pes.iter_mut().all(|(pe, _)| pe.driver.is_drained() == Ok(true)) => self.life = Life::Drained,
+            Life::Running if self.pes.iter_mut().all(|(pe, _)| pe.driver.is_drained() == Ok(true)) => {
+                self.life = Life::Drained
+            }
             Life::Running => self.endpoint.keep_watch(),
             Life::Accounting => {
                 for &peer in self.neighbours.iter().chain([&self.endpoint.rank()]) {
@@ -128,7 +140,8 @@ impl VirtualRank {
 /// A deadlock, or a peer that is lost without a fault, is an error.
 pub(super) fn run(plan: &Plan, program: &dyn Program, reference: Option<&Reference>) -> Result<Ending> {
     let mut dice = fastrand::Rng::with_seed(plan.seed);
-    let simulation = Simulation::new(dice.u64(..), plan.placement.ranks as usize, TICK * (1 << dice.u32(..7)));
+    let simulation =
+        Simulation::new(dice.u64(..), plan.placement.ranks as usize, TICK * (1 << dice.u32(..7)));
     let transport = match plan.endpoint.transport {
         Transport::Auto if dice.u32(..3) == 0 => Transport::Mpi,
         other => other,
@@ -148,7 +161,11 @@ pub(super) fn run(plan: &Plan, program: &dyn Program, reference: Option<&Referen
             let index = if backwards { ranks.len() - 1 - turn } else { turn };
             let rank = &mut ranks[index];
             let stepped = rank.turn(&simulation, &mut dice, now)?;
-            if stepped && rank.life == Life::Running && !rank.neighbours.is_empty() && dice.f32() < break_chance {
+            if stepped
+                && rank.life == Life::Running
+                && !rank.neighbours.is_empty()
+                && dice.f32() < break_chance
+            {
                 rank.endpoint.reconnect(rank.neighbours[dice.usize(..rank.neighbours.len())])?;
             }
             moved |= stepped;
@@ -166,9 +183,17 @@ pub(super) fn run(plan: &Plan, program: &dyn Program, reference: Option<&Referen
     if !halted && ranks.iter().any(|rank| rank.life == Life::Accounted) {
         return Err(Failure::internal("a simulated rank was given up though it was alive"));
     }
-    let judge = |(pe, _): &(Pe, Port)| Ok(Verdict::new(plan, &pe.judge(plan, reference)?, pe.messages(plan).0));
-    let verdicts = (!halted).then(|| ranks.iter().flat_map(|rank| &rank.pes).map(judge).collect::<Result<Vec<_>>>()).transpose()?;
+    let judge =
+        |(pe, _): &(Pe, Port)| Ok(Verdict::new(plan, &pe.judge(plan, reference)?, pe.messages(plan).0));
+    let verdicts = (!halted)
+        .then(|| ranks.iter().flat_map(|rank| &rank.pes).map(judge).collect::<Result<Vec<_>>>())
+        .transpose()?;
     let score = truth.lock().score;
     let reconnects = ranks.iter().map(|rank| rank.endpoint.stats().reconnects).sum();
-    Ok(Ending { verdict: verdicts.map(|verdicts| Verdict::sum(&verdicts)), score, reconnects, virtual_time: now })
+    Ok(Ending {
+        verdict: verdicts.map(|verdicts| Verdict::sum(&verdicts)),
+        score,
+        reconnects,
+        virtual_time: now,
+    })
 }

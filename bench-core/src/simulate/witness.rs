@@ -50,24 +50,34 @@ impl HostKernel for Witness {
     fn run(&self, args: &[u64], _: usize) {
         let (storage, truth) = (&self.storage, &mut *self.truth.lock());
         let runs: &[Run] = bytemuck::cast_slice(args);
-        for (slot, iteration) in runs.iter().flat_map(|run| run.slots().map(|slot| (slot as usize, run.iteration))) {
+        for (slot, iteration) in
+            runs.iter().flat_map(|run| run.slots().map(|slot| (slot as usize, run.iteration)))
+        {
             let block = &storage.blocks[slot];
             let message = |set: u64, face: Face| {
                 let first = (set + storage.layout.face_offset_bytes(face) as u64) as *const u64;
                 // SAFETY: it is in the storage, and the simulation has only this thread.
-                unsafe { std::slice::from_raw_parts(first, storage.layout.message_words(block.size, face) as usize) }
+                unsafe {
+                    std::slice::from_raw_parts(first, storage.layout.message_words(block.size, face) as usize)
+                }
             };
             for face in Faces(block.receives as u8).iter().filter(|_| iteration != u32::MAX) {
-                let packed = truth.packed.remove(&(block.producers[face.index()], face.opposite(), iteration));
+                let packed =
+                    truth.packed.remove(&(block.producers[face.index()], face.opposite(), iteration));
                 let wrong = packed.as_deref() != Some(message(block.ghost, face));
                 // SAFETY: as above.
-                let flagged = unsafe { (storage.last_bad() as *const u32).add(6 * slot + face.index()).read() } == iteration + 1;
-                let [wrong, missed, false_alarms] = [wrong, wrong && !flagged, flagged && !wrong].map(u64::from);
+                let flagged =
+                    unsafe { (storage.last_bad() as *const u32).add(6 * slot + face.index()).read() }
+                        == iteration + 1;
+                let [wrong, missed, false_alarms] =
+                    [wrong, wrong && !flagged, flagged && !wrong].map(u64::from);
                 truth.score += Score { reads: 1, wrong, missed, false_alarms };
             }
             let next = iteration.wrapping_add(1);
             for face in Faces(block.sends as u8).iter() {
-                truth.packed.insert((block.id, face, next), message(block.send[next as usize % 2], face).to_vec());
+                truth
+                    .packed
+                    .insert((block.id, face, next), message(block.send[next as usize % 2], face).to_vec());
             }
         }
     }

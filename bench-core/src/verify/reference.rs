@@ -19,9 +19,12 @@ pub(crate) struct Reference {
 impl Reference {
     /// The box around these PEs' cells, with the margin that can reach them. `None` if they have none.
     pub fn bounds(plan: &Plan, pes: &[Address]) -> Option<Region> {
-        let extents = pes.iter().flat_map(|&pe| plan.placement.chares_of(pe)).map(|chare| plan.grid.extent(chare));
+        let extents =
+            pes.iter().flat_map(|&pe| plan.placement.chares_of(pe)).map(|chare| plan.grid.extent(chare));
         let corners = extents.map(|(origin, size)| (origin, [0, 1, 2].map(|axis| origin[axis] + size[axis])));
-        let (low, high) = corners.reduce(|(a, b), (c, d)| ([0, 1, 2].map(|i| a[i].min(c[i])), [0, 1, 2].map(|i| b[i].max(d[i]))))?;
+        let (low, high) = corners.reduce(|(a, b), (c, d)| {
+            ([0, 1, 2].map(|i| a[i].min(c[i])), [0, 1, 2].map(|i| b[i].max(d[i])))
+        })?;
         let (mut region, margin) = (Region::default(), i64::from(plan.total_iterations()));
         for axis in 0..3 {
             let side = i64::from(plan.grid.size[axis]);
@@ -42,7 +45,13 @@ impl Reference {
         8 * volume(bounds.size)
     }
 
-    pub fn compute(plan: &Plan, device: &Device, program: &dyn Program, bounds: Region, on_step: &dyn Fn(u32)) -> Result<Self> {
+    pub fn compute(
+        plan: &Plan,
+        device: &Device,
+        program: &dyn Program,
+        bounds: Region,
+        on_step: &dyn Fn(u32),
+    ) -> Result<Self> {
         let allocate = || device.allocate(Self::bytes(&bounds) as usize);
         let (mut current, mut spare, stream) = (allocate()?, allocate()?, device.stream(Default::default())?);
         let region = |cells: &Buffer| Region { address: cells.address(), ..bounds };

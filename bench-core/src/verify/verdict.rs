@@ -22,9 +22,15 @@ pub(crate) struct Verdict {
 
 impl Verdict {
     pub fn new(plan: &Plan, tally: &Tally, messages_per_iteration: u64) -> Self {
-        let kept = |(findings, &count): (&[Finding; FINDINGS_KEPT], &u64)| findings.iter().take(count as usize).copied().collect::<Vec<_>>();
+        let kept = |(findings, &count): (&[Finding; FINDINGS_KEPT], &u64)| {
+            findings.iter().take(count as usize).copied().collect::<Vec<_>>()
+        };
         Self {
-            messages_checked: if plan.verify.messages() { messages_per_iteration * u64::from(plan.total_iterations()) } else { 0 },
+            messages_checked: if plan.verify.messages() {
+                messages_per_iteration * u64::from(plan.total_iterations())
+            } else {
+                0
+            },
             bad_messages: tally.bad_messages.iter().sum(),
             bad_cells: tally.bad_cells,
             moving_cells: tally.moving_cells,
@@ -65,8 +71,14 @@ impl Verdict {
     pub fn describe(&self, plan: &Plan) -> String {
         let (messages, cells) = (self.messages_checked, volume(plan.grid.size));
         let mut counts = Vec::new();
-        counts.extend(plan.verify.messages().then(|| format!("{} of {messages} messages bad", self.bad_messages)));
-        counts.extend(plan.verify.field().then(|| format!("{} of {cells} cells differ from the reference", self.bad_cells)));
+        counts.extend(
+            plan.verify.messages().then(|| format!("{} of {messages} messages bad", self.bad_messages)),
+        );
+        counts.extend(
+            plan.verify
+                .field()
+                .then(|| format!("{} of {cells} cells differ from the reference", self.bad_cells)),
+        );
         counts.push(format!("digest {:#018x}", self.digest));
         let mut text = format!("Verification: {} ({})", self.word(plan).to_uppercase(), counts.join("; "));
         for finding in self.examples(plan) {
@@ -74,13 +86,18 @@ impl Verdict {
         }
         let policy = plan.reuse_word();
         let _ = match (self.word(plan), plan.can_race()) {
-            ("fail", _) if plan.victim.is_some() => write!(text, "\n--fault corrupt flipped one bit of one ghost."),
+            ("fail", _) if plan.victim.is_some() => {
+                write!(text, "\n--fault corrupt flipped one bit of one ghost.")
+            }
             ("fail", true) => write!(
                 text,
                 "\nUnder the {policy} policy a sender packs its buffer again without knowing that the get has read it. \
                  -a fixes this: it waits for the source completion."
             ),
-            ("fail", false) => write!(text, "\nThe {policy} policy cannot race here, so suspect the transport, the driver or the memory."),
+            ("fail", false) => write!(
+                text,
+                "\nThe {policy} policy cannot race here, so suspect the transport, the driver or the memory."
+            ),
             ("pass", true) => write!(
                 text,
                 "\nThis was luck: nothing in the {policy} policy keeps a buffer from being overwritten before it is read. \
@@ -97,19 +114,25 @@ impl Verdict {
         let rank = |chare| plan.placement.owner(ChareId(chare)).rank;
         let mut sorted: Vec<_> = self.findings.iter().collect();
         sorted.sort_by_key(|finding| (finding.expected, finding.reader, finding.face));
-        let (near, far): (Vec<_>, Vec<_>) = sorted.into_iter().partition(|finding| rank(finding.reader) == rank(finding.producer));
+        let (near, far): (Vec<_>, Vec<_>) =
+            sorted.into_iter().partition(|finding| rank(finding.reader) == rank(finding.producer));
         near.into_iter().take(FINDINGS_KEPT).chain(far.into_iter().take(FINDINGS_KEPT)).collect()
     }
 }
 
 pub(crate) fn explain(plan: &Plan, finding: &Finding) -> String {
-    let who = |id| format!("chare {} on rank {}", plan.grid.name(ChareId(id)), plan.placement.owner(ChareId(id)).rank);
+    let who = |id| {
+        format!("chare {} on rank {}", plan.grid.name(ChareId(id)), plan.placement.owner(ChareId(id)).rank)
+    };
     let Finding { expected, found, .. } = *finding;
     let cause = match (finding.intact == 1, found > expected) {
         (true, true) => "the buffer was overwritten before the get read it",
         (true, false) => "the ghosts are stale",
         (false, _) => "the cells do not match their seal, so the message is torn or corrupt",
     };
-    let (reader, face, producer) = (who(finding.reader), Face(finding.face as u8).name(), who(finding.producer));
-    format!("{reader} read its {face} face from {producer}: expected iteration {expected}, found {found}; {cause}")
+    let (reader, face, producer) =
+        (who(finding.reader), Face(finding.face as u8).name(), who(finding.producer));
+    format!(
+        "{reader} read its {face} face from {producer}: expected iteration {expected}, found {found}; {cause}"
+    )
 }

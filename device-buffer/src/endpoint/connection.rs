@@ -42,7 +42,8 @@ impl Core {
 
     fn greet(&mut self, rank: Rank) -> Result<()> {
         let by_verbs = self.path(rank) == Path::Verbs;
-        let card = self.routes.nic.as_mut().filter(|_| by_verbs).map(|nic| nic.open_queue(rank.0)).transpose()?;
+        let card =
+            self.routes.nic.as_mut().filter(|_| by_verbs).map(|nic| nic.open_queue(rank.0)).transpose()?;
         let hello = self.peer(rank).link.hello(card.unwrap_or_default());
         self.signal(rank, &hello);
         Ok(())
@@ -77,7 +78,8 @@ impl Core {
     pub fn receive(&mut self) -> Result<()> {
         let mut frame = std::mem::take(&mut self.frame);
         for _ in 0..FRAMES_PER_PASS {
-            let sender = self.wires.each().find_map(|wire| wire.receive_frame(&mut frame).transpose()).transpose()?;
+            let sender =
+                self.wires.each().find_map(|wire| wire.receive_frame(&mut frame).transpose()).transpose()?;
             let Some(sender) = sender else { break };
             self.handle_frame(sender, &frame)?;
         }
@@ -134,7 +136,9 @@ impl Core {
             Record::Ack { part, read } => self.handle_ack(from_wire(part), read),
             Record::Request { part, get } => self.handle_request(from_wire(part), get)?,
             Record::Served { get, address, key } => self.handle_served(from_wire(get), address, key),
-            Record::Region { region, export } => drop(self.peer(rank).regions.insert(region, Region::new(*export))),
+            Record::Region { region, export } => {
+                drop(self.peer(rank).regions.insert(region, Region::new(*export)))
+            }
             Record::Revoke { region } => {
                 let peer = self.peer(rank);
                 peer.regions.remove(&region);

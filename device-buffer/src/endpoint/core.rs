@@ -74,7 +74,10 @@ impl Wires {
     pub fn to(&mut self, peer: Rank) -> &mut dyn Wire {
         match &mut self.remote {
             Some(wire) if peer != self.rank => wire.as_mut(),
-            _ => self.own.get_or_insert_with(|| MemoryWire { fabric: Fabric::shared(0, Duration::ZERO), rank: self.rank }),
+            _ => self.own.get_or_insert_with(|| MemoryWire {
+                fabric: Fabric::shared(0, Duration::ZERO),
+                rank: self.rank,
+            }),
         }
     }
 
@@ -120,7 +123,15 @@ pub(super) struct Core {
 }
 
 impl Core {
-    pub fn new(rank: Rank, size: usize, device: Device, config: Config, clock: Clock, wire: Option<Box<dyn Wire>>, routes: Routes) -> Self {
+    pub fn new(
+        rank: Rank,
+        size: usize,
+        device: Device,
+        config: Config,
+        clock: Clock,
+        wire: Option<Box<dyn Wire>>,
+        routes: Routes,
+    ) -> Self {
         Self {
             registry: Registry::new(config.registration, config.registration_limit),
             wires: Wires { rank, own: None, remote: wire },
@@ -153,7 +164,11 @@ impl Core {
 
     /// The simulator lists one path for all its ranks.
     pub fn path(&self, peer: Rank) -> Path {
-        if peer == self.rank { Path::Local } else { self.routes.paths[peer.index().min(self.routes.paths.len() - 1)] }
+        if peer == self.rank {
+            Path::Local
+        } else {
+            self.routes.paths[peer.index().min(self.routes.paths.len() - 1)]
+        }
     }
 
     pub fn peer(&mut self, rank: Rank) -> &mut Peer {
@@ -234,7 +249,14 @@ impl Core {
     }
 
     /// Hands a payload to the wire. `then` must keep `bytes` allocated.
-    pub fn post_payload(&mut self, peer: Rank, lane: Lane, direction: Direction, bytes: (u64, usize), then: Moved) {
+    pub fn post_payload(
+        &mut self,
+        peer: Rank,
+        lane: Lane,
+        direction: Direction,
+        bytes: (u64, usize),
+        then: Moved,
+    ) {
         let id = to_wire(self.payloads.insert((peer, then)));
         let (address, len) = bytes;
         // SAFETY: `payloads` keeps the memory until the wire reports this id.

@@ -37,11 +37,18 @@ impl<Step> DeviceWork<Step> {
     }
 
     fn lane(&mut self, stream: &Stream, step: Step) -> &mut Lane<Step> {
-        let place = self.lanes.binary_search_by_key(&stream.id(), |(stream, _)| stream.id()).unwrap_or_else(|place| {
-            let empty = || Lane { transfers: Vec::new(), steps: VecDeque::new(), fences: VecDeque::new(), unfenced: 0 };
-            self.lanes.insert(place, (stream.clone(), self.spare.pop().unwrap_or_else(empty)));
-            place
-        });
+        let place = self.lanes.binary_search_by_key(&stream.id(), |(stream, _)| stream.id()).unwrap_or_else(
+            |place| {
+                let empty = || Lane {
+                    transfers: Vec::new(),
+                    steps: VecDeque::new(),
+                    fences: VecDeque::new(),
+                    unfenced: 0,
+                };
+                self.lanes.insert(place, (stream.clone(), self.spare.pop().unwrap_or_else(empty)));
+                place
+            },
+        );
         self.unflushed = true;
         let lane = &mut self.lanes[place].1;
         lane.steps.push_back(step);
@@ -77,7 +84,8 @@ impl<Step> DeviceWork<Step> {
             }
         }
         if released.len() > before {
-            self.spare.extend(self.lanes.extract_if(.., |(_, lane)| lane.steps.is_empty()).map(|(_, lane)| lane));
+            self.spare
+                .extend(self.lanes.extract_if(.., |(_, lane)| lane.steps.is_empty()).map(|(_, lane)| lane));
         }
         Ok(())
     }

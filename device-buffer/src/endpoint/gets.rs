@@ -88,7 +88,10 @@ impl Core {
             return Err(loss.error.clone());
         }
         if len > get.buffer.len() {
-            return Err(Error::Misuse(format!("an offer of {len} bytes does not fit in a buffer of {}", get.buffer.len())));
+            return Err(Error::Misuse(format!(
+                "an offer of {len} bytes does not fit in a buffer of {}",
+                get.buffer.len()
+            )));
         }
         super::check_stream(&get.buffer, stream)?;
         let from = match &get.offer.source {
@@ -96,7 +99,13 @@ impl Core {
             &Source::Address { address, gpu } if reaches(device, gpu) => address,
             &Source::Address { address, .. } => {
                 // SAFETY: the get keeps the destination, and the sender the source, until the step below.
-                unsafe { stream.copy_from_afar(Transfer { from: address, to: get.buffer.address(), len: len as u64 })? };
+                unsafe {
+                    stream.copy_from_afar(Transfer {
+                        from: address,
+                        to: get.buffer.address(),
+                        len: len as u64,
+                    })?
+                };
                 self.ordering.push((get.origin.port, get.origin.token));
                 self.device_work.then(stream, Step::FinishGet(key));
                 return Ok(());
@@ -104,9 +113,14 @@ impl Core {
             Source::Exported(export) => get.mapping.insert(Arc::new(export.map(device)?)).address(),
             Source::Region { region, offset } => {
                 let unknown = || Error::Transport("the offer's registration has ended".into());
-                get.mapping.insert(peer.regions.get_mut(region).ok_or_else(unknown)?.mapping(device)?).address() + offset
+                get.mapping
+                    .insert(peer.regions.get_mut(region).ok_or_else(unknown)?.mapping(device)?)
+                    .address()
+                    + offset
             }
-            Source::Rdma { .. } | Source::RdmaOnRequest | Source::WireOnRequest => return self.route_off_stream(key, stream),
+            Source::Rdma { .. } | Source::RdmaOnRequest | Source::WireOnRequest => {
+                return self.route_off_stream(key, stream);
+            }
         };
         self.copy_in(key, from);
         Ok(())
@@ -156,14 +170,25 @@ impl Core {
                 let (local_address, local_key) = (get.landing().address(), region.proof.local_key());
                 (get.waits_for_peer, get.epoch) = (false, peer.link.epoch());
                 // SAFETY: the get keeps the landing and its registration until the NIC reports the read.
-                unsafe { nic.read(rank.0, Read { id: to_wire(key), local_address, local_key, remote_address, remote_key, len }) };
+                unsafe {
+                    nic.read(
+                        rank.0,
+                        Read { id: to_wire(key), local_address, local_key, remote_address, remote_key, len },
+                    )
+                };
             }
             (source, ..) => {
                 peer.link.push(Record::Request { part: get.offer.part, get: to_wire(key) });
                 if matches!(source, Source::WireOnRequest) {
                     let landing = get.landing().view(0..len);
                     let bytes = (landing.address(), len);
-                    self.post_payload(rank, Lane::Requested, Direction::Receive, bytes, Moved::Land(key, landing));
+                    self.post_payload(
+                        rank,
+                        Lane::Requested,
+                        Direction::Receive,
+                        bytes,
+                        Moved::Land(key, landing),
+                    );
                 }
             }
         }

@@ -140,7 +140,10 @@ impl Link {
     pub fn write_frame(&mut self, bytes: &mut Vec<u8>) {
         self.owes_frame = false;
         bytes.clear();
-        frame::append(bytes, &Header::Records { epoch: self.epoch, first: self.next, received: self.received });
+        frame::append(
+            bytes,
+            &Header::Records { epoch: self.epoch, first: self.next, received: self.received },
+        );
         for record in self.log.range((self.next - self.first) as usize..) {
             if bytes.len() + MAX_RECORD > MAX_FRAME {
                 break;
@@ -182,7 +185,9 @@ mod tests {
         let Some(bytes) = this.inbox.pop_front() else { return };
         let mut rest = &bytes[..];
         match frame::take(&mut rest).unwrap() {
-            Header::Hello { epoch, received, .. } if this.link.handle_hello(epoch, received) == Greeting::Call => {
+            Header::Hello { epoch, received, .. }
+                if this.link.handle_hello(epoch, received) == Greeting::Call =>
+            {
                 greet(&this.link, other);
             }
             Header::Records { epoch, first, received } if this.link.handle_records(epoch, received) => {

@@ -79,14 +79,19 @@ impl Core {
             let Watch { last_heard, checks, .. } = &peer.watch;
             match (&mut peer.loss, checks.first()) {
                 (Some(loss), _) => {
-                    let owes_farewell = peer.open_gets == 0 && !std::mem::replace(&mut loss.farewell_sent, true);
+                    let owes_farewell =
+                        peer.open_gets == 0 && !std::mem::replace(&mut loss.farewell_sent, true);
                     if !self.notice_death(rank) && owes_farewell {
                         self.signal(rank, &Header::Farewell);
                     }
                 }
                 (None, Some(check)) => {
                     if now > check.began.max(*last_heard) + timeout && !self.notice_death(rank) {
-                        self.give_up(rank, Liveness::Unresponsive, format!("it has been silent for {timeout:?}"));
+                        self.give_up(
+                            rank,
+                            Liveness::Unresponsive,
+                            format!("it has been silent for {timeout:?}"),
+                        );
                     }
                     self.notice_death(rank);
                 }
@@ -100,7 +105,8 @@ impl Core {
 
     /// Gives the peer up, and lifts its quarantine, if its death can be proven.
     pub fn notice_death(&mut self, rank: Rank) -> bool {
-        let processes = (self.routes.processes.get(rank.index()), self.routes.processes.get(self.rank.index()));
+        let processes =
+            (self.routes.processes.get(rank.index()), self.routes.processes.get(self.rank.index()));
         let dead = match processes {
             _ if rank == self.rank => false,
             (Some(peer), Some(own)) => peer.is_proven_dead(own),
@@ -128,7 +134,8 @@ impl Core {
     ///
     /// An operation that the stream or the NIC holds is completed when they report it.
     pub fn give_up(&mut self, rank: Rank, liveness: Liveness, cause: String) -> usize {
-        let host = self.routes.processes.get(rank.index()).map_or("simulated", |process| &process.host).to_owned();
+        let host =
+            self.routes.processes.get(rank.index()).map_or("simulated", |process| &process.host).to_owned();
         let error = Error::PeerLost { rank, host, cause };
         let peer = self.peers.entry(rank).or_default();
         if peer.loss.is_some() {
@@ -140,13 +147,18 @@ impl Core {
             nic.close_queue(rank.0);
         }
         for (_, moved) in self.payloads.values_mut().filter(|(with, _)| *with == rank) {
-            if let Moved::Land(_, buffer) | Moved::Release(buffer) | Moved::Deliver(_, super::Offer { landed: Some(buffer), .. }) = moved {
+            if let Moved::Land(_, buffer)
+            | Moved::Release(buffer)
+            | Moved::Deliver(_, super::Offer { landed: Some(buffer), .. }) = moved
+            {
                 *moved = Moved::Lift(Quarantine::new(buffer));
             }
         }
 
-        let parts: Vec<_> = self.parts.iter().filter(|(_, part)| part.to.rank == rank).map(|(key, _)| key).collect();
-        let gets: Vec<_> = self.gets.iter().filter(|(_, get)| get.offer.from.rank == rank).map(|(key, _)| key).collect();
+        let parts: Vec<_> =
+            self.parts.iter().filter(|(_, part)| part.to.rank == rank).map(|(key, _)| key).collect();
+        let gets: Vec<_> =
+            self.gets.iter().filter(|(_, get)| get.offer.from.rank == rank).map(|(key, _)| key).collect();
         for &key in &parts {
             let part = &self.parts[key];
             if matches!(part.stage, Stage::Published | Stage::Ready) {

@@ -91,9 +91,22 @@ impl Endpoint {
     pub fn new(world: &World, device: &Device, config: Config) -> Result<Self> {
         let patience = &mut deadline(config.timeout.max(START_UP_LIMIT));
         let routes = survey(world, device, &config, patience)?;
-        let wire = world.group.as_ref().filter(|_| world.size() > 1).map(|group| group.wire(patience)).transpose()?;
+        let wire = world
+            .group
+            .as_ref()
+            .filter(|_| world.size() > 1)
+            .map(|group| group.wire(patience))
+            .transpose()?;
         let allows_threads = world.group.as_ref().is_none_or(|group| group.allows_threads());
-        let core = Core::new(world.rank(), world.size(), device.clone(), config, Clock::Real(Instant::now()), wire, routes);
+        let core = Core::new(
+            world.rank(),
+            world.size(),
+            device.clone(),
+            config,
+            Clock::Real(Instant::now()),
+            wire,
+            routes,
+        );
         Ok(Self::over(core, allows_threads))
     }
 
@@ -104,14 +117,24 @@ impl Endpoint {
         clock: Clock,
         wire: Box<dyn Wire>,
     ) -> Self {
-        let path = if matches!(config.transport, Transport::Mpi | Transport::Staged) { Path::Mpi } else { Path::Sim };
+        let path = if matches!(config.transport, Transport::Mpi | Transport::Staged) {
+            Path::Mpi
+        } else {
+            Path::Sim
+        };
         let routes = Routes { paths: vec![path], ..Routes::default() };
         Self::over(Core::new(rank, size, device.clone(), config, clock, Some(wire), routes), true)
     }
 
     fn over(core: Core, allows_threads: bool) -> Self {
         let (rank, device) = (core.rank, core.device.clone());
-        Self(Arc::new(Shared { core: Mutex::new(core), rank, device, allows_threads, ports: Mutex::default() }))
+        Self(Arc::new(Shared {
+            core: Mutex::new(core),
+            rank,
+            device,
+            allows_threads,
+            ports: Mutex::default(),
+        }))
     }
 
     fn core(&self) -> MutexGuard<'_, Core> {
@@ -208,7 +231,8 @@ impl Endpoint {
         let link = &mut core.peer(peer).link;
         link.forget_delivered(received);
         let undelivered = link.undelivered_offers();
-        let published = core.parts.values().filter(|part| part.to.rank == peer && part.stage != sends::Stage::Packing);
+        let published =
+            core.parts.values().filter(|part| part.to.rank == peer && part.stage != sends::Stage::Packing);
         let delivered = published.count().saturating_sub(undelivered);
         core.guarded(|core| core.reopen(peer))?;
         Ok(Purged { delivered, undelivered, cancelled: 0 })

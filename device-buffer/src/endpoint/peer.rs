@@ -90,7 +90,8 @@ impl Peer {
             return (0, 0);
         }
         let ride = self.link.has_unsent();
-        let overdue = self.acks_held_since.is_some_and(|since| self.unpublished == 0 || now >= since + MAX_ACK_HOLD);
+        let overdue =
+            self.acks_held_since.is_some_and(|since| self.unpublished == 0 || now >= since + MAX_ACK_HOLD);
         if may_hold && !ride && !overdue && count < MAX_HELD_ACKS {
             self.acks_held_since.get_or_insert(now);
             return (0, 0);

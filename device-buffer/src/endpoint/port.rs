@@ -26,7 +26,14 @@ pub struct Port {
 
 impl Port {
     pub(super) fn new(endpoint: Endpoint, number: u16) -> Self {
-        Self { endpoint, number, posted: 0, inbox: VecDeque::new(), notices: VecDeque::new(), callbacks: SlotMap::new() }
+        Self {
+            endpoint,
+            number,
+            posted: 0,
+            inbox: VecDeque::new(),
+            notices: VecDeque::new(),
+            callbacks: SlotMap::new(),
+        }
     }
 
     /// Where others send to reach this port.

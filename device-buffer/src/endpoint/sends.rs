@@ -46,10 +46,18 @@ fn transfer(from: &Buffer, to: &Buffer) -> Transfer {
 }
 
 impl Core {
-    pub fn post_send(&mut self, origin: Origin, by_callback: bool, buffer: Buffer, routes: &[Route], stream: &Stream) {
+    pub fn post_send(
+        &mut self,
+        origin: Origin,
+        by_callback: bool,
+        buffer: Buffer,
+        routes: &[Route],
+        stream: &Stream,
+    ) {
         self.stats.posted += 1;
         self.sweep_registrations();
-        let send = self.sends.insert(Send { origin, by_callback, buffer, unfinished: 1, outcome: Outcome::Done });
+        let send =
+            self.sends.insert(Send { origin, by_callback, buffer, unfinished: 1, outcome: Outcome::Done });
         let posted = routes.iter().try_for_each(|route| self.post_part(send, route, stream));
         let outcome = match posted {
             Ok(()) => Outcome::Done,
@@ -62,7 +70,11 @@ impl Core {
     fn post_part(&mut self, send: SendKey, route: &Route, stream: &Stream) -> Result<()> {
         let (buffer, rank) = (&self.sends[send].buffer, route.to.rank);
         if route.bytes.start > route.bytes.end || route.bytes.end > buffer.len() {
-            return Err(Error::Misuse(format!("bytes {:?} are not within a send set of {}", route.bytes, buffer.len())));
+            return Err(Error::Misuse(format!(
+                "bytes {:?} are not within a send set of {}",
+                route.bytes,
+                buffer.len()
+            )));
         }
         super::check_stream(buffer, stream)?;
         let bytes = buffer.view(route.bytes.clone());
@@ -71,7 +83,8 @@ impl Core {
             return Err(loss.error.clone());
         }
         let (to, tag, source) = (route.to, route.tag, Source::Empty);
-        let mut part = Part { send, to, tag, bytes, source, staged: None, registration: None, stage: Stage::Packing };
+        let mut part =
+            Part { send, to, tag, bytes, source, staged: None, registration: None, stage: Stage::Packing };
         if !part.bytes.is_empty() {
             part.source = self.expose(&mut part)?;
         }
@@ -95,9 +108,10 @@ impl Core {
             return Ok(Source::Pushed);
         }
         Ok(match (self.path(rank), &self.routes.nic) {
-            (Path::Local | Path::Sim, _) => {
-                Source::Address { address: bytes.address(), gpu: bytes.lease.block.gpu().map(|gpu| gpu.ordinal()) }
-            }
+            (Path::Local | Path::Sim, _) => Source::Address {
+                address: bytes.address(),
+                gpu: bytes.lease.block.gpu().map(|gpu| gpu.ordinal()),
+            },
             (Path::Ipc, _) => match self.registry.export(bytes) {
                 Ok(export) if self.registry.is_per_message() => {
                     part.registration = Some(export.clone());
@@ -105,7 +119,8 @@ impl Core {
                 }
                 Ok(export) => {
                     if self.registry.tell(export.id, rank) {
-                        let record = Record::Region { region: export.id, export: Box::new(export.proof.clone()) };
+                        let record =
+                            Record::Region { region: export.id, export: Box::new(export.proof.clone()) };
                         self.peer(rank).link.push(record);
                     }
                     Source::Region { region: export.id, offset: bytes.address() - export.base }
@@ -147,13 +162,21 @@ impl Core {
             source: part.source.clone(),
         });
         if let Some(staged) = part.staged.take() {
-            self.post_payload(rank, Lane::Staged, Direction::Send, (staged.address(), len), Moved::Release(staged));
+            self.post_payload(
+                rank,
+                Lane::Staged,
+                Direction::Send,
+                (staged.address(), len),
+                Moved::Release(staged),
+            );
         }
     }
 
     /// The receiver's get has begun, so this is the moment at which the source is read.
     pub fn handle_request(&mut self, key: PartKey, get: u64) -> Result<()> {
-        let Some(part) = self.parts.get_mut(key).filter(|part| part.stage == Stage::Published) else { return Ok(()) };
+        let Some(part) = self.parts.get_mut(key).filter(|part| part.stage == Stage::Published) else {
+            return Ok(());
+        };
         part.stage = Stage::Staging(get);
         let by_wire = matches!(part.source, Source::WireOnRequest);
         if by_wire {
@@ -165,7 +188,9 @@ impl Core {
         let (device, len) = (part.bytes.device().clone(), part.bytes.len());
         let (staged, stream) = self.staging(&device, len).map(|(staged, stream)| (staged, stream.clone()))?;
         // SAFETY: the part keeps both buffers, and is not completed while it is staging.
-        unsafe { self.device_work.copy_then(&stream, transfer(&self.parts[key].bytes, &staged), Step::Serve(key)) };
+        unsafe {
+            self.device_work.copy_then(&stream, transfer(&self.parts[key].bytes, &staged), Step::Serve(key))
+        };
         self.parts[key].staged = Some(staged);
         Ok(())
     }
@@ -193,13 +218,21 @@ impl Core {
             self.peer(rank).serving.pop_front();
             let part = &mut self.parts[next];
             let bytes = part.staged.take().unwrap_or_else(|| part.bytes.view(0..part.bytes.len()));
-            self.post_payload(rank, Lane::Requested, Direction::Send, (bytes.address(), bytes.len()), Moved::Release(bytes));
+            self.post_payload(
+                rank,
+                Lane::Requested,
+                Direction::Send,
+                (bytes.address(), bytes.len()),
+                Moved::Release(bytes),
+            );
         }
         Ok(())
     }
 
     pub fn handle_ack(&mut self, part: PartKey, read: bool) {
-        let unread = || Outcome::Failed(Error::Transport("the receiver declined the offer, or could not read it".into()));
+        let unread = || {
+            Outcome::Failed(Error::Transport("the receiver declined the offer, or could not read it".into()))
+        };
         self.finish_part(part, if read { Outcome::Done } else { unread() });
     }
 
@@ -219,7 +252,8 @@ impl Core {
         }
         send.unfinished -= 1;
         if send.unfinished == 0
-            && let Some(Send { origin: Origin { port, token, .. }, by_callback, buffer, outcome, .. }) = self.sends.remove(key)
+            && let Some(Send { origin: Origin { port, token, .. }, by_callback, buffer, outcome, .. }) =
+                self.sends.remove(key)
         {
             self.stats.count(&outcome);
             self.mailbox(port).push_back(match by_callback {

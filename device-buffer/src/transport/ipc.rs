@@ -34,9 +34,13 @@ impl Export {
         };
         let (memory, offset) = match block.gpu() {
             Some(gpu) => gpu.export(address).map(|(handle, offset)| (Exported::Cuda(handle), offset))?,
-            None => shared_file().map(|file| (Exported::Host(file), address - block.address)).ok_or_else(|| {
-                Error::Unavailable("another process cannot map this host memory; take it from a Pool".into())
-            })?,
+            None => shared_file().map(|file| (Exported::Host(file), address - block.address)).ok_or_else(
+                || {
+                    Error::Unavailable(
+                        "another process cannot map this host memory; take it from a Pool".into(),
+                    )
+                },
+            )?,
         };
         Ok(Self { memory, offset, len })
     }

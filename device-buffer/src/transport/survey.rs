@@ -45,17 +45,22 @@ pub(crate) fn survey(world: &World, device: &Device, config: &Config, patience: 
         processes[a].shares_host_with(&processes[b]) && !failed(a, b) && !failed(b, a)
     };
     let ipc_failure = ipc_failures.iter().enumerate().find_map(|(rank, failures)| {
-        failures.first().map(|(peer, why)| format!("rank {rank} cannot map the memory of rank {peer} ({why})"))
+        failures
+            .first()
+            .map(|(peer, why)| format!("rank {rank} cannot map the memory of rank {peer} ({why})"))
     });
     let elsewhere = processes.iter().find(|process| !process.shares_host_with(&processes[0]));
     let no_ipc = ipc_failure.clone().or_else(|| {
-        elsewhere.map(|other| format!("the ranks are on several hosts ({} and {})", processes[0].host, other.host))
+        elsewhere
+            .map(|other| format!("the ranks are on several hosts ({} and {})", processes[0].host, other.host))
     });
 
     let mut nic = None;
     match (config.transport, no_ipc) {
         (Transport::Ipc, Some(why)) => {
-            return Err(Error::Unavailable(format!("ipc cannot be used: {why}; use the auto or mpi transport")));
+            return Err(Error::Unavailable(format!(
+                "ipc cannot be used: {why}; use the auto or mpi transport"
+            )));
         }
         (Transport::Verbs, _) => {
             let unusable = |why| Error::Unavailable(format!("verbs cannot be used: {why}"));
@@ -85,7 +90,11 @@ pub(crate) fn survey(world: &World, device: &Device, config: &Config, patience: 
     if device.is_cuda() && paths.contains(&Path::Verbs) && !gpu_direct {
         notes.push("the NIC cannot register GPU memory (no dma-buf, no peer memory), so gets pass through host memory".into());
     }
-    if device.is_cuda() && paths.contains(&Path::Mpi) && !mpi_device_pointers && config.transport != Transport::Staged {
+    if device.is_cuda()
+        && paths.contains(&Path::Mpi)
+        && !mpi_device_pointers
+        && config.transport != Transport::Staged
+    {
         notes.push("this MPI is not known to be CUDA-aware, so gets pass through host memory".into());
     }
     Ok(Routes { processes, paths, nic, gpu_direct, mpi_device_pointers, notes })
@@ -103,15 +112,28 @@ fn signature(rank: usize) -> [u8; 8] {
 fn expect_signature(landing: &Buffer, rank: usize) -> Result<()> {
     let mut found = [0; 8];
     landing.read(0, &mut found)?;
-    if found == signature(rank) { Ok(()) } else { Err(Error::Transport("a trial get read the wrong bytes".into())) }
+    if found == signature(rank) {
+        Ok(())
+    } else {
+        Err(Error::Transport("a trial get read the wrong bytes".into()))
+    }
 }
 
 /// For each rank, the ranks on its host that it could not read, and why.
-fn try_ipc(world: &World, device: &Device, processes: &[Process], patience: Patience) -> Result<Vec<Vec<(Rank, String)>>> {
+fn try_ipc(
+    world: &World,
+    device: &Device,
+    processes: &[Process],
+    patience: Patience,
+) -> Result<Vec<Vec<(Rank, String)>>> {
     let me = world.rank().index();
     let probe = Pool::new(device).allocate(8).and_then(|probe| signed(probe, me));
-    let export = probe.as_ref().map_err(Error::clone).and_then(|probe| Export::new(&probe.lease.block, probe.address(), 8));
-    let exports: Vec<Trial<Export>> = world.all_gather(&export.map_err(|error| error.to_string()), patience)?;
+    let export = probe
+        .as_ref()
+        .map_err(Error::clone)
+        .and_then(|probe| Export::new(&probe.lease.block, probe.address(), 8));
+    let exports: Vec<Trial<Export>> =
+        world.all_gather(&export.map_err(|error| error.to_string()), patience)?;
     let read = |peer: usize| {
         let mapping = exports[peer].as_ref().map_err(|why| Error::Transport(why.clone()))?.map(device)?;
         let (landing, stream) = (device.allocate(8)?, device.stream(Default::default())?);
@@ -120,7 +142,8 @@ fn try_ipc(world: &World, device: &Device, processes: &[Process], patience: Pati
         stream.synchronize()?;
         expect_signature(&landing, peer)
     };
-    let neighbours = (0..world.size()).filter(|&peer| peer != me && processes[peer].shares_host_with(&processes[me]));
+    let neighbours =
+        (0..world.size()).filter(|&peer| peer != me && processes[peer].shares_host_with(&processes[me]));
     let failures = neighbours.filter_map(|peer| Some((Rank(peer as u32), read(peer).err()?.to_string())));
     world.all_gather(&failures.collect(), patience)
 }
@@ -134,7 +157,12 @@ struct RingCard {
 }
 
 /// Each rank reads from the next, on queue pairs that are closed again.
-fn try_verbs(world: &World, config: &Config, processes: &[Process], patience: Patience) -> Result<Trial<Nic>> {
+fn try_verbs(
+    world: &World,
+    config: &Config,
+    processes: &[Process],
+    patience: Patience,
+) -> Result<Trial<Nic>> {
     const NEXT: u32 = u32::MAX;
     const PREVIOUS: u32 = u32::MAX - 1;
     let (me, size) = (world.rank().index(), world.size());
@@ -149,7 +177,8 @@ fn try_verbs(world: &World, config: &Config, processes: &[Process], patience: Pa
         let probe = signed(Device::host(0)?.allocate(16)?, me)?;
         let registration = register(&nic, &probe)?;
         let (for_next, for_previous) = (nic.open_queue(NEXT)?, nic.open_queue(PREVIOUS)?);
-        let card = RingCard { for_next, for_previous, address: probe.address(), key: registration.remote_key() };
+        let card =
+            RingCard { for_next, for_previous, address: probe.address(), key: registration.remote_key() };
         Ok((nic, probe, registration, card))
     };
     let (own, card) = match open() {
@@ -158,19 +187,32 @@ fn try_verbs(world: &World, config: &Config, processes: &[Process], patience: Pa
     };
     let cards: Vec<Trial<RingCard>> = world.all_gather(&card, patience)?;
     let failure = first_failure(&mut cards.iter().map(|card| card.as_ref().err()));
-    let (Some((mut nic, mut probe, registration)), Ok(ahead), Ok(behind), None) = (own, &cards[next], &cards[previous], &failure)
+    let (Some((mut nic, mut probe, registration)), Ok(ahead), Ok(behind), None) =
+        (own, &cards[next], &cards[previous], &failure)
     else {
         return Ok(Err(failure.unwrap_or_default()));
     };
 
-    let connected = nic.connect_queue(NEXT, &ahead.for_previous).and_then(|()| nic.connect_queue(PREVIOUS, &behind.for_next));
+    let connected = nic
+        .connect_queue(NEXT, &ahead.for_previous)
+        .and_then(|()| nic.connect_queue(PREVIOUS, &behind.for_next));
     world.barrier(patience)?;
     let _signature = probe.split_to(8)?;
     let read = connected.map_err(Error::from).and_then(|()| {
         let (local_address, local_key) = (probe.address(), registration.local_key());
         // SAFETY: the probe stays registered until the queues are closed below.
         unsafe {
-            nic.read(NEXT, Read { id: 0, local_address, local_key, remote_address: ahead.address, remote_key: ahead.key, len: 8 });
+            nic.read(
+                NEXT,
+                Read {
+                    id: 0,
+                    local_address,
+                    local_key,
+                    remote_address: ahead.address,
+                    remote_key: ahead.key,
+                    len: 8,
+                },
+            );
         }
         let (start, mut done) = (Instant::now(), Vec::new());
         while done.is_empty() && start.elapsed() < VERBS_TRIAL_LIMIT {
@@ -178,11 +220,14 @@ fn try_verbs(world: &World, config: &Config, processes: &[Process], patience: Pa
             std::thread::yield_now();
         }
         done.pop().map_or(Err("no answer".into()), |(.., result)| result).map_err(|why| {
-            Error::Transport(format!("a trial read from rank {next} failed ({why}); check the fabric, or name another port or GID"))
+            Error::Transport(format!(
+                "a trial read from rank {next} failed ({why}); check the fabric, or name another port or GID"
+            ))
         })?;
         expect_signature(&probe, next)
     });
-    let reads: Vec<Option<String>> = world.all_gather(&read.err().map(|error| error.to_string()), patience)?;
+    let reads: Vec<Option<String>> =
+        world.all_gather(&read.err().map(|error| error.to_string()), patience)?;
     nic.close_queue(NEXT);
     nic.close_queue(PREVIOUS);
     Ok(first_failure(&mut reads.iter().map(Option::as_ref)).map_or(Ok(nic), Err))

@@ -43,7 +43,12 @@ impl Fabric {
 
     fn due(&mut self) -> Duration {
         // Mostly quick, now and then slow.
-        self.now + if self.max_delay.is_zero() { Duration::ZERO } else { self.max_delay.mul_f64(self.dice.f64().powi(3)) }
+        self.now
+            + if self.max_delay.is_zero() {
+                Duration::ZERO
+            } else {
+                self.max_delay.mul_f64(self.dice.f64().powi(3))
+            }
     }
 
     fn is_dead(&self, rank: Rank) -> bool {
@@ -91,7 +96,8 @@ impl Wire for MemoryWire {
         };
         let mut fabric = self.fabric.lock();
         let due = fabric.due();
-        let ends = fabric.sites.entry(receiver).or_default().payloads.entry((sender, payload.lane)).or_default();
+        let ends =
+            fabric.sites.entry(receiver).or_default().payloads.entry((sender, payload.lane)).or_default();
         ends[payload.direction as usize].push_back((due, payload));
     }
 
@@ -104,7 +110,9 @@ impl Wire for MemoryWire {
                 && !fabric.is_dead(sender)
             {
                 // SAFETY: both ends keep their memory until they are told, or their wire is dropped.
-                unsafe { std::ptr::copy(from.address as *const u8, to.address as *mut u8, from.len.min(to.len)) };
+                unsafe {
+                    std::ptr::copy(from.address as *const u8, to.address as *mut u8, from.len.min(to.len))
+                };
                 fabric.sites.entry(sender).or_default().moved.push(from.id);
                 news.moved.push(to.id);
                 sends.pop_front();

@@ -68,7 +68,15 @@ impl MpiWire {
                 // SAFETY: the inbox is not touched or freed until the request is complete or cancelled.
                 unsafe {
                     let (byte, anyone) = (ffi::RSMPI_UINT8_T, ffi::RSMPI_ANY_SOURCE);
-                    call!(MPI_Irecv(bytes, MAX_FRAME as c_int, byte, anyone, 0, self.frames.0, &mut request.0))?;
+                    call!(MPI_Irecv(
+                        bytes,
+                        MAX_FRAME as c_int,
+                        byte,
+                        anyone,
+                        0,
+                        self.frames.0,
+                        &mut request.0
+                    ))?;
                 }
                 inbox.request = Some(request);
             }
@@ -104,8 +112,12 @@ impl Pieces {
             unsafe {
                 let byte = ffi::RSMPI_UINT8_T;
                 match payload.direction {
-                    Direction::Send => call!(MPI_Isend(address, count, byte, peer, tag, comm, &mut request.0))?,
-                    Direction::Receive => call!(MPI_Irecv(address, count, byte, peer, tag, comm, &mut request.0))?,
+                    Direction::Send => {
+                        call!(MPI_Isend(address, count, byte, peer, tag, comm, &mut request.0))?
+                    }
+                    Direction::Receive => {
+                        call!(MPI_Irecv(address, count, byte, peer, tag, comm, &mut request.0))?
+                    }
                 }
             }
             payload.address += len as u64;
@@ -128,7 +140,15 @@ impl Wire for MpiWire {
         let (count, to, mut request) = (bytes.len() as c_int, peer.0 as c_int, Request::null());
         // SAFETY: `outgoing` keeps the bytes until the request is complete.
         let sent = unsafe {
-            call!(MPI_Isend(bytes.as_ptr().cast(), count, ffi::RSMPI_UINT8_T, to, 0, self.frames.0, &mut request.0))
+            call!(MPI_Isend(
+                bytes.as_ptr().cast(),
+                count,
+                ffi::RSMPI_UINT8_T,
+                to,
+                0,
+                self.frames.0,
+                &mut request.0
+            ))
         };
         match sent {
             Ok(()) => self.outgoing.entry(peer).or_default().push_back((request, bytes)),
@@ -179,7 +199,10 @@ impl Wire for MpiWire {
         if self.unfinished > 0 {
             self.payloads.retain(|&(peer, ..), pieces| {
                 let finished = pieces.advance(self.bulk, &mut news.moved);
-                finished.map(|count| self.unfinished -= count).map_err(|e| self.broken.push((peer, e.to_string()))).is_ok()
+                finished
+                    .map(|count| self.unfinished -= count)
+                    .map_err(|e| self.broken.push((peer, e.to_string())))
+                    .is_ok()
             });
         }
         news.broken.append(&mut self.broken);

@@ -80,19 +80,17 @@ impl World {
         #[cfg(not(feature = "mpi"))]
         let world = Self::solo();
         match process::launched_copies() {
-            Some(copies) if copies > 1 && world.size == 1 => {
-                Err(Error::Unavailable(match world.library() {
-                    Some(library) => format!(
-                        "the launcher started {copies} processes, but each is rank 0 of 1: this program uses \
+            Some(copies) if copies > 1 && world.size == 1 => Err(Error::Unavailable(match world.library() {
+                Some(library) => format!(
+                    "the launcher started {copies} processes, but each is rank 0 of 1: this program uses \
                          {library}, and the launcher belongs to another MPI; use that library's mpirun, \
                          or rebuild with MPICC set to the launcher's mpicc"
-                    ),
-                    None => format!(
-                        "the launcher started {copies} processes, but this program was built without MPI, so \
+                ),
+                None => format!(
+                    "the launcher started {copies} processes, but this program was built without MPI, so \
                          each would be rank 0 of 1; rebuild with `--features mpi`"
-                    ),
-                }))
-            }
+                ),
+            })),
             _ => Ok(world),
         }
     }
@@ -133,7 +131,11 @@ impl World {
     }
 
     /// Every rank's value, in rank order, on every rank.
-    pub fn all_gather<T: Serialize + DeserializeOwned>(&self, value: &T, patience: Patience) -> Result<Vec<T>> {
+    pub fn all_gather<T: Serialize + DeserializeOwned>(
+        &self,
+        value: &T,
+        patience: Patience,
+    ) -> Result<Vec<T>> {
         self.collect(value, true, patience)
     }
 
@@ -142,8 +144,14 @@ impl World {
         self.collect(value, false, patience)
     }
 
-    fn collect<T: Serialize + DeserializeOwned>(&self, value: &T, everywhere: bool, patience: Patience) -> Result<Vec<T>> {
-        let garbled = |error| Error::Transport(format!("ranks disagree on a message ({error}); run one build on all"));
+    fn collect<T: Serialize + DeserializeOwned>(
+        &self,
+        value: &T,
+        everywhere: bool,
+        patience: Patience,
+    ) -> Result<Vec<T>> {
+        let garbled =
+            |error| Error::Transport(format!("ranks disagree on a message ({error}); run one build on all"));
         let bytes = postcard::to_stdvec(value).map_err(garbled)?;
         let all = match &self.group {
             Some(group) => group.gather(bytes, everywhere, patience)?,

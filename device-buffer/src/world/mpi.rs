@@ -73,7 +73,9 @@ fn complete<B>(
 fn duplicate(original: ffi::MPI_Comm, patience: Patience) -> Result<Communicator> {
     // SAFETY: `complete` keeps the new handle's place until MPI has filled it.
     unsafe {
-        let copy = complete(ffi::RSMPI_COMM_NULL, patience, |copy, request| call!(MPI_Comm_idup(original, copy, request)))?;
+        let copy = complete(ffi::RSMPI_COMM_NULL, patience, |copy, request| {
+            call!(MPI_Comm_idup(original, copy, request))
+        })?;
         call!(MPI_Comm_set_errhandler(copy, ffi::RSMPI_ERRORS_RETURN))?;
         Ok(Handle(copy))
     }
@@ -121,17 +123,33 @@ impl Group for MpiGroup {
 
     fn gather(&self, bytes: Vec<u8>, everywhere: bool, patience: Patience) -> Result<Vec<Vec<u8>>> {
         let communicator = self.communicator.0;
-        let (_, lens) = complete((bytes.len() as u64, vec![0u64; self.size]), patience, |(len, lens), request| {
-            let (len, lens) = (std::ptr::from_mut(len).cast(), lens.as_mut_ptr().cast());
-            // SAFETY: there is room for one length from each rank.
-            unsafe { call!(MPI_Iallgather(len, 1, ffi::RSMPI_UINT64_T, lens, 1, ffi::RSMPI_UINT64_T, communicator, request)) }
-        })?;
+        let (_, lens) =
+            complete((bytes.len() as u64, vec![0u64; self.size]), patience, |(len, lens), request| {
+                let (len, lens) = (std::ptr::from_mut(len).cast(), lens.as_mut_ptr().cast());
+                // SAFETY: there is room for one length from each rank.
+                unsafe {
+                    call!(MPI_Iallgather(
+                        len,
+                        1,
+                        ffi::RSMPI_UINT64_T,
+                        lens,
+                        1,
+                        ffi::RSMPI_UINT64_T,
+                        communicator,
+                        request
+                    ))
+                }
+            })?;
         let total: u64 = lens.iter().sum();
         if c_int::try_from(total).is_err() {
-            return Err(Error::Misuse(format!("cannot gather {} at once; gather it in pieces", crate::Bytes(total))));
+            return Err(Error::Misuse(format!(
+                "cannot gather {} at once; gather it in pieces",
+                crate::Bytes(total)
+            )));
         }
         let counts: Vec<c_int> = lens.iter().map(|&len| len as c_int).collect();
-        let starts: Vec<c_int> = counts.iter().scan(0, |next, count| Some(std::mem::replace(next, *next + count))).collect();
+        let starts: Vec<c_int> =
+            counts.iter().scan(0, |next, count| Some(std::mem::replace(next, *next + count))).collect();
         let receives = everywhere || self.rank == 0;
         let buffers = (bytes, vec![0u8; if receives { total as usize } else { 0 }], counts, starts);
         let (_, all, counts, starts) = complete(buffers, patience, |(own, all, counts, starts), request| {
@@ -141,8 +159,29 @@ impl Group for MpiGroup {
             unsafe {
                 let byte = ffi::RSMPI_UINT8_T;
                 match everywhere {
-                    true => call!(MPI_Iallgatherv(own, len, byte, all, counts, starts, byte, communicator, request)),
-                    false => call!(MPI_Igatherv(own, len, byte, all, counts, starts, byte, 0, communicator, request)),
+                    true => call!(MPI_Iallgatherv(
+                        own,
+                        len,
+                        byte,
+                        all,
+                        counts,
+                        starts,
+                        byte,
+                        communicator,
+                        request
+                    )),
+                    false => call!(MPI_Igatherv(
+                        own,
+                        len,
+                        byte,
+                        all,
+                        counts,
+                        starts,
+                        byte,
+                        0,
+                        communicator,
+                        request
+                    )),
                 }
             }
         })?;
@@ -151,7 +190,8 @@ impl Group for MpiGroup {
     }
 
     fn wire(&self, patience: Patience) -> Result<Box<dyn Wire>> {
-        let (frames, bulk) = (duplicate(self.communicator.0, patience)?, duplicate(self.communicator.0, patience)?);
+        let (frames, bulk) =
+            (duplicate(self.communicator.0, patience)?, duplicate(self.communicator.0, patience)?);
         Ok(Box::new(MpiWire::new(frames, bulk)?))
     }
 
@@ -164,7 +204,12 @@ impl Group for MpiGroup {
             text
         };
         let text = String::from_utf8_lossy(&text);
-        text.split(['\0', '\n', ',']).next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
+        text.split(['\0', '\n', ','])
+            .next()
+            .unwrap_or_default()
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     fn is_cuda_aware(&self) -> bool {

@@ -74,7 +74,15 @@ impl CudaProgram {
         ];
         let source = std::env::var("TUNE_DIR").map_or(source.join("\n"), |dir| {
             let file = |name: &str| std::fs::read_to_string(format!("{dir}/{name}.cu")).unwrap();
-            [source[..5].join("\n"), std::env::var("TUNE_DEFINES").unwrap_or_default().replace(';', "\n"), file("tables"), file("update"), file("verify"), if flows { file("dataflow") } else { String::new() }].join("\n")
+            [
+                source[..5].join("\n"),
+                std::env::var("TUNE_DEFINES").unwrap_or_default().replace(';', "\n"),
+                file("tables"),
+                file("update"),
+                file("verify"),
+                if flows { file("dataflow") } else { String::new() },
+            ]
+            .join("\n")
         });
         let module = device.compile("stencil.cu", &source)?;
         Ok(Self {
@@ -96,7 +104,8 @@ impl Program for CudaProgram {
         let (layout, grid) = (storage.layout, plan.grid);
         let mut pieces = layout.tiles;
         pieces[grid.dimensions - 1] = pieces[grid.dimensions - 1].div_ceil(WARPS);
-        let longest_message = grid.faces().iter().map(|face| layout.message_words(grid.block, face)).max().unwrap_or(1);
+        let longest_message =
+            grid.faces().iter().map(|face| layout.message_words(grid.block, face)).max().unwrap_or(1);
         Box::new(CudaLauncher {
             program: self.clone(),
             tables: Tables {
@@ -120,7 +129,14 @@ impl Program for CudaProgram {
     unsafe fn reference(&self, stream: &Stream, start: Start, from: Option<u64>, to: Region) -> Result<()> {
         let grid = [to.size[0].div_ceil(THREADS), to.size[1].min(MAX_GRID_Y), to.size[2].min(MAX_GRID_Y)];
         // SAFETY: the parameter mirrors the kernel's, and the caller vouches for the memory.
-        Ok(unsafe { stream.launch_cuda(&self.reference, grid, [THREADS, 1, 1], &ReferenceLaunch(start, to, from.unwrap_or(0))) }?)
+        Ok(unsafe {
+            stream.launch_cuda(
+                &self.reference,
+                grid,
+                [THREADS, 1, 1],
+                &ReferenceLaunch(start, to, from.unwrap_or(0)),
+            )
+        }?)
     }
 }
 
@@ -163,7 +179,8 @@ impl Launcher for CudaLauncher {
     }
 
     unsafe fn flow(&self, stream: &Stream, flow: Flow) -> Result<u64> {
-        let kernel = self.program.dataflow.as_ref().ok_or_else(|| Failure::internal("dataflow was not compiled"))?;
+        let kernel =
+            self.program.dataflow.as_ref().ok_or_else(|| Failure::internal("dataflow was not compiled"))?;
         let grid = [flow.task_count * self.tables.pieces, 1, 1];
         // SAFETY: the parameter mirrors the kernel's, and the caller vouches for the memory.
         unsafe { stream.launch_cuda(kernel, grid, [32, WARPS, 1], &FlowLaunch(self.tables, flow))? };

@@ -33,7 +33,10 @@ pub(super) struct HostProgram {
 
 impl HostProgram {
     pub fn new(plan: &Plan, device: &Device) -> Result<Self> {
-        Ok(Self { reference: Arc::new(Reference(plan.stencil.clone())), cache_bytes: device.info()?.cache_bytes as u64 })
+        Ok(Self {
+            reference: Arc::new(Reference(plan.stencil.clone())),
+            cache_bytes: device.info()?.cache_bytes as u64,
+        })
     }
 }
 
@@ -46,7 +49,8 @@ impl Program for HostProgram {
             storage: storage.clone(),
             start: plan.start(),
             faces: plan.grid.faces(),
-            streaming: std::env::var("TUNE_STREAM").map_or(plan.engine != EngineKind::Dataflow && rank_bytes > self.cache_bytes, |v| v == "1"),
+            streaming: std::env::var("TUNE_STREAM")
+                .map_or(plan.engine != EngineKind::Dataflow && rank_bytes > self.cache_bytes, |v| v == "1"),
         });
         Box::new(HostLauncher {
             flow: Arc::new(HostFlow(chares.clone())),
@@ -97,12 +101,14 @@ const SURVEY: u64 = 5;
 impl HostKernel for HostChares {
     fn run(&self, args: &[u64], part: usize) {
         let (header, runs) = args.split_at(size_of::<Header>() / 8);
-        let Header { task, units_per_chare, units_per_part, region } = bytemuck::from_bytes(bytemuck::cast_slice(header));
+        let Header { task, units_per_chare, units_per_part, region } =
+            bytemuck::from_bytes(bytemuck::cast_slice(header));
         let (mut skip, mut left) = (part as u64 * units_per_part, *units_per_part);
         for run in bytemuck::cast_slice::<_, Run>(runs) {
             let units = u64::from(run.count) * units_per_chare;
             for unit in skip..units.min(skip + left) {
-                let (slot, tile) = (run.first + (unit / units_per_chare) as u32, (unit % units_per_chare) as u32);
+                let (slot, tile) =
+                    (run.first + (unit / units_per_chare) as u32, (unit % units_per_chare) as u32);
                 match *task {
                     FILL => self.fill(slot, tile),
                     PACK => self.update_tile(Mode::PackOnly, slot, run.iteration, tile),
@@ -126,16 +132,22 @@ impl HostKernel for HostFlow {
         let (chares, flow) = (&self.0, bytemuck::from_bytes::<Flow>(bytemuck::cast_slice(args)));
         let tiles = chares.storage.layout.tiles[1] * chares.storage.layout.tiles[2];
         // SAFETY: the launch's caller keeps the tasks and the counters, which are only touched atomically.
-        let FlowTask { slot, phase } = unsafe { (flow.tasks as *const FlowTask).add(ticket / tiles as usize).read() };
+        let FlowTask { slot, phase } =
+            unsafe { (flow.tasks as *const FlowTask).add(ticket / tiles as usize).read() };
         // SAFETY: as above.
-        let finished = |slot: u32| unsafe { AtomicU32::from_ptr((flow.counters as *mut u32).add(COUNTER_STRIDE * (slot as usize + 1))) };
+        let finished = |slot: u32| unsafe {
+            AtomicU32::from_ptr((flow.counters as *mut u32).add(COUNTER_STRIDE * (slot as usize + 1)))
+        };
         let needed = flow.first_iteration.wrapping_mul(flow.phases).wrapping_add(phase).wrapping_mul(tiles);
         for other in chares.storage.blocks[slot as usize].neighbours.into_iter().chain([slot]) {
-            while other != ELSEWHERE && (finished(other).load(Ordering::Acquire).wrapping_sub(needed) as i32) < 0 {
+            while other != ELSEWHERE
+                && (finished(other).load(Ordering::Acquire).wrapping_sub(needed) as i32) < 0
+            {
                 std::thread::yield_now();
             }
         }
-        let (iteration, tile) = (flow.first_iteration + phase / flow.phases, (ticket % tiles as usize) as u32);
+        let (iteration, tile) =
+            (flow.first_iteration + phase / flow.phases, (ticket % tiles as usize) as u32);
         match (flow.phases, phase % 2) {
             (1, _) => chares.update_tile(Mode::InPlace, slot, iteration, tile),
             (_, 1) => chares.update_tile(Mode::FromGhosts, slot, iteration, tile),
@@ -173,7 +185,12 @@ impl Launcher for HostLauncher {
         let units_per_part = if self.one_at_a_time { 1 } else { PART_CELLS.div_ceil(unit_cells) };
         let mut args = self.args.borrow_mut();
         args.clear();
-        args.extend_from_slice(bytemuck::cast_slice(&[Header { task: code, units_per_chare, units_per_part, region }]));
+        args.extend_from_slice(bytemuck::cast_slice(&[Header {
+            task: code,
+            units_per_chare,
+            units_per_part,
+            region,
+        }]));
         args.extend(runs.iter().flat_map(|&run| bytemuck::cast::<_, [u64; 2]>(run)));
         let units = runs.iter().map(|run| u64::from(run.count)).sum::<u64>() * units_per_chare;
         stream.launch_host(&self.chares, &args, units.div_ceil(units_per_part) as usize)?;
@@ -181,7 +198,11 @@ impl Launcher for HostLauncher {
     }
 
     unsafe fn flow(&self, stream: &Stream, flow: Flow) -> Result<u64> {
-        stream.launch_host(&self.flow, bytemuck::cast_slice(&[flow]), flow.task_count as usize * self.tiles as usize)?;
+        stream.launch_host(
+            &self.flow,
+            bytemuck::cast_slice(&[flow]),
+            flow.task_count as usize * self.tiles as usize,
+        )?;
         Ok(1)
     }
 
@@ -196,7 +217,11 @@ impl Launcher for HostLauncher {
 
     unsafe fn copy(&self, stream: &Stream, Transfer { from, to, len }: Transfer) -> Result<()> {
         let share = len.div_ceil(self.threads).next_multiple_of(64).max(64);
-        Ok(stream.launch_host(&(Arc::new(Memcpy) as _), &[from, to, len, share], len.div_ceil(share) as usize)?)
+        Ok(stream.launch_host(
+            &(Arc::new(Memcpy) as _),
+            &[from, to, len, share],
+            len.div_ceil(share) as usize,
+        )?)
     }
 }
 
@@ -217,6 +242,12 @@ impl HostKernel for Memcpy {
     fn run(&self, args: &[u64], part: usize) {
         let (from, to, offset) = (args[0], args[1], part as u64 * args[3]);
         // SAFETY: `copy`'s caller vouches for both ranges.
-        unsafe { std::ptr::copy_nonoverlapping((from + offset) as *const u8, (to + offset) as *mut u8, args[3].min(args[2] - offset) as usize) };
+        unsafe {
+            std::ptr::copy_nonoverlapping(
+                (from + offset) as *const u8,
+                (to + offset) as *mut u8,
+                args[3].min(args[2] - offset) as usize,
+            )
+        };
     }
 }

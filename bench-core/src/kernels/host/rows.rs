@@ -103,7 +103,9 @@ unsafe fn sweep<S: Stencil>(stencil: &S, rows: &Rows, store: impl Fn(*mut f64, L
                 ($x:expr, $first:expr, $last:expr) => {{
                     let (centre, up, down) = (load(row.add($x)), load(above.add($x)), load(below.add($x)));
                     let (left, right) = (load(row.add($x).sub(1)), load(row.add($x + 1)));
-                    let plane = |rows: *const f64| if S::DIMENSIONS == 3 { load(rows.add(r * pitch + $x)) } else { [0.0; LANES] };
+                    let plane = |rows: *const f64| {
+                        if S::DIMENSIONS == 3 { load(rows.add(r * pitch + $x)) } else { [0.0; LANES] }
+                    };
                     let (front, back) = (plane(rows.front), plane(rows.back));
                     let mut next = [0.0; LANES];
                     for i in 0..LANES {

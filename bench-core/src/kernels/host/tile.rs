@@ -6,7 +6,9 @@ use super::HostChares;
 use super::rows::{Rows, checksum};
 use crate::face::{Face, Faces};
 use crate::kernels::hash::seal;
-use crate::kernels::layout::{Block, FINDINGS_KEPT, Finding, HOST_TILE_CELLS, ROW_ALIGNMENT, Tally, face_cells, pitch};
+use crate::kernels::layout::{
+    Block, FINDINGS_KEPT, Finding, HOST_TILE_CELLS, ROW_ALIGNMENT, Tally, face_cells, pitch,
+};
 
 /// The most rows that a host tile has.
 const MAX_ROWS: usize = (HOST_TILE_CELLS / ROW_ALIGNMENT) as usize;
@@ -31,9 +33,12 @@ struct Stretch {
 
 impl Stretch {
     unsafe fn checksum(&self, message: *const f64) -> u32 {
-        let (rows, width) = if self.width == self.pitch { (1, self.rows * self.width) } else { (self.rows, self.width) };
+        let (rows, width) =
+            if self.width == self.pitch { (1, self.rows * self.width) } else { (self.rows, self.width) };
         // SAFETY: the caller vouches for the message.
-        (0..rows).fold(0, |sum, row| sum.wrapping_add(unsafe { checksum(message, self.first + row * self.pitch, width) }))
+        (0..rows).fold(0, |sum, row| {
+            sum.wrapping_add(unsafe { checksum(message, self.first + row * self.pitch, width) })
+        })
     }
 }
 
@@ -49,20 +54,36 @@ impl HostChares {
 
     fn copy_message(&self, block: &Block, face: Face, from: *const f64, to: *mut f64) {
         // SAFETY: both are messages of this face, in the storage.
-        unsafe { std::ptr::copy_nonoverlapping(from, to, self.storage.layout.message_words(block.size, face) as usize) };
+        unsafe {
+            std::ptr::copy_nonoverlapping(
+                from,
+                to,
+                self.storage.layout.message_words(block.size, face) as usize,
+            )
+        };
     }
 
     pub(super) fn get(&self, slot: u32, iteration: u32, faces: Faces) {
         let block = &self.storage.blocks[slot as usize];
         for face in faces.within(Faces((block.receives & block.local) as u8)).iter() {
-            self.copy_message(block, face, self.sent_to(block, face, iteration), self.message(block.ghost, face));
+            self.copy_message(
+                block,
+                face,
+                self.sent_to(block, face, iteration),
+                self.message(block.ghost, face),
+            );
         }
     }
 
     pub(super) fn stage(&self, slot: u32, iteration: u32) {
         let (block, parity) = (&self.storage.blocks[slot as usize], !iteration as usize % 2);
         for face in Faces((block.sends & block.local) as u8).iter() {
-            self.copy_message(block, face, self.message(block.send[parity], face), self.message(block.source[parity], face));
+            self.copy_message(
+                block,
+                face,
+                self.message(block.send[parity], face),
+                self.message(block.source[parity], face),
+            );
         }
     }
 
@@ -79,14 +100,21 @@ impl HostChares {
         let stretch = |face: Face| {
             let cells = face_cells(block.size, face) as usize;
             match face.axis() {
-                0 => Stretch { first: z * height + y, rows: 1, width: count, pitch: count, seal: cells + z * bands + band },
+                0 => Stretch {
+                    first: z * height + y,
+                    rows: 1,
+                    width: count,
+                    pitch: count,
+                    seal: cells + z * bands + band,
+                },
                 1 => Stretch { first: z * pitch, rows: 1, width, pitch, seal: cells + z },
                 _ => Stretch { first: y * pitch, rows: count, width, pitch, seal: cells + band },
             }
         };
         let at_edge = [true, true, y == 0, y + count == height, z == 0, z + 1 == depth];
         let borders: Faces = self.faces.iter().filter(|face| at_edge[face.index()]).collect();
-        let (receives, packs) = (borders.within(Faces(block.receives as u8)), borders.within(Faces(block.sends as u8)));
+        let (receives, packs) =
+            (borders.within(Faces(block.receives as u8)), borders.within(Faces(block.sends as u8)));
         let ghost = |face: Face| match mode == Mode::InPlace && receives.has(face) {
             true => self.sent_to(block, face, iteration),
             false => self.message(block.ghost, face),
@@ -104,7 +132,8 @@ impl HostChares {
                 true => ghost(Face(face)).add(stretch(Face(face)).first).cast_const(),
                 false => input.wrapping_offset(inner),
             };
-            let edge = |face: Face| if packs.has(face) { packed(face).add(stretch(face).first) } else { unsent };
+            let edge =
+                |face: Face| if packs.has(face) { packed(face).add(stretch(face).first) } else { unsent };
             let plane = (height * pitch) as isize;
             let rows = Rows {
                 input,
@@ -122,12 +151,17 @@ impl HostChares {
             };
 
             for face in receives.iter().filter(|_| layout.sealed && mode != Mode::PackOnly) {
-                let (sum, sealed) = (stretch(face).checksum(ghost(face)), ghost(face).add(stretch(face).seal).cast::<u64>().read());
+                let (sum, sealed) = (
+                    stretch(face).checksum(ghost(face)),
+                    ghost(face).add(stretch(face).seal).cast::<u64>().read(),
+                );
                 if sealed != seal(sum, block.producers[face.index()], face.opposite(), iteration) {
                     self.report(slot, face, iteration, sum, sealed);
                 }
             }
-            let update = |rows: &Rows| if mode == Mode::PackOnly { copy_rows(rows) } else { self.stencil.update_rows(rows) };
+            let update = |rows: &Rows| {
+                if mode == Mode::PackOnly { copy_rows(rows) } else { self.stencil.update_rows(rows) }
+            };
             // Faces of rows are computed again from the cache, which beats reading streamed output back.
             let pack = |face: Face, part: Rows| {
                 if packs.has(face) {
@@ -140,7 +174,8 @@ impl HostChares {
             pack(Face(4), rows);
             pack(Face(5), rows);
             for face in packs.iter().filter(|_| layout.sealed) {
-                let sealed = seal(stretch(face).checksum(packed(face)), block.id, face, iteration.wrapping_add(1));
+                let sealed =
+                    seal(stretch(face).checksum(packed(face)), block.id, face, iteration.wrapping_add(1));
                 packed(face).add(stretch(face).seal).cast::<u64>().write(sealed);
             }
         }
@@ -156,14 +191,18 @@ impl HostChares {
         // SAFETY: the tally and its marks are in the storage. The counts are only touched atomically
         // during a run, and each finding has one writer.
         unsafe {
-            let mark = AtomicU32::from_ptr((self.storage.last_bad() as *mut u32).add(6 * slot as usize + face.index()));
+            let mark = AtomicU32::from_ptr(
+                (self.storage.last_bad() as *mut u32).add(6 * slot as usize + face.index()),
+            );
             if mark.swap(expected + 1, Relaxed) == expected + 1 {
                 return;
             }
-            let nth = AtomicU64::from_ptr(&raw mut (*tally).bad_messages[remote]).fetch_add(1, Relaxed) as usize;
+            let nth =
+                AtomicU64::from_ptr(&raw mut (*tally).bad_messages[remote]).fetch_add(1, Relaxed) as usize;
             if nth < FINDINGS_KEPT {
                 let intact = (sealed == seal(sum, producer, face.opposite(), found)).into();
-                let finding = Finding { reader: block.id, face: face.0.into(), expected, found, intact, producer };
+                let finding =
+                    Finding { reader: block.id, face: face.0.into(), expected, found, intact, producer };
                 (&raw mut (*tally).findings[remote][nth]).write(finding);
             }
         }
@@ -196,4 +235,3 @@ unsafe fn copy_rows(rows: &Rows) {
         }
     }
 }
-

@@ -27,7 +27,9 @@ impl HostChares {
     pub(super) fn fill(&self, slot: u32, tile: u32) {
         let block = &self.storage.blocks[slot as usize];
         // SAFETY: these are the chare's own, and nothing else runs on them before the start.
-        let cells = |address: u64, offset, len| unsafe { std::slice::from_raw_parts_mut((address as *mut f64).add(offset), len) };
+        let cells = |address: u64, offset, len| unsafe {
+            std::slice::from_raw_parts_mut((address as *mut f64).add(offset), len)
+        };
         for ([x0, y, z], offset) in self.rows_of(block, tile) {
             for (x, cell) in (0..).zip(cells(block.field[1], offset, pitch(block.size) as usize)) {
                 *cell = if x < block.size[0] { self.start.value([x0 + x, y, z]) } else { 0.0 };
@@ -42,15 +44,21 @@ impl HostChares {
         let (block, grid) = (&self.storage.blocks[slot as usize], self.start.grid);
         let width = block.size[0] as usize;
         // SAFETY: the run is over, so nothing writes the fields, and the caller keeps the reference.
-        let cells = |address: u64, offset| unsafe { std::slice::from_raw_parts((address as *const f64).add(offset), width) };
-        let differences = |a: &[f64], b: &[f64]| a.iter().zip(b).filter(|(a, b)| a.to_bits() != b.to_bits()).count() as u64;
+        let cells = |address: u64, offset| unsafe {
+            std::slice::from_raw_parts((address as *const f64).add(offset), width)
+        };
+        let differences =
+            |a: &[f64], b: &[f64]| a.iter().zip(b).filter(|(a, b)| a.to_bits() != b.to_bits()).count() as u64;
         let (mut digest, mut bad, mut moving) = (0u64, 0, 0);
         for (first, offset) in self.rows_of(block, tile) {
             let row = cells(block.field[iteration as usize % 2], offset);
-            digest = (self.start.index(first)..).zip(row).fold(digest, |sum, (index, &cell)| sum.wrapping_add(digest_term(index, cell)));
+            digest = (self.start.index(first)..)
+                .zip(row)
+                .fold(digest, |sum, (index, &cell)| sum.wrapping_add(digest_term(index, cell)));
             moving += differences(row, cells(block.field[!iteration as usize % 2], offset));
             if reference.address != 0 {
-                let [x, y, z] = [0, 1, 2].map(|axis| ((first[axis] + grid[axis] - reference.origin[axis]) % grid[axis]) as usize);
+                let [x, y, z] = [0, 1, 2]
+                    .map(|axis| ((first[axis] + grid[axis] - reference.origin[axis]) % grid[axis]) as usize);
                 let offset = (z * reference.size[1] as usize + y) * reference.size[0] as usize + x;
                 bad += differences(row, cells(reference.address, offset));
             }
@@ -80,21 +88,28 @@ pub(super) struct Reference(pub Arc<dyn AnyStencil>);
 
 impl HostKernel for Reference {
     fn run(&self, args: &[u64], part: usize) {
-        let &ReferenceArgs { start, to, from, rows_per_part } = bytemuck::from_bytes(bytemuck::cast_slice(args));
+        let &ReferenceArgs { start, to, from, rows_per_part } =
+            bytemuck::from_bytes(bytemuck::cast_slice(args));
         let [width, height, depth] = to.size.map(|side| side as usize);
         let outside = vec![1.0; width];
         let first = part * rows_per_part as usize;
         for index in first..(first + rows_per_part as usize).min(height * depth) {
             let (y, z) = (index % height, index / height);
             // SAFETY: the launch's caller keeps both arrays, and each part writes only its own rows.
-            let output = unsafe { std::slice::from_raw_parts_mut((to.address as *mut f64).add(index * width), width) };
+            let output =
+                unsafe { std::slice::from_raw_parts_mut((to.address as *mut f64).add(index * width), width) };
             if from == 0 {
                 let global = |axis: usize, place: usize| (to.origin[axis] + place as u32) % start.grid[axis];
-                output.iter_mut().enumerate().for_each(|(x, cell)| *cell = start.value([global(0, x), global(1, y), global(2, z)]));
+                output
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(x, cell)| *cell = start.value([global(0, x), global(1, y), global(2, z)]));
                 continue;
             }
             // SAFETY: as above; nothing writes this array meanwhile.
-            let row = |y, z| unsafe { std::slice::from_raw_parts((from as *const f64).add((z * height + y) * width), width) };
+            let row = |y, z| unsafe {
+                std::slice::from_raw_parts((from as *const f64).add((z * height + y) * width), width)
+            };
             let next_to = |axis: usize, place: usize, side: usize| match (side, to.wraps >> axis & 1 == 1) {
                 (0, wraps) => place.checked_sub(1).or(wraps.then_some(to.size[axis] as usize - 1)),
                 _ if place + 1 < to.size[axis] as usize => Some(place + 1),

@@ -105,7 +105,8 @@ impl Gpu {
             let pages = (offset + len as u64).next_multiple_of(page) as usize;
             let kind = sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
             let mut fd = -1i32;
-            driver!(cuMemGetHandleForAddressRange((&raw mut fd).cast(), address - offset, pages, kind, 0)).ok()?;
+            driver!(cuMemGetHandleForAddressRange((&raw mut fd).cast(), address - offset, pages, kind, 0))
+                .ok()?;
             Some((OwnedFd::from_raw_fd(fd), offset))
         }
     }

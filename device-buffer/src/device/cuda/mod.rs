@@ -127,7 +127,8 @@ impl Gpu {
             return Err(Error::Unavailable(format!("there is no GPU {ordinal}: {count} are visible")));
         }
         let context = Arc::new(retain(ordinal)?);
-        let gather = CudaModule::compile(&context, "gather.cu", include_str!("gather.cu"))?.kernel("gather")?;
+        let gather =
+            CudaModule::compile(&context, "gather.cu", include_str!("gather.cu"))?.kernel("gather")?;
         Ok(Self { ordinal, context, gather, peers: Mutex::default() })
     }
 
@@ -152,7 +153,9 @@ impl Gpu {
         let module = std::fs::read_to_string("/sys/module/nvidia/version").unwrap_or_default();
         Ok(DeviceInfo {
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
-            driver: format!("CUDA {}.{} {}", version / 1000, version % 1000 / 10, module.trim()).trim().to_owned(),
+            driver: format!("CUDA {}.{} {}", version / 1000, version % 1000 / 10, module.trim())
+                .trim()
+                .to_owned(),
             identity: uuid.bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
             cache_bytes: self.context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
             under_mps: self.context.newer_attribute(MPS_ENABLED) != 0,

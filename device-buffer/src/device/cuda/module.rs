@@ -33,7 +33,9 @@ impl CudaModule {
         let mut module = std::ptr::null_mut();
         // SAFETY: the image is NVRTC's, for this GPU.
         unsafe { driver!(cuModuleLoadData(&mut module, image.as_ptr().cast())) }.map_err(|error| {
-            Error::Unavailable(format!("{error}; use an NVRTC that is no newer than the driver (set CUDA_HOME)"))
+            Error::Unavailable(format!(
+                "{error}; use an NVRTC that is no newer than the driver (set CUDA_HOME)"
+            ))
         })?;
         Ok(Self(Arc::new(Loaded { context: context.clone(), module: module as usize })))
     }
@@ -44,7 +46,9 @@ impl CudaModule {
         self.0.context.bind()?;
         let mut function = std::ptr::null_mut();
         // SAFETY: the module is loaded, and the name is a C string.
-        unsafe { driver!(cuModuleGetFunction(&mut function, self.0.module as sys::CUmodule, name.as_ptr()))? };
+        unsafe {
+            driver!(cuModuleGetFunction(&mut function, self.0.module as sys::CUmodule, name.as_ptr()))?
+        };
         Ok(CudaKernel { _module: self.clone(), function: function as usize })
     }
 }
@@ -58,6 +62,9 @@ impl CudaKernel {
 impl Drop for Loaded {
     fn drop(&mut self) {
         // SAFETY: this owns the module.
-        let _ = self.context.bind().and_then(|()| unsafe { driver!(cuModuleUnload(self.module as sys::CUmodule)) });
+        let _ = self
+            .context
+            .bind()
+            .and_then(|()| unsafe { driver!(cuModuleUnload(self.module as sys::CUmodule)) });
     }
 }

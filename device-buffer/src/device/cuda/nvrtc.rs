@@ -42,17 +42,20 @@ fn candidates() -> Vec<PathBuf> {
 impl Nvrtc {
     /// Machine code for compute capability `arch`, such as 90.
     pub fn compile(&self, name: &str, source: &str, arch: i32) -> Result<Vec<u8>> {
-        type Create = unsafe extern "C" fn(*mut Program, Text, Text, c_int, *const Text, *const Text) -> c_int;
+        type Create =
+            unsafe extern "C" fn(*mut Program, Text, Text, c_int, *const Text, *const Text) -> c_int;
         type Compile = unsafe extern "C" fn(Program, c_int, *const Text) -> c_int;
         type Destroy = unsafe extern "C" fn(*mut Program) -> c_int;
         let text = |text: &str| CString::new(text).map_err(|_| Error::Misuse(format!("{name} holds a NUL")));
-        let (c_name, source, arch) = (text(name)?, text(source)?, text(&format!("--gpu-architecture=sm_{arch}"))?);
+        let (c_name, source, arch) =
+            (text(name)?, text(source)?, text(&format!("--gpu-architecture=sm_{arch}"))?);
         // Fusing a multiply with an add would give other bits than the host does.
         let options = [arch.as_ptr(), c"--fmad=false".as_ptr(), c"--std=c++17".as_ptr()];
 
         // SAFETY: the types are the functions' C signatures, and the strings outlive the calls.
         unsafe {
-            let (create, compile) = (self.get::<Create>("nvrtcCreateProgram")?, self.get::<Compile>("nvrtcCompileProgram")?);
+            let (create, compile) =
+                (self.get::<Create>("nvrtcCreateProgram")?, self.get::<Compile>("nvrtcCompileProgram")?);
             let destroy = self.get::<Destroy>("nvrtcDestroyProgram")?;
             let mut program = null_mut();
             if create(&mut program, source.as_ptr(), c_name.as_ptr(), 0, null(), null()) != 0 {
@@ -62,7 +65,10 @@ impl Nvrtc {
                 0 => self.output(program, "nvrtcGetCUBIN"),
                 _ => self.output(program, "nvrtcGetProgramLog").and_then(|log| {
                     let log = String::from_utf8_lossy(&log);
-                    Err(Error::Device(format!("NVRTC could not compile {name}:\n{}", log.trim_end_matches('\0').trim())))
+                    Err(Error::Device(format!(
+                        "NVRTC could not compile {name}:\n{}",
+                        log.trim_end_matches('\0').trim()
+                    )))
                 }),
             };
             destroy(&mut program);

@@ -100,12 +100,32 @@ impl Queue {
     }
 
     /// See [`Stream::launch_cuda`](crate::Stream::launch_cuda) for what the caller promises.
-    pub unsafe fn launch<P>(&self, kernel: &CudaKernel, grid: [u32; 3], block: [u32; 3], parameter: &P) -> Result<()> {
+    pub unsafe fn launch<P>(
+        &self,
+        kernel: &CudaKernel,
+        grid: [u32; 3],
+        block: [u32; 3],
+        parameter: &P,
+    ) -> Result<()> {
         let mut parameters = [std::ptr::from_ref(parameter).cast_mut().cast()];
         let ([gx, gy, gz], [bx, by, bz]) = (grid, block);
         let (stream, extra) = (self.bind()?, std::ptr::null_mut());
         // SAFETY: the caller's promise; the driver copies the parameter before it returns.
-        unsafe { driver!(cuLaunchKernel(kernel.raw(), gx, gy, gz, bx, by, bz, 0, stream, parameters.as_mut_ptr(), extra)) }
+        unsafe {
+            driver!(cuLaunchKernel(
+                kernel.raw(),
+                gx,
+                gy,
+                gz,
+                bx,
+                by,
+                bz,
+                0,
+                stream,
+                parameters.as_mut_ptr(),
+                extra
+            ))
+        }
     }
 
     /// See [`Stream::copy`](crate::Stream::copy) for what the caller promises.

@@ -48,7 +48,8 @@ impl Memory {
                 crate::Bytes(len as u64)
             ))
         };
-        let file = memfd_create(c"device-buffer", MFdFlags::MFD_CLOEXEC).map_err(|e| unavailable(e.into()))?;
+        let file =
+            memfd_create(c"device-buffer", MFdFlags::MFD_CLOEXEC).map_err(|e| unavailable(e.into()))?;
         let file = File::from(file);
         // A file past the size limit would raise a signal instead of an error.
         let (largest, _) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_FSIZE)

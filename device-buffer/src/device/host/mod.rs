@@ -24,7 +24,8 @@ impl Host {
         let mut host = Self { queues: Arc::new(Queues::new(None)), workers: Vec::new() };
         for index in 0..workers {
             let queues = host.queues.clone();
-            let worker = std::thread::Builder::new().name(format!("compute {index}")).spawn(move || queues.serve());
+            let worker =
+                std::thread::Builder::new().name(format!("compute {index}")).spawn(move || queues.serve());
             host.workers.push(worker.map_err(|error| {
                 Error::Unavailable(format!("cannot start compute thread {index}: {error}; use fewer threads"))
             })?);

@@ -99,7 +99,10 @@ impl Queues {
     pub fn new(simulation_seed: Option<u64>) -> Self {
         let is_virtual = simulation_seed.is_some();
         Self {
-            state: Mutex::new(State { dice: simulation_seed.map(fastrand::Rng::with_seed), ..State::default() }),
+            state: Mutex::new(State {
+                dice: simulation_seed.map(fastrand::Rng::with_seed),
+                ..State::default()
+            }),
             wake: Condvar::new(),
             has_work: AtomicBool::new(false),
             faulted: AtomicBool::new(false),
@@ -194,8 +197,13 @@ pub(crate) struct Queue {
 impl Queue {
     pub fn new(queues: &Arc<Queues>, high_priority: bool) -> Self {
         let progress = Arc::<Progress>::default();
-        let line =
-            Line { ops: VecDeque::new(), progress: progress.clone(), high_priority, waiters: Vec::new(), abandoned: false };
+        let line = Line {
+            ops: VecDeque::new(),
+            progress: progress.clone(),
+            high_priority,
+            waiters: Vec::new(),
+            abandoned: false,
+        };
         Self { key: queues.state.lock().lines.insert(line), queues: queues.clone(), progress }
     }
 
@@ -256,7 +264,10 @@ impl Queue {
         own.clear();
         match fill(own) {
             0 => state.spare_args.push(args),
-            parts => self.push(&mut state, Op::Launch { kernel: kernel.clone(), args, parts, claimed: 0, finished: 0 }),
+            parts => self.push(
+                &mut state,
+                Op::Launch { kernel: kernel.clone(), args, parts, claimed: 0, finished: 0 },
+            ),
         }
     }
 
