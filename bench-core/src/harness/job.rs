@@ -160,7 +160,7 @@ impl Job {
         let failures =
             self.all_gather(&result.as_ref().err().map(|failure| (failure.clone(), self.prefix())));
         let Some((failure, prefix)) = failures.iter().flatten().next() else {
-            return result.unwrap_or_else(|failure| self.fail(&failure, ""));
+            return self.or_fail(result);
         };
         let everywhere =
             failures.iter().all(|other| other.as_ref().is_some_and(|(other, _)| other == failure));
@@ -169,6 +169,11 @@ impl Job {
             write_line(std::io::stderr(), &format!("{prefix}{failure}"));
         }
         self.exit(failure.status())
+    }
+
+    /// The value, or else the end of the whole job, whatever the other ranks are doing.
+    pub fn or_fail<T>(&self, result: Result<T>) -> T {
+        result.unwrap_or_else(|failure| self.fail(&failure, ""))
     }
 
     fn exit(&self, status: u8) -> ! {

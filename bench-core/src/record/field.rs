@@ -1,6 +1,5 @@
 //! The final field on rank 0: gathering it, `--dump` and `-p`.
 
-use std::fmt::Write;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -105,7 +104,7 @@ impl Field {
         for z in span(2) {
             for y in span(1) {
                 text.push('\n');
-                span(0).for_each(|x| drop(write!(text, "{:.6} ", value([x, y, z]))));
+                text.extend(span(0).map(|x| format!("{:.6} ", value([x, y, z]))));
             }
             text.extend((z + 1 < span(2).end).then_some('\n'));
         }

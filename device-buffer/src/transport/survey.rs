@@ -85,8 +85,7 @@ pub(crate) fn survey(world: &World, device: &Device, config: &Config, patience: 
     let paths: Vec<_> = (0..world.size()).map(path).collect();
     let registers = |nic| device.allocate(1 << 16).and_then(|probe| register(nic, &probe));
     let gpu_direct = device.is_cuda() && nic.as_ref().is_some_and(|nic| registers(nic).is_ok());
-    let mpi_device_pointers =
-        config.mpi_device_pointers || world.group.as_ref().is_some_and(|group| group.is_cuda_aware());
+    let mpi_device_pointers = config.mpi_device_pointers || world.is_cuda_aware();
     if device.is_cuda() && paths.contains(&Path::Verbs) && !gpu_direct {
         notes.push("the NIC cannot register GPU memory (no dma-buf, no peer memory), so gets pass through host memory".into());
     }

@@ -125,6 +125,11 @@ impl World {
         self.group.as_ref().map(|group| group.library())
     }
 
+    /// Whether the MPI library says that it accepts addresses on a GPU.
+    pub fn is_cuda_aware(&self) -> bool {
+        self.group.as_ref().is_some_and(|group| group.is_cuda_aware())
+    }
+
     /// Returns when every rank has called it.
     pub fn barrier(&self, patience: Patience) -> Result<()> {
         self.group.as_ref().map_or(Ok(()), |group| group.barrier(patience))
