@@ -29,6 +29,8 @@ mod grid;
 #[doc(hidden)]
 pub mod harness;
 mod kernels;
+#[doc(hidden)]
+pub mod micro;
 mod options;
 mod pe;
 mod placement;

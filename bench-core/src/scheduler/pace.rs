@@ -53,16 +53,18 @@ impl Pace {
         evidence.max_skew = evidence.max_skew.max(Some(self.newest() - self.oldest));
     }
 
+    /// Completions that are seen together share the time since the last ones evenly.
     pub fn poll(&mut self, now: Duration, evidence: &mut Evidence) -> Result<()> {
+        let mut seen = 0;
         while let Some(event) = self.unobserved.front()
             && event.as_ref().map_or(Ok(true), Event::is_complete)?
         {
             self.unobserved.pop_front();
-            let taken = now - std::mem::replace(&mut self.last_completion, now);
-            evidence
-                .iteration_times
-                .iter_mut()
-                .for_each(|times| times.saturating_record(taken.as_nanos() as u64));
+            seen += 1;
+        }
+        if let Some(times) = evidence.iteration_times.as_mut().filter(|_| seen > 0) {
+            let each = (now - std::mem::replace(&mut self.last_completion, now)) / seen;
+            times.saturating_record_n(each.as_nanos() as u64, seen);
         }
         Ok(())
     }

@@ -90,6 +90,7 @@ columns! {
         Fault "fault" Keyword "none",
         TimeoutS "timeout_s" Decimal "30",
         Traced "traced" Whole "0",
+        Placement "placement" Whole "0",
         Warmup "warmup" Whole "",
         Iters "iters" Whole "",
         Seed "seed" Whole "",

@@ -151,7 +151,7 @@ impl Setup {
             Transport => format!("over {value}"),
             Registration => format!("registered {value}"),
             Completions => format!("{} completions", if value == "0" { "without" } else { "with" }),
-            Nonblocking | Periodic | Sync | Traced => column.name().into(),
+            Nonblocking | Periodic | Sync | Traced | Placement => column.name().into(),
             Bytes => wording::bytes(number()),
             LagUs | LatencyUs => {
                 format!("{} {} µs", column.name().trim_end_matches("_us"), wording::number(number()))

@@ -1,0 +1,30 @@
+//! The example stencil, which changes nothing in the crate.
+
+use test_support::{Launch, Need, built, model, need};
+
+fn heat_matches_the_model(device: &str) {
+    let Some(program) = built("examples/heat") else { return };
+    let rule = |[c, left, right, up, down, ..]: [f64; 7]| {
+        c + 0.3 * (left + right - 2.0 * c) + 0.1 * (up + down - 2.0 * c)
+    };
+    let expected = model::digest(&model::run([50, 50, 1], false, 1, 110, rule));
+    for engine in ["batched", "dataflow"] {
+        let row = Launch::new(
+            &program,
+            &format!("--side 50 --reuse callback-double --engine {engine} --device {device}"),
+        )
+        .passes();
+        assert_eq!((row.text("digest"), row.text("stencil")), (expected.as_str(), "heat 0.3 0.1"));
+    }
+}
+
+#[test]
+fn a_users_stencil_runs() {
+    heat_matches_the_model("host");
+}
+
+#[test]
+fn a_users_stencil_runs_on_cuda() {
+    need!(Need::Cuda);
+    heat_matches_the_model("cuda");
+}

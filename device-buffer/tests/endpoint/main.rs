@@ -1,0 +1,92 @@
+//! Endpoints through their public interface: within a process, between real ranks, and simulated.
+
+mod conformance;
+mod pair;
+mod recovery;
+mod registration;
+mod simulated;
+
+use device_buffer::{Device, Registration, Transport, World};
+use pair::Pair;
+use test_support::{Launch, Need, as_ranks, built, need};
+
+/// All that a path must do. Both ranks, or the one, send to each other.
+fn whole_suite(world: &World, device: &Device, transport: Transport, modes: &[Registration]) {
+    for &mode in modes {
+        conformance::run(&mut Pair::new(world, device, transport, mode));
+    }
+    recovery::quiet_leaves_no_poison(&Pair::new(world, device, transport, modes[0]), 5);
+    recovery::run(&mut Pair::new(world, device, transport, modes[0]));
+}
+
+const ALL_MODES: [Registration; 3] = [Registration::Pool, Registration::Once, Registration::PerMessage];
+
+fn between_two_ranks(device: impl Fn(&World) -> Device, transports: &[Transport]) {
+    if as_ranks(2) {
+        let world = World::launch().unwrap();
+        let device = device(&world);
+        for &transport in transports {
+            let registers = matches!(transport, Transport::Ipc | Transport::Verbs);
+            whole_suite(&world, &device, transport, &ALL_MODES[..if registers { 3 } else { 1 }]);
+            if registers {
+                registration::run(&world, &device, transport);
+            }
+        }
+        world.finalize();
+    }
+}
+
+fn host(_: &World) -> Device {
+    Device::host(0).unwrap()
+}
+
+#[test]
+fn a_process_conforms() {
+    for transport in [Transport::Auto, Transport::Staged] {
+        whole_suite(&World::solo(), &Device::host(1).unwrap(), transport, &ALL_MODES[..1]);
+    }
+}
+
+#[test]
+fn a_process_conforms_on_cuda() {
+    need!(Need::Cuda);
+    whole_suite(&World::solo(), &Device::cuda(0).unwrap(), Transport::Auto, &ALL_MODES[..1]);
+}
+
+#[test]
+fn ipc_mpi_and_staged_conform() {
+    need!(Need::Mpi);
+    between_two_ranks(host, &[Transport::Ipc, Transport::Mpi, Transport::Staged]);
+}
+
+#[test]
+fn ipc_mpi_and_staged_conform_on_cuda() {
+    need!(Need::Mpi, Need::Cuda);
+    let gpu = |world: &World| Device::cuda(world.rank().index() % Device::cuda_count().unwrap()).unwrap();
+    between_two_ranks(gpu, &[Transport::Ipc, Transport::Mpi, Transport::Staged]);
+}
+
+#[test]
+fn mpi_conforms_on_two_hosts() {
+    need!(Need::TwoHosts);
+    between_two_ranks(host, &[Transport::Mpi]);
+}
+
+#[test]
+fn rdma_conforms_on_verbs() {
+    need!(Need::Verbs);
+    between_two_ranks(host, &[Transport::Verbs]);
+}
+
+#[test]
+fn eight_threads_find_no_poison_after_quiet() {
+    let pair = Pair::new(&World::solo(), &Device::host(1).unwrap(), Transport::Auto, Registration::Pool);
+    recovery::quiet_leaves_no_poison(&pair, 1000);
+}
+
+#[test]
+fn the_example_application_runs_on_cuda() {
+    need!(Need::Mpi, Need::Cuda);
+    let Some(ring) = built("examples/ring") else { return };
+    Launch::new(ring, "").ranks(3).exits(0).says(&["rank 0 received 10 rounds intact", "rank 2 received 10"]);
+}

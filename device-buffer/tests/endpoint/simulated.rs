@@ -1,0 +1,198 @@
+//! The corners of `check` and `purge`, which only virtual time reaches at will.
+
+use std::time::Duration;
+
+use device_buffer::*;
+
+use crate::pair::{Pair, contents, pattern};
+
+const TIMEOUT: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_micros(50);
+
+struct Job {
+    simulation: Simulation,
+    ranks: [Pair; 2],
+    /// A stalled or dead rank takes no turns.
+    running: [bool; 2],
+}
+
+impl Job {
+    fn new(seed: u64, transport: Transport) -> Self {
+        let simulation = Simulation::new(seed, 2, 10 * TICK);
+        let ranks = [0, 1].map(|rank| {
+            let mut config = Config::default();
+            (config.transport, config.timeout) = (transport, TIMEOUT);
+            // SAFETY: both ranks are dropped together.
+            let (device, endpoint) = unsafe { simulation.start(Rank(rank), config) };
+            Pair::over(&World::solo(), &device, transport, &endpoint, Rank(1 - rank))
+        });
+        Self { simulation, ranks, running: [true; 2] }
+    }
+
+    fn run(&mut self, ticks: u32) {
+        for _ in 0..ticks {
+            self.simulation.advance(TICK);
+            for (rank, _) in self.ranks.iter_mut().zip(self.running).filter(|(_, running)| *running) {
+                rank.stream.device().help();
+                rank.port.poll().unwrap();
+                rank.file_all();
+            }
+        }
+    }
+
+    fn send(&mut self, tags: std::ops::Range<u64>) {
+        let sender = &mut self.ranks[0];
+        tags.for_each(|tag| sender.send(sender.filled(tag, 64), tag));
+    }
+
+    fn get_all(&mut self) {
+        while let Some(offer) = self.ranks[1].offers.pop_front() {
+            self.ranks[1].get(offer);
+        }
+    }
+
+    fn endpoint(&self, rank: usize) -> &Endpoint {
+        self.ranks[rank].port.endpoint()
+    }
+}
+
+#[test]
+fn checks_and_operations_complete_exactly_once_whatever_races_them() {
+    for seed in 0..150 {
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let mut job = Job::new(seed, [Transport::Auto, Transport::Mpi, Transport::Staged][seed as usize % 3]);
+        let (mut later, mut sends, mut disturbed) = (Vec::new(), 0, false);
+        for token in 0..60 {
+            match dice.u32(..40) {
+                0..10 => {
+                    later.extend(job.ranks[0].port.check(Rank(1), token).unwrap().is_none().then_some(token))
+                }
+                // Each makes a frame of its own, which soon fills the queue to a stalled peer.
+                10..20 => {
+                    job.send(sends..sends + 1);
+                    sends += 1;
+                }
+                20..28 => job.get_all(),
+                28..32 => job.endpoint(dice.usize(..2)).reconnect(Rank(dice.u32(..2))).unwrap(),
+                32..35 => {
+                    _ = job
+                        .endpoint(0)
+                        .purge(Rank(1), Some(job.endpoint(1).receipt(Rank(0)).unwrap()))
+                        .unwrap()
+                }
+                35..39 => job.running[1] ^= true,
+                _ if seed % 2 == 0 => {
+                    let purger = dice.u32(..2);
+                    job.endpoint(purger as usize).purge(Rank(1 - purger), None).unwrap();
+                    disturbed = true;
+                }
+                _ => {}
+            }
+            job.run(dice.u32(..4));
+        }
+        job.running[1] = true;
+        for _ in 0..8 {
+            job.get_all();
+            job.run(100);
+        }
+
+        let [sender, receiver] = &job.ranks;
+        assert!(sender.checked.keys().eq(&later), "seed {seed}");
+        assert!(sender.sent.keys().copied().eq(0..sends), "seed {seed}");
+        for stats in [job.endpoint(0).stats(), job.endpoint(1).stats()] {
+            assert_eq!(stats.posted, stats.done + stats.failed + stats.cancelled, "seed {seed}");
+            assert!(disturbed || stats.done == sends, "seed {seed}");
+        }
+        assert!(disturbed || sender.checked.values().all(|&answer| answer == Liveness::Alive), "seed {seed}");
+        let mut done = receiver.got.iter().filter(|(_, (_, outcome))| *outcome == Outcome::Done);
+        assert!(done.all(|(&tag, (buffer, _))| contents(buffer) == pattern(tag, 64)), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_check_is_answered_while_the_queue_is_full_and_while_connecting() {
+    for connected in [false, true] {
+        let mut job = Job::new(1, Transport::Auto);
+        if connected {
+            job.endpoint(0).connect(Rank(1)).unwrap();
+            job.run(100);
+        }
+        job.running[1] = false;
+        for tag in 0..30 {
+            job.send(tag..tag + 1);
+            job.run(2);
+        }
+        assert_eq!(job.ranks[0].port.check(Rank(1), 0), Ok(None));
+        job.running[1] = true;
+        job.run(200);
+        assert_eq!((job.ranks[0].checked[&0], job.ranks[1].offers.len()), (Liveness::Alive, 30));
+    }
+}
+
+#[test]
+fn a_receipt_splits_the_work_and_only_the_undelivered_is_sent_again() {
+    let mut job = Job::new(2, Transport::Auto);
+    job.send(0..3);
+    job.run(100);
+    job.running[1] = false;
+    job.send(3..8);
+    job.run(100);
+    let purged = job.endpoint(0).purge(Rank(1), Some(job.endpoint(1).receipt(Rank(0)).unwrap())).unwrap();
+    assert_eq!((purged.delivered, purged.undelivered, purged.cancelled), (3, 5, 0));
+    job.running[1] = true;
+    job.run(100);
+    assert!(job.ranks[1].offers.iter().map(Offer::tag).eq(0..8));
+    job.get_all();
+    job.run(200);
+    assert_eq!((job.endpoint(0).stats().done, job.endpoint(0).stats().reconnects), (8, 1));
+}
+
+#[test]
+fn a_silent_peers_buffers_stay_quarantined_until_it_is_dead() {
+    let mut job = Job::new(3, Transport::Auto);
+    job.send(0..1);
+    job.run(100);
+    job.running[1] = false;
+    assert_eq!(job.ranks[0].port.check(Rank(1), 0), Ok(None));
+    job.run(1900);
+    assert!(job.ranks[0].checked.is_empty());
+    job.run(600);
+    assert_eq!(job.ranks[0].checked[&0], Liveness::Unresponsive);
+
+    let (set, outcome) = job.ranks[0].sent.remove(&0).unwrap();
+    assert!(matches!(outcome, Outcome::Cancelled(_)) && set.buffer().is_quarantined());
+    let address = set.buffer().address();
+    drop(set);
+    assert_ne!(job.ranks[0].pool.allocate(64).unwrap().address(), address);
+    job.simulation.kill(Rank(1));
+    job.run(600);
+    assert_eq!(job.ranks[0].pool.allocate(64).unwrap().address(), address);
+}
+
+#[test]
+fn a_dead_peer_is_named_at_once() {
+    let mut job = Job::new(4, Transport::Auto);
+    job.simulation.kill(Rank(1));
+    assert_eq!(job.ranks[0].port.check(Rank(1), 0), Ok(Some(Liveness::Dead)));
+    job.running[1] = false;
+    job.run(100);
+    assert!(job.ranks[0].checked.is_empty());
+}
+
+#[test]
+fn an_acknowledgement_waits_until_the_get_has_read_the_source() {
+    for seed in 0..20 {
+        let mut job = Job::new(seed, Transport::Auto);
+        job.send(0..1);
+        job.run(100);
+        job.get_all();
+        // The receiver polls, but its device stands still.
+        for _ in 0..100 {
+            job.simulation.advance(TICK);
+            job.ranks.iter_mut().for_each(|rank| rank.port.poll().map(|()| rank.file_all()).unwrap());
+        }
+        assert!(job.ranks[0].sent.is_empty());
+        job.run(100);
+        assert_eq!(job.ranks[0].sent[&0].1, Outcome::Done);
+    }
+}

@@ -1,0 +1,35 @@
+//! The real binary, under the real `mpirun`.
+
+mod bad_input;
+mod cluster;
+mod faults;
+mod outputs;
+mod races;
+mod simulation;
+mod sweeps;
+mod values;
+
+use test_support::{Launch, model};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_jacobi-overdecomp");
+
+/// 64 chares of 32 x 32, with a lag that makes an unsafe policy fail.
+const RACE: &str = "-W 256 -H 256 -w 32 -h 32 -i 20 --lag 5ms";
+/// 36 uneven chares; see `small_digest`.
+const SMALL: &str = "-W 33 -H 17 -w 6 -h 3 -i 9 -u 3";
+
+fn on(device: &str, flags: &str) -> Launch {
+    Launch::new(PROGRAM, &format!("--device {device} {flags}"))
+}
+
+fn host(flags: &str) -> Launch {
+    on("host", flags)
+}
+
+fn digest(width: u32, height: u32, steps: u32) -> String {
+    model::digest(&model::run([width, height, 1], false, 1, steps, model::jacobi))
+}
+
+fn small_digest() -> String {
+    digest(33, 17, 12)
+}

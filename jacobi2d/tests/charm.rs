@@ -1,0 +1,47 @@
+//! The example against what Charm++'s `jacobi2d` (commit 2ff9e1559) printed for the same flags.
+
+use test_support::{Launch, Need, need};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_jacobi2d");
+const CHARM: &str = include_str!("data/jacobi2d-W12-H8-w4-h4-i7-u2.txt");
+
+/// The blocks as they were printed, but for ghosts from a neighbour, which are stale in Charm++'s.
+fn without_inner_ghosts(text: &str) -> Vec<String> {
+    let lines = text.lines().skip_while(|line| !line.starts_with('[')).enumerate();
+    let masked = lines.map(|(index, line)| {
+        let in_ring = |column| matches!(index % 7, 1 | 6) || index % 7 > 0 && matches!(column, 0 | 5);
+        let hide = |(column, cell)| {
+            if in_ring(column) && !matches!(cell, "" | "0.000000" | "1.000000") { "ghost" } else { cell }
+        };
+        line.split(' ').enumerate().map(hide).collect::<Vec<_>>().join(" ")
+    });
+    masked.collect()
+}
+
+fn prints_what_charm_does(ranks: u32, extra: &str) {
+    for (flags, reuse) in [("", "staged"), ("-z", "double"), ("-a", "callback-double")] {
+        let ran = Launch::new(PROGRAM, &format!("-W 12 -H 8 -w 4 -h 4 -i 7 -u 2 -p {flags} {extra}"))
+            .ranks(ranks)
+            .exits(0);
+        ran.says(&[&format!("Reuse: {reuse},"), "Verification: PASS"]);
+        assert_eq!(without_inner_ghosts(&ran.stdout), without_inner_ghosts(CHARM));
+    }
+}
+
+#[test]
+fn prints_charms_values() {
+    prints_what_charm_does(1, "");
+    prints_what_charm_does(1, "-y +p2");
+}
+
+#[test]
+fn prints_charms_values_from_several_ranks() {
+    need!(Need::Mpi);
+    prints_what_charm_does(4, "");
+}
+
+#[test]
+fn prints_charms_values_on_cuda() {
+    need!(Need::Cuda);
+    prints_what_charm_does(1, "--device cuda");
+}

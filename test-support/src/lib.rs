@@ -1,0 +1,90 @@
+//! What the suite's tests share.
+
+mod launch;
+pub mod model;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+pub use launch::{Launch, Ran, Row};
+
+/// Something that not every machine has. `scripts/test` provides each, and says so in the environment.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    /// A build with MPI, and `mpirun`.
+    Mpi,
+    /// A GPU, or cuda-sim.
+    Cuda,
+    /// An `mpirun` that spans two hosts.
+    TwoHosts,
+    /// An RDMA device.
+    Verbs,
+}
+
+impl Need {
+    #[doc(hidden)]
+    pub fn is_met(self, built_with_mpi: bool) -> bool {
+        let promised = |name| std::env::var_os(format!("HALOBENCH_TEST_{name}")).is_some();
+        let met = match self {
+            Self::Mpi => promised("MPI") || built_with_mpi && launch::mpirun_version().is_some(),
+            Self::Cuda => promised("CUDA"),
+            Self::TwoHosts => promised("TWO_HOSTS"),
+            Self::Verbs => promised("VERBS"),
+        };
+        if !met {
+            say_skipped(&format!("needs {self:?}, which scripts/test provides"));
+        }
+        met
+    }
+}
+
+/// Ends the test, and says so, unless the machine has all that is named.
+#[macro_export]
+macro_rules! need {
+    ($($need:expr),+) => {
+        if !($($need.is_met(cfg!(feature = "mpi")))&&+) {
+            return;
+        }
+    };
+}
+
+/// Goes past the test harness, which hides what a passing test prints.
+pub fn say_skipped(why: &str) {
+    let _ =
+        writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test"));
+}
+
+/// Another program of the same build, such as `halobench` or `examples/heat`.
+pub fn built(name: &str) -> Option<PathBuf> {
+    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
+    if !path.exists() {
+        assert!(std::env::var_os("HALOBENCH_TEST_MPI").is_none(), "{} was not built", path.display());
+        say_skipped(&format!("{name} is not built; test the whole workspace"));
+    }
+    path.exists().then_some(path)
+}
+
+/// Whether `mpirun` is Open MPI 4's, which can let survivors live.
+pub fn launcher_spares_survivors() -> bool {
+    let spares = launch::mpirun_version().is_some_and(|version| version.contains("(Open MPI) 4"));
+    if !spares {
+        say_skipped("this mpirun has no --enable-recovery");
+    }
+    spares
+}
+
+/// Runs the calling test again as every rank of a job. Returns true in those ranks, and false here
+/// once they have all passed.
+pub fn as_ranks(ranks: u32) -> bool {
+    const MARK: &str = "HALOBENCH_TEST_IS_RANK";
+    if std::env::var_os(MARK).is_some() {
+        return true;
+    }
+    let name = std::thread::current().name().unwrap().to_owned();
+    let ran = Launch::new(std::env::current_exe().unwrap(), &format!("--exact {name} --nocapture"))
+        .ranks(ranks)
+        .env(MARK, "1")
+        .exits(0);
+    assert_eq!(ran.stdout.matches("1 passed").count(), ranks as usize, "{ran}");
+    false
+}
