@@ -153,10 +153,6 @@ impl Plan {
             word(&self.engine)
         );
         require!(
-            options.threads.is_none() || options.basic.device != crate::DeviceKind::Cuda,
-            "--threads is for the host device, not for cuda; drop one of them"
-        );
-        require!(
             self.endpoint.latency * 4 <= self.endpoint.timeout,
             "with that --latency, live peers would miss the --timeout of {:?}; make it at least 4 times the latency",
             self.endpoint.timeout

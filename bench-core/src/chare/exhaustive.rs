@@ -78,7 +78,10 @@ impl Model {
                 let found = state.sets[sender][self.gate.set_of(message)];
                 state.ghosts[chare][usize::from(side)] = found;
                 state.chares[chare].on_landed(Face(side).into());
-                state.pending.push(Pending::Completion { chare: sender, side: side ^ 1, message });
+                // A gate deeper than the run never closes, so its completions would only multiply the states.
+                if self.gate.depth <= ITERATIONS {
+                    state.pending.push(Pending::Completion { chare: sender, side: side ^ 1, message });
+                }
                 format!(
                     "chare {chare} gets message {message} of chare {sender}, and finds {}",
                     found.unwrap()

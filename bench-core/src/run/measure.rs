@@ -144,7 +144,7 @@ impl Measurement<'_> {
             self.pe.driver.prepare(goal)?;
         }
         self.pe.driver.begin(self.port, goal, self.epoch.elapsed())?;
-        let (mut idle_since, mut spins) = (None, 0);
+        let (mut idle_since, mut device_silent_since, mut spins) = (None, None, 0);
         while !self.pe.driver.is_drained()? {
             let now = self.epoch.elapsed();
             let stepped = self.pe.driver.step(self.port, now)?;
@@ -154,22 +154,24 @@ impl Measurement<'_> {
             // On the host, a PE with nothing to schedule is one of the compute threads.
             if stepped || self.pe.stream.device().help() {
                 self.waiting += idle_since.take().map_or(Duration::ZERO, |since| now - since);
-                spins = 0;
+                (device_silent_since, spins) = (None, 0);
                 continue;
             }
-            let idle_for = now - *idle_since.get_or_insert(now);
+            idle_since.get_or_insert(now);
             spins += 1;
             if spins >= SPINS_BEFORE_YIELD {
                 spins = SPINS_BEFORE_YIELD;
-                self.idle(idle_for)?;
+                let waits = self.pe.driver.waits_for_device()?;
+                device_silent_since = device_silent_since.or(Some(now)).filter(|_| waits);
+                self.idle(now - device_silent_since.unwrap_or(now))?;
             }
         }
         Ok(())
     }
 
-    fn idle(&mut self, idle_for: Duration) -> Result<()> {
+    fn idle(&mut self, device_silence: Duration) -> Result<()> {
         let timeout = self.plan.endpoint.timeout;
-        if idle_for > timeout && self.pe.driver.waits_for_device()? {
+        if device_silence > timeout {
             return Err(Failure::CannotRun(format!(
                 "the device has completed nothing for {timeout:?}; if it is only slow, raise --timeout"
             )));

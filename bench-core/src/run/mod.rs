@@ -18,7 +18,7 @@ use crate::harness::{Connected, EXIT_WRONG, Identity, Job, Neighbourhood, Progre
 use crate::kernels::layout::Region;
 use crate::kernels::storage::Storage;
 use crate::kernels::{self, Program};
-use crate::options::Reuse;
+use crate::options::{DeviceKind, Options, Reuse};
 use crate::pe::{Pe, Site};
 use crate::plan::{Machine, Plan};
 use crate::record::field::Field;
@@ -47,6 +47,7 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> u8 {
     if benchmark.options.doctor {
         return doctor::examine(job, benchmark);
     }
+    job.agree(threads_suit_the_device(&benchmark.options));
     let around = job.agree(Neighbourhood::survey(job, benchmark.options.basic.device));
     let machine = Machine { ranks: job.world.size() as u32, on_gpu: around.on_gpu(), cores: around.cores };
     let plan = job.agree(Plan::new(benchmark, machine));
@@ -86,6 +87,15 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> u8 {
     outputs.iter().for_each(Outputs::voice_doubts);
     let verdicts = ranks.or_fail(ranks.all_gather(&outputs.is_some_and(|outputs| outputs.failed)));
     if verdicts.contains(&true) { EXIT_WRONG } else { 0 }
+}
+
+/// Needs no device, so it is said even where there is none.
+fn threads_suit_the_device(options: &Options) -> Result<()> {
+    require!(
+        options.threads.is_none() || options.basic.device != DeviceKind::Cuda,
+        "--threads is for the host device, not for cuda; drop one of them"
+    );
+    Ok(())
 }
 
 /// A launcher can give ranks different command lines, and they would then wait for each other for ever.

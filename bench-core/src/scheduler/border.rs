@@ -44,6 +44,8 @@ struct Outpost {
     routes: Vec<Route>,
     sends: Faces,
     inlets: [Inlet; 6],
+    /// Kernels use the whole ghost set, so it must not return to the pool even if it has no inlet.
+    _ghosts: Buffer,
 }
 
 pub(super) struct Border {
@@ -78,7 +80,13 @@ impl Border {
                     taken = bytes(face).end;
                 }
                 let sets = sets.into_iter().map(SendSet::new).map(Some).collect();
-                Ok(Outpost { sets, routes: sends.iter().filter_map(route).collect(), sends, inlets })
+                Ok(Outpost {
+                    sets,
+                    routes: sends.iter().filter_map(route).collect(),
+                    sends,
+                    inlets,
+                    _ghosts: ghosts,
+                })
             };
         let outposts = share.ids.iter().zip(&share.wiring).zip(halos).map(outpost).collect::<Result<_>>()?;
         Ok(Self { gate: plan.gate(), ids: share.ids[..share.boundary].to_vec(), outposts, outstanding: 0 })

@@ -125,6 +125,9 @@ pub(crate) fn explain(plan: &Plan, finding: &Finding) -> String {
         format!("chare {} on rank {}", plan.grid.name(ChareId(id)), plan.placement.owner(ChareId(id)).rank)
     };
     let Finding { expected, found, .. } = *finding;
+    // The bits of a cell stand where the seal should be, if nothing was ever written there.
+    let found_text =
+        if found <= plan.total_iterations() { found.to_string() } else { "no valid seal".into() };
     let cause = match (finding.intact == 1, found > expected) {
         (true, true) => "the buffer was overwritten before the get read it",
         (true, false) => "the ghosts are stale",
@@ -133,6 +136,6 @@ pub(crate) fn explain(plan: &Plan, finding: &Finding) -> String {
     let (reader, face, producer) =
         (who(finding.reader), Face(finding.face as u8).name(), who(finding.producer));
     format!(
-        "{reader} read its {face} face from {producer}: expected iteration {expected}, found {found}; {cause}"
+        "{reader} read its {face} face from {producer}: expected iteration {expected}, found {found_text}; {cause}"
     )
 }

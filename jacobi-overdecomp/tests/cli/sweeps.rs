@@ -9,7 +9,7 @@ repetitions = 3
 
 [[case]]
 args = "-W 64 -H 64 -i 20 -a"
-vary = { ranks = [1, 2] }
+ranks = [1, 2]
 
 [[case]]
 args = "-W 64 -H 64 -w 8 -h 8 -i 5 --lag 5ms -z"
