@@ -43,13 +43,16 @@ use_named_mpi() {
     done
 }
 
-# What the `mpi` feature needs.
-set_up_mpi() {
+set_up_mpirun() {
     ((EUID)) || export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     # More ranks than cores, for Open MPI 4 and 5.
     export OMPI_MCA_rmaps_base_oversubscribe=${OMPI_MCA_rmaps_base_oversubscribe:-1}
     export PRTE_MCA_rmaps_default_mapping_policy=${PRTE_MCA_rmaps_default_mapping_policy:-:oversubscribe}
+}
 
+# What the `mpi` feature needs.
+set_up_mpi() {
+    set_up_mpirun
     local status=0
     if [[ ${MPICC:-} ]]; then
         use_named_mpi
@@ -73,3 +76,9 @@ build_release() (
     say "going on without the verbs feature, so \`--transport verbs\` will be missing"
     cargo build --release --locked --features mpi
 )
+
+# Sets PROGRAMS to a folder of release binaries. They are built, unless PROGRAMS names one already.
+use_release_programs() {
+    set_up_mpirun
+    [[ ${PROGRAMS:-} ]] || { set_up_base && set_up_mpi && build_release && PROGRAMS=$CARGO_TARGET_DIR/release; }
+}

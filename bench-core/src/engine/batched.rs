@@ -19,13 +19,11 @@ const SHALLOW: usize = 4;
 pub(super) struct Batched {
     kernels: Rc<Kernels>,
     stream: Stream,
-    /// The launches that have not been observed, and whether each is an interior update.
-    in_flight: VecDeque<(Event, bool)>,
-    interior_in_flight: usize,
+    /// The updates that have not been observed.
+    in_flight: VecDeque<Event>,
     /// Whether a get has been launched since the last event.
     unfenced: bool,
     has_boundary: bool,
-    boundary_went_last: bool,
     filling: bool,
 }
 
@@ -35,18 +33,17 @@ impl Batched {
             kernels,
             stream: device.stream(Default::default())?,
             in_flight: VecDeque::new(),
-            interior_in_flight: 0,
+
             unfenced: false,
             has_boundary: share.boundary > 0,
-            boundary_went_last: false,
+
             filling: true,
         })
     }
 
-    fn fence(&mut self, interior: bool) -> Result<()> {
-        self.in_flight.push_back((self.stream.record()?, interior));
-        self.interior_in_flight += usize::from(interior);
-        self.filling &= self.interior_in_flight < DEEP;
+    fn fence(&mut self) -> Result<()> {
+        self.in_flight.push_back(self.stream.record()?);
+        self.filling &= self.in_flight.len() < DEEP;
         self.unfenced = false;
         Ok(())
     }
@@ -61,34 +58,29 @@ impl Engine for Batched {
         }
         finished.updates.extend_from_slice(runs);
         self.kernels.update(&self.stream, runs)?;
-        self.boundary_went_last = work == Work::BoundaryUpdate;
-        self.fence(work == Work::InteriorUpdate)
+        self.fence()
     }
 
     fn poll(&mut self, _: &mut Finished) -> Result<bool> {
         let before = self.in_flight.len();
-        while let Some((event, interior)) = self.in_flight.front()
+        while let Some(event) = self.in_flight.front()
             && event.is_complete()?
         {
-            self.interior_in_flight -= usize::from(*interior);
             self.in_flight.pop_front();
         }
-        self.filling |= self.interior_in_flight <= SHALLOW;
+        self.filling |= self.in_flight.len() <= SHALLOW;
         Ok(self.in_flight.len() < before)
     }
 
-    /// Interior work in the queue delays the next boundary launch, which other PEs wait for. So it
-    /// only follows a boundary launch, or fills a wait.
-    fn has_room(&self) -> bool {
-        match self.has_boundary {
-            true => self.interior_in_flight < if self.boundary_went_last { 2 } else { 1 },
-            false => self.filling,
-        }
+    /// With other PEs, chares become ready in dribs and drabs. While the device is busy, they gather
+    /// until the whole boundary or the whole interior can go in one launch.
+    fn has_room(&self, all_are_ready: &dyn Fn() -> bool) -> bool {
+        if self.has_boundary { self.in_flight.is_empty() || all_are_ready() } else { self.filling }
     }
 
     fn is_idle(&mut self) -> Result<bool> {
         if self.unfenced && self.in_flight.is_empty() {
-            self.fence(false)?;
+            self.fence()?;
         }
         Ok(self.in_flight.is_empty())
     }
@@ -98,6 +90,6 @@ impl Engine for Batched {
     }
 
     fn last_update(&self) -> Option<&Event> {
-        self.in_flight.back().map(|(event, _)| event)
+        self.in_flight.back()
     }
 }

@@ -60,7 +60,8 @@ impl Dataflow {
         let side = cells.powf(1.0 / grid.dimensions as f64);
         let window = grid.block.map(|block| ((side / f64::from(block)).round() as u32).max(1));
         let tasks = volume(grid.across) * u64::from(phases);
-        let most = (MAX_TASKS / tasks).min(MAX_TICKETS / tasks / u64::from(kernels.pieces_per_task()));
+        let most =
+            (MAX_TASKS / tasks).min(MAX_TICKETS / tasks / u64::from(kernels.tickets(1) - kernels.tickets(0)));
         let mut slots = vec![0; share.ids.len()];
         share.ids.iter().zip(0..).for_each(|(id, slot)| slots[id.0 as usize] = slot);
         Ok(Self {
@@ -100,7 +101,7 @@ impl Dataflow {
             first_iteration: self.next,
             phases: self.phases,
         };
-        self.tickets = self.tickets.wrapping_add(flow.task_count * self.kernels.pieces_per_task());
+        self.tickets = self.tickets.wrapping_add(self.kernels.tickets(flow.task_count));
         self.evidence.busy += started.elapsed();
         if let Some(victim) = self.victim.filter(|_| self.fault_at == Some(self.next)) {
             self.kernels.corrupt(&self.stream, victim, Some(self.next))?;

@@ -40,8 +40,8 @@ pub(crate) trait Engine {
     fn submit(&mut self, work: Work, runs: &[Run], finished: &mut Finished) -> Result<()>;
     /// Returns whether the device has completed anything.
     fn poll(&mut self, finished: &mut Finished) -> Result<bool>;
-    /// Whether interior updates may be submitted. This bounds how far the scheduler runs ahead.
-    fn has_room(&self) -> bool;
+    /// Whether updates may be submitted now. This bounds how far the scheduler runs ahead.
+    fn has_room(&self, all_are_ready: &dyn Fn() -> bool) -> bool;
     /// Whether all that was submitted has been observed.
     fn is_idle(&mut self) -> Result<bool>;
     /// The stream for a chare's work, and its number.

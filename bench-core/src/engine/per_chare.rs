@@ -81,7 +81,7 @@ impl Engine for PerChare {
         Ok(self.in_flight.len() < before)
     }
 
-    fn has_room(&self) -> bool {
+    fn has_room(&self, _: &dyn Fn() -> bool) -> bool {
         true
     }
 

@@ -13,8 +13,8 @@ use crate::grid::Grid;
 
 /// Rows are padded to whole cache lines.
 pub(crate) const ROW_ALIGNMENT: u32 = 8;
-/// A warp's tile in 2D and in 3D; `cuda/update.cu` agrees.
-const GPU_TILES: [[u32; 2]; 2] = [[64, 8], [64, 4]];
+/// A warp's tile; `cuda/update.cu` agrees.
+const GPU_TILE: [u32; 2] = [64, 8];
 pub(crate) const HOST_TILE_CELLS: u32 = 16 << 10;
 
 pub(crate) fn pitch(size: [u32; 3]) -> u32 {
@@ -49,7 +49,7 @@ pub(crate) struct Layout {
 impl Layout {
     pub fn new(grid: &Grid, on_gpu: bool, sealed: bool) -> Self {
         let host_tile = [pitch(grid.block), (HOST_TILE_CELLS / pitch(grid.block)).max(16)];
-        let tile = if on_gpu { GPU_TILES[grid.dimensions - 2] } else { host_tile };
+        let tile = if on_gpu { GPU_TILE } else { host_tile };
         let mut layout = Self { tile, tiles: [0; 3], face_offsets: [0; 6], set_words: 0, sealed };
         layout.tiles = layout.tiles_of(grid.block);
         for face in grid.faces().iter() {
@@ -84,13 +84,13 @@ impl Layout {
 pub(crate) struct Block {
     pub field: [u64; 2],
     pub send: [u64; 2],
-    /// Where neighbours on this PE read: the send set, or its copy in host memory.
-    pub source: [u64; 2],
     pub ghost: u64,
     pub receives: u32,
     pub sends: u32,
     pub size: [u32; 3],
     pub id: u32,
+    /// Where neighbours on this PE read: the send set, or its copy in host memory.
+    pub source: [u64; 2],
     pub origin: [u32; 3],
     pub local: u32,
     /// Each neighbour's slot, for the faces in `local`.

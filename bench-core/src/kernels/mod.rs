@@ -49,8 +49,8 @@ pub(crate) trait Launcher: Send {
     fn launch(&self, stream: &Stream, task: Task, runs: &[Run]) -> Result<u64>;
     /// The tasks and counters must outlive the work.
     unsafe fn flow(&self, stream: &Stream, flow: Flow) -> Result<u64>;
-    /// The tickets that `flow` takes for each task.
-    fn pieces_per_task(&self) -> u32;
+    /// The tickets that `flow` takes for this many tasks.
+    fn tickets(&self, tasks: u32) -> u32;
     /// Flips a high bit of the cell at `address`, which must be in the storage.
     unsafe fn flip(&self, stream: &Stream, address: u64) -> Result<u64>;
     /// Copies within the storage's fields, as fast as the device can.
@@ -137,8 +137,8 @@ impl Kernels {
         self.count(unsafe { self.launcher.flow(stream, flow) })
     }
 
-    pub fn pieces_per_task(&self) -> u32 {
-        self.launcher.pieces_per_task()
+    pub fn tickets(&self, tasks: u32) -> u32 {
+        self.launcher.tickets(tasks)
     }
 
     /// Flips one bit of the first ghost cell that the chare receives, in its ghosts or else where an

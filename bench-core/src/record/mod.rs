@@ -23,7 +23,8 @@ pub(crate) struct PeReport {
     pub iteration_us: Option<[f64; 2]>,
     /// With `-y`: in exchanges, and in updates.
     pub phases_s: Option<[f64; 2]>,
-    pub floor_us: f64,
+    /// Each sample is taken by all PEs together.
+    pub floor_us: Vec<f64>,
     pub busy_s: f64,
     pub waiting_s: f64,
     pub verify_s: f64,

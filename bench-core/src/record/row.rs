@@ -148,6 +148,10 @@ impl Measured {
         let total = |count: fn(&PeReport) -> u64| pes().map(count).sum::<u64>();
         let counted = |count: fn(&Stats) -> u64| ranks.iter().map(|rank| count(&rank.stats)).sum::<u64>();
         let ratio = |part: f64, whole: u64| (whole > 0).then(|| rounded(part / whole as f64));
+        // A sample lasts as long as its slowest PE, and the floor is the best sample.
+        let floor_samples = pes()
+            .map(|pe| pe.floor_us.clone())
+            .reduce(|a, b| a.iter().zip(b).map(|(a, b)| a.max(b)).collect());
         let (verdict, within_pes) = (Verdict::sum(pes().map(|pe| &pe.verdict)), total(|pe| pe.local_bytes));
         Self {
             avg_iter_us: per_iteration(|pe| Some(pe.elapsed_s)).unwrap_or_default(),
@@ -157,7 +161,7 @@ impl Measured {
             update_us: per_iteration(|pe| Some(pe.phases_s?[1])),
             wait_us: per_iteration(|pe| Some(pe.waiting_s)).unwrap_or_default(),
             verify_s: slowest(|pe| Some(pe.verify_s)).map_or(0.0, rounded),
-            floor_us: slowest(|pe| Some(pe.floor_us)).map_or(0.0, rounded),
+            floor_us: floor_samples.into_iter().flatten().reduce(f64::min).map_or(0.0, rounded),
             sched_ns_per_chare_iter: ratio(
                 pes().map(|pe| pe.busy_s * 1e9).sum(),
                 total(|pe| pe.chares) * u64::from(plan.iterations),

@@ -16,7 +16,7 @@ use crate::record::PeReport;
 use crate::verify::{Reference, Verdict};
 use crate::{Failure, Result};
 
-const FLOOR_SAMPLES: usize = 5;
+const FLOOR_SAMPLES: usize = 7;
 /// A sample of the floor copies about this much, so that its start and end do not count.
 const FLOOR_SAMPLE_BYTES: [u64; 2] = [256 << 20, 16 << 30];
 const MAX_COPIES_PER_SAMPLE: u64 = 256;
@@ -84,7 +84,7 @@ impl Measurement<'_> {
                 .filter(|times| !times.is_empty())
                 .map(percentiles),
             phases_s: plan.synchronous.then_some(phases.map(|time| time.as_secs_f64())),
-            floor_us,
+            floor_us: floor_us.into(),
             busy_s: evidence.busy.as_secs_f64(),
             waiting_s: self.waiting.as_secs_f64(),
             verify_s: started.elapsed().as_secs_f64(),
@@ -101,8 +101,8 @@ impl Measurement<'_> {
         })
     }
 
-    /// The median time for this PE to copy its cells once, while all the others copy theirs.
-    fn floor_us(&mut self) -> Result<f64> {
+    /// Samples of the time for this PE to copy its cells once, while all the others copy theirs.
+    fn floor_us(&mut self) -> Result<[f64; FLOOR_SAMPLES]> {
         let (plan, pe) = (self.plan, &self.pe);
         let (cells, average) = (
             plan.cells_of(pe.share.pe),
@@ -118,8 +118,7 @@ impl Measurement<'_> {
             pe.stream.synchronize()?;
             *sample = started.elapsed();
         }
-        samples.sort();
-        Ok(samples[FLOOR_SAMPLES / 2].as_secs_f64() * 1e6 / copies as f64)
+        Ok(samples.map(|sample| sample.as_secs_f64() * 1e6 / copies as f64))
     }
 
     /// With `-y`, returns the time in exchanges and the time in updates.

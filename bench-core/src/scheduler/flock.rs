@@ -8,6 +8,7 @@ use crate::chare::{Chare, Gate, Iteration, Update};
 use crate::engine::Work;
 use crate::face::{Face, Faces};
 use crate::kernels::layout::Run;
+use crate::options::EngineKind;
 use crate::plan::Plan;
 use crate::share::{Share, Wiring};
 
@@ -20,6 +21,10 @@ pub(super) struct Flock {
     may_get: WakeSet,
     /// The interior, then the boundary.
     may_update: [WakeSet; 2],
+    /// Under the batched engine, the interior runs at most one iteration ahead of the foremost
+    /// boundary chare. That hides a sweep's worth of latency; more would split every launch in layers.
+    interior_limit: Iteration,
+    held_back: Vec<u32>,
     /// What the goal still needs.
     pub gets_left: u64,
     pub updates_left: u64,
@@ -36,6 +41,12 @@ impl Flock {
             laggards: Laggards::new(plan, share),
             may_get: WakeSet::new(count),
             may_update: [WakeSet::new(count), WakeSet::new(share.boundary)],
+            interior_limit: if share.boundary > 0 && plan.engine == EngineKind::Batched {
+                1
+            } else {
+                Iteration::MAX
+            },
+            held_back: Vec::new(),
             gets_left: 0,
             updates_left: 0,
         }
@@ -58,6 +69,13 @@ impl Flock {
             Work::Get => !self.may_get.is_empty(),
             _ => !self.may_update[usize::from(work == Work::BoundaryUpdate)].is_empty(),
         }
+    }
+
+    /// Whether every chare of the boundary, or of the interior, has been woken to update.
+    pub fn all_want(&self, work: Work) -> bool {
+        let at_boundary = work == Work::BoundaryUpdate;
+        self.may_update[usize::from(at_boundary)].len()
+            == if at_boundary { self.boundary } else { self.len() - self.boundary }
     }
 
     pub fn free_laggards(&mut self, now: Duration) {
@@ -116,7 +134,7 @@ impl Flock {
 
     /// Lists the gets that can start: those within the PE as runs, and the others one chare at a time.
     pub fn take_gets(&mut self, now: Duration, local: &mut Vec<Run>, remote: &mut Vec<Run>) {
-        self.may_get.drain(|slot| {
+        self.may_get.drain(u32::MAX, |slot| {
             let (chare, wiring) = (&mut self.chares[slot as usize], &self.wiring[slot as usize]);
             if !chare.has_gets() || self.laggards.holds(slot, now) {
                 return;
@@ -143,12 +161,18 @@ impl Flock {
         });
     }
 
-    /// Lists the updates before `limit` that can start. Returns how many chares began to wait at the gate.
-    pub fn take_updates(&mut self, work: Work, limit: Iteration, runs: &mut Vec<Run>) -> u64 {
+    /// Lists up to `most` updates before `limit` that can start. Returns how many chares began to wait at the gate.
+    pub fn take_updates(&mut self, work: Work, limit: Iteration, most: u32, runs: &mut Vec<Run>) -> u64 {
         let mut gated = 0;
-        self.may_update[usize::from(work == Work::BoundaryUpdate)].drain(|slot| {
+        self.may_update[usize::from(work == Work::BoundaryUpdate)].drain(most, |slot| {
             let chare = &mut self.chares[slot as usize];
-            match if chare.iteration() < limit { chare.try_update(self.gate) } else { Update::Wait } {
+            if chare.iteration() >= limit {
+                return;
+            }
+            if chare.iteration() >= self.interior_limit && work == Work::InteriorUpdate {
+                return self.held_back.push(slot);
+            }
+            match chare.try_update(self.gate) {
                 Update::Start(iteration) => {
                     Run::append(runs, slot, iteration, Faces::ALL);
                     self.updates_left -= 1;
@@ -161,6 +185,12 @@ impl Flock {
                 Update::Wait => {}
             }
         });
+        let foremost =
+            runs.iter().map(|run| run.iteration + 1).max().filter(|_| work == Work::BoundaryUpdate);
+        if let Some(foremost) = foremost.filter(|&foremost| foremost >= self.interior_limit) {
+            self.interior_limit = foremost + 1;
+            self.held_back.drain(..).for_each(|slot| self.may_update[0].insert(slot));
+        }
         gated
     }
 

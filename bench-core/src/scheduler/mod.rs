@@ -25,6 +25,11 @@ use crate::kernels::storage::SharedHalos;
 use crate::plan::Plan;
 use crate::share::Share;
 
+/// A large boundary goes in several launches, so that publishing one overlaps computing the next.
+const BOUNDARY_LAUNCH_CHARES: u32 = 48;
+/// The boundary goes first, since other PEs wait for it.
+const UPDATES: [Work; 2] = [Work::BoundaryUpdate, Work::InteriorUpdate];
+
 pub(crate) struct Scheduler {
     flock: Flock,
     border: Border,
@@ -146,19 +151,22 @@ impl Scheduler {
     }
 
     fn start_updates(&mut self, port: &mut Port, work: Work, now: Duration) -> Result<()> {
-        self.runs.clear();
-        let gated = self.flock.take_updates(work, self.goal.updates, &mut self.runs);
-        self.evidence.gate_waits.iter_mut().for_each(|waits| *waits += gated);
-        if self.runs.is_empty() {
-            return Ok(());
-        }
-        self.submit(work, now)?;
-        for index in 0..self.runs.len() {
-            let run = self.runs[index];
-            self.send(port, run, run.iteration + 1, now)?;
-        }
-        if work == Work::BoundaryUpdate {
-            self.flush(port, now)?;
+        let most = if work == Work::BoundaryUpdate { BOUNDARY_LAUNCH_CHARES } else { u32::MAX };
+        while self.flock.wants(work) {
+            self.runs.clear();
+            let gated = self.flock.take_updates(work, self.goal.updates, most, &mut self.runs);
+            self.evidence.gate_waits.iter_mut().for_each(|waits| *waits += gated);
+            if self.runs.is_empty() {
+                continue;
+            }
+            self.submit(work, now)?;
+            for index in 0..self.runs.len() {
+                let run = self.runs[index];
+                self.send(port, run, run.iteration + 1, now)?;
+            }
+            if work == Work::BoundaryUpdate {
+                self.flush(port, now)?;
+            }
         }
         self.pass_on_finished(now);
         Ok(())
@@ -204,8 +212,11 @@ impl Scheduler {
     fn has_requests(&self) -> bool {
         self.flock.wants(Work::Get)
             || !self.remote_gets.is_empty()
-            || self.flock.wants(Work::BoundaryUpdate)
-            || self.flock.wants(Work::InteriorUpdate) && self.engine.has_room()
+            || UPDATES.into_iter().any(|work| self.can_start(work))
+    }
+
+    fn can_start(&self, work: Work) -> bool {
+        self.flock.wants(work) && self.engine.has_room(&|| self.flock.all_want(work))
     }
 }
 
@@ -249,9 +260,9 @@ impl Driver for Scheduler {
             self.pass_on_finished(now);
             // All gets go first: under `callback` they open the gates of the updates.
             self.start_gets(port, now)?;
-            self.start_updates(port, Work::BoundaryUpdate, now)?;
-            if self.engine.has_room() {
-                self.start_updates(port, Work::InteriorUpdate, now)?;
+            let ready = UPDATES.map(|work| self.can_start(work));
+            for (work, _) in UPDATES.into_iter().zip(ready).filter(|(_, ready)| *ready) {
+                self.start_updates(port, work, now)?;
             }
             self.evidence.busy += started.elapsed().saturating_sub(std::mem::take(&mut self.excluded));
         }

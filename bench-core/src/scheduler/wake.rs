@@ -23,12 +23,21 @@ impl WakeSet {
         self.high == 0
     }
 
-    pub fn drain(&mut self, mut visit: impl FnMut(u32)) {
+    pub fn len(&self) -> u32 {
+        self.words[self.low.min(self.high)..self.high].iter().map(|word| word.count_ones()).sum()
+    }
+
+    /// Takes out the lowest slots, at most `most` of them.
+    pub fn drain(&mut self, mut most: u32, mut visit: impl FnMut(u32)) {
         for index in self.low..self.high {
             let mut word = std::mem::take(&mut self.words[index]);
             while word != 0 {
+                if most == 0 {
+                    (self.words[index], self.low) = (word, index);
+                    return;
+                }
                 visit(index as u32 * 64 + word.trailing_zeros());
-                word &= word - 1;
+                (word, most) = (word & (word - 1), most - 1);
             }
         }
         (self.low, self.high) = (usize::MAX, 0);

@@ -42,6 +42,8 @@ pub struct DeviceInfo {
     pub identity: String,
     /// The size of the last-level cache in bytes.
     pub cache_bytes: usize,
+    /// A GPU's streaming multiprocessors; 0 for the host.
+    pub multiprocessors: usize,
     /// Whether this process reaches the GPU through the Multi-Process Service.
     pub under_mps: bool,
 }

@@ -53,9 +53,12 @@ pub(super) enum Moved {
     Lift(#[expect(dead_code, reason = "held for its drop")] Quarantine),
 }
 
-pub(super) enum Delivery {
-    Notice(Notice),
-    Callback(u64, Buffer, Outcome),
+/// What waits for a port's next poll.
+#[derive(Default)]
+pub(super) struct Mailbox {
+    pub notices: VecDeque<Notice>,
+    /// Sends whose callbacks are due, by token.
+    pub callbacks: VecDeque<(u64, Buffer, Outcome)>,
 }
 
 pub(crate) enum Clock {
@@ -101,7 +104,7 @@ pub(super) struct Core {
     pub wires: Wires,
     pub routes: Routes,
     pub peers: BTreeMap<Rank, Peer>,
-    pub mailboxes: Vec<VecDeque<Delivery>>,
+    pub mailboxes: Vec<Mailbox>,
     pub sends: SlotMap<SendKey, Send>,
     pub parts: SlotMap<PartKey, Part>,
     pub gets: SlotMap<GetKey, Get>,
@@ -171,6 +174,7 @@ impl Core {
         }
     }
 
+    #[inline]
     pub fn peer(&mut self, rank: Rank) -> &mut Peer {
         self.peers.entry(rank).or_default()
     }
@@ -182,16 +186,17 @@ impl Core {
         }
     }
 
-    pub fn mailbox(&mut self, port: u16) -> &mut VecDeque<Delivery> {
+    pub fn mailbox(&mut self, port: u16) -> &mut Mailbox {
         let port = usize::from(port);
         if self.mailboxes.len() <= port {
-            self.mailboxes.resize_with(port + 1, VecDeque::new);
+            self.mailboxes.resize_with(port + 1, Mailbox::default);
         }
         &mut self.mailboxes[port]
     }
 
+    #[inline]
     pub fn notify(&mut self, port: u16, notice: Notice) {
-        self.mailbox(port).push_back(Delivery::Notice(notice));
+        self.mailbox(port).notices.push_back(notice);
     }
 
     pub fn tick(&mut self) {
@@ -228,7 +233,7 @@ impl Core {
     pub fn flush(&mut self) -> Result<()> {
         self.device_work.flush()?;
         for (port, token) in self.ordering.drain(..) {
-            self.mailboxes[usize::from(port)].push_back(Delivery::Notice(Notice::Ordered { token }));
+            self.mailboxes[usize::from(port)].notices.push_back(Notice::Ordered { token });
         }
         Ok(())
     }

@@ -30,19 +30,23 @@ pub(super) enum Header {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Record {
     Offer {
+        #[serde(with = "postcard::fixint::le")]
         part: u64,
         from_port: u16,
         to_port: u16,
+        #[serde(with = "postcard::fixint::le")]
         tag: u64,
         len: usize,
         source: Source,
     },
     Ack {
+        #[serde(with = "postcard::fixint::le")]
         part: u64,
         read: bool,
     },
     /// Asks the sender to serve a part from the buffer as it is now.
     Request {
+        #[serde(with = "postcard::fixint::le")]
         part: u64,
         get: u64,
     },
@@ -92,12 +96,15 @@ pub(super) enum Source {
     Pushed,
 }
 
-/// No record is longer.
+/// No record or header is longer.
 pub(super) const MAX_RECORD: usize = 160;
 
 pub(super) fn append(frame: &mut Vec<u8>, message: &impl Serialize) {
-    // Appending these plain types to a vector has no way to fail.
-    *frame = postcard::to_extend(message, std::mem::take(frame)).unwrap_or_default();
+    let start = frame.len();
+    frame.resize(start + MAX_RECORD, 0);
+    // These plain types fail only for lack of room.
+    let len = postcard::to_slice(message, &mut frame[start..]).map_or(0, |written| written.len());
+    frame.truncate(start + len);
 }
 
 pub(super) fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {

@@ -23,7 +23,7 @@ pub use port::Port;
 pub(crate) use self::core::Clock;
 use self::core::Core;
 use crate::transport::survey::{Routes, survey};
-use crate::wire::Wire;
+use crate::wire::{Wire, shared::SharedWire};
 use crate::{Buffer, Device, Error, Path, Rank, Registration, Result, Stream, Transport, World, deadline};
 
 /// Ranks that are still creating a GPU context cannot answer yet.
@@ -97,6 +97,7 @@ impl Endpoint {
             .filter(|_| world.size() > 1)
             .map(|group| group.wire(patience))
             .transpose()?;
+        let wire = wire.map(|wire| SharedWire::around(wire, world, &routes.paths, patience)).transpose()?;
         let allows_threads = world.group.as_ref().is_none_or(|group| group.allows_threads());
         let core = Core::new(
             world.rank(),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use slotmap::{DefaultKey, SlotMap};
 
-use super::core::{Delivery, Origin, from_wire, to_wire};
+use super::core::{Origin, from_wire, to_wire};
 use super::{Address, Endpoint, Liveness, Notice, Offer, Outcome};
 use crate::{Buffer, Rank, Result, Route, SendSet, Stream};
 
@@ -19,7 +19,7 @@ pub struct Port {
     endpoint: Endpoint,
     number: u16,
     posted: u64,
-    inbox: VecDeque<Delivery>,
+    due: VecDeque<(u64, Buffer, Outcome)>,
     notices: VecDeque<Notice>,
     callbacks: SlotMap<DefaultKey, Callback>,
 }
@@ -30,7 +30,7 @@ impl Port {
             endpoint,
             number,
             posted: 0,
-            inbox: VecDeque::new(),
+            due: VecDeque::new(),
             notices: VecDeque::new(),
             callbacks: SlotMap::new(),
         }
@@ -112,6 +112,7 @@ impl Port {
     }
 
     /// The next thing that an earlier poll found.
+    #[inline]
     pub fn next_notice(&mut self) -> Option<Notice> {
         self.notices.pop_front()
     }
@@ -148,16 +149,18 @@ impl Port {
     fn exchange<T>(&mut self, work: impl FnOnce(&mut super::core::Core) -> T) -> T {
         let mut core = self.endpoint.core();
         let result = work(&mut core);
-        self.inbox.append(core.mailbox(self.number));
+        let mailbox = core.mailbox(self.number);
+        match self.notices.is_empty() {
+            true => std::mem::swap(&mut self.notices, &mut mailbox.notices),
+            false => self.notices.append(&mut mailbox.notices),
+        }
+        if !mailbox.callbacks.is_empty() {
+            self.due.append(&mut mailbox.callbacks);
+        }
         drop(core);
-        while let Some(delivery) = self.inbox.pop_front() {
-            match delivery {
-                Delivery::Notice(notice) => self.notices.push_back(notice),
-                Delivery::Callback(token, buffer, outcome) => {
-                    if let Some(callback) = self.callbacks.remove(from_wire(token)) {
-                        callback(self, buffer, outcome);
-                    }
-                }
+        while let Some((token, buffer, outcome)) = self.due.pop_front() {
+            if let Some(callback) = self.callbacks.remove(from_wire(token)) {
+                callback(self, buffer, outcome);
             }
         }
         result

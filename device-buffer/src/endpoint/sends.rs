@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::core::{Core, Delivery, Moved, Origin, PartKey, SendKey, Step, to_wire};
+use super::core::{Core, Moved, Origin, PartKey, SendKey, Step, to_wire};
 use super::frame::{Record, Source};
 use super::{Address, Notice, Outcome};
 use crate::wire::{Direction, Lane};
@@ -256,10 +256,10 @@ impl Core {
                 self.sends.remove(key)
         {
             self.stats.count(&outcome);
-            self.mailbox(port).push_back(match by_callback {
-                true => Delivery::Callback(token, buffer, outcome),
-                false => Delivery::Notice(Notice::Sent { token, set: SendSet::new(buffer), outcome }),
-            });
+            match by_callback {
+                true => self.mailbox(port).callbacks.push_back((token, buffer, outcome)),
+                false => self.notify(port, Notice::Sent { token, set: SendSet::new(buffer), outcome }),
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod memory;
 #[cfg(feature = "mpi")]
 pub(crate) mod mpi;
+pub(crate) mod shared;
 
 use crate::{Rank, Result};
 

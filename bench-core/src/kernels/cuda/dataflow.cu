@@ -1,5 +1,5 @@
-// Many iterations in one launch. A thread block takes the next ticket, and waits only for tasks with
-// earlier tickets, which have started. So it cannot deadlock, whatever order blocks start in.
+// Many iterations in one launch. Thread blocks take tickets in turn, and wait only for jobs with
+// earlier tickets, which running blocks hold. So it cannot deadlock, whatever order blocks start in.
 struct FlowTask {
   u32 slot, phase;
 };
@@ -30,29 +30,61 @@ __device__ __forceinline__ void add_release(u32* counter) {
 #endif
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS_PER_SM) dataflow(PARAMETER FlowLaunch launch) {
-  const Tables& t = launch.tables;
-  __shared__ u32 ticket;
-  const bool leader = threadIdx.x == 0 && threadIdx.y == 0;
-  if (leader) ticket = atomicAdd(launch.counters, 1u) - launch.first_ticket;
-  __syncthreads();
-  const FlowTask task = launch.tasks[ticket / t.pieces];
-  const u32 piece = ticket % t.pieces, iteration = launch.first_iteration + task.phase / PHASES;
+struct Job {
+  u32 slot, phase, piece;
+};
 
-  // The chare and its neighbours must have finished the phase before. That is both the arrival of
-  // their messages and the source completion of the send set that this task packs.
-  if (threadIdx.y == 0 && threadIdx.x <= FACES) {
-    const u32 other = threadIdx.x == FACES ? task.slot : t.blocks[task.slot].neighbours[threadIdx.x];
-    const u32 needed = (launch.first_iteration * PHASES + task.phase) * t.pieces;
-    if (other != ~0u)
-      while ((int)(load_acquire(launch.counters + COUNTER_STRIDE * (other + 1)) - needed) < 0) continue;
-  }
-  __syncthreads();
-
-  if (PHASES == 2 && task.phase % 2 == 0)
-    for (int face = threadIdx.y; face < FACES; face += WARPS) get_face(t, task.slot, iteration, face, piece, t.pieces);
+__device__ __forceinline__ void run_job(const FlowLaunch& launch, Job job) {
+  const u32 iteration = launch.first_iteration + job.phase / PHASES;
+  if (PHASES == 2 && job.phase % 2 == 0)
+    for (int face = threadIdx.y; face < FACES; face += WARPS)
+      get_face(launch.tables, job.slot, iteration, face, job.piece, launch.tables.pieces.value);
   else
-    update_tile<PHASES == 2 ? FROM_GHOSTS : IN_PLACE>(t, task.slot, iteration, piece);
-  __syncthreads();
-  if (leader) add_release(launch.counters + COUNTER_STRIDE * (task.slot + 1));
+    update_piece<PHASES == 2 ? FROM_GHOSTS : IN_PLACE>(launch.tables, job.slot, iteration, job.piece);
+}
+
+// One warp takes a ticket. Past the last, the slot is NONE.
+constexpr u32 NONE = ~0u;
+__device__ __forceinline__ Job take_job(const FlowLaunch& launch) {
+  const u32 ticket = __shfl_sync(ALL_LANES, threadIdx.x ? 0 : atomicAdd(launch.counters, 1u) - launch.first_ticket, 0);
+  const u32 nth = launch.tables.pieces.quotient(ticket);
+  if (nth >= launch.task_count) return {NONE, 0, 0};
+  const FlowTask task = launch.tasks[nth];
+  return {task.slot, task.phase, ticket - nth * launch.tables.pieces.value};
+}
+
+// The chare and its neighbours must have finished the phase before. That is both the arrival of their
+// messages and the source completion of the send set that the job packs. One warp asks.
+__device__ __forceinline__ bool is_ready(const FlowLaunch& launch, Job job) {
+  const u32 needed = (launch.first_iteration * PHASES + job.phase) * launch.tables.pieces.value;
+  u32 other = NONE;
+  if (job.slot != NONE && threadIdx.x <= FACES)
+    other = threadIdx.x == FACES ? job.slot : launch.tables.blocks[job.slot].neighbours[threadIdx.x];
+  return __all_sync(ALL_LANES, other == NONE || (int)(load_acquire(launch.counters + COUNTER_STRIDE * (other + 1)) - needed) >= 0);
+}
+
+// The last warp is the manager. While the others run one job it takes the next and looks at its
+// counters, so that they wait for none of that. It reports a job before it waits for the next.
+extern "C" __global__ void __launch_bounds__(32 * (WARPS + 1), DATAFLOW_BLOCKS) dataflow(PARAMETER FlowLaunch launch) {
+  __shared__ Job jobs[2];
+  if (threadIdx.y < WARPS) {
+    for (int turn = 0;; turn ^= 1) {
+      if (__syncthreads_or(false)) __syncthreads();  // a second barrier only if the job is late
+      const Job job = jobs[turn];
+      if (job.slot == NONE) return;
+      run_job(launch, job);
+    }
+  }
+  u32 running = NONE;
+  for (int turn = 0;; turn ^= 1) {
+    const Job job = take_job(launch);
+    if (threadIdx.x == 0) jobs[turn] = job;
+    const bool late = __syncthreads_or(!is_ready(launch, job));
+    if (running != NONE && threadIdx.x == 0) add_release(launch.counters + COUNTER_STRIDE * (running + 1));
+    if (late) {
+      while (!is_ready(launch, job)) __nanosleep(20);
+      __syncthreads();
+    }
+    if ((running = job.slot) == NONE) return;
+  }
 }

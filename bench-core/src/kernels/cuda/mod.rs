@@ -28,9 +28,25 @@ struct Tables {
     last_bad: u64,
     face_offsets: [u32; 6],
     set_words: u32,
-    pieces: u32,
-    pieces_across: u32,
-    pieces_down: u32,
+    pieces: Divisor,
+    pieces_across: Divisor,
+    pieces_down: Divisor,
+}
+
+/// Granlund and Montgomery's division by an invariant integer.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Divisor {
+    value: u32,
+    multiplier: u32,
+    shift: u32,
+}
+
+impl Divisor {
+    fn new(value: u32) -> Self {
+        let (wide, shift) = (u64::from(value), u64::from(value).next_power_of_two().ilog2());
+        Self { value, multiplier: ((((1 << shift) - wide) << 32) / wide + 1) as u32, shift }
+    }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -56,17 +72,28 @@ pub(super) struct CudaProgram {
     reference: CudaKernel,
     flip: CudaKernel,
     dataflow: Option<CudaKernel>,
+    /// As many thread blocks of `dataflow` as run at once.
+    resident_blocks: u32,
 }
 
 impl CudaProgram {
     pub fn compile(plan: &Plan, device: &Device) -> Result<Self> {
         let flows = plan.engine == EngineKind::Dataflow;
+        // The most thread blocks for each multiprocessor that leave the kernels enough registers.
+        let (update_blocks, dataflow_blocks) = match (plan.grid.dimensions, plan.layout.sealed) {
+            (2, false) => (5, 4),
+            (2, true) => (5, 3),
+            _ => (3, 2),
+        };
+        let (update_blocks, dataflow_blocks): (u32, u32) = std::env::var("TUNE_BLOCKS")
+            .map_or((update_blocks, dataflow_blocks), |v| (v.parse().unwrap(), v.parse().unwrap()));
         let source = [
             &format!("#define DIMENSIONS {}", plan.grid.dimensions)[..],
             &format!("#define SEALED {}", plan.layout.sealed),
             &format!("#define STENCIL ({})", plan.stencil.cuda().replace('\n', " ")),
             &format!("#define PHASES {}", plan.dataflow_phases()),
-            &format!("#define BLOCKS_PER_SM {}", std::env::var("TUNE_BLOCKS").unwrap_or("6".into())),
+            &format!("#define UPDATE_BLOCKS {update_blocks}"),
+            &format!("#define DATAFLOW_BLOCKS {dataflow_blocks}"),
             include_str!("tables.cu"),
             include_str!("update.cu"),
             include_str!("verify.cu"),
@@ -75,7 +102,7 @@ impl CudaProgram {
         let source = std::env::var("TUNE_DIR").map_or(source.join("\n"), |dir| {
             let file = |name: &str| std::fs::read_to_string(format!("{dir}/{name}.cu")).unwrap();
             [
-                source[..5].join("\n"),
+                source[..6].join("\n"),
                 std::env::var("TUNE_DEFINES").unwrap_or_default().replace(';', "\n"),
                 file("tables"),
                 file("update"),
@@ -86,6 +113,7 @@ impl CudaProgram {
         });
         let module = device.compile("stencil.cu", &source)?;
         Ok(Self {
+            resident_blocks: dataflow_blocks * device.info()?.multiprocessors as u32,
             fill: module.kernel("fill")?,
             pack: module.kernel("pack")?,
             update: module.kernel("update")?,
@@ -114,9 +142,9 @@ impl Program for CudaProgram {
                 last_bad: storage.last_bad(),
                 face_offsets: layout.face_offsets,
                 set_words: layout.set_words,
-                pieces: pieces.iter().product(),
-                pieces_across: pieces[0],
-                pieces_down: pieces[1],
+                pieces: Divisor::new(pieces.iter().product()),
+                pieces_across: Divisor::new(pieces[0]),
+                pieces_down: Divisor::new(pieces[1]),
             },
             start: plan.start(),
             faces: grid.faces().count() as u32,
@@ -152,7 +180,7 @@ struct CudaLauncher {
 
 impl Launcher for CudaLauncher {
     fn launch(&self, stream: &Stream, task: Task, runs: &[Run]) -> Result<u64> {
-        let by_tile = (self.tables.pieces, 1, [32, WARPS, 1]);
+        let by_tile = (self.tables.pieces.value, 1, [32, WARPS, 1]);
         let by_face = (1, self.message_parts, [32, self.faces, 1]);
         let by_cell = (1, self.field_parts, [THREADS, 1, 1]);
         let (kernel, (per_chare, parts, threads)) = match task {
@@ -181,14 +209,15 @@ impl Launcher for CudaLauncher {
     unsafe fn flow(&self, stream: &Stream, flow: Flow) -> Result<u64> {
         let kernel =
             self.program.dataflow.as_ref().ok_or_else(|| Failure::internal("dataflow was not compiled"))?;
-        let grid = [flow.task_count * self.tables.pieces, 1, 1];
+        let grid = [self.program.resident_blocks, 1, 1];
         // SAFETY: the parameter mirrors the kernel's, and the caller vouches for the memory.
-        unsafe { stream.launch_cuda(kernel, grid, [32, WARPS, 1], &FlowLaunch(self.tables, flow))? };
+        unsafe { stream.launch_cuda(kernel, grid, [32, WARPS + 1, 1], &FlowLaunch(self.tables, flow))? };
         Ok(1)
     }
 
-    fn pieces_per_task(&self) -> u32 {
-        self.tables.pieces
+    fn tickets(&self, tasks: u32) -> u32 {
+        // Each block's last ticket tells it to stop.
+        tasks * self.tables.pieces.value + self.program.resident_blocks
     }
 
     unsafe fn flip(&self, stream: &Stream, address: u64) -> Result<u64> {

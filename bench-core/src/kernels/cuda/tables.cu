@@ -1,5 +1,5 @@
 // The types of layout.rs and the functions of hash.rs, for the GPU.
-// The program defines DIMENSIONS, SEALED and STENCIL ahead of this file.
+// The program defines DIMENSIONS, SEALED, STENCIL, PHASES and the blocks for each multiprocessor ahead of this file.
 using u32 = unsigned;
 using u64 = unsigned long long;
 
@@ -8,8 +8,10 @@ constexpr int FACES = 2 * DIMENSIONS, RUNS = 32, FINDINGS_KEPT = 3, COUNTER_STRI
 constexpr u32 ALL_LANES = ~0u;
 
 struct __align__(16) Block {
-  double *field[2], *send[2], *source[2], *ghost;
-  u32 receives, sends, size[3], id, origin[3], local, neighbours[6], producers[6];
+  double *field[2], *send[2], *ghost;
+  u32 receives, sends, size[3], id;
+  double* source[2];
+  u32 origin[3], local, neighbours[6], producers[6];
 };
 struct Run {
   u32 first, count, iteration, faces;
@@ -31,12 +33,18 @@ struct Region {
   u64 wraps;
 };
 
+// Divides numbers below 2^31 by a multiplication.
+struct Divisor {
+  u32 value, multiplier, shift;
+  __device__ u32 quotient(u32 n) const { return (__umulhi(n, multiplier) + n) >> shift; }
+};
+
 struct Tables {
   const Block* blocks;
   Tally* tally;
   u32* last_bad;
   u32 face_offsets[6], set_words;
-  u32 pieces, pieces_across, pieces_down;  // thread blocks for each chare, and along its x and y
+  Divisor pieces, pieces_across, pieces_down;  // thread blocks for each chare, and along its x and y
 };
 
 // The descriptors travel as parameters, so a launch needs no copy before it.

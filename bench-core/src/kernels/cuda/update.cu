@@ -1,6 +1,7 @@
 // The timed kernels. A warp owns a tile: it checks the ghosts that it consumes, updates its cells,
 // and packs and seals the faces that it borders, with no help from any other warp.
-constexpr int TILE_W = 64, ROWS = DIMENSIONS == 2 ? 8 : 4, WARPS = 4;
+constexpr int TILE_W = 64, ROWS = 8, WARPS = 4;
+constexpr u32 PREFETCH_BLOCKS = 1024;  // more than run at once
 
 enum Mode {
   FROM_GHOSTS,
@@ -8,15 +9,13 @@ enum Mode {
   PACK_ONLY,
 };
 
-// The sum over the warp, or over each half of it.
-template <int LANES>
-__device__ __forceinline__ u32 lane_sum(u32 value) {
+__device__ __forceinline__ u32 warp_sum(u32 value) {
 #if __CUDA_ARCH__ >= 800 && !defined(__CUDA_SIM__)
-  if (LANES == 32) return __reduce_add_sync(ALL_LANES, value);
-#endif
-#pragma unroll
-  for (int step = LANES / 2; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+  return __reduce_add_sync(ALL_LANES, value);
+#else
+  for (int step = 16; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
   return value;
+#endif
 }
 
 // Counts a bad message once, however many of its tiles object.
@@ -30,156 +29,188 @@ __device__ __forceinline__ void report(const Tables& t, u32 slot, int face, u32 
   t.tally->findings[remote][nth] = {b.id, (u32)face, iteration, found, intact, b.producers[face]};
 }
 
-template <Mode MODE>
-__device__ __forceinline__ void update_tile(const Tables& t, u32 slot, u32 iteration, u32 piece) {
+// Where a warp's tile lies in its block. Each lane has two cells of every row.
+struct Tile {
+  u32 x0, y, z, columns, rows, height, depth, pitch, tiles_x;
+
+  __device__ bool is_active() const { return 2 * threadIdx.x < columns; }
+  __device__ u32 x() const { return is_active() ? x0 + 2 * threadIdx.x : x0; }  // idle lanes load what lane 0 does
+
+  // Within a face's message: the tile's first cell, or this lane's for a face of rows; and the tile's seal.
+  __device__ u32 cell_in(int face) const { return face < TOP ? z * height + y : (face < FRONT ? z : y) * pitch + x(); }
+  __device__ u32 seal_in(int face) const {
+    const u32 tiles_y = (height + ROWS - 1) / ROWS, tx = x0 / TILE_W, ty = y / ROWS;
+    if (face < TOP) return height * depth + z * tiles_y + ty;
+    return face < FRONT ? pitch * depth + z * tiles_x + tx : pitch * height + ty * tiles_x + tx;
+  }
+
+  // One lane's checksum of a column.
+  __device__ u32 column_sum(const double (&cells)[ROWS]) const {
+    u32 sum = 0;
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) sum += r < rows ? seal_term(cell_in(LEFT) + r, cells[r]) : 0;
+    return sum;
+  }
+
+  // The warp's checksum of one row, or for a face of z, of all its rows.
+  __device__ u32 rows_sum(int face, const double2* cells) const {
+    u32 sum = 0;
+#pragma unroll
+    for (int r = 0; r < (face < FRONT ? 1 : ROWS); r++) {
+      const u32 index = cell_in(face) + r * pitch;
+      if (r < rows) sum += seal_term(index, cells[r].x) + (2 * threadIdx.x + 1 < columns ? seal_term(index + 1, cells[r].y) : 0);
+    }
+    return warp_sum(is_active() ? sum : 0);
+  }
+};
+
+// Few warps fit on a multiprocessor, so each must be brief. Every load is issued before the first use,
+// and the arithmetic has no branch. WHOLE tiles also need no test of their size.
+template <Mode MODE, bool WHOLE>
+__device__ __forceinline__ void update_cells(const Tables& t, u32 slot, u32 iteration, Tile tile, u32 borders) {
+  if (WHOLE) tile.rows = ROWS, tile.columns = TILE_W, __builtin_assume(threadIdx.x < 32);
   const Block& b = t.blocks[slot];
-  const u32 lane = threadIdx.x, w = b.size[0], h = b.size[1], d = DIMENSIONS == 3 ? b.size[2] : 1;
-  // The warps of a thread block lie along the slowest axis, and share rows through the L1 cache.
-  const u32 tx = piece % t.pieces_across, rest = piece / t.pieces_across;
-  const u32 ty = DIMENSIONS == 2 ? rest * WARPS + threadIdx.y : rest % t.pieces_down;
-  const u32 z = DIMENSIONS == 2 ? 0 : rest / t.pieces_down * WARPS + threadIdx.y;
-  const u32 x0 = tx * TILE_W, y = ty * ROWS;
-  if (x0 >= w || y >= h || z >= d) return;
-
-  const u32 pitch = pitch_of(w), rows = min(h - y, (u32)ROWS), columns = min(w - x0, (u32)TILE_W);
-  const u32 tiles_x = (w + TILE_W - 1) / TILE_W, tiles_y = (h + ROWS - 1) / ROWS, parity = iteration & 1;
-  const bool active = 2 * lane < columns;
-  const u32 x = active ? x0 + 2 * lane : x0;  // idle lanes load what lane 0 does
-  const size_t plane = (size_t)pitch * h, corner = z * plane + (size_t)y * pitch;
-  const double* in = b.field[parity] + corner;
+  const u32 lane = threadIdx.x, parity = iteration & 1, pitch = tile.pitch, rows = tile.rows, x = tile.x();
+  const size_t plane = (size_t)pitch * tile.height, corner = tile.z * plane + (size_t)tile.y * pitch;
+  const double* in = b.field[parity] + corner + x;
   double* out = b.field[parity ^ 1] + corner + x;
-  const u32 borders = (x0 == 0) << LEFT | (x0 + columns == w) << RIGHT | (y == 0) << TOP |
-                      (y + rows == h) << BOTTOM | (DIMENSIONS == 3 ? (z == 0) << FRONT | (z + 1 == d) << BACK : 0);
-  const u32 checks = SEALED && MODE != PACK_ONLY ? borders & b.receives : 0, packs = borders & b.sends;
+  const u32 receives = borders & b.receives, packs = borders & b.sends, id = b.id;
+  const u32 checks = SEALED && MODE != PACK_ONLY ? receives : 0;
   double* const send = b.send[parity ^ 1];
-
   auto ghost = [&](int face) -> const double* {
-    if (MODE == IN_PLACE && b.receives >> face & 1)
-      return t.blocks[b.neighbours[face]].source[parity] + t.face_offsets[face ^ 1];
+    if (MODE == IN_PLACE && receives >> face & 1) return t.blocks[b.neighbours[face]].source[parity] + t.face_offsets[face ^ 1];
     return b.ghost + t.face_offsets[face];
   };
-  // Where this tile's seal lies in the message of a face.
-  auto seal_at = [&](int face) {
-    return face < TOP ? h * d + z * tiles_y + ty : face < FRONT ? pitch * d + z * tiles_x + tx : pitch * h + ty * tiles_x + tx;
-  };
-  auto pair_term = [&](u32 index, double2 pair) {
-    return (active ? seal_term(index, pair.x) : 0) + (2 * lane + 1 < columns ? seal_term(index + 1, pair.y) : 0);
-  };
+  auto next_to = [&](int face, const double* inner) { return borders >> face & 1 ? ghost(face) + tile.cell_in(face) : inner; };
 
-  // Every load is issued before the first use. Rows past the block's end repeat the one below it.
-  double2 row[ROWS + 2], front[ROWS], back[ROWS];
-  const double* above = borders >> TOP & 1 ? ghost(TOP) + z * pitch : in - pitch;
-  const double* below = borders >> BOTTOM & 1 ? ghost(BOTTOM) + z * pitch : in + (size_t)rows * pitch;
+  // Rows past the block's end repeat the one below it.
+  double2 row[ROWS + 2], front[ROWS] = {}, back[ROWS] = {};
+  const double* below = WHOLE ? nullptr : next_to(BOTTOM, in + (size_t)rows * pitch);
 #pragma unroll
-  for (int r = 0; r <= ROWS; r++) row[r + 1] = *(const double2*)((r < rows ? in + (size_t)r * pitch : below) + x);
-  row[0] = *(const double2*)(above + x);
+  for (int r = 0; r < ROWS; r++) row[r + 1] = *(const double2*)(r < rows ? in + (size_t)r * pitch : below);
+  row[ROWS + 1] = *(const double2*)(WHOLE ? next_to(BOTTOM, in + (size_t)ROWS * pitch) : below);
+  row[0] = *(const double2*)next_to(TOP, in - pitch);
   if (DIMENSIONS == 3) {
-    const double* before = (borders >> FRONT & 1 ? ghost(FRONT) + y * pitch : in - plane) + x;
-    const double* behind = (borders >> BACK & 1 ? ghost(BACK) + y * pitch : in + plane) + x;
+    const double *before = next_to(FRONT, in - plane), *behind = next_to(BACK, in + plane);
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
       front[r] = *(const double2*)(before + (r < rows ? r * pitch : 0));
       back[r] = *(const double2*)(behind + (r < rows ? r * pitch : 0));
     }
   }
-  // The low half of the warp holds the cells left of the tile, a row to a lane; the high half, right.
-  const int side = lane / 16;
-  const u32 side_row = lane % 16, side_index = z * h + y + side_row;
-  double beside = 0;
-  if (side_row < rows) {
-    const double* inner = in + (size_t)side_row * pitch + (side ? x0 + columns : x0) - !side;
-    beside = *(borders >> side & 1 ? ghost(side) + side_index : inner);
+  // The shuffles below wrap around, so lane 31 holds the column left of the tile, and lane 0 the one
+  // right of it. They check those faces, and lanes 2 to 5 check faces 2 to 5.
+  const int own_face = lane == 31 ? LEFT : lane == 0 ? RIGHT : lane >= TOP && lane < FACES ? lane : FACES;
+  double beside[ROWS] = {};
+  if (own_face < TOP) {
+    const double* column = next_to(own_face, in + (int(tile.x0 - x) + (lane ? -1 : int(tile.columns))));
+    const u32 step = borders >> own_face & 1 ? 1 : pitch;
+#pragma unroll
+    for (int r = 0; r < ROWS; r++)
+      if (r < rows) beside[r] = column[(size_t)r * step];
   }
-  // Lanes 0 and 16 answer for the left and right seals, and lanes 2 to 5 for those of faces 2 to 5.
-  const int own_face = lane == 16 ? RIGHT : lane < FACES && lane != 1 ? lane : FACES;
-  u64 sealed = 0;
-  if (checks >> own_face & 1) sealed = ((const u64*)ghost(own_face))[seal_at(own_face)];
 
-  // Leaves in each answering lane its face's checksum.
-  auto checksums = [&](u32 faces, double at_side, double2 top, double2 bottom, u32 front_term, u32 back_term) {
-    u32 sum = 0;
-    if (faces & (1 << LEFT | 1 << RIGHT)) sum = lane_sum<ROWS>(side_row < rows ? seal_term(side_index, at_side) : 0);
+  u64 sealed = 0;
+  u32 sum = 0;
+  if (checks) {
+    if (checks >> own_face & 1) sealed = ((const u64*)ghost(own_face))[tile.seal_in(own_face)];
+    if (checks & (1 << LEFT | 1 << RIGHT)) sum = tile.column_sum(beside);
 #pragma unroll
     for (int face = TOP; face < FACES; face++) {
-      if (!(faces >> face & 1)) continue;
-      const u32 term = face < FRONT ? pair_term(z * pitch + x, face == TOP ? top : bottom) : face == FRONT ? front_term : back_term;
-      const u32 total = lane_sum<32>(term);
+      if (!(checks >> face & 1)) continue;
+      const u32 total = tile.rows_sum(face, face == TOP ? row : face == BOTTOM ? row + ROWS + 1 : face == FRONT ? front : back);
       if (face == own_face) sum = total;
     }
-    return sum;
-  };
-
-  if (checks) {
-    u32 front_term = 0, back_term = 0;
-    if (DIMENSIONS == 3 && checks >> FRONT) {
-#pragma unroll
-      for (int r = 0; r < ROWS; r++) {
-        if (r >= rows) continue;
-        front_term += pair_term((y + r) * pitch + x, front[r]);
-        back_term += pair_term((y + r) * pitch + x, back[r]);
-      }
-    }
-    const u32 sum = checksums(checks, beside, row[0], row[ROWS + 1], front_term, back_term);
-    if (checks >> own_face & 1 && sealed != seal(sum, b.producers[own_face], own_face ^ 1, iteration))
-      report(t, slot, own_face, iteration, sum, sealed);
   }
 
-  const u32 last_lane = (columns - 1) / 2;
-  const bool ends_in_x = columns & 1;
-  double2 top = {}, bottom = {};
-  double at_side = 0;
-  u32 plane_term = 0;
+  const u32 last_lane = (tile.columns - 1) / 2;
+  const bool ends_in_x = tile.columns & 1 && lane == last_lane;
+  double2 next[ROWS], last_row = {};
 #pragma unroll
   for (int r = 0; r < ROWS; r++) {
-    if (r >= rows) break;
     const double2 up = row[r], mid = row[r + 1], down = row[r + 2];
-    double left = __shfl_up_sync(ALL_LANES, mid.y, 1), right = __shfl_down_sync(ALL_LANES, mid.x, 1);
-    const double outer = __shfl_sync(ALL_LANES, beside, lane ? 16 + r : r);
-    if (lane == 0) left = outer;
-    if (lane == last_lane) right = outer;
-    if (last_lane == 0) right = __shfl_sync(ALL_LANES, beside, 16 + r);
-    const double between = lane == last_lane && ends_in_x ? right : mid.y;
-    const double2 f = DIMENSIONS == 3 ? front[r] : double2{}, k = DIMENSIONS == 3 ? back[r] : double2{};
-    double2 next = mid;
-    if (MODE != PACK_ONLY)
-      next = {stencil(mid.x, left, between, up.x, down.x, f.x, k.x), stencil(mid.y, mid.x, right, up.y, down.y, f.y, k.y)};
-    if (active) *(double2*)(out + (size_t)r * pitch) = next;
-
-    if (r == 0) top = next;
-    bottom = next;
-    if (packs & (1 << LEFT | 1 << RIGHT)) {
-      double edge = __shfl_sync(ALL_LANES, lane == 0 || ends_in_x ? next.x : next.y, side ? last_lane : 0);
-      if (columns == 2) {
-        const double second = __shfl_sync(ALL_LANES, next.y, 0);
-        if (side) edge = second;
-      }
-      if (side_row == r) at_side = edge;
-    }
-    if (DIMENSIONS == 3 && packs >> FRONT) {
-      const u32 index = (y + r) * pitch + x;
-      if (active && packs >> FRONT & 1) *(double2*)(send + t.face_offsets[FRONT] + index) = next;
-      if (active && packs >> BACK & 1) *(double2*)(send + t.face_offsets[BACK] + index) = next;
-      if (SEALED) plane_term += pair_term(index, next);
-    }
+    const double left = __shfl_sync(ALL_LANES, lane == 31 ? beside[r] : mid.y, (lane + 31) % 32);
+    const double right = __shfl_sync(ALL_LANES, lane == 0 ? beside[r] : mid.x, lane == last_lane ? 0 : (lane + 1) % 32);
+    next[r] = MODE == PACK_ONLY ? mid
+                                : double2{stencil(mid.x, left, ends_in_x ? right : mid.y, up.x, down.x, front[r].x, back[r].x),
+                                          stencil(mid.y, mid.x, right, up.y, down.y, front[r].y, back[r].y)};
+    if (r < rows) last_row = next[r];
+    if (r < rows && tile.is_active()) *(double2*)(out + (size_t)r * pitch) = next[r];
   }
 
-  if (!packs) return;
-  if (packs >> side & 1 && side_row < rows) send[t.face_offsets[side] + side_index] = at_side;
-  if (packs >> TOP & 1 && active) *(double2*)(send + t.face_offsets[TOP] + z * pitch + x) = top;
-  if (packs >> BOTTOM & 1 && active) *(double2*)(send + t.face_offsets[BOTTOM] + z * pitch + x) = bottom;
-  if (!SEALED) return;
-  const u32 sum = checksums(packs, at_side, top, bottom, plane_term, plane_term);
-  if (packs >> own_face & 1)
-    ((u64*)send)[t.face_offsets[own_face] + seal_at(own_face)] = seal(sum, b.id, own_face, iteration + 1);
+  if (!borders) return;
+  auto write_seal = [&](int face, u32 sum) {
+    ((u64*)send)[t.face_offsets[face] + tile.seal_in(face)] = seal(sum, id, face, iteration + 1);
+  };
+  // The first and the last lane pack the columns together, unless they are one lane.
+#pragma unroll 1
+  for (int turn = 0; turn <= (last_lane == 0); turn++) {
+    const int face = lane == 0 && turn == 0 ? LEFT : RIGHT;
+    if (!(packs >> face & 1) || (lane != last_lane && face == RIGHT)) continue;
+    double column[ROWS], *to = send + t.face_offsets[face] + tile.cell_in(face);
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) column[r] = face == LEFT || ends_in_x ? next[r].x : next[r].y;
+    if (WHOLE && tile.cell_in(face) % 2 == 0) {
+#pragma unroll
+      for (int r = 0; r < ROWS; r += 2) *(double2*)(to + r) = {column[r], column[r + 1]};
+    } else {
+#pragma unroll
+      for (int r = 0; r < ROWS; r++)
+        if (r < rows) to[r] = column[r];
+    }
+    if (SEALED) write_seal(face, tile.column_sum(column));
+  }
+#pragma unroll
+  for (int face = TOP; face < FACES; face++) {
+    if (!(packs >> face & 1)) continue;
+    const double2* cells = face == BOTTOM ? &last_row : next;
+#pragma unroll
+    for (int r = 0; r < (face < FRONT ? 1 : ROWS); r++)
+      if (r < rows && tile.is_active()) *(double2*)(send + t.face_offsets[face] + tile.cell_in(face) + r * pitch) = cells[r];
+    const u32 total = SEALED ? tile.rows_sum(face, cells) : 0;
+    if (SEALED && lane == 0) write_seal(face, total);
+  }
+  if (checks >> own_face & 1 && sealed != seal(sum, b.producers[own_face], own_face ^ 1, iteration))
+    report(t, slot, own_face, iteration, sum, sealed);
+}
+
+// A piece is a thread block's share of a chare. Its warps lie along the slowest axis, and share rows
+// through the L1 cache.
+template <Mode MODE>
+__device__ __forceinline__ void update_piece(const Tables& t, u32 slot, u32 iteration, u32 piece) {
+  const Block& b = t.blocks[slot];
+  const u32 w = b.size[0], h = b.size[1], d = DIMENSIONS == 3 ? b.size[2] : 1;
+  // The shuffle shows the compiler that all lanes agree, so that it keeps the tile in uniform registers.
+  const u32 warp = __shfl_sync(ALL_LANES, threadIdx.y, 0);
+  const u32 rest = t.pieces_across.quotient(piece), x0 = (piece - rest * t.pieces_across.value) * TILE_W;
+  const u32 layer = DIMENSIONS == 2 ? 0 : t.pieces_down.quotient(rest);
+  const u32 y = (DIMENSIONS == 2 ? rest * WARPS + warp : rest - layer * t.pieces_down.value) * ROWS;
+  const u32 z = DIMENSIONS == 2 ? 0 : layer * WARPS + warp;
+  if (x0 >= w || y >= h || z >= d) return;
+  const Tile tile = {x0, y, z, min(w - x0, (u32)TILE_W), min(h - y, (u32)ROWS), h, d, pitch_of(w), (w + TILE_W - 1) / TILE_W};
+  const u32 borders = (x0 == 0) << LEFT | (x0 + TILE_W >= w) << RIGHT | (y == 0) << TOP | (y + ROWS >= h) << BOTTOM |
+                      (DIMENSIONS == 3 ? (z == 0) << FRONT | (z + 1 == d) << BACK : 0);
+  if (MODE != PACK_ONLY && tile.columns == TILE_W && tile.rows == ROWS)
+    update_cells<MODE, true>(t, slot, iteration, tile, borders);
+  else
+    update_cells<MODE, false>(t, slot, iteration, tile, borders);
 }
 
 template <Mode MODE>
 __device__ __forceinline__ void update_runs(const Launch& launch) {
-  const Run chare = nth_chare(launch, blockIdx.x / launch.tables.pieces);
-  update_tile<MODE>(launch.tables, chare.first, chare.iteration, blockIdx.x % launch.tables.pieces);
+  const u32 nth = launch.tables.pieces.quotient(blockIdx.x);
+  const Run chare = nth_chare(launch, nth);
+  const u32 piece = blockIdx.x - nth * launch.tables.pieces.value;
+#if !defined(__CUDA_SIM__) && !defined(NO_PREFETCH)
+  // The fields sweep the table out of the L2 cache, and every block of a chare would wait for its entry.
+  const u32 ahead = nth + launch.tables.pieces.quotient(PREFETCH_BLOCKS) + 1;
+  if (piece == 0 && threadIdx.y == 0 && 32 * threadIdx.x < sizeof(Block) && ahead * launch.tables.pieces.value < gridDim.x)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"((const char*)(launch.tables.blocks + nth_chare(launch, ahead).first) + 32 * threadIdx.x));
+#endif
+  update_piece<MODE>(launch.tables, chare.first, chare.iteration, piece);
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS_PER_SM) update(PARAMETER Launch launch) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS, UPDATE_BLOCKS) update(PARAMETER Launch launch) {
   update_runs<FROM_GHOSTS>(launch);
 }
 

@@ -206,8 +206,8 @@ impl Launcher for HostLauncher {
         Ok(1)
     }
 
-    fn pieces_per_task(&self) -> u32 {
-        self.tiles
+    fn tickets(&self, tasks: u32) -> u32 {
+        tasks * self.tiles
     }
 
     unsafe fn flip(&self, stream: &Stream, address: u64) -> Result<u64> {

@@ -158,6 +158,8 @@ impl Gpu {
                 .to_owned(),
             identity: uuid.bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
             cache_bytes: self.context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
+            multiprocessors: self.context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
+                as usize,
             under_mps: self.context.newer_attribute(MPS_ENABLED) != 0,
         })
     }
