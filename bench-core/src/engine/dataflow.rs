@@ -21,6 +21,11 @@ use crate::share::Share;
 /// The tables of tasks are kept below this length, whatever the number of chares and iterations.
 const MAX_TASKS: u64 = 1 << 23;
 const MAX_TICKETS: u64 = 1 << 30;
+const MAX_DEPTH: u64 = 32;
+/// Both fields of the window, a square or a cube, fill this much of the last-level cache. The
+/// host's is shared with all else that runs there.
+const GPU_CACHE_SHARE: f64 = 0.5;
+const HOST_CACHE_SHARE: f64 = 0.2;
 const LAUNCHES_AHEAD: usize = 2;
 
 pub(crate) struct Dataflow {
@@ -49,14 +54,15 @@ impl Dataflow {
     /// The device bytes that its tables take at most.
     pub fn table_bytes(plan: &Plan) -> u64 {
         let chares = u64::from(plan.grid.chares());
-        (chares * 64).min(MAX_TASKS) * size_of::<FlowTask>() as u64 * 4 + chares * 4 * COUNTER_STRIDE as u64
+        (chares * 2 * MAX_DEPTH).min(MAX_TASKS) * size_of::<FlowTask>() as u64 * 4
+            + chares * 4 * COUNTER_STRIDE as u64
     }
 
     pub fn new(plan: &Plan, share: &Share, device: &Device, kernels: Rc<Kernels>) -> Result<Self> {
         let (grid, phases) = (plan.grid, plan.dataflow_phases());
-        let tune = |name: &str, default: f64| std::env::var(name).map_or(default, |v| v.parse().unwrap());
-        // Both fields of the window, as a square or a cube, fill this much of the cache.
-        let cells = tune("TUNE_CACHE", 0.5) * device.info()?.cache_bytes as f64 / 16.0;
+        let cells = if plan.on_gpu { GPU_CACHE_SHARE } else { HOST_CACHE_SHARE }
+            * device.info()?.cache_bytes as f64
+            / 16.0;
         let side = cells.powf(1.0 / grid.dimensions as f64);
         let window = grid.block.map(|block| ((side / f64::from(block)).round() as u32).max(1));
         let tasks = volume(grid.across) * u64::from(phases);
@@ -67,7 +73,7 @@ impl Dataflow {
         Ok(Self {
             stream: device.stream(Default::default())?,
             counters: upload(device, &vec![0; 4 * COUNTER_STRIDE * (slots.len() + 1)])?,
-            depth: (tune("TUNE_DEPTH", 32.0) as u64).min(most).max(1) as u32,
+            depth: most.clamp(1, MAX_DEPTH) as u32,
             fault_at: plan.options.fault.map(|fault| fault.iteration),
             victim: plan.victim.and_then(|victim| share.slot_of(victim)),
             evidence: Evidence::new(plan, share),

@@ -50,7 +50,6 @@ impl Storage {
         let (set_bytes, sets) = (layout.set_bytes(), gate.sets as usize);
         let stride = |id: ChareId| field_stride(plan.grid.extent(id).1, plan.on_gpu);
         let field_bytes = share.ids.iter().map(|&id| stride(id)).sum::<usize>();
-        let apart = plan.on_gpu && std::env::var("TUNE_TOGETHER").is_err();
         let fields = device.allocate(2 * (GPU_GAP + field_bytes))?;
         let interior = count - share.boundary;
         let halos = device.allocate(interior * (sets + 1) * set_bytes)?;
@@ -75,8 +74,8 @@ impl Storage {
                 set_of.map(|set| staging.address() + ((set * count + slot) * set_bytes) as u64)
             };
             // A GPU gets all first fields and then all second ones; the host, each chare's side by side.
-            let field = [next_field, next_field + if apart { field_bytes } else { stride(id) } as u64];
-            next_field += if apart { 1 } else { 2 } * stride(id) as u64;
+            let field = [next_field, next_field + if plan.on_gpu { field_bytes } else { stride(id) } as u64];
+            next_field += if plan.on_gpu { 1 } else { 2 } * stride(id) as u64;
             let (origin, size) = plan.grid.extent(id);
             Block {
                 field,

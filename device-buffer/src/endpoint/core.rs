@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 use slotmap::{Key, KeyData, SlotMap, new_key_type};
 
@@ -62,8 +63,13 @@ pub(super) struct Mailbox {
 }
 
 pub(crate) enum Clock {
-    Real(Instant),
+    /// With the monotonic time of its start.
+    Real(Duration),
     Virtual(Arc<Mutex<Fabric>>),
+}
+
+pub(super) fn monotonic_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default()
 }
 
 pub(super) struct Wires {
@@ -201,7 +207,12 @@ impl Core {
 
     pub fn tick(&mut self) {
         self.now = match &self.clock {
-            Clock::Real(start) => start.elapsed(),
+            // Timeouts need no more than the coarse clock, which is several times cheaper to read.
+            Clock::Real(start) if self.config.latency.is_zero() => {
+                clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE)
+                    .map_or(self.now, |now| Duration::from(now).saturating_sub(*start))
+            }
+            Clock::Real(start) => monotonic_time().saturating_sub(*start),
             Clock::Virtual(fabric) => fabric.lock().now,
         };
     }
@@ -239,8 +250,11 @@ impl Core {
     }
 
     fn take_device_steps(&mut self) -> Result<()> {
+        self.device_work.poll(&mut self.steps)?;
+        if self.steps.is_empty() {
+            return Ok(());
+        }
         let mut steps = std::mem::take(&mut self.steps);
-        self.device_work.poll(&mut steps)?;
         for step in steps.drain(..) {
             match step {
                 Step::Publish(part) => self.publish(part),
@@ -269,8 +283,11 @@ impl Core {
     }
 
     fn take_payloads(&mut self) -> Result<()> {
+        self.wires.each().for_each(|wire| wire.poll(&mut self.news));
+        if self.news.moved.is_empty() && self.news.broken.is_empty() {
+            return Ok(());
+        }
         let mut news = std::mem::take(&mut self.news);
-        self.wires.each().for_each(|wire| wire.poll(&mut news));
         for (peer, cause) in news.broken.drain(..) {
             self.give_up(peer, crate::Liveness::Dead, cause);
         }

@@ -14,14 +14,14 @@ mod sends;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use notice::{Address, Liveness, Notice, Offer, Outcome, Purged, Receipt, Stats};
 use parking_lot::{Mutex, MutexGuard};
 pub use port::Port;
 
 pub(crate) use self::core::Clock;
-use self::core::Core;
+use self::core::{Core, monotonic_time};
 use crate::transport::survey::{Routes, survey};
 use crate::wire::{Wire, shared::SharedWire};
 use crate::{Buffer, Device, Error, Path, Rank, Registration, Result, Stream, Transport, World, deadline};
@@ -104,7 +104,7 @@ impl Endpoint {
             world.size(),
             device.clone(),
             config,
-            Clock::Real(Instant::now()),
+            Clock::Real(monotonic_time()),
             wire,
             routes,
         );

@@ -19,13 +19,16 @@ pub(crate) struct Fabric {
     sites: BTreeMap<Rank, Site>,
 }
 
+/// The sends and the receives that have been posted, with when each is due.
+type Ends = [VecDeque<(Duration, Payload)>; 2];
+
 /// What is on its way to one rank.
 #[derive(Default)]
 struct Site {
     /// By sender: when each frame is due.
     frames: BTreeMap<Rank, VecDeque<(Duration, Vec<u8>)>>,
-    /// By sender: the ends that have been posted, by direction, with when each is due.
-    payloads: BTreeMap<(Rank, Lane), [VecDeque<(Duration, Payload)>; 2]>,
+    /// By sender.
+    payloads: BTreeMap<(Rank, Lane), Ends>,
     moved: Vec<u64>,
     spare: Vec<Vec<u8>>,
     dead: bool,

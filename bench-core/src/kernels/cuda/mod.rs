@@ -85,8 +85,6 @@ impl CudaProgram {
             (2, true) => (5, 3),
             _ => (3, 2),
         };
-        let (update_blocks, dataflow_blocks): (u32, u32) = std::env::var("TUNE_BLOCKS")
-            .map_or((update_blocks, dataflow_blocks), |v| (v.parse().unwrap(), v.parse().unwrap()));
         let source = [
             &format!("#define DIMENSIONS {}", plan.grid.dimensions)[..],
             &format!("#define SEALED {}", plan.layout.sealed),
@@ -99,19 +97,7 @@ impl CudaProgram {
             include_str!("verify.cu"),
             if flows { include_str!("dataflow.cu") } else { "" },
         ];
-        let source = std::env::var("TUNE_DIR").map_or(source.join("\n"), |dir| {
-            let file = |name: &str| std::fs::read_to_string(format!("{dir}/{name}.cu")).unwrap();
-            [
-                source[..6].join("\n"),
-                std::env::var("TUNE_DEFINES").unwrap_or_default().replace(';', "\n"),
-                file("tables"),
-                file("update"),
-                file("verify"),
-                if flows { file("dataflow") } else { String::new() },
-            ]
-            .join("\n")
-        });
-        let module = device.compile("stencil.cu", &source)?;
+        let module = device.compile("stencil.cu", &source.join("\n"))?;
         Ok(Self {
             resident_blocks: dataflow_blocks * device.info()?.multiprocessors as u32,
             fill: module.kernel("fill")?,

@@ -201,7 +201,7 @@ __device__ __forceinline__ void update_runs(const Launch& launch) {
   const u32 nth = launch.tables.pieces.quotient(blockIdx.x);
   const Run chare = nth_chare(launch, nth);
   const u32 piece = blockIdx.x - nth * launch.tables.pieces.value;
-#if !defined(__CUDA_SIM__) && !defined(NO_PREFETCH)
+#ifndef __CUDA_SIM__
   // The fields sweep the table out of the L2 cache, and every block of a chare would wait for its entry.
   const u32 ahead = nth + launch.tables.pieces.quotient(PREFETCH_BLOCKS) + 1;
   if (piece == 0 && threadIdx.y == 0 && 32 * threadIdx.x < sizeof(Block) && ahead * launch.tables.pieces.value < gridDim.x)

@@ -49,8 +49,7 @@ impl Program for HostProgram {
             storage: storage.clone(),
             start: plan.start(),
             faces: plan.grid.faces(),
-            streaming: std::env::var("TUNE_STREAM")
-                .map_or(plan.engine != EngineKind::Dataflow && rank_bytes > self.cache_bytes, |v| v == "1"),
+            streaming: plan.engine != EngineKind::Dataflow && rank_bytes > self.cache_bytes,
         });
         Box::new(HostLauncher {
             flow: Arc::new(HostFlow(chares.clone())),

@@ -66,7 +66,7 @@ impl<S: Stencil> AnyStencil for S {
             if is_x86_feature_detected!("avx2") {
                 return avx2::update_rows(self, rows);
             }
-            sweep(self, rows, |to, lanes| to.cast::<Lanes>().write(lanes));
+            sweep(self, rows, |_| {}, |to, lanes| to.cast::<Lanes>().write(lanes));
         }
     }
 
@@ -88,7 +88,12 @@ impl<S: Stencil> AnyStencil for S {
 }
 
 #[inline(always)]
-unsafe fn sweep<S: Stencil>(stencil: &S, rows: &Rows, store: impl Fn(*mut f64, Lanes)) {
+unsafe fn sweep<S: Stencil>(
+    stencil: &S,
+    rows: &Rows,
+    prefetch: impl Fn(*const f64),
+    store: impl Fn(*mut f64, Lanes),
+) {
     let &Rows { pitch, count, .. } = rows;
     let (last_x, last_lane) = (pitch - LANES, (rows.width - 1) % LANES);
     // SAFETY: all offsets are within the rows described, or one cell past them, as the caller allows.
@@ -101,6 +106,11 @@ unsafe fn sweep<S: Stencil>(stencil: &S, rows: &Rows, store: impl Fn(*mut f64, L
             let [ghost_left, ghost_right] = rows.beside.map(|ghosts| ghosts.add(r).read());
             macro_rules! lanes_at {
                 ($x:expr, $first:expr, $last:expr) => {{
+                    prefetch(if S::DIMENSIONS == 3 {
+                        rows.back.add(r * pitch + $x)
+                    } else {
+                        row.wrapping_add(pitch + $x)
+                    });
                     let (centre, up, down) = (load(row.add($x)), load(above.add($x)), load(below.add($x)));
                     let (left, right) = (load(row.add($x).sub(1)), load(row.add($x + 1)));
                     let plane = |rows: *const f64| {
@@ -166,22 +176,30 @@ unsafe fn sum_terms(message: *const f64, first: usize, count: usize) -> u32 {
 
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
-    use std::arch::x86_64::{_mm_sfence, _mm256_loadu_pd, _mm256_stream_pd};
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _mm_sfence, _mm256_loadu_pd, _mm256_stream_pd};
 
     use super::{Lanes, Rows, Stencil, sum_terms, sweep};
+
+    /// The processor's own prefetcher starts too late on a tile that is not in its cache.
+    const PREFETCH_CELLS: usize = 256;
 
     #[target_feature(enable = "avx2")]
     pub unsafe fn update_rows<S: Stencil>(stencil: &S, rows: &Rows) {
         // SAFETY: the caller's promise. The fence orders the streaming stores before the tile counts as done.
         unsafe {
+            let prefetch =
+                |cell: *const f64| _mm_prefetch::<_MM_HINT_T0>(cell.wrapping_add(PREFETCH_CELLS).cast());
             if rows.streaming {
-                sweep(stencil, rows, |to, lanes| {
+                sweep(stencil, rows, prefetch, |to, lanes| {
                     _mm256_stream_pd(to, _mm256_loadu_pd(lanes.as_ptr()));
                     _mm256_stream_pd(to.add(4), _mm256_loadu_pd(lanes.as_ptr().add(4)));
                 });
                 _mm_sfence();
             } else {
-                sweep(stencil, rows, |to, lanes| to.cast::<Lanes>().write(lanes));
+                sweep(stencil, rows, prefetch, |to, lanes| {
+                    prefetch(to);
+                    to.cast::<Lanes>().write(lanes);
+                });
             }
         }
     }

@@ -35,8 +35,8 @@ impl Stretch {
     unsafe fn checksum(&self, message: *const f64) -> u32 {
         let (rows, width) =
             if self.width == self.pitch { (1, self.rows * self.width) } else { (self.rows, self.width) };
-        // SAFETY: the caller vouches for the message.
         (0..rows).fold(0, |sum, row| {
+            // SAFETY: the caller vouches for the message.
             sum.wrapping_add(unsafe { checksum(message, self.first + row * self.pitch, width) })
         })
     }

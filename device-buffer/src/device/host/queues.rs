@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use slotmap::{DefaultKey, SlotMap};
@@ -19,8 +20,9 @@ pub trait HostKernel: Send + Sync {
 
 /// Up to this many bytes, a copy on an idle stream costs less than queueing it.
 const INLINE_COPY_BYTES: u64 = 64 << 10;
-/// How often an idle worker looks for work before it sleeps.
-const IDLE_SPINS: usize = 400;
+/// How long an idle worker keeps looking before it sleeps. A thread that is woken may be put on its
+/// waker's core, and then costs milliseconds.
+const IDLE_SPIN: Duration = Duration::from_millis(20);
 
 pub(crate) struct Queues {
     state: Mutex<State>,
@@ -61,6 +63,9 @@ enum Op {
     Launch { kernel: Arc<dyn HostKernel>, args: Arc<Vec<u64>>, parts: usize, claimed: usize, finished: usize },
     Wait { line: DefaultKey, mark: u64 },
 }
+
+/// A line, its kernel and arguments, and the part to run.
+type Claim = (DefaultKey, Arc<dyn HostKernel>, Arc<Vec<u64>>, usize);
 
 impl State {
     /// Looks at a line whose first operation is new, or whose wait may be over.
@@ -124,11 +129,11 @@ impl Queues {
     pub fn serve(&self) {
         loop {
             while self.run_one() {}
-            let found = (0..IDLE_SPINS).any(|_| {
+            let idle_since = Instant::now();
+            while !self.has_work.load(Relaxed) && idle_since.elapsed() < IDLE_SPIN {
                 std::thread::yield_now();
-                self.has_work.load(Relaxed)
-            });
-            if !found {
+            }
+            if !self.has_work.load(Relaxed) {
                 let mut state = self.state.lock();
                 self.wake.wait_while(&mut state, |state| !state.stopped && !state.has_work());
                 if state.stopped {
@@ -158,7 +163,7 @@ impl Queues {
         true
     }
 
-    fn claim(&self) -> Option<(DefaultKey, Arc<dyn HostKernel>, Arc<Vec<u64>>, usize)> {
+    fn claim(&self) -> Option<Claim> {
         let state = &mut *self.state.lock();
         let mut class = usize::from(state.ready[0].is_empty());
         let mut place = 0;
