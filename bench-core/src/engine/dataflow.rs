@@ -25,7 +25,7 @@ const MAX_DEPTH: u64 = 32;
 /// Both fields of the window, a square or a cube, fill this much of the last-level cache. The
 /// host's is shared with all else that runs there.
 const GPU_CACHE_SHARE: f64 = 0.5;
-const HOST_CACHE_SHARE: f64 = 0.2;
+const HOST_CACHE_SHARE: f64 = 0.25;
 const LAUNCHES_AHEAD: usize = 2;
 
 pub(crate) struct Dataflow {

@@ -1,27 +1,27 @@
 //! Cutting the host's launches into parts for its threads.
 
+mod dataflow;
 pub(crate) mod rows;
 mod tile;
 mod verify;
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::{Pod, Zeroable};
+use dataflow::HostFlow;
 use device_buffer::{Device, HostKernel, Stream, Transfer};
 use rows::AnyStencil;
 use tile::Mode;
 use verify::{Reference, ReferenceArgs};
 
-use super::layout::{COUNTER_STRIDE, Flow, FlowTask, Region, Run, Start};
+use super::layout::{Flow, Region, Run, Start};
 use super::storage::Storage;
 use super::{Launcher, Program, Task};
 use crate::Result;
 use crate::face::Faces;
 use crate::options::EngineKind;
 use crate::plan::Plan;
-use crate::share::ELSEWHERE;
 
 /// A part is long enough to pay for claiming it, and short enough for a PE that runs it to poll soon.
 const PART_CELLS: u64 = 32 << 10;
@@ -123,40 +123,6 @@ impl HostKernel for HostChares {
     }
 }
 
-/// The dataflow engine's kernel. A part is a ticket, and parts start in order.
-struct HostFlow(Arc<HostChares>);
-
-impl HostKernel for HostFlow {
-    fn run(&self, args: &[u64], ticket: usize) {
-        let (chares, flow) = (&self.0, bytemuck::from_bytes::<Flow>(bytemuck::cast_slice(args)));
-        let tiles = chares.storage.layout.tiles[1] * chares.storage.layout.tiles[2];
-        // SAFETY: the launch's caller keeps the tasks and the counters, which are only touched atomically.
-        let FlowTask { slot, phase } =
-            unsafe { (flow.tasks as *const FlowTask).add(ticket / tiles as usize).read() };
-        // SAFETY: as above.
-        let finished = |slot: u32| unsafe {
-            AtomicU32::from_ptr((flow.counters as *mut u32).add(COUNTER_STRIDE * (slot as usize + 1)))
-        };
-        let needed = flow.first_iteration.wrapping_mul(flow.phases).wrapping_add(phase).wrapping_mul(tiles);
-        for other in chares.storage.blocks[slot as usize].neighbours.into_iter().chain([slot]) {
-            while other != ELSEWHERE
-                && (finished(other).load(Ordering::Acquire).wrapping_sub(needed) as i32) < 0
-            {
-                std::thread::yield_now();
-            }
-        }
-        let (iteration, tile) =
-            (flow.first_iteration + phase / flow.phases, (ticket % tiles as usize) as u32);
-        match (flow.phases, phase % 2) {
-            (1, _) => chares.update_tile(Mode::InPlace, slot, iteration, tile),
-            (_, 1) => chares.update_tile(Mode::FromGhosts, slot, iteration, tile),
-            _ if tile == 0 => chares.get(slot, iteration, Faces::ALL),
-            _ => {}
-        }
-        finished(slot).fetch_add(1, Ordering::Release);
-    }
-}
-
 struct HostLauncher {
     chares: Arc<dyn HostKernel>,
     flow: Arc<dyn HostKernel>,
@@ -197,11 +163,10 @@ impl Launcher for HostLauncher {
     }
 
     unsafe fn flow(&self, stream: &Stream, flow: Flow) -> Result<u64> {
-        stream.launch_host(
-            &self.flow,
-            bytemuck::cast_slice(&[flow]),
-            flow.task_count as usize * self.tiles as usize,
-        )?;
+        let mut args = self.args.borrow_mut();
+        // SAFETY: the caller vouches for the tasks.
+        let parts = unsafe { HostFlow::plan(flow, self.tiles, self.threads, &mut args) };
+        stream.launch_host(&self.flow, &args, parts)?;
         Ok(1)
     }
 

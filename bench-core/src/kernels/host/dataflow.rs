@@ -1,0 +1,83 @@
+//! The dataflow engine on the host.
+//!
+//! A part is a stretch of tickets, and parts start in order, so a thread waits only for tickets that
+//! running threads hold. Where it can, a thread takes a whole window through its phases. That keeps
+//! the window in its own cache, and the next thread follows one phase behind.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use device_buffer::HostKernel;
+
+use super::HostChares;
+use super::tile::Mode;
+use crate::face::Faces;
+use crate::kernels::layout::{COUNTER_STRIDE, Flow, FlowTask};
+use crate::share::ELSEWHERE;
+
+/// Its arguments are a `Flow`, and then where each part starts; with none, a part is one ticket.
+pub(super) struct HostFlow(pub Arc<HostChares>);
+
+/// The flow's tasks must outlive the result.
+unsafe fn tasks<'any>(flow: &Flow) -> &'any [FlowTask] {
+    // SAFETY: the caller's promise; nothing writes them.
+    unsafe { std::slice::from_raw_parts(flow.tasks as *const FlowTask, flow.task_count as usize) }
+}
+
+impl HostFlow {
+    /// Fills in the arguments, and returns the number of parts. The flow's tasks must be allocated.
+    pub unsafe fn plan(flow: Flow, tiles: u32, threads: u64, args: &mut Vec<u64>) -> usize {
+        args.clear();
+        args.extend_from_slice(bytemuck::cast_slice(&[flow]));
+        let (header, mut ticket) = (args.len(), 0);
+        args.push(0);
+        // SAFETY: the caller's promise.
+        for window in unsafe { tasks(&flow) }.chunk_by(|a, b| a.phase <= b.phase) {
+            ticket += window.len() as u64 * u64::from(tiles);
+            args.push(ticket);
+        }
+        let windows = args.len() - header - 1;
+        if windows as u64 >= 4 * threads {
+            return windows;
+        }
+        args.truncate(header);
+        ticket as usize
+    }
+
+    fn run_ticket(&self, flow: &Flow, ticket: u64) {
+        let chares = &self.0;
+        let tiles = chares.storage.layout.tiles[1] * chares.storage.layout.tiles[2];
+        // SAFETY: the launch's caller keeps the tasks.
+        let FlowTask { slot, phase } = unsafe { tasks(flow) }[(ticket / u64::from(tiles)) as usize];
+        // SAFETY: it keeps the counters too, which are only touched atomically.
+        let finished = |slot: u32| unsafe {
+            AtomicU32::from_ptr((flow.counters as *mut u32).add(COUNTER_STRIDE * (slot as usize + 1)))
+        };
+        let needed = flow.first_iteration.wrapping_mul(flow.phases).wrapping_add(phase).wrapping_mul(tiles);
+        for other in chares.storage.blocks[slot as usize].neighbours.into_iter().chain([slot]) {
+            while other != ELSEWHERE
+                && (finished(other).load(Ordering::Acquire).wrapping_sub(needed) as i32) < 0
+            {
+                std::thread::yield_now();
+            }
+        }
+        let (iteration, tile) =
+            (flow.first_iteration + phase / flow.phases, (ticket % u64::from(tiles)) as u32);
+        match (flow.phases, phase % 2) {
+            (1, _) => chares.update_tile(Mode::InPlace, slot, iteration, tile),
+            (_, 1) => chares.update_tile(Mode::FromGhosts, slot, iteration, tile),
+            _ if tile == 0 => chares.get(slot, iteration, Faces::ALL),
+            _ => {}
+        }
+        finished(slot).fetch_add(1, Ordering::Release);
+    }
+}
+
+impl HostKernel for HostFlow {
+    fn run(&self, args: &[u64], part: usize) {
+        let (flow, starts) = args.split_at(size_of::<Flow>() / 8);
+        let tickets =
+            if starts.is_empty() { part as u64..part as u64 + 1 } else { starts[part]..starts[part + 1] };
+        tickets.for_each(|ticket| self.run_ticket(bytemuck::from_bytes(bytemuck::cast_slice(flow)), ticket));
+    }
+}
