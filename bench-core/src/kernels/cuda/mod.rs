@@ -26,6 +26,7 @@ struct Tables {
     blocks: u64,
     tally: u64,
     last_bad: u64,
+    fields: [u64; 2],
     face_offsets: [u32; 6],
     set_words: u32,
     pieces: Divisor,
@@ -81,8 +82,8 @@ impl CudaProgram {
         let flows = plan.engine == EngineKind::Dataflow;
         // The most thread blocks for each multiprocessor that leave the kernels enough registers.
         let (update_blocks, dataflow_blocks) = match (plan.grid.dimensions, plan.layout.sealed) {
-            (2, false) => (5, 4),
-            (2, true) => (5, 3),
+            (2, false) => (4, 4),
+            (2, true) => (4, 3),
             _ => (3, 2),
         };
         let source = [
@@ -94,6 +95,7 @@ impl CudaProgram {
             &format!("#define DATAFLOW_BLOCKS {dataflow_blocks}"),
             include_str!("tables.cu"),
             include_str!("update.cu"),
+            include_str!("messages.cu"),
             include_str!("verify.cu"),
             if flows { include_str!("dataflow.cu") } else { "" },
         ];
@@ -126,6 +128,7 @@ impl Program for CudaProgram {
                 blocks: storage.table.address(),
                 tally: storage.tally.address(),
                 last_bad: storage.last_bad(),
+                fields: [storage.fields.address(), storage.fields.address() + storage.fields.len() as u64],
                 face_offsets: layout.face_offsets,
                 set_words: layout.set_words,
                 pieces: Divisor::new(pieces.iter().product()),

@@ -43,6 +43,7 @@ struct Tables {
   const Block* blocks;
   Tally* tally;
   u32* last_bad;
+  const double* fields[2];  // the start and the end of all of them
   u32 face_offsets[6], set_words;
   Divisor pieces, pieces_across, pieces_down;  // thread blocks for each chare, and along its x and y
 };

@@ -1,9 +1,9 @@
 // The timed kernels. A warp owns a tile: it checks the ghosts that it consumes, updates its cells,
 // and packs and seals the faces that it borders, with no help from any other warp.
 constexpr int TILE_W = 64, ROWS = 8, WARPS = 4;
-constexpr u32 PREFETCH_BLOCKS = 1024;  // more than run at once
 
 enum Mode {
+  SWEEP,  // from the ghosts, in a launch that goes once over its chares
   FROM_GHOSTS,
   IN_PLACE,  // read neighbours' send sets where they lie
   PACK_ONLY,
@@ -16,6 +16,21 @@ __device__ __forceinline__ u32 warp_sum(u32 value) {
   for (int step = 16; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
   return value;
 #endif
+}
+
+// Starts to bring memory into the L2 cache. Older GPUs do without.
+__device__ __forceinline__ void prefetch(const void* address, u32 bytes) {
+#if __CUDA_ARCH__ >= 900 && !defined(__CUDA_SIM__)
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
+// The rows that a sweep will reach when the warps now running have finished. Wide rows stream well without.
+__device__ __forceinline__ void prefetch_rows(const Tables& t, const double* rows, bool backwards, u32 cells) {
+  constexpr int AHEAD_CELLS = 384 << 10, MOST_CELLS = 16 << 10;
+  const double* ahead = rows + (backwards ? -AHEAD_CELLS : AHEAD_CELLS);
+  const bool in_launch = blockIdx.x + AHEAD_CELLS / (TILE_W * ROWS * WARPS) < gridDim.x;
+  if (in_launch && cells <= MOST_CELLS && ahead >= t.fields[0] && ahead + cells <= t.fields[1]) prefetch(ahead, 8 * cells);
 }
 
 // Counts a bad message once, however many of its tiles object.
@@ -74,6 +89,7 @@ __device__ __forceinline__ void update_cells(const Tables& t, u32 slot, u32 iter
   const size_t plane = (size_t)pitch * tile.height, corner = tile.z * plane + (size_t)tile.y * pitch;
   const double* in = b.field[parity] + corner + x;
   double* out = b.field[parity ^ 1] + corner + x;
+  if (MODE == SWEEP && lane == 0 && tile.x0 == 0) prefetch_rows(t, in, parity, ROWS * pitch);
   const u32 receives = borders & b.receives, packs = borders & b.sends, id = b.id;
   const u32 checks = SEALED && MODE != PACK_ONLY ? receives : 0;
   double* const send = b.send[parity ^ 1];
@@ -135,7 +151,11 @@ __device__ __forceinline__ void update_cells(const Tables& t, u32 slot, u32 iter
                                 : double2{stencil(mid.x, left, ends_in_x ? right : mid.y, up.x, down.x, front[r].x, back[r].x),
                                           stencil(mid.y, mid.x, right, up.y, down.y, front[r].y, back[r].y)};
     if (r < rows) last_row = next[r];
-    if (r < rows && tile.is_active()) *(double2*)(out + (size_t)r * pitch) = next[r];
+    if (r < rows && tile.is_active()) {
+      // A sweep's output goes first from the L2 cache, which then keeps more of the halos.
+      if (MODE == SWEEP) __stcs((double2*)(out + (size_t)r * pitch), next[r]);
+      else *(double2*)(out + (size_t)r * pitch) = next[r];
+    }
   }
 
   if (!borders) return;
@@ -196,62 +216,34 @@ __device__ __forceinline__ void update_piece(const Tables& t, u32 slot, u32 iter
     update_cells<MODE, false>(t, slot, iteration, tile, borders);
 }
 
+// Every other sweep goes backwards, and so begins with what the last one left in the cache.
 template <Mode MODE>
 __device__ __forceinline__ void update_runs(const Launch& launch) {
-  const u32 nth = launch.tables.pieces.quotient(blockIdx.x);
+  constexpr u32 TABLE_AHEAD_BLOCKS = 1024, GHOSTS_AHEAD_BLOCKS = 256, MOST_GHOST_WORDS = 128 << 10;
+  const Tables& t = launch.tables;
+  const bool backwards = launch.runs[0].iteration & 1;
+  const u32 index = backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  const u32 nth = t.pieces.quotient(index), piece = index - nth * t.pieces.value;
+
+  // The fields push the table and the ghosts out of the cache, and a chare's every warp would wait for them.
+  if (MODE == SWEEP && piece == 0 && threadIdx.x == 0 && threadIdx.y < 2) {
+    const bool table = threadIdx.y == 0;
+    const u32 distance = table ? t.pieces.quotient(TABLE_AHEAD_BLOCKS) + 2 : t.pieces.quotient(GHOSTS_AHEAD_BLOCKS) + 1;
+    const u32 ahead = backwards ? nth - distance : nth + distance;
+    if (ahead < t.pieces.quotient(gridDim.x)) {
+      const Block* block = t.blocks + nth_chare(launch, ahead).first;
+      if (table) prefetch(block, sizeof(Block));
+      else if (t.set_words <= MOST_GHOST_WORDS) prefetch(block->ghost, 8 * t.set_words);
+    }
+  }
   const Run chare = nth_chare(launch, nth);
-  const u32 piece = blockIdx.x - nth * launch.tables.pieces.value;
-#ifndef __CUDA_SIM__
-  // The fields sweep the table out of the L2 cache, and every block of a chare would wait for its entry.
-  const u32 ahead = nth + launch.tables.pieces.quotient(PREFETCH_BLOCKS) + 1;
-  if (piece == 0 && threadIdx.y == 0 && 32 * threadIdx.x < sizeof(Block) && ahead * launch.tables.pieces.value < gridDim.x)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"((const char*)(launch.tables.blocks + nth_chare(launch, ahead).first) + 32 * threadIdx.x));
-#endif
-  update_piece<MODE>(launch.tables, chare.first, chare.iteration, piece);
+  update_piece<MODE>(t, chare.first, chare.iteration, piece);
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, UPDATE_BLOCKS) update(PARAMETER Launch launch) {
-  update_runs<FROM_GHOSTS>(launch);
+  update_runs<SWEEP>(launch);
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS) pack(PARAMETER Launch launch) {
   update_runs<PACK_ONLY>(launch);
-}
-
-// One warp copies every `parts`th stretch of a message. The sets are padded to whole pairs of words.
-__device__ __forceinline__ void copy_message(const Block& b, int face, const double* from, double* to, u32 part, u32 parts) {
-  constexpr int AT_ONCE = 4;
-  const u32 h = b.size[1], d = b.size[2], pitch = pitch_of(b.size[0]);
-  const u32 tiles_x = (b.size[0] + TILE_W - 1) / TILE_W, tiles_y = (h + ROWS - 1) / ROWS;
-  const u32 cells = face < TOP ? h * d : face < FRONT ? pitch * d : pitch * h;
-  const u32 seals = face < TOP ? tiles_y * d : face < FRONT ? tiles_x * d : tiles_x * tiles_y;
-  const u32 pairs = (cells + (SEALED ? seals : 0) + 1) / 2;
-  for (u32 first = part * 32 * AT_ONCE + threadIdx.x; first < pairs; first += parts * 32 * AT_ONCE) {
-    ulonglong2 held[AT_ONCE];
-#pragma unroll
-    for (int i = 0; i < AT_ONCE; i++)
-      if (first + 32 * i < pairs) held[i] = ((const ulonglong2*)from)[first + 32 * i];
-#pragma unroll
-    for (int i = 0; i < AT_ONCE; i++)
-      if (first + 32 * i < pairs) ((ulonglong2*)to)[first + 32 * i] = held[i];
-  }
-}
-
-__device__ __forceinline__ void get_face(const Tables& t, u32 slot, u32 iteration, int face, u32 part, u32 parts) {
-  const Block& b = t.blocks[slot];
-  if (!((b.receives & b.local) >> face & 1)) return;
-  const double* from = t.blocks[b.neighbours[face]].source[iteration & 1] + t.face_offsets[face ^ 1];
-  copy_message(b, face, from, b.ghost + t.face_offsets[face], part, parts);
-}
-
-extern "C" __global__ void __launch_bounds__(32 * FACES) get(PARAMETER Launch launch) {
-  const Run chare = nth_chare(launch, blockIdx.x);
-  if (chare.faces >> threadIdx.y & 1) get_face(launch.tables, chare.first, chare.iteration, threadIdx.y, blockIdx.y, gridDim.y);
-}
-
-extern "C" __global__ void __launch_bounds__(32 * FACES) stage(PARAMETER Launch launch) {
-  const Run chare = nth_chare(launch, blockIdx.x);
-  const Block& b = launch.tables.blocks[chare.first];
-  const u32 face = threadIdx.y, parity = (chare.iteration + 1) & 1, offset = launch.tables.face_offsets[face];
-  if ((b.sends & b.local) >> face & 1) copy_message(b, face, b.send[parity] + offset, b.source[parity] + offset, blockIdx.y, gridDim.y);
 }
