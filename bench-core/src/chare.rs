@@ -73,9 +73,12 @@ impl Chare {
         self.iteration
     }
 
-    /// The neighbour at `face` has published a message. An early one waits here.
-    pub fn on_published(&mut self, message: Iteration, face: Face) {
+    /// The neighbour at `face` has published a message. An early one waits here. Returns whether
+    /// this gives the chare its first get to start.
+    pub fn on_published(&mut self, message: Iteration, face: Face) -> bool {
+        let had_gets = self.has_gets();
         self.published |= 1 << (8 * (message - self.iteration) + u32::from(face.0));
+        !had_gets && message == self.iteration
     }
 
     pub fn has_gets(&self) -> bool {

@@ -69,6 +69,16 @@ impl Faces {
         Self(self.0 & !other.0)
     }
 
+    /// As `iter`, but unrolled, so that each call sees a constant face.
+    #[inline(always)]
+    pub(crate) fn each(self, mut visit: impl FnMut(Face)) {
+        for face in (0..6).map(Face) {
+            if self.has(face) {
+                visit(face);
+            }
+        }
+    }
+
     pub(crate) fn iter(self) -> impl Iterator<Item = Face> {
         let mut left = self.0;
         std::iter::from_fn(move || {

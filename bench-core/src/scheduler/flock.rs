@@ -84,9 +84,11 @@ impl Flock {
         }
     }
 
+    #[inline]
     pub fn on_published(&mut self, slot: u32, message: Iteration, face: Face) {
-        self.chares[slot as usize].on_published(message, face);
-        self.may_get.insert(slot);
+        if self.chares[slot as usize].on_published(message, face) {
+            self.may_get.insert(slot);
+        }
     }
 
     pub fn on_landed(&mut self, slot: u32, faces: Faces) {
@@ -103,19 +105,22 @@ impl Flock {
     }
 
     /// Tells the neighbours on this PE of a chare's message.
+    #[inline]
     pub fn publish(&mut self, slot: u32, message: Iteration) {
         let wiring = self.wiring[slot as usize];
-        for face in wiring.sends.within(wiring.local).iter() {
-            self.on_published(wiring.neighbours[face.index()], message, face.opposite());
-        }
+        wiring
+            .sends
+            .within(wiring.local)
+            .each(|face| self.on_published(wiring.neighbours[face.index()], message, face.opposite()));
     }
 
     /// Each get of a run: its reader, the reader's face, and its sender.
     fn gets_of(wiring: &[Wiring], run: Run, mut visit: impl FnMut(u32, Face, u32)) {
         for (slot, wiring) in run.slots().zip(&wiring[run.first as usize..]) {
-            for face in run.faces().within(wiring.receives).within(wiring.local).iter() {
-                visit(slot, face, wiring.neighbours[face.index()]);
-            }
+            run.faces()
+                .within(wiring.receives)
+                .within(wiring.local)
+                .each(|face| visit(slot, face, wiring.neighbours[face.index()]));
         }
     }
 
@@ -195,6 +200,7 @@ impl Flock {
     }
 
     /// A chare that reads no ghosts has only its own last update to wait for.
+    #[inline]
     pub fn after_update(&mut self, slot: u32) {
         if self.wiring[slot as usize].receives.is_empty() {
             self.on_landed(slot, Faces::NONE);

@@ -178,7 +178,7 @@ fn the_trace_is_bounded() {
 
 #[test]
 fn doubtful_measurements_come_with_advice() {
-    host("-W 8 -H 8 -i 1 -u 0 -a --threads 4000").exits(0).says(&["4000 busy threads", "--bind-to none"]);
+    host("-W 8 -H 8 -i 1 -u 0 -a --threads 1000").exits(0).says(&["1000 busy threads", "--bind-to none"]);
     host("-W 64 -H 64 -i 2 -u 0 -a --init classic").exits(0).says(&["proves little", "--init noise"]);
     let ran = host(&format!("{SMALL} -a")).exits(0);
     assert_eq!(

@@ -30,6 +30,10 @@ __device__ __forceinline__ void add_release(u32* counter) {
 #endif
 }
 
+#if __CUDA_ARCH__ < 700
+#define __nanosleep(nanoseconds)
+#endif
+
 struct Job {
   u32 slot, phase, piece;
 };
@@ -67,24 +71,24 @@ __device__ __forceinline__ bool is_ready(const FlowLaunch& launch, Job job) {
 // counters, so that they wait for none of that. It reports a job before it waits for the next.
 extern "C" __global__ void __launch_bounds__(32 * (WARPS + 1), DATAFLOW_BLOCKS) dataflow(PARAMETER FlowLaunch launch) {
   __shared__ Job jobs[2];
-  if (threadIdx.y < WARPS) {
-    for (int turn = 0;; turn ^= 1) {
-      if (__syncthreads_or(false)) __syncthreads();  // a second barrier only if the job is late
-      const Job job = jobs[turn];
-      if (job.slot == NONE) return;
-      run_job(launch, job);
-    }
-  }
-  u32 running = NONE;
+  const bool manages = __shfl_sync(ALL_LANES, threadIdx.y, 0) == WARPS, leads = manages && threadIdx.x == 0;
+  if (leads) jobs[1].slot = NONE;
   for (int turn = 0;; turn ^= 1) {
-    const Job job = take_job(launch);
-    if (threadIdx.x == 0) jobs[turn] = job;
-    const bool late = __syncthreads_or(!is_ready(launch, job));
-    if (running != NONE && threadIdx.x == 0) add_release(launch.counters + COUNTER_STRIDE * (running + 1));
+    bool late = false;
+    if (manages) {
+      const Job job = take_job(launch);
+      if (leads) jobs[turn] = job;
+      late = !is_ready(launch, job);
+    }
+    late = __syncthreads_or(late);
+    if (leads && jobs[turn ^ 1].slot != NONE) add_release(launch.counters + COUNTER_STRIDE * (jobs[turn ^ 1].slot + 1));
+    const Job job = jobs[turn];
     if (late) {
-      while (!is_ready(launch, job)) __nanosleep(20);
+      if (manages)
+        while (!is_ready(launch, job)) __nanosleep(20);
       __syncthreads();
     }
-    if ((running = job.slot) == NONE) return;
+    if (job.slot == NONE) return;
+    if (!manages) run_job(launch, job);
   }
 }

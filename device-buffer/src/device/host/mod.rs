@@ -22,10 +22,13 @@ pub(crate) struct Host {
 impl Host {
     pub fn new(workers: usize) -> Result<Self> {
         let mut host = Self { queues: Arc::new(Queues::new(None)), workers: Vec::new() };
+        let may_spin =
+            workers > 0 && std::thread::available_parallelism().is_ok_and(|cores| workers < cores.get());
         for index in 0..workers {
             let queues = host.queues.clone();
-            let worker =
-                std::thread::Builder::new().name(format!("compute {index}")).spawn(move || queues.serve());
+            let worker = std::thread::Builder::new()
+                .name(format!("compute {index}"))
+                .spawn(move || queues.serve(may_spin));
             host.workers.push(worker.map_err(|error| {
                 Error::Unavailable(format!("cannot start compute thread {index}: {error}; use fewer threads"))
             })?);

@@ -125,12 +125,12 @@ impl Queues {
         self.wake.notify_all();
     }
 
-    /// A worker's life.
-    pub fn serve(&self) {
+    /// A worker's life. It may spin only if it has a core to itself.
+    pub fn serve(&self, may_spin: bool) {
         loop {
             while self.run_one() {}
             let idle_since = Instant::now();
-            while !self.has_work.load(Relaxed) && idle_since.elapsed() < IDLE_SPIN {
+            while may_spin && !self.has_work.load(Relaxed) && idle_since.elapsed() < IDLE_SPIN {
                 std::thread::yield_now();
             }
             if !self.has_work.load(Relaxed) {
