@@ -95,14 +95,17 @@ pub fn quiet_leaves_no_poison(pair: &Pair, rounds: u64) {
                 .and_then(|mut buffer| buffer.write(0, &pattern(seed, 512)).map(|()| buffer))
                 .unwrap()
         };
+        // Sends go by another port, so that the get is all that `quiet` has to wait for.
+        let mut sender = endpoint.port(100 + number).unwrap();
         for round in 0..rounds {
-            port.send(
+            sender.send(
                 filled(round),
                 Address { rank: peer, port: number },
                 round,
                 &stream,
                 |_, _, outcome| assert_eq!(outcome, Outcome::Done),
             );
+            sender.poll().unwrap();
             while offers.is_empty() {
                 if let Notice::Offer(offer) = port.wait().unwrap() {
                     offers.push(offer);
@@ -126,6 +129,7 @@ pub fn quiet_leaves_no_poison(pair: &Pair, rounds: u64) {
                 "quiet returned before the get of round {round} was complete"
             );
         }
+        sender.quiet(None).unwrap();
     };
     std::thread::scope(|scope| (1..=8).for_each(|number| _ = scope.spawn(move || thread(number))));
     pair.world.barrier(&mut endpoint.patience()).unwrap();
