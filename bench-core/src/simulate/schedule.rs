@@ -153,6 +153,8 @@ pub(super) fn run(plan: &Plan, program: &dyn Program, reference: Option<&Referen
     let mut ranks: Vec<_> = (0..plan.placement.ranks).map(start).collect::<Result<_>>()?;
     ranks.iter_mut().for_each(|rank| rank.pace = [(); 2].map(|()| 0.15 + 0.85 * dice.f32()));
 
+    // A large job does not fit in the cache, so each of its ranks does more once it is there.
+    let turns_in_a_row = if ranks.len() > 64 { 8 } else { 1 };
     let (timeout, mut tick) = (plan.endpoint.timeout, TICK);
     let (mut now, mut last_moved, mut still_rounds) = (Duration::ZERO, Duration::ZERO, 0);
     while ranks.iter().any(|rank| matches!(rank.life, Life::Running | Life::Accounting)) {
@@ -160,7 +162,10 @@ pub(super) fn run(plan: &Plan, program: &dyn Program, reference: Option<&Referen
         for turn in 0..ranks.len() {
             let index = if backwards { ranks.len() - 1 - turn } else { turn };
             let rank = &mut ranks[index];
-            let stepped = rank.turn(&simulation, &mut dice, now)?;
+            let mut stepped = false;
+            for _ in 0..turns_in_a_row {
+                stepped |= rank.turn(&simulation, &mut dice, now)?;
+            }
             if stepped
                 && rank.life == Life::Running
                 && !rank.neighbours.is_empty()
