@@ -216,6 +216,10 @@ impl Plan {
                     self.verify != Verify::Off,
                     "--fault {fault} needs a check that can find it; drop --verify off, -n or -e"
                 );
+                require!(
+                    self.verify.messages() || self.init == Init::Noise,
+                    "--fault {fault} on a zero is too small for the field check alone; use --verify full, or --init noise"
+                );
                 let victim = own().find(|&chare| !self.receives(chare).is_empty());
                 require!(
                     victim.is_some(),

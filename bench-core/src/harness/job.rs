@@ -65,23 +65,24 @@ impl Job {
 
         command.build();
         let (args, ignored) = job.agree(charm::translate(&command, job.args.clone()));
-        let matches = match command.try_get_matches_from_mut(args) {
-            Ok(matches) => Ok(matches),
-            Err(error) if error.use_stderr() => {
-                Err(Failure::Usage(error.to_string().trim_start_matches("error: ").trim_end().into()))
-            }
-            Err(text) => {
-                job.say(text.to_string().trim_end());
-                job.exit(0)
-            }
+        let parsed = command.try_get_matches_from_mut(args);
+        let text = match &parsed {
+            Ok(matches) => matches.get_one::<clap_complete::Shell>("completions").map(|&shell| {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut command, &job.name, &mut script);
+                String::from_utf8_lossy(&script).into_owned()
+            }),
+            Err(error) => (!error.use_stderr()).then(|| error.to_string()),
         };
-        let matches = job.agree(matches);
-        if let Some(&shell) = matches.get_one::<clap_complete::Shell>("completions") {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut command, &job.name, &mut script);
-            job.say(&String::from_utf8_lossy(&script));
+        // If any rank is only asked to print, none may go on and wait for it.
+        if let Some(text) = job.all_gather(&text).iter().flatten().next() {
+            job.say(text.trim_end());
             job.exit(0);
         }
+        let usage = |error: clap::Error| {
+            Failure::Usage(error.to_string().trim_start_matches("error: ").trim_end().into())
+        };
+        let matches = job.agree(parsed.map_err(usage));
         if !ignored.is_empty() {
             job.warn(&format!(
                 "ignoring {}: placing processes and threads is the launcher's job here",

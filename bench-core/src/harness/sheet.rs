@@ -55,7 +55,7 @@ impl Sheet {
 
     /// Whether the path means standard output.
     pub fn is_stdout(path: &Path) -> bool {
-        path == Path::new("-")
+        path == Path::new("-") || path == Path::new("/dev/stdout")
     }
 
     /// False for an empty file, and an error for one with other columns.

@@ -151,7 +151,7 @@ pub struct Options {
     #[arg(long, help_heading = "Output")]
     pub placement: bool,
     /// Say what each rank finds, and why anything is unusable; run nothing
-    #[arg(long, help_heading = "Output")]
+    #[arg(long, conflicts_with = "simulate", help_heading = "Output")]
     pub doctor: bool,
 
     /// See [`NetworkOptions`].

@@ -9,8 +9,12 @@ use crate::{Failure, Result};
 
 /// The path with its links followed, whether or not the file exists yet.
 pub(crate) fn resolved(path: &Path) -> PathBuf {
-    let in_folder = || Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
-    path.canonicalize().ok().or_else(in_folder).unwrap_or_else(|| path.to_owned())
+    const MAX_LINKS: usize = 40;
+    let follow = |link: &PathBuf| Some(folder_of(link).join(link.read_link().ok()?));
+    let target =
+        std::iter::successors(Some(path.to_owned()), follow).take(MAX_LINKS).last().unwrap_or_default();
+    let in_folder = || Some(folder_of(&target).canonicalize().ok()?.join(target.file_name()?));
+    in_folder().unwrap_or(target)
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -27,7 +31,7 @@ pub(crate) fn check_writable(path: &Path) -> Result<()> {
             Err(std::io::ErrorKind::IsADirectory.into())
         }
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error),
-        Err(_) => tempfile::tempfile_in(folder_of(path)).map(drop),
+        Err(_) => tempfile::tempfile_in(folder_of(&resolved(path))).map(drop),
     };
     probe.map_err(|error| Failure::unwritable(path, error.kind()))
 }
@@ -53,9 +57,8 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> std::io
         OpenOptions::new().write(true).open(path).and_then(|file| fill(&file))
     } else {
         let target = resolved(path);
-        let draft = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder_of(&target));
+        let permissions = target.metadata().map_or(Permissions::from_mode(0o666), |old| old.permissions());
+        let draft = tempfile::Builder::new().permissions(permissions).tempfile_in(folder_of(&target));
         draft.and_then(|draft| fill(draft.as_file()).and_then(|()| Ok(draft.persist(&target).map(drop)?)))
     };
     written.map_err(|error| Failure::unwritable(path, error))

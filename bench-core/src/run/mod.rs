@@ -44,7 +44,7 @@ struct Bench<'run> {
 
 /// Returns the exit status.
 pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> u8 {
-    if benchmark.options.doctor {
+    if job.all_gather(&benchmark.options.doctor).contains(&true) {
         return doctor::examine(job, benchmark);
     }
     job.agree(threads_suit_the_device(&benchmark.options));
@@ -106,7 +106,9 @@ fn same_on_all_ranks(job: &Job, plan: &Plan) -> Result<()> {
     let shape = (placement, warmup, iterations, exchange, init, seed, verify, synchronous, print);
     let flags =
         (plan.stencil.name(), options.reuse, options.transport, options.reps, options.basic.dump.is_some());
-    let all = job.all_gather(&format!("{shape:?} {flags:?}"));
+    let mode = (plan.engine, plan.registration, plan.one_stream, plan.nonblocking, plan.lag, options.fault);
+    let times = (plan.endpoint.latency, plan.endpoint.timeout);
+    let all = job.all_gather(&format!("{shape:?} {flags:?} {mode:?} {times:?}"));
     let odd = all.iter().position(|other| *other != all[0]);
     require!(
         odd.is_none(),

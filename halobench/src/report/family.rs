@@ -133,6 +133,10 @@ pub fn legend(families: &[Family]) -> (String, Vec<String>) {
     let name_all = |columns: &[Column]| -> Vec<String> {
         let name = |(setup, family): (&Setup, &Family)| {
             let mut name = setup.describe(columns);
+            // The usual engine goes without saying, except beside the others.
+            if name.is_empty() && columns.contains(&Column::Engine) {
+                name = setup[Column::Engine].into();
+            }
             if name.is_empty() {
                 name = setup.describe(&[if setup.is_pingpong() { Transport } else { Reuse }]);
             }

@@ -49,6 +49,12 @@ fn bad_usage_exits_2() {
         ("--fault stall:0@1", "needs another rank", "mpirun -n 2"),
         ("--fault corrupt:0@1 --verify off", "needs a check", "drop"),
         ("--fault corrupt:0@1 -W 4 -H 4 -w 4 -h 4", "receives no ghosts", "smaller blocks"),
+        (
+            "--fault corrupt:0@1 --verify field --init classic",
+            "too small for the field check",
+            "--verify full",
+        ),
+        ("--simulate 2 --doctor", "cannot be used with", "--doctor"),
         ("--engine dataflow", "cannot run the staged path", "add -a"),
         ("--engine dataflow -z", "cannot run unguarded", "add -a"),
         ("--engine dataflow -a +p2", "several ranks or PEs", "--engine batched"),
@@ -119,8 +125,12 @@ fn ranks_report_a_mistake_once() {
     refused(host("--no-such-flag").ranks(3), 2, &["unexpected argument"]);
     refused(host("+p4").ranks(3), 2, &["cannot be shared evenly by 3 ranks"]);
     refused(host("--csv other.csv").ranks(2), 1, &["has another header"]);
-    let differing = Launch::new(PROGRAM, &format!("{SMALL} : -n 1 {PROGRAM} {SMALL} --periodic")).ranks(2);
-    refused(differing, 2, &["rank 2 was given another problem", "the same flags"]);
+    let differing =
+        |flags| Launch::new(PROGRAM, &format!("{SMALL} : -n 1 {PROGRAM} {SMALL} {flags}")).ranks(2);
+    for flags in ["--periodic", "--engine per-chare"] {
+        refused(differing(flags), 2, &["rank 2 was given another problem", "the same flags"]);
+    }
+    differing("--help").exits(0).says(&["Examples:"]);
 }
 
 #[test]

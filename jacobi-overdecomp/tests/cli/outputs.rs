@@ -81,6 +81,23 @@ fn a_csv_that_an_editor_saved_is_appended_to() {
 }
 
 #[test]
+fn outputs_follow_links_and_keep_permissions() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let folder = tempfile::tempdir().unwrap();
+    let (real, run) =
+        (folder.path().join("real.npy"), |flags| host(&format!("{SMALL} {flags}")).within(&folder));
+    symlink("real.npy", folder.path().join("link.npy")).unwrap();
+    run("--dump link.npy").exits(0);
+    std::fs::set_permissions(&real, PermissionsExt::from_mode(0o600)).unwrap();
+    run("--dump link.npy").exits(0);
+    assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    symlink("nowhere/rows.csv", folder.path().join("link.csv")).unwrap();
+    assert!(run("--csv link.csv").exits(1).stdout.is_empty());
+    assert_eq!(run("--csv /dev/stdout").exits(0).rows().len(), 1);
+}
+
+#[test]
 fn a_charm_command_line_gives_charms_lines() {
     let ran = host("-W 12 -H 8 -w 4 -h 4 -i 7 -z -a -f +p2 ++local +pemap 0-1 --charm --placement").exits(0);
     ran.says(&["Engine: per-chare", "Registration: per-message", "Init: classic", "ignoring ++local +pemap"]);
