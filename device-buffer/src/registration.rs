@@ -44,6 +44,8 @@ struct Cached<Proof> {
     registered: Arc<Registered<Proof>>,
     /// The buffer or pool whose end is the registration's.
     owner: Weak<dyn Any + Send + Sync>,
+    /// The peers that have been sent it, and so must unmap it.
+    told: Vec<Rank>,
 }
 
 /// The registrations of one kind that outlive a message, by the id of their block or lease.
@@ -61,9 +63,18 @@ pub(crate) struct Registry {
     ledger: Ledger,
     exports: Cache<Export>,
     regions: Cache<verbs::Registration>,
-    /// The peers that have been sent each cached export.
-    told: BTreeMap<u64, Vec<Rank>>,
     frees_seen: u64,
+}
+
+/// What covers `buffer` under `mode`: its key in a cache, its address and its length.
+#[inline]
+fn extent(buffer: &Buffer, mode: Registration) -> (u64, u64, usize) {
+    let (lease, block) = (&buffer.lease, &buffer.lease.block);
+    match mode {
+        Registration::PerMessage => (0, buffer.address(), buffer.len()),
+        Registration::Pool if lease.pool.is_some() => (block.id, block.address, block.len),
+        _ => (lease.id, block.address + lease.range.start as u64, lease.range.len()),
+    }
 }
 
 impl Ledger {
@@ -76,11 +87,7 @@ impl Ledger {
     ) -> Result<Arc<Registered<Proof>>> {
         let (lease, block) = (&buffer.lease, &buffer.lease.block);
         let arena = lease.pool.as_ref().filter(|_| mode == Registration::Pool);
-        let (key, base, len) = match mode {
-            Registration::PerMessage => (0, buffer.address(), buffer.len()),
-            _ if arena.is_some() => (block.id, block.address, block.len),
-            _ => (lease.id, block.address + lease.range.start as u64, lease.range.len()),
-        };
+        let (key, base, len) = extent(buffer, mode);
         if let Some(cached) = cache.get(&key) {
             return Ok(cached.registered.clone());
         }
@@ -107,7 +114,7 @@ impl Ledger {
                     Arc::downgrade(lease) as _
                 }
             };
-            cache.insert(key, Cached { registered: registered.clone(), owner });
+            cache.insert(key, Cached { registered: registered.clone(), owner, told: Vec::new() });
         }
         Ok(registered)
     }
@@ -116,23 +123,27 @@ impl Ledger {
 impl Registry {
     pub fn new(mode: Registration, limit: Option<usize>) -> Self {
         let ledger = Ledger { mode, limit, live: Arc::default(), total: 0, peak: 0 };
-        Self { ledger, exports: Cache::new(), regions: Cache::new(), told: BTreeMap::new(), frees_seen: 0 }
+        Self { ledger, exports: Cache::new(), regions: Cache::new(), frees_seen: 0 }
     }
 
     pub fn is_per_message(&self) -> bool {
         self.ledger.mode == Registration::PerMessage
     }
 
-    pub fn export(&mut self, buffer: &Buffer) -> Result<Arc<Registered<Export>>> {
-        self.ledger.cover(&mut self.exports, buffer, self.ledger.mode, Export::new)
+    /// The export that covers `buffer`, if `peer` has been sent it already.
+    #[inline]
+    pub fn known_to(&self, buffer: &Buffer, peer: Rank) -> Option<&Registered<Export>> {
+        let cached = self.exports.get(&extent(buffer, self.ledger.mode).0)?;
+        cached.told.contains(&peer).then_some(&cached.registered)
     }
 
-    /// Notes that `peer` knows a cached export; true if it did not yet.
-    pub fn tell(&mut self, export: u64, peer: Rank) -> bool {
-        let told = self.told.entry(export).or_default();
-        let news = !told.contains(&peer);
-        told.extend(news.then_some(peer));
-        news
+    /// An export that covers `buffer`, which the caller must send to `peer`.
+    pub fn export_to(&mut self, buffer: &Buffer, peer: Rank) -> Result<Arc<Registered<Export>>> {
+        let export = self.ledger.cover(&mut self.exports, buffer, self.ledger.mode, Export::new)?;
+        if let Some(cached) = self.exports.get_mut(&extent(buffer, self.ledger.mode).0) {
+            cached.told.push(peer);
+        }
+        Ok(export)
     }
 
     /// Staging buffers last for one message, so under `Once` it is their arena that is registered.
@@ -149,17 +160,20 @@ impl Registry {
         })
     }
 
+    /// Whether anything registered has been freed since the last sweep.
+    #[inline]
+    pub fn may_be_stale(&self) -> bool {
+        self.frees_seen != REGISTERED_FREES.load(Relaxed)
+    }
+
     /// Ends the registrations whose owners are gone, and names each peer that must unmap one.
     pub fn sweep(&mut self, mut revoke: impl FnMut(Rank, u64, &Arc<Block>)) {
-        let frees = REGISTERED_FREES.load(Relaxed);
-        if std::mem::replace(&mut self.frees_seen, frees) == frees {
-            return;
-        }
+        self.frees_seen = REGISTERED_FREES.load(Relaxed);
         self.regions.retain(|_, cached| cached.owner.strong_count() > 0);
-        self.exports.retain(|_, Cached { registered, owner }| {
+        self.exports.retain(|_, Cached { registered, owner, told }| {
             let alive = owner.strong_count() > 0;
             if !alive {
-                for peer in self.told.remove(&registered.id).unwrap_or_default() {
+                for peer in told.drain(..) {
                     revoke(peer, registered.id, &registered.block);
                 }
             }

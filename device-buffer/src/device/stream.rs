@@ -154,6 +154,12 @@ impl Stream {
         }
     }
 
+    /// Whether this is a host stream with nothing to do. A GPU's could be asked only by a driver call.
+    #[inline]
+    pub(crate) fn is_idle_on_host(&self) -> bool {
+        matches!(&self.0.queue, Queue::Host(queue) if queue.is_idle())
+    }
+
     pub(crate) fn id(&self) -> u64 {
         self.0.id
     }

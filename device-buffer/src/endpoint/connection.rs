@@ -23,7 +23,7 @@ fn emit(wire: &mut dyn Wire, rank: Rank, peer: &mut Peer, due: Option<Duration>,
 
 impl Core {
     fn due(&self, peer: Rank) -> Option<Duration> {
-        (peer != self.rank && !self.config.latency.is_zero()).then(|| self.now + self.config.latency)
+        (peer != self.rank && !self.config.latency.is_zero()).then(|| self.clock.now() + self.config.latency)
     }
 
     /// Sends a frame that stands outside the numbered records, and so waits for no connection or room.
@@ -31,7 +31,7 @@ impl Core {
         let mut bytes = Vec::new();
         frame::append(&mut bytes, header);
         let due = self.due(rank);
-        emit(self.wires.to(rank), rank, self.peers.entry(rank).or_default(), due, &bytes);
+        emit(self.wires.to(rank), rank, self.peers.of(rank), due, &bytes);
     }
 
     /// Opens the connection, or breaks it and opens it anew.
@@ -49,11 +49,16 @@ impl Core {
         Ok(())
     }
 
+    #[inline]
     pub fn transmit(&mut self) -> Result<()> {
-        let (own, now, remote_due) = (self.rank, self.now, self.due(Rank(u32::MAX)));
+        if self.peers.iter_mut().any(|(_, peer)| peer.has_output()) { self.send_frames() } else { Ok(()) }
+    }
+
+    fn send_frames(&mut self) -> Result<()> {
+        let (own, remote_due) = (self.rank, self.due(Rank(u32::MAX)));
         let mut unopened = None;
-        for (&rank, peer) in &mut self.peers {
-            let (riding, alone) = peer.release_acks(now, rank != own);
+        for (rank, peer) in self.peers.iter_mut() {
+            let (riding, alone) = peer.release_acks(&self.clock, rank != own);
             if rank != own {
                 self.stats.acks_piggybacked += riding;
                 self.stats.acks_standalone += alone;
@@ -66,7 +71,7 @@ impl Core {
                 emit(self.wires.to(rank), rank, peer, remote_due.filter(|_| rank != own), &self.frame);
             }
             while let Some((due, frame)) = peer.delayed.front()
-                && *due <= now
+                && *due <= self.clock.now()
             {
                 self.wires.to(rank).send_frame(rank, frame);
                 peer.delayed.pop_front();
@@ -75,22 +80,21 @@ impl Core {
         unopened.map_or(Ok(()), |rank| self.reopen(rank))
     }
 
+    #[inline]
     pub fn receive(&mut self) -> Result<()> {
-        let mut frame = std::mem::take(&mut self.frame);
         for _ in 0..FRAMES_PER_PASS {
-            let sender =
-                self.wires.each().find_map(|wire| wire.receive_frame(&mut frame).transpose()).transpose()?;
-            let Some(sender) = sender else { break };
+            let Some(sender) = self.wires.receive_frame(&mut self.frame)? else { break };
+            let frame = std::mem::take(&mut self.frame);
             self.handle_frame(sender, &frame)?;
+            self.frame = frame;
         }
-        self.frame = frame;
         Ok(())
     }
 
+    #[inline(never)]
     fn handle_frame(&mut self, rank: Rank, mut bytes: &[u8]) -> Result<()> {
-        let now = self.now;
         let peer = self.peer(rank);
-        peer.watch.hear(now);
+        peer.watch.hear();
         match frame::take(&mut bytes)? {
             Header::Farewell => self.handle_farewell(rank),
             _ if peer.loss.is_some() => {}

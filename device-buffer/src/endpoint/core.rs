@@ -1,16 +1,14 @@
 //! The state behind an endpoint's lock, and the pass that moves it on.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
-use parking_lot::Mutex;
 use slotmap::{Key, KeyData, SlotMap, new_key_type};
 
+use super::clock::Clock;
 use super::device_work::DeviceWork;
 use super::gets::Get;
-use super::peer::Peer;
+use super::peer::{Peer, Peers};
 use super::sends::{Part, Send};
 use super::{Config, Notice, Offer, Outcome, Stats};
 use crate::buffer::Quarantine;
@@ -62,14 +60,17 @@ pub(super) struct Mailbox {
     pub callbacks: VecDeque<(u64, Buffer, Outcome)>,
 }
 
-pub(crate) enum Clock {
-    /// With the monotonic time of its start.
-    Real(Duration),
-    Virtual(Arc<Mutex<Fabric>>),
-}
-
-pub(super) fn monotonic_time() -> Duration {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default()
+impl Mailbox {
+    #[inline]
+    pub fn move_notices(&mut self, to: &mut VecDeque<Notice>) {
+        if self.notices.is_empty() {
+            return;
+        }
+        match to.is_empty() {
+            true => std::mem::swap(to, &mut self.notices),
+            false => to.append(&mut self.notices),
+        }
+    }
 }
 
 pub(super) struct Wires {
@@ -90,9 +91,18 @@ impl Wires {
         }
     }
 
-    pub fn each(&mut self) -> impl Iterator<Item = &mut dyn Wire> {
-        let remote = self.remote.iter_mut().map(|wire| wire.as_mut() as &mut dyn Wire);
-        self.own.iter_mut().map(|wire| wire as &mut dyn Wire).chain(remote)
+    /// Replaces `frame` with the next from either wire, and names its sender.
+    #[inline]
+    pub fn receive_frame(&mut self, frame: &mut Vec<u8>) -> Result<Option<Rank>> {
+        match self.own.as_mut().map_or(Ok(None), |wire| wire.receive_frame(frame))? {
+            None => self.remote.as_mut().map_or(Ok(None), |wire| wire.receive_frame(frame)),
+            sender => Ok(sender),
+        }
+    }
+
+    fn poll(&mut self, news: &mut WireNews) {
+        self.own.iter_mut().for_each(|wire| wire.poll(news));
+        self.remote.iter_mut().for_each(|wire| wire.poll(news));
     }
 }
 
@@ -102,14 +112,15 @@ pub(super) struct Core {
     pub config: Config,
     /// Where pushed bytes are staged, before any get names a device.
     pub device: Device,
-    clock: Clock,
-    pub now: Duration,
+    pub clock: Clock,
+    /// Whether a check is open or a peer is lost, so that even a caller that only polls keeps the watch.
+    pub watchful: bool,
     /// When the watch is next kept for a caller that polls, and for one that waits.
     pub next_watch: [Duration; 2],
     // The wires and the NIC come before the operations, so that they let go of the memory first.
     pub wires: Wires,
     pub routes: Routes,
-    pub peers: BTreeMap<Rank, Peer>,
+    pub peers: Peers,
     pub mailboxes: Vec<Mailbox>,
     pub sends: SlotMap<SendKey, Send>,
     pub parts: SlotMap<PartKey, Part>,
@@ -149,10 +160,10 @@ impl Core {
             config,
             device,
             clock,
-            now: Duration::ZERO,
+            watchful: false,
             next_watch: [Duration::ZERO; 2],
             routes,
-            peers: BTreeMap::new(),
+            peers: Peers::default(),
             mailboxes: Vec::new(),
             sends: SlotMap::default(),
             parts: SlotMap::default(),
@@ -182,7 +193,7 @@ impl Core {
 
     #[inline]
     pub fn peer(&mut self, rank: Rank) -> &mut Peer {
-        self.peers.entry(rank).or_default()
+        self.peers.of(rank)
     }
 
     pub fn check_rank(&self, rank: Rank) -> Result<()> {
@@ -192,6 +203,7 @@ impl Core {
         }
     }
 
+    #[inline]
     pub fn mailbox(&mut self, port: u16) -> &mut Mailbox {
         let port = usize::from(port);
         if self.mailboxes.len() <= port {
@@ -205,18 +217,6 @@ impl Core {
         self.mailbox(port).notices.push_back(notice);
     }
 
-    pub fn tick(&mut self) {
-        self.now = match &self.clock {
-            // Timeouts need no more than the coarse clock, which is several times cheaper to read.
-            Clock::Real(start) if self.config.latency.is_zero() => {
-                clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE)
-                    .map_or(self.now, |now| Duration::from(now).saturating_sub(*start))
-            }
-            Clock::Real(start) => monotonic_time().saturating_sub(*start),
-            Clock::Virtual(fabric) => fabric.lock().now,
-        };
-    }
-
     /// Runs `work`, unless the endpoint has failed; its error is the endpoint's failure.
     pub fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         match &self.fault {
@@ -228,7 +228,6 @@ impl Core {
     /// One pass over everything that can move. It never blocks.
     pub fn progress(&mut self) -> Result<()> {
         self.guarded(|core| {
-            core.tick();
             core.flush()?;
             core.take_device_steps()?;
             core.transmit()?;
@@ -236,12 +235,19 @@ impl Core {
             core.take_payloads()?;
             core.take_reads()?;
             core.sweep_registrations();
-            core.keep_watch(false);
+            if core.watchful {
+                core.keep_watch(false);
+            }
             core.flush()
         })
     }
 
+    #[inline]
     pub fn flush(&mut self) -> Result<()> {
+        if self.device_work.is_flushed() { Ok(()) } else { self.enqueue() }
+    }
+
+    fn enqueue(&mut self) -> Result<()> {
         self.device_work.flush()?;
         for (port, token) in self.ordering.drain(..) {
             self.mailboxes[usize::from(port)].notices.push_back(Notice::Ordered { token });
@@ -250,10 +256,10 @@ impl Core {
     }
 
     fn take_device_steps(&mut self) -> Result<()> {
-        self.device_work.poll(&mut self.steps)?;
-        if self.steps.is_empty() {
+        if self.device_work.is_empty() {
             return Ok(());
         }
+        self.device_work.poll(&mut self.steps)?;
         let mut steps = std::mem::take(&mut self.steps);
         for step in steps.drain(..) {
             match step {
@@ -283,7 +289,7 @@ impl Core {
     }
 
     fn take_payloads(&mut self) -> Result<()> {
-        self.wires.each().for_each(|wire| wire.poll(&mut self.news));
+        self.wires.poll(&mut self.news);
         if self.news.moved.is_empty() && self.news.broken.is_empty() {
             return Ok(());
         }
@@ -313,8 +319,11 @@ impl Core {
         Ok(())
     }
 
+    #[inline]
     pub fn sweep_registrations(&mut self) {
-        self.registry.sweep(|peer, region, block| self.peers.entry(peer).or_default().revoke(region, block));
+        if self.registry.may_be_stale() {
+            self.registry.sweep(|peer, region, block| self.peers.of(peer).revoke(region, block));
+        }
     }
 
     /// A staging buffer that `device` can reach, and a stream of the endpoint's own on it.
@@ -355,7 +364,7 @@ impl Drop for Core {
             self.parts.drain().for_each(std::mem::forget);
             self.gets.drain().for_each(std::mem::forget);
             self.payloads.drain().for_each(std::mem::forget);
-            self.peers.values_mut().flat_map(|peer| peer.quarantine.drain(..)).for_each(std::mem::forget);
+            self.peers.iter_mut().flat_map(|(_, peer)| peer.quarantine.drain(..)).for_each(std::mem::forget);
         }
     }
 }

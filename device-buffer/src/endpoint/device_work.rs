@@ -37,18 +37,16 @@ impl<Step> DeviceWork<Step> {
     }
 
     fn lane(&mut self, stream: &Stream, step: Step) -> &mut Lane<Step> {
-        let place = self.lanes.binary_search_by_key(&stream.id(), |(stream, _)| stream.id()).unwrap_or_else(
-            |place| {
-                let empty = || Lane {
-                    transfers: Vec::new(),
-                    steps: VecDeque::new(),
-                    fences: VecDeque::new(),
-                    unfenced: 0,
-                };
-                self.lanes.insert(place, (stream.clone(), self.spare.pop().unwrap_or_else(empty)));
-                place
-            },
-        );
+        let place = self.place(stream).unwrap_or_else(|place| {
+            let empty = || Lane {
+                transfers: Vec::new(),
+                steps: VecDeque::new(),
+                fences: VecDeque::new(),
+                unfenced: 0,
+            };
+            self.lanes.insert(place, (stream.clone(), self.spare.pop().unwrap_or_else(empty)));
+            place
+        });
         self.unflushed = true;
         let lane = &mut self.lanes[place].1;
         lane.steps.push_back(step);
@@ -56,11 +54,26 @@ impl<Step> DeviceWork<Step> {
         lane
     }
 
+    /// Whether a step on `stream` has nothing to wait for, and may be taken by the caller at once.
+    #[inline]
+    pub fn is_caught_up(&self, stream: &Stream) -> bool {
+        stream.is_idle_on_host() && self.place(stream).is_err()
+    }
+
+    fn place(&self, stream: &Stream) -> Result<usize, usize> {
+        self.lanes.binary_search_by_key(&stream.id(), |(stream, _)| stream.id())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        !self.unflushed
+    }
+
     /// Enqueues what has been posted.
     pub fn flush(&mut self) -> Result<()> {
-        if !self.unflushed {
-            return Ok(());
-        }
         for (stream, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.unfenced > 0) {
             if !lane.transfers.is_empty() {
                 // SAFETY: the promise made to `copy_then`.

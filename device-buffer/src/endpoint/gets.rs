@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::core::{Core, GetKey, Moved, Origin, Step, to_wire};
 use super::frame::{Record, Source};
 use super::{Notice, Offer, Outcome};
+use crate::device::host;
 use crate::registration::Registered;
 use crate::transport::ipc::Mapping;
 use crate::transport::verbs::{self, Read};
@@ -17,6 +18,8 @@ use crate::{Buffer, Device, Error, Path, Result, Stream, Transfer};
 
 /// A read that fails this often on a sound connection will not succeed.
 const READ_ATTEMPTS: u8 = 4;
+/// Up to this size, a get on an idle host stream costs less than gathering it with others.
+const INSTANT_GET_BYTES: usize = 4096;
 
 pub(super) struct Get {
     pub origin: Origin,
@@ -44,6 +47,8 @@ impl Get {
 impl Core {
     pub fn handle_offer(&mut self, port: u16, mut offer: Offer) -> Result<()> {
         if !matches!(offer.source, Source::Pushed) {
+            // The bytes are in the sender's cache, and can cross while the user is told of them.
+            self.peer(offer.from.rank).host_address(&offer.source).into_iter().for_each(host::prefetch);
             self.notify(port, Notice::Offer(offer));
             return Ok(());
         }
@@ -59,6 +64,10 @@ impl Core {
         self.stats.posted += 1;
         let (rank, staged) = (offer.from.rank, offer.landed.is_some());
         let path = if matches!(offer.source, Source::WireOnRequest) { Path::Mpi } else { self.path(rank) };
+        if self.read_at_once(&offer, &buffer, stream) {
+            self.notify(origin.port, Notice::Ordered { token: origin.token });
+            return self.report_get(origin, &offer, buffer, (path, staged), Outcome::Done);
+        }
         let key = self.gets.insert(Get {
             origin,
             offer,
@@ -80,10 +89,22 @@ impl Core {
         }
     }
 
+    /// Carries out a small get on the host, if there is nothing for it to wait for.
+    fn read_at_once(&mut self, offer: &Offer, buffer: &Buffer, stream: &Stream) -> bool {
+        let possible = offer.len <= INSTANT_GET_BYTES.min(buffer.len())
+            && self.device_work.is_caught_up(stream)
+            && !buffer.device().is_cuda();
+        let from = possible.then(|| self.peer(offer.from.rank).host_address(&offer.source)).flatten();
+        let Some(from) = from else { return false };
+        // SAFETY: the sender keeps its source until it is acknowledged, and the stream is idle.
+        unsafe { host::copy(&Transfer { from, to: buffer.address(), len: offer.len as u64 }) };
+        true
+    }
+
     fn route_get(&mut self, key: GetKey, stream: &Stream) -> Result<()> {
         let get = &mut self.gets[key];
         let (len, device) = (get.offer.len, stream.device());
-        let peer = self.peers.entry(get.offer.from.rank).or_default();
+        let peer = self.peers.of(get.offer.from.rank);
         if let Some(loss) = &peer.loss {
             return Err(loss.error.clone());
         }
@@ -159,7 +180,7 @@ impl Core {
     pub fn start_get(&mut self, key: GetKey) {
         let Some(get) = self.gets.get_mut(key) else { return };
         let (rank, len) = (get.offer.from.rank, get.offer.len);
-        let peer = self.peers.entry(rank).or_default();
+        let peer = self.peers.of(rank);
         if peer.loss.is_some() {
             return self.finish_get(key, Outcome::Done);
         }
@@ -209,7 +230,7 @@ impl Core {
             return Ok(());
         };
         let rank = get.offer.from.rank;
-        if get.epoch == self.peers.entry(rank).or_default().link.epoch() {
+        if get.epoch == self.peers.of(rank).link.epoch() {
             get.failures += 1;
             let hopeless = get.failures == READ_ATTEMPTS;
             self.reopen(rank)?;
@@ -242,7 +263,20 @@ impl Core {
         let peer = self.peer(offer.from.rank);
         let outcome = peer.loss.as_ref().map_or(outcome, |loss| Outcome::Cancelled(loss.error.clone()));
         peer.open_gets -= 1;
-        peer.acknowledge(offer.part, outcome == Outcome::Done);
+        self.report_get(origin, &offer, buffer, (path, staged), outcome);
+    }
+
+    /// Tells the sender and the port how a get has ended.
+    #[inline]
+    fn report_get(
+        &mut self,
+        origin: Origin,
+        offer: &Offer,
+        buffer: Buffer,
+        (path, staged): (Path, bool),
+        outcome: Outcome,
+    ) {
+        self.peer(offer.from.rank).acknowledge(offer.part, outcome == Outcome::Done);
         if outcome == Outcome::Done {
             let len = offer.len as u64;
             *match path {

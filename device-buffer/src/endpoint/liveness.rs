@@ -16,6 +16,8 @@ const WATCH_PERIOD: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(super) struct Watch {
+    /// Whether a frame has come since the watch was last kept.
+    heard: bool,
     last_heard: Duration,
     pings: u64,
     checks: Vec<Check>,
@@ -30,8 +32,8 @@ struct Check {
 }
 
 impl Watch {
-    pub fn hear(&mut self, now: Duration) {
-        self.last_heard = now;
+    pub fn hear(&mut self) {
+        self.heard = true;
     }
 }
 
@@ -42,7 +44,7 @@ impl Core {
             return Some(Liveness::Alive);
         }
         self.notice_death(rank);
-        let began = self.now;
+        let began = self.clock.now();
         let peer = self.peer(rank);
         if let Some(loss) = &peer.loss {
             return Some(loss.liveness);
@@ -50,6 +52,7 @@ impl Core {
         peer.watch.pings += 1;
         let ping = peer.watch.pings;
         peer.watch.checks.push(Check { ping, began, asker });
+        self.watchful = true;
         self.signal(rank, &Header::Ping(ping));
         None
     }
@@ -68,14 +71,18 @@ impl Core {
 
     /// Judges the checks that are open. If the caller is `waiting`, it also probes silent peers.
     pub fn keep_watch(&mut self, waiting: bool) {
-        let (now, timeout) = (self.now, self.config.timeout);
+        let (now, timeout) = (self.clock.now(), self.config.timeout);
         if now < self.next_watch[usize::from(waiting)] {
             return;
         }
         self.next_watch[usize::from(waiting)] = now + WATCH_PERIOD.min(timeout / 8);
-        let mut next = Rank(0);
-        while let Some((&rank, peer)) = self.peers.range_mut(next..).next() {
-            next = Rank(rank.0 + 1);
+        self.watchful = false;
+        for place in 0.. {
+            let Some((rank, peer)) = self.peers.nth(place) else { break };
+            if std::mem::take(&mut peer.watch.heard) {
+                peer.watch.last_heard = now;
+            }
+            self.watchful |= peer.loss.is_some() || !peer.watch.checks.is_empty();
             let Watch { last_heard, checks, .. } = &peer.watch;
             match (&mut peer.loss, checks.first()) {
                 (Some(loss), _) => {
@@ -137,12 +144,13 @@ impl Core {
         let host =
             self.routes.processes.get(rank.index()).map_or("simulated", |process| &process.host).to_owned();
         let error = Error::PeerLost { rank, host, cause };
-        let peer = self.peers.entry(rank).or_default();
+        let peer = self.peers.of(rank);
         if peer.loss.is_some() {
             return 0;
         }
         peer.loss = Some(Loss { error: error.clone(), liveness, farewell_sent: false });
         peer.abandon();
+        self.watchful = true;
         if let Some(nic) = &mut self.routes.nic {
             nic.close_queue(rank.0);
         }
@@ -163,7 +171,7 @@ impl Core {
             let part = &self.parts[key];
             if matches!(part.stage, Stage::Published | Stage::Ready) {
                 let readable = std::iter::once(&part.bytes).chain(&part.staged);
-                self.peers.entry(rank).or_default().quarantine.extend(readable.map(Quarantine::new));
+                self.peers.of(rank).quarantine.extend(readable.map(Quarantine::new));
                 self.finish_part(key, Outcome::Cancelled(error.clone()));
             }
         }

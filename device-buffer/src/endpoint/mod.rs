@@ -1,5 +1,6 @@
 //! A rank's table of outstanding operations, and its connections to the other ranks.
 
+mod clock;
 mod connection;
 mod core;
 mod device_work;
@@ -14,14 +15,14 @@ mod sends;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use notice::{Address, Liveness, Notice, Offer, Outcome, Purged, Receipt, Stats};
 use parking_lot::{Mutex, MutexGuard};
 pub use port::Port;
 
-pub(crate) use self::core::Clock;
-use self::core::{Core, monotonic_time};
+pub(crate) use self::clock::Clock;
+use self::core::Core;
 use crate::transport::survey::{Routes, survey};
 use crate::wire::{Wire, shared::SharedWire};
 use crate::{Buffer, Device, Error, Path, Rank, Registration, Result, Stream, Transport, World, deadline};
@@ -104,7 +105,7 @@ impl Endpoint {
             world.size(),
             device.clone(),
             config,
-            Clock::Real(monotonic_time()),
+            Clock::Real(Instant::now()),
             wire,
             routes,
         );
@@ -144,9 +145,8 @@ impl Endpoint {
 
     /// Locks the endpoint for a call about `peer`.
     fn about(&self, peer: Rank) -> Result<MutexGuard<'_, Core>> {
-        let mut core = self.core();
+        let core = self.core();
         core.check_rank(peer)?;
-        core.tick();
         Ok(core)
     }
 

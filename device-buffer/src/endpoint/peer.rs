@@ -4,18 +4,58 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::clock::Clock;
 use super::core::{GetKey, PartKey};
-use super::frame::Record;
+use super::frame::{Record, Source};
 use super::link::Link;
 use super::liveness::Watch;
 use crate::buffer::{Block, Quarantine};
 use crate::transport::ipc::{Export, Mapping};
-use crate::{Device, Error, Liveness, Result};
+use crate::{Device, Error, Liveness, Rank, Result};
 
 /// With this many waiting, acknowledgements go at once.
 const MAX_HELD_ACKS: usize = 4096;
 /// Nor do they wait longer than this, whatever the next message itself is waiting for.
 const MAX_ACK_HOLD: Duration = Duration::from_millis(200);
+
+/// The ranks met so far, in order. Every message looks its peer up several times.
+#[derive(Default)]
+pub(super) struct Peers {
+    ranks: Vec<Rank>,
+    peers: Vec<Peer>,
+}
+
+impl Peers {
+    #[inline]
+    pub fn of(&mut self, rank: Rank) -> &mut Peer {
+        let place = self.ranks.binary_search(&rank).unwrap_or_else(|place| self.meet(rank, place));
+        &mut self.peers[place]
+    }
+
+    #[cold]
+    fn meet(&mut self, rank: Rank, place: usize) -> usize {
+        self.ranks.insert(place, rank);
+        self.peers.insert(place, Peer::default());
+        place
+    }
+
+    pub fn nth(&mut self, place: usize) -> Option<(Rank, &mut Peer)> {
+        self.ranks.get(place).copied().zip(self.peers.get_mut(place))
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Rank, &mut Peer)> {
+        self.ranks.iter().copied().zip(&mut self.peers)
+    }
+}
+
+/// How long the oldest acknowledgement has waited for a message to ride on.
+#[derive(Clone, Copy, Default)]
+enum Hold {
+    #[default]
+    NotYet,
+    OnePass,
+    Since(Duration),
+}
 
 #[derive(Default)]
 pub(super) struct Peer {
@@ -23,7 +63,7 @@ pub(super) struct Peer {
     pub watch: Watch,
     pub loss: Option<Loss>,
     acks: Vec<Record>,
-    acks_held_since: Option<Duration>,
+    hold: Hold,
     /// Parts that wait only for the device: a message to this peer is coming soon.
     pub unpublished: usize,
     pub open_gets: usize,
@@ -56,8 +96,12 @@ impl Region {
         Self { export, mappings: Vec::new() }
     }
 
+    fn mapped(&self, gpu: Option<usize>) -> Option<&Arc<Mapping>> {
+        self.mappings.iter().find(|(ordinal, _)| *ordinal == gpu).map(|(_, mapping)| mapping)
+    }
+
     pub fn mapping(&mut self, device: &Device) -> Result<Arc<Mapping>> {
-        if let Some((_, mapping)) = self.mappings.iter().find(|(ordinal, _)| *ordinal == device.ordinal()) {
+        if let Some(mapping) = self.mapped(device.ordinal()) {
             return Ok(mapping.clone());
         }
         let mapping = Arc::new(self.export.map(device)?);
@@ -67,6 +111,19 @@ impl Region {
 }
 
 impl Peer {
+    /// Where the host's cores can read an offer of this peer's, without mapping anything first.
+    #[inline]
+    pub fn host_address(&self, source: &Source) -> Option<u64> {
+        match source {
+            _ if self.loss.is_some() => None,
+            Source::Address { address, gpu: None } => Some(*address),
+            Source::Region { region, offset } => {
+                Some(self.regions.get(region)?.mapped(None)?.address() + offset)
+            }
+            _ => None,
+        }
+    }
+
     pub fn acknowledge(&mut self, part: u64, read: bool) {
         if self.loss.is_none() {
             self.acks.push(Record::Ack { part, read });
@@ -84,21 +141,29 @@ impl Peer {
     /// message, and how many go alone.
     ///
     /// They sit out one pass even when nothing is coming, since the user may be about to reply.
-    pub fn release_acks(&mut self, now: Duration, may_hold: bool) -> (u64, u64) {
-        let count = self.acks.len();
-        if count == 0 {
+    pub fn release_acks(&mut self, clock: &Clock, may_hold: bool) -> (u64, u64) {
+        let (count, ride) = (self.acks.len(), self.link.has_unsent());
+        if count == 0 || may_hold && !ride && count < MAX_HELD_ACKS && self.holds_on(clock) {
             return (0, 0);
         }
-        let ride = self.link.has_unsent();
-        let overdue =
-            self.acks_held_since.is_some_and(|since| self.unpublished == 0 || now >= since + MAX_ACK_HOLD);
-        if may_hold && !ride && !overdue && count < MAX_HELD_ACKS {
-            self.acks_held_since.get_or_insert(now);
-            return (0, 0);
-        }
-        self.acks_held_since = None;
+        self.hold = Hold::NotYet;
         self.acks.drain(..).for_each(|ack| self.link.push(ack));
         if ride { (count as u64, 0) } else { (0, count as u64) }
+    }
+
+    fn holds_on(&mut self, clock: &Clock) -> bool {
+        self.hold = match self.hold {
+            Hold::NotYet => Hold::OnePass,
+            _ if self.unpublished == 0 => return false,
+            Hold::OnePass => Hold::Since(clock.now()),
+            Hold::Since(start) => return clock.now() < start + MAX_ACK_HOLD,
+        };
+        true
+    }
+
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        !self.acks.is_empty() || self.link.has_unsent() || self.link.has_frame() || !self.delayed.is_empty()
     }
 
     pub fn abandon(&mut self) {

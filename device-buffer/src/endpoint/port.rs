@@ -13,7 +13,7 @@ type Callback = Box<dyn FnOnce(&mut Port, Buffer, Outcome) + Send>;
 /// Where one thread posts operations and hears of their end; see [`Endpoint::port`].
 ///
 /// Posting never blocks and never fails: an operation that cannot be carried out completes as
-/// failed, with its buffer. Posts are gathered, and reach the device at the next
+/// failed, with its buffer. Posts are gathered, and reach the device no later than the next
 /// [`flush`](Self::flush), [`poll`](Self::poll) or wait, where they share launches and events.
 pub struct Port {
     endpoint: Endpoint,
@@ -82,7 +82,9 @@ impl Port {
     /// [`Notice::Got`].
     pub fn get(&mut self, offer: Offer, buffer: Buffer, stream: &Stream, token: u64) {
         let origin = self.origin(token);
-        self.endpoint.core().post_get(origin, offer, buffer, stream);
+        let mut core = self.endpoint.core();
+        core.post_get(origin, offer, buffer, stream);
+        core.mailbox(self.number).move_notices(&mut self.notices);
     }
 
     /// Turns an offer down; its send completes as failed.
@@ -93,10 +95,7 @@ impl Port {
     /// Asks whether `peer` is alive. The answer is returned, or comes later as one
     /// [`Notice::Checked`]; never both.
     pub fn check(&mut self, peer: Rank, token: u64) -> Result<Option<Liveness>> {
-        let mut core = self.endpoint.core();
-        core.check_rank(peer)?;
-        core.tick();
-        Ok(core.check(peer, Some((self.number, token))))
+        Ok(self.endpoint.about(peer)?.check(peer, Some((self.number, token))))
     }
 
     /// Enqueues what has been posted, so that it comes before the caller's next work on those streams.
@@ -111,7 +110,7 @@ impl Port {
         self.exchange(|core| core.progress())
     }
 
-    /// The next thing that an earlier poll found.
+    /// The next thing that an earlier poll, flush or get found.
     #[inline]
     pub fn next_notice(&mut self) -> Option<Notice> {
         self.notices.pop_front()
@@ -150,10 +149,7 @@ impl Port {
         let mut core = self.endpoint.core();
         let result = work(&mut core);
         let mailbox = core.mailbox(self.number);
-        match self.notices.is_empty() {
-            true => std::mem::swap(&mut self.notices, &mut mailbox.notices),
-            false => self.notices.append(&mut mailbox.notices),
-        }
+        mailbox.move_notices(&mut self.notices);
         if !mailbox.callbacks.is_empty() {
             self.due.append(&mut mailbox.callbacks);
         }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use super::core::{Core, Moved, Origin, PartKey, SendKey, Step, to_wire};
 use super::frame::{Record, Source};
 use super::{Address, Notice, Outcome};
+use crate::registration::Registered;
+use crate::transport::ipc::Export;
 use crate::wire::{Direction, Lane};
 use crate::{Buffer, Error, Path, Result, Route, SendSet, Stream, Transfer, Transport};
 
@@ -43,6 +45,10 @@ pub(super) enum Stage {
 
 fn transfer(from: &Buffer, to: &Buffer) -> Transfer {
     Transfer { from: from.address(), to: to.address(), len: from.len() as u64 }
+}
+
+fn within(export: &Registered<Export>, bytes: &Buffer) -> Source {
+    Source::Region { region: export.id, offset: bytes.address() - export.base }
 }
 
 impl Core {
@@ -89,20 +95,24 @@ impl Core {
             part.source = self.expose(&mut part)?;
         }
         let copy = part.staged.as_ref().map(|staged| transfer(&part.bytes, staged));
-        let step = Step::Publish(self.parts.insert(part));
-        match copy {
-            // SAFETY: the part keeps both buffers, and is not completed while it is packing.
-            Some(copy) => unsafe { self.device_work.copy_then(stream, copy, step) },
-            None => self.device_work.then(stream, step),
-        }
+        let key = self.parts.insert(part);
         self.sends[send].unfinished += 1;
         self.peer(rank).unpublished += 1;
+        match copy {
+            // SAFETY: the part keeps both buffers, and is not completed while it is packing.
+            Some(copy) => unsafe { self.device_work.copy_then(stream, copy, Step::Publish(key)) },
+            None if self.device_work.is_caught_up(stream) => self.publish(key),
+            None => self.device_work.then(stream, Step::Publish(key)),
+        }
         Ok(())
     }
 
     /// Makes the part reachable on the path to its receiver.
     fn expose(&mut self, part: &mut Part) -> Result<Source> {
         let (bytes, rank) = (&part.bytes, part.to.rank);
+        if let Some(export) = self.registry.known_to(bytes, rank) {
+            return Ok(within(export, bytes));
+        }
         if self.config.transport == Transport::Staged {
             part.staged = Some(self.staging(bytes.device(), bytes.len())?.0);
             return Ok(Source::Pushed);
@@ -112,18 +122,15 @@ impl Core {
                 address: bytes.address(),
                 gpu: bytes.lease.block.gpu().map(|gpu| gpu.ordinal()),
             },
-            (Path::Ipc, _) => match self.registry.export(bytes) {
+            (Path::Ipc, _) => match self.registry.export_to(bytes, rank) {
                 Ok(export) if self.registry.is_per_message() => {
                     part.registration = Some(export.clone());
                     Source::Exported(Box::new(export.proof.clone()))
                 }
                 Ok(export) => {
-                    if self.registry.tell(export.id, rank) {
-                        let record =
-                            Record::Region { region: export.id, export: Box::new(export.proof.clone()) };
-                        self.peer(rank).link.push(record);
-                    }
-                    Source::Region { region: export.id, offset: bytes.address() - export.base }
+                    let record = Record::Region { region: export.id, export: Box::new(export.proof.clone()) };
+                    self.peer(rank).link.push(record);
+                    within(&export, bytes)
                 }
                 // The application's own memory may be of a kind that cannot be exported.
                 Err(Error::Unavailable(_) | Error::Device(_))
@@ -146,7 +153,7 @@ impl Core {
     pub fn publish(&mut self, key: PartKey) {
         let part = &mut self.parts[key];
         let (rank, len) = (part.to.rank, part.bytes.len());
-        let peer = self.peers.entry(rank).or_default();
+        let peer = self.peers.of(rank);
         peer.unpublished -= 1;
         if let Some(loss) = &peer.loss {
             let cancelled = Outcome::Cancelled(loss.error.clone());
@@ -180,7 +187,7 @@ impl Core {
         part.stage = Stage::Staging(get);
         let by_wire = matches!(part.source, Source::WireOnRequest);
         if by_wire {
-            self.peers.entry(part.to.rank).or_default().serving.push_back(key);
+            self.peers.of(part.to.rank).serving.push_back(key);
         }
         if by_wire && (!part.bytes.on_gpu() || self.routes.mpi_device_pointers) {
             return self.serve(key);
@@ -199,7 +206,7 @@ impl Core {
     pub fn serve(&mut self, key: PartKey) -> Result<()> {
         let part = &mut self.parts[key];
         let (rank, stage) = (part.to.rank, std::mem::replace(&mut part.stage, Stage::Ready));
-        let peer = self.peers.entry(rank).or_default();
+        let peer = self.peers.of(rank);
         if let Some(loss) = &peer.loss {
             let cancelled = Outcome::Cancelled(loss.error.clone());
             self.finish_part(key, cancelled);

@@ -186,6 +186,15 @@ impl Wire for MpiWire {
     }
 
     fn poll(&mut self, news: &mut WireNews) {
+        if self.unfinished > 0 || !self.outgoing.is_empty() || !self.broken.is_empty() {
+            self.advance(news);
+        }
+    }
+}
+
+impl MpiWire {
+    #[inline(never)]
+    fn advance(&mut self, news: &mut WireNews) {
         for (&peer, frames) in &mut self.outgoing {
             while let Some((request, _)) = frames.front_mut() {
                 match request.is_complete() {

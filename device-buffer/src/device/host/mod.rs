@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 
 pub(crate) use memory::{Memory, SharedFile, available_memory};
 pub use queues::HostKernel;
-pub(crate) use queues::{Queue, Queues};
+pub(crate) use queues::{Queue, Queues, copy};
 
 use super::DeviceInfo;
 use crate::{Error, Result};
@@ -51,6 +51,17 @@ impl Drop for Host {
             let _ = worker.join();
         }
     }
+}
+
+/// Starts bringing the cache line at `address` to this core. Any address is harmless.
+#[inline]
+pub(crate) fn prefetch(address: u64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint, and never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address as *const i8, std::arch::x86_64::_MM_HINT_T0);
+    }
+    let _ = address;
 }
 
 pub(crate) fn info() -> DeviceInfo {

@@ -251,11 +251,16 @@ impl Queue {
         });
     }
 
+    /// A virtual queue never is, so that its dice order everything.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        !self.queues.is_virtual && self.reached(self.mark()).unwrap_or(false)
+    }
+
     /// See [`Stream::copy`](crate::Stream::copy) for what the caller promises.
     pub unsafe fn copy(&self, transfers: &[Transfer]) {
         let total: u64 = transfers.iter().map(|transfer| transfer.len).sum();
-        let idle = self.progress.done.load(Acquire) == self.mark();
-        if idle && total <= INLINE_COPY_BYTES && !self.queues.is_virtual {
+        if total <= INLINE_COPY_BYTES && self.is_idle() {
             // SAFETY: the caller's promise, and nothing earlier on the stream is unfinished.
             return transfers.iter().for_each(|transfer| unsafe { copy(transfer) });
         }
@@ -337,7 +342,7 @@ impl HostKernel for Copier {
     }
 }
 
-unsafe fn copy(transfer: &Transfer) {
+pub(crate) unsafe fn copy(transfer: &Transfer) {
     if transfer.len > 0 {
         // SAFETY: both ranges are allocated, and neither is behind a reference.
         unsafe { std::ptr::copy(transfer.from as *const u8, transfer.to as *mut u8, transfer.len as usize) };
