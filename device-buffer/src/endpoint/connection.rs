@@ -54,6 +54,7 @@ impl Core {
         if self.peers.iter_mut().any(|(_, peer)| peer.has_output()) { self.send_frames() } else { Ok(()) }
     }
 
+    #[inline(never)]
     fn send_frames(&mut self) -> Result<()> {
         let (own, remote_due) = (self.rank, self.due(Rank(u32::MAX)));
         let mut unopened = None;

@@ -60,19 +60,6 @@ pub(super) struct Mailbox {
     pub callbacks: VecDeque<(u64, Buffer, Outcome)>,
 }
 
-impl Mailbox {
-    #[inline]
-    pub fn move_notices(&mut self, to: &mut VecDeque<Notice>) {
-        if self.notices.is_empty() {
-            return;
-        }
-        match to.is_empty() {
-            true => std::mem::swap(to, &mut self.notices),
-            false => to.append(&mut self.notices),
-        }
-    }
-}
-
 pub(super) struct Wires {
     rank: Rank,
     /// Made on first use: most ranks never send to themselves.
@@ -207,12 +194,17 @@ impl Core {
     pub fn mailbox(&mut self, port: u16) -> &mut Mailbox {
         let port = usize::from(port);
         if self.mailboxes.len() <= port {
-            self.mailboxes.resize_with(port + 1, Mailbox::default);
+            self.add_mailboxes(port + 1);
         }
         &mut self.mailboxes[port]
     }
 
-    #[inline]
+    #[cold]
+    fn add_mailboxes(&mut self, total: usize) {
+        self.mailboxes.resize_with(total, Mailbox::default);
+    }
+
+    #[inline(always)]
     pub fn notify(&mut self, port: u16, notice: Notice) {
         self.mailbox(port).notices.push_back(notice);
     }
@@ -229,7 +221,9 @@ impl Core {
     pub fn progress(&mut self) -> Result<()> {
         self.guarded(|core| {
             core.flush()?;
-            core.take_device_steps()?;
+            if !core.device_work.is_empty() {
+                core.take_device_steps()?;
+            }
             core.transmit()?;
             core.receive()?;
             core.take_payloads()?;
@@ -247,6 +241,7 @@ impl Core {
         if self.device_work.is_flushed() { Ok(()) } else { self.enqueue() }
     }
 
+    #[inline(never)]
     fn enqueue(&mut self) -> Result<()> {
         self.device_work.flush()?;
         for (port, token) in self.ordering.drain(..) {
@@ -255,10 +250,8 @@ impl Core {
         Ok(())
     }
 
+    #[inline(never)]
     fn take_device_steps(&mut self) -> Result<()> {
-        if self.device_work.is_empty() {
-            return Ok(());
-        }
         self.device_work.poll(&mut self.steps)?;
         let mut steps = std::mem::take(&mut self.steps);
         for step in steps.drain(..) {

@@ -60,14 +60,30 @@ impl Core {
         Ok(())
     }
 
+    /// Does the whole of a small get on the host, if there is nothing for it to wait for.
+    #[inline]
+    pub fn get_at_once(&mut self, offer: &Offer, buffer: &Buffer, stream: &Stream) -> bool {
+        if offer.len > INSTANT_GET_BYTES.min(buffer.len())
+            || !self.device_work.is_caught_up(stream)
+            || buffer.device().is_cuda()
+        {
+            return false;
+        }
+        let peer = self.peer(offer.from.rank);
+        let Some(from) = peer.host_address(&offer.source) else { return false };
+        // SAFETY: the sender keeps its source until it is acknowledged, and the stream is idle.
+        unsafe { host::copy(&Transfer { from, to: buffer.address(), len: offer.len as u64 }) };
+        peer.acknowledge(offer.part, true);
+        self.stats.posted += 1;
+        self.stats.count(&Outcome::Done);
+        self.stats.count_bytes(self.path(offer.from.rank), offer.len);
+        true
+    }
+
     pub fn post_get(&mut self, origin: Origin, offer: Offer, buffer: Buffer, stream: &Stream) {
         self.stats.posted += 1;
         let (rank, staged) = (offer.from.rank, offer.landed.is_some());
         let path = if matches!(offer.source, Source::WireOnRequest) { Path::Mpi } else { self.path(rank) };
-        if self.read_at_once(&offer, &buffer, stream) {
-            self.notify(origin.port, Notice::Ordered { token: origin.token });
-            return self.report_get(origin, &offer, buffer, (path, staged), Outcome::Done);
-        }
         let key = self.gets.insert(Get {
             origin,
             offer,
@@ -87,18 +103,6 @@ impl Core {
             self.notice_death(rank);
             self.finish_get(key, Outcome::Failed(error));
         }
-    }
-
-    /// Carries out a small get on the host, if there is nothing for it to wait for.
-    fn read_at_once(&mut self, offer: &Offer, buffer: &Buffer, stream: &Stream) -> bool {
-        let possible = offer.len <= INSTANT_GET_BYTES.min(buffer.len())
-            && self.device_work.is_caught_up(stream)
-            && !buffer.device().is_cuda();
-        let from = possible.then(|| self.peer(offer.from.rank).host_address(&offer.source)).flatten();
-        let Some(from) = from else { return false };
-        // SAFETY: the sender keeps its source until it is acknowledged, and the stream is idle.
-        unsafe { host::copy(&Transfer { from, to: buffer.address(), len: offer.len as u64 }) };
-        true
     }
 
     fn route_get(&mut self, key: GetKey, stream: &Stream) -> Result<()> {
@@ -263,29 +267,10 @@ impl Core {
         let peer = self.peer(offer.from.rank);
         let outcome = peer.loss.as_ref().map_or(outcome, |loss| Outcome::Cancelled(loss.error.clone()));
         peer.open_gets -= 1;
-        self.report_get(origin, &offer, buffer, (path, staged), outcome);
-    }
-
-    /// Tells the sender and the port how a get has ended.
-    #[inline]
-    fn report_get(
-        &mut self,
-        origin: Origin,
-        offer: &Offer,
-        buffer: Buffer,
-        (path, staged): (Path, bool),
-        outcome: Outcome,
-    ) {
-        self.peer(offer.from.rank).acknowledge(offer.part, outcome == Outcome::Done);
+        peer.acknowledge(offer.part, outcome == Outcome::Done);
         if outcome == Outcome::Done {
-            let len = offer.len as u64;
-            *match path {
-                Path::Local => &mut self.stats.bytes_local,
-                Path::Ipc | Path::Sim => &mut self.stats.bytes_ipc,
-                Path::Mpi => &mut self.stats.bytes_mpi,
-                Path::Verbs => &mut self.stats.bytes_verbs,
-            } += len;
-            self.stats.bytes_staged += if staged { len } else { 0 };
+            self.stats.count_bytes(path, offer.len);
+            self.stats.bytes_staged += if staged { offer.len as u64 } else { 0 };
         }
         self.stats.count(&outcome);
         self.notify(origin.port, Notice::Got { token: origin.token, buffer, outcome });

@@ -117,7 +117,7 @@ impl Link {
 
     pub fn forget_delivered(&mut self, peer_received: u64) {
         let delivered = peer_received.clamp(self.first, self.end());
-        self.log.drain(..(delivered - self.first) as usize);
+        (self.first..delivered).for_each(|_| drop(self.log.pop_front()));
         self.first = delivered;
         self.next = self.next.max(delivered);
     }

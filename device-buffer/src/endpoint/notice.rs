@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::frame::Source;
-use crate::{Buffer, Error, Rank, SendSet};
+use crate::{Buffer, Error, Path, Rank, SendSet};
 
 /// A [`Port`](crate::Port) of some rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +63,7 @@ pub enum Outcome {
 
 impl Outcome {
     /// `Ok` if it is done, and otherwise the reason.
+    #[inline]
     pub fn into_result(self) -> Result<(), Error> {
         match self {
             Self::Done => Ok(()),
@@ -156,6 +157,15 @@ pub struct Stats {
 }
 
 impl Stats {
+    pub(super) fn count_bytes(&mut self, path: Path, len: usize) {
+        *match path {
+            Path::Local => &mut self.bytes_local,
+            Path::Ipc | Path::Sim => &mut self.bytes_ipc,
+            Path::Mpi => &mut self.bytes_mpi,
+            Path::Verbs => &mut self.bytes_verbs,
+        } += len as u64;
+    }
+
     pub(super) fn count(&mut self, outcome: &Outcome) {
         match outcome {
             Outcome::Done => self.done += 1,

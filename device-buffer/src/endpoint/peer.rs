@@ -62,7 +62,8 @@ pub(super) struct Peer {
     pub link: Link,
     pub watch: Watch,
     pub loss: Option<Loss>,
-    acks: Vec<Record>,
+    /// Each part, and whether it was read.
+    acks: Vec<(u64, bool)>,
     hold: Hold,
     /// Parts that wait only for the device: a message to this peer is coming soon.
     pub unpublished: usize,
@@ -126,7 +127,7 @@ impl Peer {
 
     pub fn acknowledge(&mut self, part: u64, read: bool) {
         if self.loss.is_none() {
-            self.acks.push(Record::Ack { part, read });
+            self.acks.push((part, read));
         }
     }
 
@@ -147,7 +148,7 @@ impl Peer {
             return (0, 0);
         }
         self.hold = Hold::NotYet;
-        self.acks.drain(..).for_each(|ack| self.link.push(ack));
+        self.acks.drain(..).for_each(|(part, read)| self.link.push(Record::Ack { part, read }));
         if ride { (count as u64, 0) } else { (0, count as u64) }
     }
 

@@ -83,8 +83,12 @@ impl Port {
     pub fn get(&mut self, offer: Offer, buffer: Buffer, stream: &Stream, token: u64) {
         let origin = self.origin(token);
         let mut core = self.endpoint.core();
-        core.post_get(origin, offer, buffer, stream);
-        core.mailbox(self.number).move_notices(&mut self.notices);
+        if core.get_at_once(&offer, &buffer, stream) {
+            self.notices.push_back(Notice::Ordered { token });
+            self.notices.push_back(Notice::Got { token, buffer, outcome: Outcome::Done });
+        } else {
+            core.post_get(origin, offer, buffer, stream);
+        }
     }
 
     /// Turns an offer down; its send completes as failed.
@@ -110,20 +114,24 @@ impl Port {
         self.exchange(|core| core.progress())
     }
 
-    /// The next thing that an earlier poll, flush or get found.
+    /// The next thing that an earlier poll found, or that a get did at once.
     #[inline]
     pub fn next_notice(&mut self) -> Option<Notice> {
         self.notices.pop_front()
     }
 
     /// Polls until there is a notice. A peer that goes silent ends the wait with [`Notice::Lost`].
+    #[inline]
     pub fn wait(&mut self) -> Result<Notice> {
         let mut waits = 0;
         loop {
             if let Some(notice) = self.next_notice() {
                 return Ok(notice);
             }
-            self.endpoint.pause(waits);
+            // What has just been posted goes out first.
+            if waits > 0 {
+                self.endpoint.pause(waits);
+            }
             waits += 1;
             self.poll()?;
         }
@@ -149,7 +157,10 @@ impl Port {
         let mut core = self.endpoint.core();
         let result = work(&mut core);
         let mailbox = core.mailbox(self.number);
-        mailbox.move_notices(&mut self.notices);
+        match self.notices.is_empty() {
+            true => std::mem::swap(&mut self.notices, &mut mailbox.notices),
+            false => self.notices.append(&mut mailbox.notices),
+        }
         if !mailbox.callbacks.is_empty() {
             self.due.append(&mut mailbox.callbacks);
         }
