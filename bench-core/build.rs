@@ -1,4 +1,4 @@
-//! Finds the commit for `--version` and the CSV.
+//! Finds the commit for `--version` and the CSV. `halobench` links to this file.
 
 use std::process::Command;
 
@@ -17,5 +17,8 @@ fn main() {
     let log =
         git(&["rev-parse", "--git-path", "logs/HEAD"]).filter(|path| std::path::Path::new(path).exists());
     println!("cargo::rerun-if-changed={}", log.as_deref().unwrap_or("build.rs"));
-    println!("cargo::rustc-env=HALOBENCH_COMMIT={}", commit.as_deref().map_or("", |commit| &commit[..7]));
+    println!(
+        "cargo::rustc-env=HALOBENCH_COMMIT={}",
+        commit.as_deref().map_or("unknown", |commit| &commit[..7])
+    );
 }

@@ -14,6 +14,11 @@ pub fn number(value: f64) -> String {
     digits
 }
 
+/// Rounded down, so that a share which misses 90% never reads as 90%.
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", (share * 100.0 + 1e-9).floor())
+}
+
 /// A size in the largest binary unit that it fills.
 pub fn bytes(count: f64) -> String {
     let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];

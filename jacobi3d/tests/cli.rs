@@ -1,6 +1,6 @@
 //! The 3D benchmark against a plain model.
 
-use test_support::{Launch, Need, model, need};
+use test_support::{Launch, Need, cuda_seed, model, need};
 
 fn jacobi3d(flags: &str) -> Launch {
     Launch::new(env!("CARGO_BIN_EXE_jacobi3d"), flags)
@@ -54,12 +54,7 @@ fn any_cut_matches_the_model_on_several_ranks() {
 #[test]
 fn any_cut_matches_the_model_on_cuda() {
     need!(Need::Mpi, Need::Cuda);
-    cuts_match_the_model(
-        "cuda",
-        std::env::var("CUDA_SIM_SEED").map_or(1, |seed| seed.parse().unwrap()),
-        5,
-        2,
-    );
+    cuts_match_the_model("cuda", cuda_seed(), 5, 2);
 }
 
 fn the_race_is_caught(device: &str) {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 /// A hang becomes a failure after this many seconds, unless `HALOBENCH_TEST_LIMIT` says otherwise.
 const LIMIT: &str = "240";
@@ -115,14 +114,13 @@ impl Launch {
 
     /// Waits for a child that `spawn` started. It must neither hang nor show a panic.
     pub fn finish(&self, child: Child) -> Ran {
-        let (started, output) = (Instant::now(), child.wait_with_output().unwrap());
+        let output = child.wait_with_output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let ran = Ran {
             command: format!("{} ranks of {} {:?}", self.ranks, self.program.display(), self.args),
             status: output.status.code(),
             stdout: text(&output.stdout),
             stderr: text(&output.stderr),
-            took: started.elapsed(),
         };
         assert!(ran.status != Some(124), "it hung: {ran}");
         assert!(!ran.stderr.contains("panicked at"), "{ran}");
@@ -166,8 +164,6 @@ pub struct Ran {
     pub stdout: String,
     /// Its standard error.
     pub stderr: String,
-    /// How long the wait for it was.
-    pub took: Duration,
 }
 
 impl Ran {

@@ -54,6 +54,11 @@ pub fn say_skipped(why: &str) {
         writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test"));
 }
 
+/// The seed that cuda-sim runs under, so that each seed also tries different cases; 1 on a real GPU.
+pub fn cuda_seed() -> u64 {
+    std::env::var("CUDA_SIM_SEED").map_or(1, |seed| seed.parse().unwrap())
+}
+
 /// Another program of the same build, such as `halobench` or `examples/heat`.
 pub fn built(name: &str) -> Option<PathBuf> {
     let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);

@@ -33,10 +33,8 @@ impl Batched {
             kernels,
             stream: device.stream(Default::default())?,
             in_flight: VecDeque::new(),
-
             unfenced: false,
             has_boundary: share.boundary > 0,
-
             filling: true,
         })
     }

@@ -10,7 +10,7 @@ use crate::{DeviceKind, Failure, Result};
 
 /// What one rank finds.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Hardware {
+pub(crate) struct Hardware {
     pub(crate) host: String,
     /// Tells hosts apart even where their names are equal.
     pub(crate) host_key: String,

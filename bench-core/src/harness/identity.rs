@@ -12,8 +12,7 @@ const COMMIT: &str = env!("HALOBENCH_COMMIT");
 pub(super) fn version() -> String {
     let features = [("cuda", true), ("mpi", cfg!(feature = "mpi")), ("verbs", cfg!(feature = "verbs"))];
     let features: Vec<_> = features.iter().filter_map(|(name, built)| built.then_some(*name)).collect();
-    let commit = if COMMIT.is_empty() { "unknown" } else { COMMIT };
-    format!("{} (commit {commit}; features: {})", env!("CARGO_PKG_VERSION"), features.join(", "))
+    format!("{} (commit {COMMIT}; features: {})", env!("CARGO_PKG_VERSION"), features.join(", "))
 }
 
 /// The first columns of every CSV.
@@ -50,7 +49,7 @@ impl Identity {
             schema: 1,
             benchmark: job.name.clone(),
             version: env!("CARGO_PKG_VERSION"),
-            commit: COMMIT,
+            commit: if COMMIT == "unknown" { "" } else { COMMIT },
             timestamp: String::new(),
             // The letter keeps a spreadsheet from reading it as a number.
             run_id: format!("r{:012x}", fastrand::u64(..1 << 48)),

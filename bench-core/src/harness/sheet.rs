@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::record::files::check_writable;
+use super::files::check_writable;
 use crate::{Failure, Result};
 
 /// Text that a spreadsheet will not take for a formula. Readers drop one leading apostrophe.

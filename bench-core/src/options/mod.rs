@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
+pub use values::word;
 pub use values::{
     DeviceKind, EngineKind, Exchange, Fault, Init, Map, RegistrationMode, Reuse, TransportKind, Verify,
 };
-pub(crate) use values::{FaultKind, time, word};
+pub(crate) use values::{FaultKind, time};
 
 use crate::{Failure, Result};
 

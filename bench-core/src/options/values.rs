@@ -8,7 +8,8 @@ use device_buffer::{Rank, Registration, Transport};
 use crate::chare::{Gate, Iteration};
 
 /// A value as it is typed, and as the CSV has it.
-pub(crate) fn word(value: &impl ValueEnum) -> String {
+/// A flag's value as it is typed, and as the CSV has it.
+pub fn word(value: &impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use npyz::WriterBuilder;
 
-use super::files::replace;
 use crate::Result;
 use crate::grid::{ChareId, Grid, volume};
 use crate::harness::Connected;
+use crate::harness::files::replace;
 use crate::kernels::storage::Storage;
 use crate::plan::Plan;
 

@@ -2,7 +2,6 @@
 
 pub(crate) mod doubts;
 pub(crate) mod field;
-pub(crate) mod files;
 mod outputs;
 mod row;
 pub(crate) mod trace;

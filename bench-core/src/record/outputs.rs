@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use super::doubts::{self, Doubt};
 use super::field::Field;
-use super::files::{check_replaceable, resolved};
 use super::row::{Configuration, Measured, RankColumns};
 use super::{RankReport, RankSetup, trace};
 use crate::Result;
 use crate::failure::require;
 use crate::grid::ChareId;
+use crate::harness::files::{check_replaceable, resolved};
 use crate::harness::{Identity, Job, Sheet};
 use crate::options::{Exchange, RegistrationMode, word};
 use crate::plan::Plan;

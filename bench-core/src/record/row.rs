@@ -116,7 +116,7 @@ pub(super) struct Measured {
     wait_us: f64,
     verify_s: f64,
     pub floor_us: f64,
-    pub sched_ns_per_chare_iter: Option<f64>,
+    sched_ns_per_chare_iter: Option<f64>,
     pub verified: &'static str,
     messages_checked: u64,
     bad_messages: Option<u64>,

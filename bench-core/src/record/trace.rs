@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::RankReport;
-use super::files::replace;
 use crate::Result;
 use crate::chare::Iteration;
 use crate::engine::{Engine, Work};
 use crate::face::{Face, Faces};
 use crate::grid::ChareId;
+use crate::harness::files::replace;
 use crate::kernels::layout::{Finding, Run};
 use crate::plan::Plan;
 use crate::share::Share;

@@ -10,12 +10,12 @@ use super::device_work::DeviceWork;
 use super::gets::Get;
 use super::peer::{Peer, Peers};
 use super::sends::{Part, Send};
+use super::wires::Wires;
 use super::{Config, Notice, Offer, Outcome, Stats};
 use crate::buffer::Quarantine;
 use crate::device::Placement;
 use crate::registration::Registry;
 use crate::transport::survey::Routes;
-use crate::wire::memory::{Fabric, MemoryWire};
 use crate::wire::{Direction, Lane, Payload, Wire, WireNews};
 use crate::{Buffer, Device, Error, Path, Pool, Rank, Result, Stream, StreamOptions};
 
@@ -58,39 +58,6 @@ pub(super) struct Mailbox {
     pub notices: VecDeque<Notice>,
     /// Sends whose callbacks are due, by token.
     pub callbacks: VecDeque<(u64, Buffer, Outcome)>,
-}
-
-pub(super) struct Wires {
-    rank: Rank,
-    /// Made on first use: most ranks never send to themselves.
-    own: Option<MemoryWire>,
-    remote: Option<Box<dyn Wire>>,
-}
-
-impl Wires {
-    pub fn to(&mut self, peer: Rank) -> &mut dyn Wire {
-        match &mut self.remote {
-            Some(wire) if peer != self.rank => wire.as_mut(),
-            _ => self.own.get_or_insert_with(|| MemoryWire {
-                fabric: Fabric::shared(0, Duration::ZERO),
-                rank: self.rank,
-            }),
-        }
-    }
-
-    /// Replaces `frame` with the next from either wire, and names its sender.
-    #[inline]
-    pub fn receive_frame(&mut self, frame: &mut Vec<u8>) -> Result<Option<Rank>> {
-        match self.own.as_mut().map_or(Ok(None), |wire| wire.receive_frame(frame))? {
-            None => self.remote.as_mut().map_or(Ok(None), |wire| wire.receive_frame(frame)),
-            sender => Ok(sender),
-        }
-    }
-
-    fn poll(&mut self, news: &mut WireNews) {
-        self.own.iter_mut().for_each(|wire| wire.poll(news));
-        self.remote.iter_mut().for_each(|wire| wire.poll(news));
-    }
 }
 
 pub(super) struct Core {
@@ -141,7 +108,7 @@ impl Core {
     ) -> Self {
         Self {
             registry: Registry::new(config.registration, config.registration_limit),
-            wires: Wires { rank, own: None, remote: wire },
+            wires: Wires::new(rank, wire),
             rank,
             size,
             config,

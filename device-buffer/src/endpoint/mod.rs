@@ -12,6 +12,7 @@ mod notice;
 mod peer;
 mod port;
 mod sends;
+mod wires;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -25,10 +26,9 @@ pub(crate) use self::clock::Clock;
 use self::core::Core;
 use crate::transport::survey::{Routes, survey};
 use crate::wire::{Wire, shared::SharedWire};
+use crate::world::START_UP_LIMIT;
 use crate::{Buffer, Device, Error, Path, Rank, Registration, Result, Stream, Transport, World, deadline};
 
-/// Ranks that are still creating a GPU context cannot answer yet.
-const START_UP_LIMIT: Duration = Duration::from_secs(120);
 const BACKGROUND_PERIOD: Duration = Duration::from_millis(20);
 /// A wait spins this often before it starts to yield its core.
 const SPINS_BEFORE_YIELD: u64 = 64;

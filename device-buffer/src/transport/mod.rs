@@ -2,6 +2,7 @@
 
 pub(crate) mod ipc;
 pub(crate) mod survey;
+mod trials;
 #[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]
 pub(crate) mod verbs;
 
@@ -49,5 +50,11 @@ impl std::fmt::Display for Path {
             Self::Verbs => "verbs",
             Self::Sim => "sim",
         })
+    }
+}
+
+impl From<verbs::VerbsError> for crate::Error {
+    fn from(error: verbs::VerbsError) -> Self {
+        Self::Transport(error.to_string())
     }
 }

@@ -30,6 +30,9 @@ impl std::fmt::Display for Rank {
     }
 }
 
+/// Ranks that are still creating a GPU context cannot answer yet.
+pub(crate) const START_UP_LIMIT: Duration = Duration::from_secs(120);
+
 /// What a collective call does between looks at the other ranks. An error abandons the call.
 pub type Patience<'a> = &'a mut dyn FnMut() -> Result<()>;
 

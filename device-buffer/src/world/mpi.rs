@@ -16,8 +16,6 @@ use crate::{Error, Result};
 /// Held for every MPI call, which is what `MPI_THREAD_SERIALIZED` asks for.
 pub(crate) static MPI_LOCK: Mutex<()> = Mutex::new(());
 
-const ATTACH_LIMIT: Duration = Duration::from_secs(120);
-
 /// Calls an MPI function under the lock; a failure becomes an error that names it.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {{
@@ -94,7 +92,7 @@ pub(super) fn initialize() -> Result<World> {
 }
 
 pub(super) fn attach(original: ffi::MPI_Comm, owns_mpi: bool) -> Result<World> {
-    let communicator = duplicate(original, &mut deadline(ATTACH_LIMIT))?;
+    let communicator = duplicate(original, &mut deadline(super::START_UP_LIMIT))?;
     let (mut rank, mut size, mut level) = (0, 0, 0);
     // SAFETY: the communicator is live, and the pointers are to locals.
     let allows_threads = unsafe {

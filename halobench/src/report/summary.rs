@@ -6,7 +6,7 @@ use super::family::{agreed, naming_columns};
 use super::figure::{ESTIMATE_COLUMNS, estimate_cells, number_cell};
 use crate::results::{Case, Column, Column::*, Results, Verdict};
 use crate::stats::MIN_REPETITIONS;
-use crate::wording::{count, number};
+use crate::wording::{count, number, percent};
 
 pub const HEADER: [&str; 6] = ["verdict", "runs", "median µs", "95% interval", "floor speed", "case"];
 
@@ -40,7 +40,7 @@ pub fn rows(cases: &[Case], most: usize) -> Vec<[String; 6]> {
             case.runs.to_string(),
             case.median_us().map(number).unwrap_or_default(),
             interval.map(|(low, high)| format!("{} to {}", number(low), number(high))).unwrap_or_default(),
-            case.share_of_floor_speed().map(|share| format!("{:.0}%", share * 100.0)).unwrap_or_default(),
+            case.share_of_floor_speed().map(percent).unwrap_or_default(),
             case.setup.describe(if case.setup.is_pingpong() { &pingpong_columns } else { &stencil_columns }),
         ]
     };

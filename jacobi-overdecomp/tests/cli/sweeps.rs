@@ -63,8 +63,7 @@ fn halobench_tells_apart_rows_that_differ_in_any_configuration_column() {
     let columns: Vec<_> = header.split(',').collect();
     let place = |name| columns.iter().position(|&column| column == name).unwrap();
     let mut lines = vec![header.to_owned(), row.to_owned()];
-    // A seed only picks the noise, so rows that differ in it may be pooled.
-    for column in place("ranks")..place("seed") {
+    for column in place("ranks")..=place("seed") {
         let mut cells: Vec<_> = row.split(',').collect();
         cells[column] = if cells[column] == "1" { "2" } else { "1" };
         lines.push(cells.join(","));

@@ -1,6 +1,6 @@
 //! Safe runs give the bits of a plain model, however they are cut up and carried.
 
-use test_support::{Need, model, need};
+use test_support::{Need, cuda_seed, model, need};
 
 use crate::{SMALL, digest, host, on, small_digest};
 
@@ -72,11 +72,6 @@ fn any_shape_matches_the_model_on_one_rank() {
 fn any_shape_matches_the_model_on_several_ranks() {
     need!(Need::Mpi);
     (4..7).for_each(|seed| shapes_match_the_model("host", seed, 15, 4));
-}
-
-/// So that the simulator's seeds also try different cases.
-fn cuda_seed() -> u64 {
-    std::env::var("CUDA_SIM_SEED").map_or(1, |seed| seed.parse().unwrap())
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::report::family::{Axis, Family};
 use crate::report::figure::{Point, Quantity, Scale};
 use crate::results::{Case, Column::*, group_by};
 use crate::stats;
-use crate::wording::number;
+use crate::wording::{number, percent};
 
 const PLOT: LinePlot = LinePlot {
     name: "overdecomp",
@@ -69,7 +69,7 @@ fn answer(family: &Family) -> Option<String> {
         Some(format!("{}{limit}", block(keeping.0, keeping.1)))
     };
     let (best, chares, share) = measured().max_by(|a, b| a.2.total_cmp(&b.2))?;
-    let best = format!("{:.0}%, with {}", (share * 100.0).floor(), block(best, chares));
+    let best = format!("{}, with {}", percent(share), block(best, chares));
     Some(match (smallest(0.9), smallest(0.5)) {
         _ if family.len() == 1 => {
             format!("The share of the floor's speed is {best}. No other block was measured.")
