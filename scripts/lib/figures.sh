@@ -4,6 +4,10 @@
 # shellcheck disable=SC2016 # This is awk.
 read_rows='
     function cell(name, parts) { return split(name, parts, "/") == 2 ? $at[parts[1]] / $at[parts[2]] : $at[name] }
+    function case_name(columns, n, i, name) {
+        n = split(key, columns, " "); for (i = 1; i <= n; i++) if (cell(columns[i]) != "") name = name " " cell(columns[i])
+        return substr(name, 2)
+    }
     function sort(list, n, i, j, held) {
         for (i = 2; i <= n; i++) for (j = i; j > 1 && list[j - 1] > list[j]; j--) { held = list[j]; list[j] = list[j - 1]; list[j - 1] = held }
     }
@@ -17,8 +21,7 @@ read_rows='
 medians() {
     awk -F, -v key="${KEY:-label}" -v wanted="${*:2}" "$read_rows"'
         {
-            name = ""; keys = split(key, key_columns, " ")
-            for (i = 1; i <= keys; i++) name = name cell(key_columns[i]) " "
+            name = case_name()
             if (!(name in count)) order[++names] = name
             n = ++count[name]; columns = split(wanted, column, " ")
             for (i = 1; i <= columns; i++) value[name, i, n] = cell(column[i]) + 0
@@ -36,11 +39,11 @@ medians() {
         }' "$1"
 }
 
-# Usage: paired FILE BASE OTHER
-# The median ratio of the nth times of two labels, with the sign test's 95% interval.
+# Usage: paired FILE COLUMN BASE OTHER
+# The median ratio of the nth values of two cases, named as by `medians`, with the sign test's 95% interval.
 paired() {
-    awk -F, -v base="$2" -v other="$3" "$read_rows"'
-        { time[cell("label"), ++count[cell("label")]] = cell("avg_iter_us") }
+    awk -F, -v key="${KEY:-label}" -v column="$2" -v base="$3" -v other="$4" "$read_rows"'
+        { name = case_name(); time[name, ++count[name]] = cell(column) }
         END {
             for (n = 1; n <= count[other]; n++) list[n] = time[other, n] / time[base, n]
             n--; middle = median(list, n); low = int((n + 1) / 2 - 0.98 * sqrt(n)); if (low < 1) low = 1
