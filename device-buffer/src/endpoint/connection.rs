@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::core::{Core, from_wire};
-use super::frame::{self, Header, Record};
+use super::frame::{Header, Record};
 use super::link::Greeting;
 use super::peer::{Peer, Region};
 use super::{Address, Offer};
@@ -29,7 +29,7 @@ impl Core {
     /// Sends a frame that stands outside the numbered records, and so waits for no connection or room.
     pub fn signal(&mut self, rank: Rank, header: &Header) {
         let mut bytes = Vec::new();
-        frame::append(&mut bytes, header);
+        header.append_to(&mut bytes);
         let due = self.due(rank);
         emit(self.wires.to(rank), rank, self.peers.of(rank), due, &bytes);
     }
@@ -96,7 +96,7 @@ impl Core {
     fn handle_frame(&mut self, rank: Rank, mut bytes: &[u8]) -> Result<()> {
         let peer = self.peer(rank);
         peer.watch.hear();
-        match frame::take(&mut bytes)? {
+        match Header::take(&mut bytes)? {
             Header::Farewell => self.handle_farewell(rank),
             _ if peer.loss.is_some() => {}
             Header::Ping(number) => self.signal(rank, &Header::Pong(number)),
@@ -121,7 +121,7 @@ impl Core {
                 }
                 let mut number = first;
                 while !bytes.is_empty() {
-                    let record = frame::take(&mut bytes)?;
+                    let record = Record::take(&mut bytes)?;
                     if self.peer(rank).link.accept(number) {
                         self.handle_record(rank, record)?;
                     }

@@ -177,11 +177,12 @@ impl Core {
     }
 
     /// Runs `work`, unless the endpoint has failed; its error is the endpoint's failure.
+    #[inline]
     pub fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        match &self.fault {
-            Some(fault) => Err(fault.clone()),
-            None => work(self).inspect_err(|error| self.fault = Some(error.clone())),
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone());
         }
+        work(self).map_err(|error| self.fault.insert(error).clone())
     }
 
     /// One pass over everything that can move. It never blocks.
@@ -193,8 +194,13 @@ impl Core {
             }
             core.transmit()?;
             core.receive()?;
-            core.take_payloads()?;
-            core.take_reads()?;
+            core.wires.poll(&mut core.news);
+            if !core.news.moved.is_empty() || !core.news.broken.is_empty() {
+                core.take_news();
+            }
+            if core.routes.nic.as_ref().is_some_and(|nic| nic.has_reads()) {
+                core.take_reads()?;
+            }
             core.sweep_registrations();
             if core.watchful {
                 core.keep_watch(false);
@@ -248,11 +254,8 @@ impl Core {
         unsafe { self.wires.to(peer).post(Payload { id, peer, lane, direction, address, len }) };
     }
 
-    fn take_payloads(&mut self) -> Result<()> {
-        self.wires.poll(&mut self.news);
-        if self.news.moved.is_empty() && self.news.broken.is_empty() {
-            return Ok(());
-        }
+    #[inline(never)]
+    fn take_news(&mut self) {
         let mut news = std::mem::take(&mut self.news);
         for (peer, cause) in news.broken.drain(..) {
             self.give_up(peer, crate::Liveness::Dead, cause);
@@ -265,11 +268,11 @@ impl Core {
             }
         }
         self.news = news;
-        Ok(())
     }
 
+    #[inline(never)]
     fn take_reads(&mut self) -> Result<()> {
-        let Some(nic) = self.routes.nic.as_mut().filter(|nic| nic.has_reads()) else { return Ok(()) };
+        let Some(nic) = &mut self.routes.nic else { return Ok(()) };
         let mut reads = std::mem::take(&mut self.reads);
         nic.poll(&mut reads)?;
         for (get, _, result) in reads.drain(..) {

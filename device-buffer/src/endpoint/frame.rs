@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::transport::ipc::Export;
-use crate::{Error, Result};
 
 /// What begins each frame. Only `Records` has more behind it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,23 +29,19 @@ pub(super) enum Header {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Record {
     Offer {
-        #[serde(with = "postcard::fixint::le")]
         part: u64,
         from_port: u16,
         to_port: u16,
-        #[serde(with = "postcard::fixint::le")]
         tag: u64,
         len: usize,
         source: Source,
     },
     Ack {
-        #[serde(with = "postcard::fixint::le")]
         part: u64,
         read: bool,
     },
     /// Asks the sender to serve a part from the buffer as it is now.
     Request {
-        #[serde(with = "postcard::fixint::le")]
         part: u64,
         get: u64,
     },
@@ -94,23 +89,4 @@ pub(super) enum Source {
     WireOnRequest,
     /// On the wire already.
     Pushed,
-}
-
-/// No record or header is longer.
-pub(super) const MAX_RECORD: usize = 160;
-
-pub(super) fn append(frame: &mut Vec<u8>, message: &impl Serialize) {
-    let start = frame.len();
-    frame.resize(start + MAX_RECORD, 0);
-    // These plain types fail only for lack of room.
-    let len = postcard::to_slice(message, &mut frame[start..]).map_or(0, |written| written.len());
-    frame.truncate(start + len);
-}
-
-pub(super) fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
-    let (message, rest) = postcard::take_from_bytes(bytes).map_err(|error| {
-        Error::Transport(format!("a control frame is garbled ({error}); run one build on all ranks"))
-    })?;
-    *bytes = rest;
-    Ok(message)
 }

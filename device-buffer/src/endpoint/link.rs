@@ -6,7 +6,8 @@
 
 use std::collections::VecDeque;
 
-use super::frame::{self, Header, MAX_RECORD, Record};
+use super::codec::MAX_RECORD;
+use super::frame::{Header, Record};
 use crate::wire::MAX_FRAME;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -140,15 +141,12 @@ impl Link {
     pub fn write_frame(&mut self, bytes: &mut Vec<u8>) {
         self.owes_frame = false;
         bytes.clear();
-        frame::append(
-            bytes,
-            &Header::Records { epoch: self.epoch, first: self.next, received: self.received },
-        );
+        Header::Records { epoch: self.epoch, first: self.next, received: self.received }.append_to(bytes);
         for record in self.log.range((self.next - self.first) as usize..) {
             if bytes.len() + MAX_RECORD > MAX_FRAME {
                 break;
             }
-            frame::append(bytes, record);
+            record.append_to(bytes);
             self.next += 1;
         }
     }
@@ -168,7 +166,7 @@ mod tests {
 
     fn greet(from: &Link, to: &mut End) {
         let mut bytes = Vec::new();
-        frame::append(&mut bytes, &from.hello(Vec::new()));
+        from.hello(Vec::new()).append_to(&mut bytes);
         to.inbox.push_back(bytes);
     }
 
@@ -184,7 +182,7 @@ mod tests {
     fn receive(this: &mut End, other: &mut End) {
         let Some(bytes) = this.inbox.pop_front() else { return };
         let mut rest = &bytes[..];
-        match frame::take(&mut rest).unwrap() {
+        match Header::take(&mut rest).unwrap() {
             Header::Hello { epoch, received, .. }
                 if this.link.handle_hello(epoch, received) == Greeting::Call =>
             {
@@ -192,7 +190,7 @@ mod tests {
             }
             Header::Records { epoch, first, received } if this.link.handle_records(epoch, received) => {
                 for number in first.. {
-                    let Ok(Record::Revoke { region }) = frame::take(&mut rest) else { break };
+                    let Ok(Record::Revoke { region }) = Record::take(&mut rest) else { break };
                     this.handled.extend(this.link.accept(number).then_some(region));
                 }
             }

@@ -1,6 +1,7 @@
 //! A rank's table of outstanding operations, and its connections to the other ranks.
 
 mod clock;
+mod codec;
 mod connection;
 mod core;
 mod device_work;

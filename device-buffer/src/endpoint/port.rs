@@ -157,9 +157,10 @@ impl Port {
         let mut core = self.endpoint.core();
         let result = work(&mut core);
         let mailbox = core.mailbox(self.number);
-        match self.notices.is_empty() {
-            true => std::mem::swap(&mut self.notices, &mut mailbox.notices),
-            false => self.notices.append(&mut mailbox.notices),
+        match (mailbox.notices.is_empty(), self.notices.is_empty()) {
+            (true, _) => {}
+            (false, true) => std::mem::swap(&mut self.notices, &mut mailbox.notices),
+            (false, false) => self.notices.append(&mut mailbox.notices),
         }
         if !mailbox.callbacks.is_empty() {
             self.due.append(&mut mailbox.callbacks);

@@ -45,6 +45,7 @@ fn acquire(word: &AtomicU64) -> u64 {
     value
 }
 
+// The first frame each way touches every slot, so that no later one waits for a page fault.
 impl Channel {
     fn try_write(&mut self, frame: &[u8]) -> bool {
         // SAFETY: both channels are mapped, and the peer has finished with the slot.
@@ -54,6 +55,9 @@ impl Channel {
                 if self.written - self.known_read == SLOTS {
                     return false;
                 }
+            }
+            if self.written == 0 {
+                (0..SLOTS).for_each(|slot| word(self.ours, slot).store(0, Ordering::Relaxed));
             }
             let header = word(self.ours, self.written % SLOTS);
             std::ptr::copy_nonoverlapping(
@@ -74,6 +78,10 @@ impl Channel {
             let found = acquire(header);
             if found >> 16 != self.read + 1 {
                 return false;
+            }
+            if self.read == 0 {
+                (0..=SLOTS)
+                    .for_each(|slot| _ = std::hint::black_box(acquire(word(self.theirs.address(), slot))));
             }
             std::slice::from_raw_parts(
                 header.as_ptr().add(1).cast::<u8>(),
