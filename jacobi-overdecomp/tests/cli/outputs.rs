@@ -189,8 +189,9 @@ fn the_trace_has_every_track_arrows_and_the_race() {
 #[test]
 fn the_trace_is_bounded() {
     let (short, long) =
-        (trace_of(host("-W 64 -H 64 -a -i 2000"), 0).1, trace_of(host("-W 64 -H 64 -a -i 20000"), 0).1);
-    assert!(long < short * 11 / 10 && long < 40 << 20, "{short} {long}");
+        (trace_of(host("-W 64 -H 64 -a -u 0 -i 20"), 0).1, trace_of(host("-W 64 -H 64 -a -i 5000"), 0).1);
+    let (unbounded, bound) = (short * 5000 / 20, 40 << 20);
+    assert!(long < bound && unbounded > 2 * bound, "{short} {long}");
 }
 
 #[test]

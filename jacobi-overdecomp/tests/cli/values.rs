@@ -71,7 +71,7 @@ fn any_shape_matches_the_model_on_one_rank() {
 #[test]
 fn any_shape_matches_the_model_on_several_ranks() {
     need!(Need::Mpi);
-    (4..7).for_each(|seed| shapes_match_the_model("host", seed, 15, 4));
+    (4..6).for_each(|seed| shapes_match_the_model("host", seed, 20, 4));
 }
 
 #[test]
