@@ -36,8 +36,9 @@ impl<'run> Outputs<'run> {
         let paths: Vec<&PathBuf> =
             [csv, per_rank_csv, &options.basic.dump, &options.trace].into_iter().flatten().collect();
         for (index, path) in paths.iter().enumerate() {
-            let again =
-                paths[..index].iter().any(|other| resolved(other) == resolved(path) && *path != "/dev/null");
+            let again = paths[..index]
+                .iter()
+                .any(|other| resolved(other) == resolved(path) && path.as_os_str() != "/dev/null");
             require!(!again, "{} is named for two outputs; give each its own file", path.display());
         }
         for path in [&options.basic.dump, &options.trace].into_iter().flatten() {
