@@ -37,6 +37,12 @@ struct Cli {
     /// The grid's width and height
     #[arg(long)]
     side: Option<u64>,
+    /// A block's width and height
+    #[arg(long)]
+    block: Option<u64>,
+    /// Timed iterations
+    #[arg(long, default_value_t = 100)]
+    iters: u32,
     /// The coefficient along x
     #[arg(long, default_value_t = 0.3)]
     along_x: f64,
@@ -48,9 +54,11 @@ struct Cli {
 }
 
 fn main() -> std::process::ExitCode {
-    bench_core::main(|Cli { side, along_x, along_y, options }| {
+    bench_core::main(|Cli { side, block, iters, along_x, along_y, options }| {
         let mut benchmark = Benchmark::new(Heat { along_x, along_y }, options);
         benchmark.grid = [side; 3];
+        benchmark.block = [block; 3];
+        benchmark.iterations = iters;
         Ok(benchmark)
     })
 }

@@ -7,14 +7,19 @@ fn heat_matches_the_model(device: &str) {
     let rule = |[c, left, right, up, down, ..]: [f64; 7]| {
         c + 0.3 * (left + right - 2.0 * c) + 0.1 * (up + down - 2.0 * c)
     };
-    let expected = model::digest(&model::run([50, 50, 1], false, 1, 110, rule));
+    let expected = model::digest(&model::run([50, 50, 1], false, 1, 30, rule));
     for engine in ["batched", "dataflow"] {
         let row = Launch::new(
             &program,
-            &format!("--side 50 --reuse callback-double --engine {engine} --device {device}"),
+            &format!(
+                "--side 50 --block 20 --iters 20 --reuse callback-double --engine {engine} --device {device}"
+            ),
         )
         .passes();
-        assert_eq!((row.text("digest"), row.text("stencil")), (expected.as_str(), "heat 0.3 0.1"));
+        assert_eq!(
+            ["digest", "stencil", "chares"].map(|column| row.text(column)),
+            [&expected, "heat 0.3 0.1", "9"]
+        );
     }
 }
 

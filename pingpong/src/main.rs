@@ -16,7 +16,7 @@ use clap::value_parser;
 const EXAMPLES: &str = "\
 Examples:
   mpirun -n 2 pingpong --csv pingpong.csv
-  mpirun -n 2 pingpong --transport ipc,plain-mpi --registration pool --max-size 4096";
+  mpirun -n 2 pingpong --transport ipc,plain-mpi --registration pool --max-size 4K";
 
 /// The largest message.
 const MAX_SIZE: u64 = 1 << 32;
@@ -51,11 +51,11 @@ struct Cli {
         default_value = "pool,once,per-message"
     )]
     registration: Vec<RegistrationMode>,
-    /// The first size; each after it is twice the last
-    #[arg(long, value_name = "BYTES", default_value_t = 1, value_parser = value_parser!(u64).range(1..=MAX_SIZE))]
+    /// The first size; each after it is twice the last. K, M and G are powers of 1024
+    #[arg(long, value_name = "BYTES", default_value_t = 1, value_parser = size)]
     min_size: u64,
     /// No size is larger
-    #[arg(long, value_name = "BYTES", default_value_t = 4 << 20, value_parser = value_parser!(u64).range(1..=MAX_SIZE))]
+    #[arg(long, value_name = "BYTES", default_value = "4M", value_parser = size)]
     max_size: u64,
     /// Round trips for each size, and as many messages for its bandwidth [default: 512, and fewer from 256 KiB on]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
@@ -77,6 +77,16 @@ struct Cli {
     label: Option<String>,
     #[command(flatten)]
     network: NetworkOptions,
+}
+
+fn size(typed: &str) -> Result<u64, &'static str> {
+    let (digits, unit) = typed.split_at(typed.find(|c: char| !c.is_ascii_digit()).unwrap_or(typed.len()));
+    let power = ["", "K", "M", "G"]
+        .iter()
+        .position(|prefix| unit.trim_end_matches("iB").eq_ignore_ascii_case(prefix));
+    let bytes =
+        power.zip(digits.parse::<u64>().ok()).and_then(|(power, count)| count.checked_mul(1 << (10 * power)));
+    bytes.filter(|bytes| (1..=MAX_SIZE).contains(bytes)).ok_or("give 1 to 4G bytes, such as 8, 4K or 1M")
 }
 
 fn main() -> std::process::ExitCode {

@@ -53,5 +53,11 @@ fn every_registration_passes_on_verbs() {
 fn mistakes_are_named() {
     pingpong("").exits(2).says(&["needs", "ranks"]);
     pingpong("--min-size 9 --max-size 8").exits(2).says(&["--min-size is more than --max-size"]);
-    pingpong("--help").exits(0).says(&["Examples:"]);
+    pingpong("--min-size 1M --max-size 1023KiB").exits(2).says(&["--min-size is more than --max-size"]);
+    pingpong("--min-size 1K --max-size 1024").exits(2).says(&["needs", "ranks"]);
+    for size in ["0", "5G", "4 cows", "99999999999999G"] {
+        pingpong("--max-size").arg(size).exits(2).says(&["such as 8, 4K or 1M"]);
+    }
+    pingpong("+ppn 2").exits(2).says(&["does not take +ppn"]);
+    pingpong("-h").exits(0).says(&["Examples:"]);
 }

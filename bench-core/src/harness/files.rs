@@ -1,7 +1,7 @@
 //! Output files that are either written whole or left as they were.
 
-use std::fs::{OpenOptions, Permissions};
-use std::io::{BufWriter, Write};
+use std::fs::{File, OpenOptions, Permissions};
+use std::io::{BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -33,23 +33,40 @@ pub(crate) fn check_writable(path: &Path) -> Result<()> {
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error),
         Err(_) => tempfile::tempfile_in(folder_of(&resolved(path))).map(drop),
     };
-    probe.map_err(|error| Failure::unwritable(path, error.kind()))
+    probe.map_err(|error| Failure::unwritable(path, cause(&error)))
 }
 
-/// As [`check_writable`], for [`replace`], which also needs the folder.
-pub(crate) fn check_replaceable(path: &Path) -> Result<()> {
+/// As [`check_writable`], for [`replace`], which also needs the folder. A slip of the name must not cost
+/// a file of results, so what is there must be a `kind`, which begins with `opening`.
+pub(crate) fn check_replaceable(path: &Path, kind: &str, opening: &[u8]) -> Result<()> {
     check_writable(path)?;
-    match path.is_file() {
-        true => tempfile::tempfile_in(folder_of(&resolved(path)))
-            .map(drop)
-            .map_err(|error| Failure::unwritable(path, error.kind())),
-        false => Ok(()),
+    if !path.is_file() {
+        return Ok(());
+    }
+    let mut found = Vec::new();
+    tempfile::tempfile_in(folder_of(&resolved(path)))
+        .and_then(|_| File::open(path)?.take(opening.len() as u64).read_to_end(&mut found))
+        .map_err(|error| Failure::unwritable(path, cause(&error)))?;
+    match opening.starts_with(&found) {
+        true => Ok(()),
+        false => Err(Failure::CannotRun(format!(
+            "{} exists and is not a {kind}; name another file, or delete this one",
+            path.display()
+        ))),
+    }
+}
+
+/// Without the name of the probe's own file, which the error may hold.
+fn cause(error: &std::io::Error) -> String {
+    match error.kind() {
+        std::io::ErrorKind::NotFound => "there is no such folder".into(),
+        kind => kind.to_string(),
     }
 }
 
 /// Writes beside the file, and then takes its place.
 pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()> {
-    let fill = |file: &std::fs::File| {
+    let fill = |file: &File| {
         let mut writer = BufWriter::with_capacity(1 << 20, file);
         write(&mut writer).and_then(|()| writer.flush())
     };

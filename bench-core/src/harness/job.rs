@@ -46,7 +46,9 @@ impl Job {
             .value_name("SHELL")
             .value_parser(value_parser!(clap_complete::Shell))
             .help("Print completions for a shell");
-        let help = Arg::new("help").long("help").action(ArgAction::Help).help("Print help");
+        // In Charm++'s 2D programs, -h is the block height.
+        let letter = Cli::command().get_arguments().all(|arg| arg.get_short() != Some('h')).then_some('h');
+        let help = Arg::new("help").short(letter).long("help").action(ArgAction::Help).help("Print help");
         let mut command =
             Cli::command().version(version()).disable_help_flag(true).next_help_heading("Options");
         command = command.next_help_heading(None).arg(completions).arg(help).max_term_width(110);

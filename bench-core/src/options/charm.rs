@@ -52,6 +52,11 @@ pub(crate) fn translate(
                 )));
             }
         };
+        if !takes_value(&flag.into()) {
+            let remedy =
+                if takes_value(&"--total-pes".into()) { "give the job's PEs with +p" } else { "drop it" };
+            return Err(Failure::Usage(format!("this program does not take {name}; {remedy}")));
+        }
         translated.push(flag.into());
         translated.extend((name != text).then(|| text[name.len()..].into()));
     }

@@ -26,6 +26,8 @@ pub(crate) enum Doubt {
          microseconds; run `nvidia-cuda-mps-control -d` first, or one rank for each GPU"
     )]
     TimeSliced { host: String, ranks: usize },
+    #[error("only {chares} of the {pes} PEs have a chare; use more chares, or fewer ranks or PEs")]
+    IdlePes { chares: u32, pes: u32 },
     #[error("the timed iterations took only {:.2} ms, too short to trust; raise -i", .0 / 1e3)]
     TooShort(f64),
     #[error(
@@ -44,6 +46,8 @@ pub(crate) fn before_running(plan: &Plan, around: &Neighbourhood, setups: &[Rank
     let mut doubts = Vec::from_iter(cfg!(debug_assertions).then_some(Doubt::DebugBuild));
     let devices = || setups.iter().flat_map(|setup| setup.devices.iter().map(move |device| (setup, device)));
     doubts.extend(devices().any(|(_, device)| device.name == "cuda-sim").then_some(Doubt::SimulatedDevice));
+    let (chares, pes) = (plan.grid.chares(), plan.placement.pes());
+    doubts.extend((chares < pes).then_some(Doubt::IdlePes { chares, pes }));
 
     let busy = |setup: &RankSetup| if plan.on_gpu { plan.placement.pes_per_rank } else { setup.threads };
     let mut ranks: Vec<_> = around.all.iter().zip(setups).collect();

@@ -12,6 +12,9 @@ use crate::harness::files::replace;
 use crate::kernels::storage::Storage;
 use crate::plan::Plan;
 
+/// What every dump begins with.
+pub(super) const OPENING: &[u8] = b"\x93NUMPY";
+
 /// All ranks together send about this many cells at a time.
 const CELLS_PER_ROUND: usize = 8 << 20;
 

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use super::doubts::{self, Doubt};
-use super::field::Field;
+use super::field::{self, Field};
 use super::row::{Configuration, Measured, RankColumns};
 use super::{RankReport, RankSetup, trace};
 use crate::Result;
@@ -41,12 +41,15 @@ impl<'run> Outputs<'run> {
                 .any(|other| resolved(other) == resolved(path) && path.as_os_str() != "/dev/null");
             require!(!again, "{} is named for two outputs; give each its own file", path.display());
         }
-        for path in [&options.basic.dump, &options.trace].into_iter().flatten() {
+        let replaced =
+            [(&options.basic.dump, "dump", field::OPENING), (&options.trace, "trace", trace::OPENING)];
+        for (path, kind, opening) in replaced {
+            let Some(path) = path else { continue };
             require!(
                 !Sheet::is_stdout(path),
                 "only a CSV can go to standard output; name a file for --dump and --trace"
             );
-            check_replaceable(path)?;
+            check_replaceable(path, kind, opening)?;
         }
         if paths.iter().any(|path| Sheet::is_stdout(path)) {
             job.reserve_stdout();

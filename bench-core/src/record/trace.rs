@@ -26,6 +26,8 @@ use crate::verify::explain;
 
 /// The whole job records this many marks, and then stops: about 20 MB of JSON.
 const MAX_MARKS: usize = 100_000;
+/// What every trace begins with.
+pub(super) const OPENING: &[u8] = br#"{"displayTimeUnit""#;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Mark {

@@ -4,18 +4,20 @@ use test_support::{Launch, Need, need};
 
 use crate::{PROGRAM, SMALL, host, on};
 
+const OLD_DUMP: &[u8] = b"\x93NUMPY old";
+
 #[track_caller]
 fn refused(launch: Launch, status: i32, phrases: &[&str]) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("other.csv"), "a,b\n1,2\n").unwrap();
-    std::fs::write(folder.path().join("old.npy"), "old").unwrap();
+    std::fs::write(folder.path().join("old.npy"), OLD_DUMP).unwrap();
     let ran = launch.within(&folder).exits(status);
     assert!(ran.says(phrases).stdout.is_empty(), "{ran}");
     assert_eq!(ran.stderr.matches(phrases[0]).count(), 1, "{ran}");
-    let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
+    let read = |name| std::fs::read(folder.path().join(name)).unwrap();
     assert_eq!(
         (read("other.csv"), read("old.npy"), folder.path().read_dir().unwrap().count()),
-        ("a,b\n1,2\n".into(), "old".into(), 2)
+        ("a,b\n1,2\n".into(), OLD_DUMP.into(), 2)
     );
 }
 
@@ -73,15 +75,17 @@ fn bad_usage_exits_2() {
 
 #[test]
 fn what_cannot_run_exits_1() {
-    let cases: [(&str, &[&str]); 6] = [
+    let cases: [(&str, &[&str]); 8] = [
         (
             "-W 1000000 -H 1000000 --csv new.csv",
             &["not enough host memory", "TiB needed", "available", "smaller grid"],
         ),
         (
             "--csv no/such/folder.csv --dump old.npy",
-            &["cannot write no/such/folder.csv", "folder that exists"],
+            &["cannot write no/such/folder.csv: there is no such folder", "folder that exists"],
         ),
+        ("--dump other.csv", &["other.csv exists and is not a dump", "name another file"]),
+        ("--trace old.npy", &["old.npy exists and is not a trace"]),
         ("--csv new.csv --dump .", &["cannot write .", "directory"]),
         ("--csv new.csv --trace /proc/trace.json", &["cannot write /proc/trace.json"]),
         ("--csv other.csv --dump old.npy", &["other.csv has another header", "name a new file"]),

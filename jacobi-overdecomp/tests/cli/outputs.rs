@@ -87,9 +87,9 @@ fn outputs_follow_links_and_keep_permissions() {
     let (real, run) =
         (folder.path().join("real.npy"), |flags| host(&format!("{SMALL} {flags}")).within(&folder));
     symlink("real.npy", folder.path().join("link.npy")).unwrap();
-    run("--dump link.npy").exits(0);
+    run("--dump link.npy --trace again.json").exits(0);
     std::fs::set_permissions(&real, PermissionsExt::from_mode(0o600)).unwrap();
-    run("--dump link.npy").exits(0);
+    run("--dump link.npy --trace again.json").exits(0);
     assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
     symlink("nowhere/rows.csv", folder.path().join("link.csv")).unwrap();
@@ -198,6 +198,7 @@ fn the_trace_is_bounded() {
 fn doubtful_measurements_come_with_advice() {
     host("-W 8 -H 8 -i 1 -u 0 -a --threads 1000").exits(0).says(&["1000 busy threads", "--bind-to none"]);
     host("-W 64 -H 64 -i 2 -u 0 -a --init classic").exits(0).says(&["proves little", "--init noise"]);
+    host("-W 8 -H 8 -w 4 -h 8 -i 1 -a --pes 3").exits(0).says(&["only 2 of the 3 PEs have a chare"]);
     let ran = host(&format!("{SMALL} -a")).exits(0);
     assert_eq!(
         (ran.stderr.contains("debug build"), ran.stderr.contains("proves little")),
