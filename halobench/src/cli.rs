@@ -36,7 +36,7 @@ Exit status: 0 all as expected, races caught in unsafe modes included; 1 a launc
 
 Examples:
   halobench sweep quick --out out/quick
-  halobench sweep scaling --launcher 'srun --gpus-per-task 1' --out out/scaling
+  halobench sweep scaling --launcher 'srun --gpus-per-node 4' --out out/scaling
   halobench sweep my-plan.toml --dry-run")]
     Sweep(SweepArgs),
     /// Turn results into answers, a table, plots and one page

@@ -36,7 +36,7 @@ impl Finding {
             None => Self::TooFewRuns,
             Some((low, _)) if low > limit => Self::Slower,
             Some((_, high)) if high < 1.0 / limit => Self::Faster,
-            Some(_) if ratio.value > limit => Self::Unsettled,
+            Some((_, high)) if high > limit => Self::Unsettled,
             Some(_) => Self::Same,
         }
     }
@@ -155,7 +155,9 @@ fn load(path: &Path, label: Option<&str>) -> Result<Results> {
     let mut results = Results::load(&[path])?;
     if let Some(label) = label {
         let labels: BTreeSet<_> = results.cases.iter().map(|case| case.setup[Label].to_owned()).collect();
-        ensure!(labels.contains(label), "{} has no label {label:?}; it has {labels:?}", path.display());
+        let known: Vec<_> = labels.iter().filter(|label| !label.is_empty()).collect();
+        let known = if known.is_empty() { "none, so drop the flag".into() } else { format!("{known:?}") };
+        ensure!(labels.contains(label), "{} has no label {label:?}; it has {known}", path.display());
         results.cases.retain(|case| case.setup.is(Label, label));
         results.failed_launches.retain(|launch| launch.label == label);
     }
@@ -234,7 +236,7 @@ pub fn run(args: &CompareArgs) -> Result<Status> {
     ensure!(failed_launches.is_empty(), "NEW is incomplete; sweep it again with --retry-failed");
     let doubt = match found(Finding::Unsettled) {
         0 => String::new(),
-        unsettled => format!(" {unsettled} looked slower, within noise; more repetitions would settle it."),
+        unsettled => format!(" {unsettled} could hide one in the noise; more repetitions would settle it."),
     };
     let matched = count(pairs.len(), "matched case");
     console::print(format_args!("No regression past {threshold}% in {matched}.{doubt}"))?;

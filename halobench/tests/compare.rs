@@ -49,7 +49,11 @@ fn the_threshold_and_the_interval_both_decide() {
     compare(&old, &new, "--threshold 10%").exits(0);
     compare(&old, &new, "--threshold 0.05").exits(2).says("write 5%");
     compare(&new, &old, "").exits(0).says("faster");
-    compare(&old, &Table::new().case(&[], &[90.0, 108.0, 130.0]), "").exits(0).says("unsettled");
+    for median in [96.0, 108.0] {
+        compare(&old, &Table::new().case(&[], &[90.0, median, 130.0]), "").exits(0).says("unsettled");
+    }
+    compare(&old, &old, "").exits(0).says("same");
+    compare(&old, &old, "--old-label x").exits(1).says("it has none");
 }
 
 #[test]

@@ -159,6 +159,19 @@ fn charm_logs_stand_in_the_same_plot_unverified() {
 
     scratch.write("cut.log", format!("\n{}", &result(16, "730.00")[..60]));
     scratch.run("report cut.log --out out").exits(1).says("cut.log, line 2").says("lacks chares=");
+    scratch.write("own.log", result(16, "730.00").replace('\n', " verified=pass\n"));
+    scratch.run("report own.log --out out").exits(1).says("not Charm++").says("--csv");
+}
+
+#[test]
+fn a_report_removes_the_plots_of_the_one_before_and_nothing_else() {
+    let (scratch, _) = report(&four_blocks(&[]));
+    let exists = |name: &str| scratch.path(&format!("out/plots/{name}")).exists();
+    assert!(exists("overdecomp.svg") && exists("overdecomp.csv"));
+    scratch.write("out/plots/mine.svg", "mine");
+    scratch.write("race.csv", Table::new().case(&[("lag_us", "5000")], &[9.0]).csv());
+    scratch.run("report race.csv --out out").exits(0);
+    assert!(!exists("overdecomp.svg") && !exists("overdecomp.csv") && exists("mine.svg"));
 }
 
 #[test]

@@ -167,8 +167,9 @@ fn an_interrupted_launch_is_ended_and_not_recorded() {
 #[test]
 fn a_results_file_cut_anywhere_resumes_with_every_row_once() {
     let scratch = install(true);
-    let plan = "repetitions = 2\ncase = [{ args = '-a' }, { benchmark = 'pingpong', ranks = 2 }]";
+    let plan = "repetitions = 2\ncase = [{ args = '-a' }, { benchmark = 'pingpong' }]";
     sweep(&scratch, plan).exits(0);
+    assert_eq!(column(&scratch, "ranks").last().unwrap(), "2");
     let (whole, launches) = (scratch.read("out/results.csv"), column(&scratch, "launch"));
     let line_ends: Vec<_> = whole.match_indices('\n').map(|(at, _)| at + 1).collect();
     let mut random = fastrand::Rng::with_seed(3);
@@ -213,6 +214,14 @@ fn only_failed_launches_are_retried() {
     assert_eq!(column(&scratch, "launch").into_iter().collect::<HashSet<_>>().len(), 6);
     assert_eq!(scratch.read("calls").lines().count(), 9);
     scratch.run("compare out before.csv").exits(1).says("failed only in NEW");
+}
+
+#[test]
+fn refused_flags_are_tried_once() {
+    let scratch = install(false);
+    let plan = "repetitions = 3\ncase = [{ args = '--then refuse' }, { args = '-a' }]";
+    sweep(&scratch, plan).exits(1).says("correct the plan").says("[4/4");
+    assert_eq!(column(&scratch, "outcome"), ["failed", "ok", "ok", "ok"]);
 }
 
 #[test]
@@ -265,6 +274,9 @@ fn a_bad_plan_is_refused_before_anything_runs() {
         ("[[case]]\nargs = '-w \"3'", "unclosed quote"),
         ("timeout = '5'\n[[case]]", "with its unit"),
         ("variant = [{ label = 'a' }, { label = 'a' }]\n[[case]]", "rename one"),
+        ("[case]\nranks = 2", "write it like [[case]]"),
+        ("[[case]]\nvary = ['-w 8', '-w 16']", "write it like vary = [["),
+        ("[[case]]\n  args = ['-a']", "write it like args = \"-a"),
         ("", "no cases"),
         (&huge, "more than 100,000 cases"),
     ];

@@ -85,6 +85,7 @@ fn write(outputs: &[Output], out: &Path, inputs: &[PathBuf]) -> Result<()> {
             out.join(name).display()
         );
     }
+    remove_old_plots(out);
     for (name, contents) in outputs {
         let path = out.join(name);
         fs::create_dir_all(path.parent().unwrap_or(out))
@@ -92,6 +93,20 @@ fn write(outputs: &[Output], out: &Path, inputs: &[PathBuf]) -> Result<()> {
             .with_context(|| format!("cannot write {}; choose another --out", path.display()))?;
     }
     Ok(())
+}
+
+/// Those that an earlier page in `out` names would otherwise pass for part of the new report.
+fn remove_old_plots(out: &Path) {
+    let page = fs::read_to_string(out.join(PAGE)).unwrap_or_default();
+    for plot in fs::read_dir(out.join("plots")).into_iter().flatten().flatten() {
+        let path = plot.path();
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let is_ours = path.extension().is_some_and(|kind| kind == "svg" || kind == "csv");
+        // The page's `/` is escaped.
+        if is_ours && page.contains(&format!("<figcaption>plots&#x2f;{stem}.svg")) {
+            let _ = fs::remove_file(path);
+        }
+    }
 }
 
 /// The answers come last, where they stay on the screen.

@@ -6,9 +6,9 @@ use super::family::{agreed, naming_columns};
 use super::figure::{ESTIMATE_COLUMNS, estimate_cells, number_cell};
 use crate::results::{Case, Column, Column::*, Results, Verdict};
 use crate::stats::MIN_REPETITIONS;
-use crate::wording::{count, number, percent};
+use crate::wording::{count, number};
 
-pub const HEADER: [&str; 6] = ["verdict", "runs", "median µs", "95% interval", "floor speed", "case"];
+pub const HEADER: [&str; 7] = ["verdict", "runs", "median µs", "95% interval", "× floor", "MB/s", "case"];
 
 /// What all cases share, and [`rows`] therefore leaves out.
 pub fn caption(cases: &[Case]) -> String {
@@ -16,7 +16,7 @@ pub fn caption(cases: &[Case]) -> String {
 }
 
 /// The first `most` cases under [`HEADER`]. Unexpected failures lead, so that no cut hides them.
-pub fn rows(cases: &[Case], most: usize) -> Vec<[String; 6]> {
+pub fn rows(cases: &[Case], most: usize) -> Vec<[String; 7]> {
     let mut shown: Vec<_> = cases.iter().collect();
     shown.sort_by_key(|case| (!case.failed_unexpectedly(), case.setup.is_pingpong()));
     shown.truncate(most);
@@ -40,7 +40,8 @@ pub fn rows(cases: &[Case], most: usize) -> Vec<[String; 6]> {
             case.runs.to_string(),
             case.median_us().map(number).unwrap_or_default(),
             interval.map(|(low, high)| format!("{} to {}", number(low), number(high))).unwrap_or_default(),
-            case.share_of_floor_speed().map(percent).unwrap_or_default(),
+            case.share_of_floor_speed().map(|share| format!("{:.2}", 1.0 / share)).unwrap_or_default(),
+            case.bandwidth_mb_s.as_ref().map(|rate| number(rate.median.value)).unwrap_or_default(),
             case.setup.describe(if case.setup.is_pingpong() { &pingpong_columns } else { &stencil_columns }),
         ]
     };

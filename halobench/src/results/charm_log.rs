@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::case::{Run, Verdict};
+use super::case::Run;
 use super::columns::Column::{self, *};
 use super::setup::{CHARM, Setup};
 
@@ -57,6 +57,10 @@ fn whole(name: &str, value: &str) -> Result<u64> {
 fn read_result(pairs: &str, setup: &mut Setup) -> Result<Run> {
     let find =
         |key: &str| pairs.split_whitespace().find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='));
+    ensure!(
+        find("verified").is_none(),
+        "this suite printed that line, not Charm++, and it lacks part of the case; give the file that --csv writes"
+    );
     let need = |key| find(key).with_context(|| format!("{RESULT} lacks {key}=; complete it or delete it"));
     let count = |key| whole(key, need(key)?);
     let is_set = |key| find(key) == Some("1");
@@ -70,7 +74,7 @@ fn read_result(pairs: &str, setup: &mut Setup) -> Result<Run> {
         Devices,
         &(count("visible_devices")? * count("phys_nodes")?).min(count("pes")?).max(1).to_string(),
     );
-    let mut run = timed(need("avg_iter_us")?)?;
+    let run = timed(need("avg_iter_us")?)?;
     let mut choose = |column: Column, options: &[(bool, &str)]| {
         setup.set(column, options.iter().find(|(chosen, _)| *chosen).map_or("", |(_, value)| value));
     };
@@ -82,10 +86,6 @@ fn read_result(pairs: &str, setup: &mut Setup) -> Result<Run> {
     choose(Registration, &[(is_set("devpool"), "pool"), (is_set("prereg"), "once"), (true, "per-message")]);
     choose(Streams, &[(is_set("onestream"), "1"), (true, "2")]);
     choose(Nonblocking, &[(is_set("nonblocking"), "1"), (true, "0")]);
-    // This suite prints the same line, and a wrong run of its own must not pass for a timing.
-    if find("verified") == Some("fail") {
-        run.verdict = Verdict::Fail;
-    }
     Ok(run)
 }
 

@@ -80,27 +80,34 @@ pub fn run(args: &SweepArgs) -> Result<Status> {
     note_what_is_kept(out, done_before, journal.launches() - done_before);
 
     let mut progress = Progress { start: Instant::now(), done_before, done_now: 0, launches };
+    let mut refused = HashSet::new();
     for launch in interleaved(&jobs) {
-        if journal.outcome(&launch.id()).is_none() {
-            console::note(format_args!("{progress} {}", launch.job.invocation));
-            let finished = launch.job.invocation.run(plan.timeout)?;
-            if process::is_interrupted() {
-                console::note("interrupted; the same command resumes");
-                return Ok(Status::Interrupted);
-            }
-            record(&launch, &finished, &mut journal, out)?;
-            progress.done_now += 1;
+        if journal.outcome(&launch.id()).is_some() {
+            continue;
         }
+        if refused.contains(&launch.job.id) {
+            progress.launches -= 1;
+            continue;
+        }
+        console::note(format_args!("{progress} {}", launch.job.invocation));
+        let finished = launch.job.invocation.run(plan.timeout)?;
+        if process::is_interrupted() {
+            console::note("interrupted; the same command resumes");
+            return Ok(Status::Interrupted);
+        }
+        record(&launch, &finished, &mut journal, out)?;
+        refused.extend(finished.was_bad_usage().then_some(&launch.job.id));
+        progress.done_now += 1;
     }
 
     report::run(&[out.to_owned()], out)?;
     let outcomes = || interleaved(&jobs).filter_map(|launch| journal.outcome(&launch.id()));
     if outcomes().any(Outcome::is_worth_retrying) {
-        let logs = out.join("logs");
-        console::note(format_args!(
-            "note: see {} for the failures; --retry-failed runs them again",
-            logs.display()
-        ));
+        let remedy = match refused.len() {
+            0 => "--retry-failed runs them again".into(),
+            cases => format!("the flags of {} were refused, so correct the plan", count(cases, "case")),
+        };
+        console::note(format_args!("note: see {} for the failures; {remedy}", out.join("logs").display()));
     }
     Ok(outcomes().max().map_or(Status::Success, Outcome::status))
 }

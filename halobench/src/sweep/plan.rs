@@ -25,6 +25,21 @@ const RESERVED_FLAGS: [(&str, &str); 3] = [
     ("--label", "give a [[variant]] a `label`"),
     ("--reps", "set `repetitions`"),
 ];
+/// How each key is written, for when its value has another shape.
+const FORMS: [&str; 12] = [
+    "[[case]]",
+    "[[variant]]",
+    "repetitions = 5",
+    r#"timeout = "10m""#,
+    r#"benchmark = "jacobi3d""#,
+    r#"args = "-a -W 4096""#,
+    r#"vary = [["-w 64", "-w 128"], ["-a", "-z"]]"#,
+    r#"needs = ["cuda"]"#,
+    r#"label = "mpich""#,
+    r#"binary = "target/release""#,
+    r#"launcher = "srun --nodes 2""#,
+    r#"env = { NAME = "value" }"#,
+];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -148,6 +163,7 @@ impl Plan {
 impl CaseTable {
     fn ranks(&self) -> &[u32] {
         match &self.ranks {
+            None if self.benchmark.as_deref() == Some("pingpong") => &[2],
             None => &[1],
             Some(Ranks::One(ranks)) => std::slice::from_ref(ranks),
             Some(Ranks::Each(ranks)) => ranks,
@@ -213,5 +229,11 @@ fn explain(error: &toml::de::Error, text: &str) -> anyhow::Error {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let typed = quoted.next().filter(|_| message.starts_with("unknown"));
     let hint = typed.map(|typed| wording::suggestion(typed, quoted)).unwrap_or_default();
-    anyhow!("line {line}: {message}{hint}")
+    let key = text.lines().nth(line - 1).and_then(key_of).filter(|_| message.starts_with("invalid type"));
+    let form = FORMS.iter().find(|form| key_of(form) == key).map(|form| format!("; write it like {form}"));
+    anyhow!("line {line}: {message}{hint}{}", form.unwrap_or_default())
+}
+
+fn key_of(line: &str) -> Option<&str> {
+    line.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty())
 }

@@ -117,6 +117,11 @@ fn read(file: &mut File, most_bytes: u64) -> io::Result<String> {
 }
 
 impl Finished {
+    /// Whether the program refused its flags, as it would again.
+    pub fn was_bad_usage(&self) -> bool {
+        matches!(self.ending, Ending::Exited(status) if status.code() == Some(crate::Status::BadUsage as i32))
+    }
+
     /// How it ended, and the first cause that it gave.
     pub fn explanation(&self) -> String {
         let ending = match &self.ending {

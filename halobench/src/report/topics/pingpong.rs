@@ -55,5 +55,10 @@ fn answer(family: &Family) -> Option<String> {
     let peak = rates.max_by(|a, b| a.1.total_cmp(&b.1));
     let peak =
         peak.map(|(size, rate)| format!(" Bandwidth peaks at {} MB/s, at {}.", number(rate), bytes(size)));
-    Some(format!("Latency is {} at {}.{}", microseconds(latency), bytes(smallest), peak.unwrap_or_default()))
+    let start = if family[0].setup[Registration].is_empty() {
+        "Latency"
+    } else {
+        "From the registered pool, latency"
+    };
+    Some(format!("{start} is {} at {}.{}", microseconds(latency), bytes(smallest), peak.unwrap_or_default()))
 }
