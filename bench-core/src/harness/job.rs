@@ -18,6 +18,7 @@ use crate::{Failure, Result};
 
 /// Ranks that are creating a GPU context, or loading from a busy file system, cannot answer yet.
 const START_UP_LIMIT: Duration = Duration::from_secs(120);
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(20);
 const ACCOUNTING_LIMIT: Duration = Duration::from_millis(500);
 
 /// Held for good by the first thread that fails, so that only the first cause is shown.
@@ -180,8 +181,20 @@ impl Job {
     }
 
     fn exit(&self, status: u8) -> ! {
-        self.world.clone().finalize();
+        self.finalize(status);
         std::process::exit(status.into())
+    }
+
+    /// All is said and written by now, but `MPI_Finalize` has no deadline, and MPICH 4.0's can hang over TCP.
+    fn finalize(&self, status: u8) {
+        let _ = std::thread::Builder::new().spawn(move || {
+            std::thread::sleep(SHUTDOWN_LIMIT);
+            let warning =
+                format!("warning: MPI did not shut down in {SHUTDOWN_LIMIT:?}; the output is complete");
+            write_line(std::io::stderr(), &warning);
+            World::solo().abort(status.into())
+        });
+        self.world.clone().finalize();
     }
 
     fn fail(&self, failure: &Failure, postscript: &str) -> ! {
@@ -204,7 +217,7 @@ impl Job {
 
     /// Ends a job in which nothing failed to run. Collective.
     pub fn finish(self, status: u8) -> ExitCode {
-        self.world.finalize();
+        self.finalize(status);
         status.into()
     }
 }

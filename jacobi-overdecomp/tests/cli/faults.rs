@@ -92,6 +92,23 @@ fn a_panic_on_any_rank_ends_the_job_with_its_cause() {
 }
 
 #[test]
+fn a_finalize_that_hangs_is_left_with_the_verdict_intact() {
+    need!(Need::Mpi);
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(
+        folder.path().join("hang.c"),
+        "int pause(void); int MPI_Finalize(void) { for (;;) pause(); }",
+    )
+    .unwrap();
+    Launch::new("cc", "-shared -fPIC hang.c -o hang.so").within(&folder).exits(0);
+    let launch = host(&format!("{SMALL} -a --fault corrupt:1@3")).ranks(2).within(&folder);
+    launch
+        .wrapped(&["env", "LD_PRELOAD=./hang.so"])
+        .exits(3)
+        .says(&["MPI did not shut down", "Verification: FAIL"]);
+}
+
+#[test]
 fn a_run_reconnects_after_its_link_breaks() {
     need!(Need::Mpi);
     for mode in ["-a", "", "--reuse callback --transport mpi", "-a --latency 2ms --registration per-message"]
