@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use clap::{Arg, ArgAction, Parser, value_parser};
@@ -187,8 +188,12 @@ impl Job {
 
     /// All is said and written by now, but `MPI_Finalize` has no deadline, and MPICH 4.0's can hang over TCP.
     fn finalize(&self, status: u8) {
+        // Dropping this ends the watch, since the caller of `main` may have more to do.
+        let (_watch, ended) = channel::<()>();
         let _ = std::thread::Builder::new().spawn(move || {
-            std::thread::sleep(SHUTDOWN_LIMIT);
+            if ended.recv_timeout(SHUTDOWN_LIMIT) != Err(RecvTimeoutError::Timeout) {
+                return;
+            }
             let warning =
                 format!("warning: MPI did not shut down in {SHUTDOWN_LIMIT:?}; the output is complete");
             write_line(std::io::stderr(), &warning);
