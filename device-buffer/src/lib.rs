@@ -44,6 +44,7 @@
 //! and stream.
 
 mod buffer;
+mod config;
 mod device;
 mod endpoint;
 mod error;
@@ -56,11 +57,12 @@ mod wire;
 mod world;
 
 pub use buffer::Buffer;
+pub use config::Config;
 pub use device::{
     CudaKernel, CudaModule, Device, DeviceInfo, Event, HostKernel, Stream, StreamOptions, Transfer,
 };
 pub use endpoint::{
-    Address, Background, Config, Endpoint, Liveness, Notice, Offer, Outcome, Port, Purged, Receipt, Stats,
+    Address, Background, Endpoint, Liveness, Notice, Offer, Outcome, Port, Purged, Receipt, Stats,
 };
 pub use error::{Bytes, Error, Result};
 pub use pool::Pool;
