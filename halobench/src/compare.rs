@@ -204,6 +204,8 @@ pub fn run(args: &CompareArgs) -> Result<Status> {
     };
     let failed_launches = newly_failed(&old, &new);
     print_list("The environment differs", environment_changes(&pairs))?;
+    let warnings = pairs.iter().flat_map(|(old, new)| old.warnings.union(&new.warnings));
+    print_list("The benchmarks warned of", warnings.cloned().collect::<BTreeSet<_>>())?;
     print_list("Only in OLD", only_old.iter().map(name))?;
     print_list("Only in NEW", only_new.iter().map(name))?;
     print_list(

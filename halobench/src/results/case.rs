@@ -1,5 +1,7 @@
 //! Rows, and the cases that they add up to.
 
+use std::collections::BTreeSet;
+
 use super::{Column, Setup};
 use crate::stats::{self, Sample};
 
@@ -23,6 +25,8 @@ pub struct Run {
     pub floor_us: Option<f64>,
     pub bandwidth_mb_s: Option<f64>,
     pub bytes_mpi: Option<f64>,
+    /// The names of the measurement warnings that the benchmark raised.
+    pub warnings: Vec<String>,
 }
 
 /// All repetitions of one setup.
@@ -38,6 +42,8 @@ pub struct Case {
     pub p99_us: Option<f64>,
     pub floor_us: Option<f64>,
     pub used_mpi: bool,
+    /// Every warning that any repetition raised, by name.
+    pub warnings: BTreeSet<String>,
 }
 
 impl Case {
@@ -64,6 +70,7 @@ impl Case {
             p99_us: stats::median(&mut values(|run| run.p99_us)),
             floor_us: stats::median(&mut values(|run| run.floor_us)),
             used_mpi: runs.iter().any(|run| run.bytes_mpi.map_or(names_mpi, |bytes| bytes > 0.0)),
+            warnings: runs.iter().flat_map(|run| &run.warnings).cloned().collect(),
             setup,
         }
     }

@@ -7,6 +7,8 @@ pub enum Kind {
     Keyword,
     /// Text that a spreadsheet may take for a number, and save as `13` or `13,0`.
     Release,
+    /// A keyword or a whole number, such as `off` or `1`.
+    Setting,
     Whole,
     Decimal,
 }
@@ -40,7 +42,8 @@ macro_rules! columns {
     };
 }
 
-// Cases are sorted and described in this order. A new benchmark option needs a line here.
+// Cases are sorted and described in this order. A new benchmark option needs a line here, and one in
+// `Column::when_absent`.
 columns! {
     environment {
         Label "label" Text "",
@@ -69,7 +72,11 @@ columns! {
         Stencil "stencil" Keyword "jacobi",
         Reuse "reuse" Keyword "",
         Transport "transport" Keyword "none",
-        MpiDevicePointers "mpi_device_pointers" Keyword "0",
+        MpiDevicePointers "mpi_device_pointers" Setting "0",
+        GpuDirect "gpudirect" Keyword "auto",
+        NicServiceLevel "nic_service_level" Whole "0",
+        NicTrafficClass "nic_traffic_class" Whole "0",
+        NicPkey "nic_pkey" Setting "",
         Registration "registration" Keyword "pool",
         RegistrationLimit "registration_limit" Whole "",
         Completions "completions" Whole "",
@@ -102,4 +109,14 @@ impl Column {
     pub const ENVIRONMENT: &[Column] = Self::ALL.split_at(ENVIRONMENT_COLUMNS).0;
     /// What it was asked to do.
     pub const CONFIGURATION: &[Column] = Self::ALL.split_at(ENVIRONMENT_COLUMNS).1;
+
+    /// What a missing column or an empty cell stands for. A release that lacked an option ran with its default,
+    /// so its runs and later ones of the same command line are one case. Any other gap is unknown.
+    pub fn when_absent(self) -> &'static str {
+        use Column::*;
+        match self {
+            MpiDevicePointers | GpuDirect | NicServiceLevel | NicTrafficClass | NicPkey => self.usual(),
+            _ => "",
+        }
+    }
 }

@@ -26,7 +26,8 @@ const MEASURES: [&str; 9] = [
 pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
     let key_columns: Vec<_> =
         Column::ALL.iter().filter_map(|&column| Some((column, table.position(column.name())?))).collect();
-    for name in Column::ALL.iter().map(|column| column.name()).chain(MEASURES).chain(["verified"]) {
+    for name in Column::ALL.iter().map(|column| column.name()).chain(MEASURES).chain(["verified", "warnings"])
+    {
         if let Some((again, _)) = table.header.iter().enumerate().filter(|(_, other)| *other == name).nth(1) {
             bail!("{}: the header has this name twice; rename one", table.locate(table.header_line, again));
         }
@@ -43,6 +44,7 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
     let notation = evidence.notation(table.delimiter);
 
     let (mut setup, mut value) = (Setup::default(), String::new());
+    Column::ALL.iter().for_each(|&column| setup.set(column, column.when_absent()));
     table.for_each_row(|line, record| {
         let row = Row { table, notation, line, record };
         if let Some(launch) = row.failed_launch() {
@@ -51,7 +53,7 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
         }
         for &(column, position) in &key_columns {
             row.write_canonical(column.kind(), position, &mut value)?;
-            setup.set(column, &value);
+            setup.set(column, if value.is_empty() { column.when_absent() } else { &value });
         }
         collector.add(&setup, row.run(&setup)?);
         Ok(())
@@ -112,6 +114,11 @@ impl Row<'_> {
             },
             Kind::Text => value.extend(printable(cell)),
             Kind::Keyword => value.extend(printable(cell).map(|c| c.to_ascii_lowercase())),
+            Kind::Setting => {
+                if self.write_canonical(Kind::Whole, position, value).is_err() {
+                    self.write_canonical(Kind::Keyword, position, value)?;
+                }
+            }
             // Kept as written, because a 64-bit seed does not survive a trip through f64.
             _ if cell == "0" || (cell.parse::<u64>().is_ok() && !cell.starts_with(['0', '+'])) => {
                 value.push_str(cell);
@@ -159,10 +166,15 @@ impl Row<'_> {
             verdict == Verdict::Fail || time_us.is_some_and(|time| time >= 1e-6),
             self.bad(time, "is not a time above zero; correct it or delete the row")
         );
-        let identity = match self.text("run_id") {
-            "" => String::new(),
-            run_id => format!("{run_id} {}", self.text("rep")),
-        };
+        let mut identity = String::new();
+        if !self.text("run_id").is_empty() {
+            if let Some(rep) = self.table.position("rep") {
+                self.write_canonical(Kind::Setting, rep, &mut identity)?;
+            }
+            identity.push(' ');
+            identity.push_str(self.text("run_id"));
+        }
+        let warnings = self.text("warnings").split('+').map(str::trim).filter(|name| !name.is_empty());
         Ok(Run {
             identity,
             verdict,
@@ -171,6 +183,7 @@ impl Row<'_> {
             floor_us: self.measure("floor_us")?,
             bandwidth_mb_s: self.measure("bandwidth_mb_s")?,
             bytes_mpi: self.measure("bytes_mpi")?,
+            warnings: warnings.map(|name| printable(name).collect()).collect(),
         })
     }
 }

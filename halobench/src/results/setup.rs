@@ -116,7 +116,7 @@ impl Setup {
         };
         let value = |setup: &Self| match column.kind() {
             Kind::Whole | Kind::Decimal => setup.number(column).unwrap_or(-1.0),
-            Kind::Text | Kind::Keyword | Kind::Release => 0.0,
+            Kind::Text | Kind::Keyword | Kind::Release | Kind::Setting => 0.0,
         };
         value(self).total_cmp(&value(other)).then_with(|| self[column].cmp(&other[column]))
     }
