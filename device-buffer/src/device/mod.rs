@@ -46,6 +46,12 @@ pub struct DeviceInfo {
     pub multiprocessors: usize,
     /// Whether this process reaches the GPU through the Multi-Process Service.
     pub under_mps: bool,
+    /// A GPU's PCI address as sysfs spells it, such as `0000:3b:00.0`.
+    pub pci_bus_id: Option<String>,
+    /// The version and file of the NVRTC that compiles a GPU's kernels.
+    pub compiler: Option<String>,
+    /// Whether this is cuda-sim's imitation of a GPU, whose timings mean nothing.
+    pub simulated: bool,
 }
 
 /// Where an allocation lives, and who can reach it.
@@ -129,6 +135,12 @@ impl Device {
     pub fn compile(&self, name: &str, source: &str) -> Result<CudaModule> {
         let gpu = self.gpu().ok_or_else(|| Error::Misuse("only a GPU compiles CUDA kernels".into()))?;
         CudaModule::compile(gpu.context(), name, source)
+    }
+
+    /// Makes a GPU's context the calling thread's, for a library that will be given its addresses.
+    #[allow(dead_code)]
+    pub(crate) fn make_current(&self) -> Result<()> {
+        self.gpu().map_or(Ok(()), |gpu| gpu.context().bind())
     }
 
     pub(crate) fn gpu(&self) -> Option<&Arc<cuda::Gpu>> {

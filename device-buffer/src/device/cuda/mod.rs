@@ -79,7 +79,7 @@ unsafe impl Sync for Context {}
 
 impl Context {
     /// Makes this the calling thread's context, which every driver call needs.
-    fn bind(&self) -> Result<()> {
+    pub(super) fn bind(&self) -> Result<()> {
         // SAFETY: the context is retained.
         unsafe { driver!(cuCtxSetCurrent(self.raw)) }
     }
@@ -142,17 +142,22 @@ impl Gpu {
 
     pub fn info(&self) -> Result<DeviceInfo> {
         const MPS_ENABLED: u32 = 133;
-        let (mut name, mut version) = ([0u8; 256], 0);
+        let (mut name, mut pci_bus_id, mut version) = ([0u8; 256], [0u8; 32], 0);
         let mut uuid = sys::CUuuid { bytes: [0; 16] };
         // SAFETY: the pointers are to locals of the sizes given.
         unsafe {
             driver!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.context.device))?;
+            driver!(cuDeviceGetPCIBusId(pci_bus_id.as_mut_ptr().cast(), 31, self.context.device))?;
             driver!(cuDeviceGetUuid_v2(&mut uuid, self.context.device))?;
             driver!(cuDriverGetVersion(&mut version))?;
         }
         let module = std::fs::read_to_string("/sys/module/nvidia/version").unwrap_or_default();
+        let text = |bytes| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy();
         Ok(DeviceInfo {
-            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
+            name: text(&name).into_owned(),
+            simulated: text(&name) == "cuda-sim",
+            pci_bus_id: Some(text(&pci_bus_id).to_lowercase()),
+            compiler: Some(nvrtc::load()?.describe()?),
             driver: format!("CUDA {}.{} {}", version / 1000, version % 1000 / 10, module.trim())
                 .trim()
                 .to_owned(),

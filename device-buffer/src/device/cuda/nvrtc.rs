@@ -40,6 +40,20 @@ fn candidates() -> Vec<PathBuf> {
 }
 
 impl Nvrtc {
+    /// Its version and file.
+    pub fn describe(&self) -> Result<String> {
+        type Version = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the type is the function's C signature, and the loader knows the function's file.
+        let file = unsafe {
+            let (version, mut found) = (self.get::<Version>("nvrtcVersion")?, std::mem::zeroed());
+            version(&mut major, &mut minor);
+            libc::dladdr(version as *const c_void, &mut found);
+            std::ffi::CStr::from_ptr(found.dli_fname).to_string_lossy()
+        };
+        Ok(format!("NVRTC {major}.{minor} ({file})"))
+    }
+
     /// Machine code for compute capability `arch`, such as 90.
     pub fn compile(&self, name: &str, source: &str, arch: i32) -> Result<Vec<u8>> {
         type Create =

@@ -76,7 +76,6 @@ pub(crate) fn info() -> DeviceInfo {
         driver: format!("Linux {}", read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim()),
         identity: crate::world::Process::this().host_key(),
         cache_bytes: (0..5).filter_map(cache_kib).max().unwrap_or(8192) << 10,
-        multiprocessors: 0,
-        under_mps: false,
+        ..DeviceInfo::default()
     }
 }
