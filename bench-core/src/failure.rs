@@ -33,11 +33,20 @@ impl Failure {
         Self::CannotRun(format!("internal error: {what}; please report it with the command line"))
     }
 
-    pub(crate) fn unwritable(path: &std::path::Path, error: impl std::fmt::Display) -> Self {
-        Self::CannotRun(format!(
-            "cannot write {}: {error}; name a file in a folder that exists and is writable",
-            path.display()
-        ))
+    pub(crate) fn unwritable(path: &std::path::Path, error: &std::io::Error) -> Self {
+        use std::io::ErrorKind;
+        // The kind alone, where it says enough: the error's own text may name a temporary file.
+        let cause = match error.kind() {
+            ErrorKind::NotFound => "there is no such folder".into(),
+            _ if error.raw_os_error().is_some() => error.to_string(),
+            kind => kind.to_string(),
+        };
+        let remedy = match error.kind() {
+            ErrorKind::FileTooLarge => "raise `ulimit -f`, or name another file",
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "make room, or name a file elsewhere",
+            _ => "name a file in a folder that exists and is writable",
+        };
+        Self::CannotRun(format!("cannot write {}: {cause}; {remedy}", path.display()))
     }
 }
 

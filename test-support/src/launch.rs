@@ -123,7 +123,12 @@ impl Launch {
             stderr: text(&output.stderr),
         };
         assert!(ran.status != Some(124), "it hung: {ran}");
-        assert!(!ran.stderr.contains("panicked at"), "{ran}");
+        // The benchmarks turn a panic into an internal error. Only `--fault panic` may cause one.
+        let panicked = |line: &str| {
+            line.contains("panicked at")
+                || line.contains("internal error: ") && !line.contains("internal error: --fault panic")
+        };
+        assert!(!ran.stderr.lines().any(panicked), "it panicked: {ran}");
         ran
     }
 
@@ -215,5 +220,25 @@ impl Row {
     #[track_caller]
     pub fn number(&self, column: &str) -> f64 {
         self.text(column).parse().unwrap()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn printing(text: &str) -> Launch {
+        Launch::new("sh", "-c").arg(format!("echo '{text}' >&2; exit 1"))
+    }
+
+    #[test]
+    #[should_panic(expected = "it panicked")]
+    fn a_panic_that_a_benchmark_caught_still_fails_the_test() {
+        printing("heat: error: internal error: index out of bounds (src/grid.rs:1)").exits(1);
+    }
+
+    #[test]
+    fn an_injected_panic_does_not() {
+        printing("heat: error: internal error: --fault panic:0@1").exits(1);
     }
 }

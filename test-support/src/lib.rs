@@ -4,7 +4,8 @@ mod launch;
 pub mod model;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 pub use launch::{Launch, Ran, Row};
 
@@ -48,10 +49,39 @@ macro_rules! need {
     };
 }
 
-/// Goes past the test harness, which hides what a passing test prints.
+/// Goes past the test harness, which hides what a passing test prints. The line is also appended to
+/// the file that `HALOBENCH_TEST_SKIPS` names, where `scripts/test` finds it.
 pub fn say_skipped(why: &str) {
-    let _ =
-        writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test"));
+    let line = format!("{}: {why}\n", std::thread::current().name().unwrap_or("a test"));
+    let _ = write!(std::io::stderr(), "SKIPPED {line}");
+    if let Some(path) = std::env::var_os("HALOBENCH_TEST_SKIPS") {
+        let mut skips = std::fs::OpenOptions::new().append(true).create(true).open(path).unwrap();
+        skips.write_all(line.as_bytes()).unwrap();
+    }
+}
+
+/// Waits until `ready` says so, for at most two minutes.
+#[track_caller]
+pub fn wait_for(what: &str, mut ready: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !ready() {
+        assert!(started.elapsed() < Duration::from_secs(120), "never saw {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Sends a signal, such as `TERM`, to a process that the test started.
+#[track_caller]
+pub fn signal(name: &str, pid: &str) {
+    Launch::new("sh", "-c").arg(format!("kill -{name} {}", pid.trim())).exits(0);
+}
+
+/// Compiles C into a library in `folder`, and returns its path, for `LD_PRELOAD`.
+#[track_caller]
+pub fn preloadable(folder: impl AsRef<Path>, name: &str, source: &str) -> String {
+    std::fs::write(folder.as_ref().join(format!("{name}.c")), source).unwrap();
+    Launch::new("cc", &format!("-shared -fPIC {name}.c -o {name}.so -ldl")).within(&folder).exits(0);
+    folder.as_ref().join(format!("{name}.so")).display().to_string()
 }
 
 /// The seed that cuda-sim runs under, so that each seed also tries different cases; 1 on a real GPU.

@@ -1,10 +1,12 @@
 //! Output files that are either written whole or left as they were.
 
-use std::fs::{File, OpenOptions, Permissions};
+use std::fs::{File, OpenOptions};
 use std::io::{BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use atomic_write_file::AtomicWriteFile;
+
+use super::signals::HeldSignals;
 use crate::{Failure, Result};
 
 /// The path with its links followed, whether or not the file exists yet.
@@ -31,9 +33,9 @@ pub(crate) fn check_writable(path: &Path) -> Result<()> {
             Err(std::io::ErrorKind::IsADirectory.into())
         }
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error),
-        Err(_) => tempfile::tempfile_in(folder_of(&resolved(path))).map(drop),
+        Err(_) => check_folder_writable(path),
     };
-    probe.map_err(|error| Failure::unwritable(path, cause(&error)))
+    probe.map_err(|error| Failure::unwritable(path, &error))
 }
 
 /// As [`check_writable`], for [`replace`], which also needs the folder. A slip of the name must not cost
@@ -44,9 +46,9 @@ pub(crate) fn check_replaceable(path: &Path, kind: &str, opening: &[u8]) -> Resu
         return Ok(());
     }
     let mut found = Vec::new();
-    tempfile::tempfile_in(folder_of(&resolved(path)))
-        .and_then(|_| File::open(path)?.take(opening.len() as u64).read_to_end(&mut found))
-        .map_err(|error| Failure::unwritable(path, cause(&error)))?;
+    check_folder_writable(path)
+        .and_then(|()| File::open(path)?.take(opening.len() as u64).read_to_end(&mut found))
+        .map_err(|error| Failure::unwritable(path, &error))?;
     match opening.starts_with(&found) {
         true => Ok(()),
         false => Err(Failure::CannotRun(format!(
@@ -56,27 +58,28 @@ pub(crate) fn check_replaceable(path: &Path, kind: &str, opening: &[u8]) -> Resu
     }
 }
 
-/// Without the name of the probe's own file, which the error may hold.
-fn cause(error: &std::io::Error) -> String {
-    match error.kind() {
-        std::io::ErrorKind::NotFound => "there is no such folder".into(),
-        kind => kind.to_string(),
-    }
+/// Finds out now whether [`replace`] can make its draft.
+pub(crate) fn check_folder_writable(path: &Path) -> std::io::Result<()> {
+    tempfile::tempfile_in(folder_of(&resolved(path))).map(drop)
 }
 
-/// Writes beside the file, and then takes its place.
+/// Writes a draft beside the file, which then takes its place, with its mode and owner.
+///
+/// The draft has no name where the file system allows that. NFS and Lustre do not, so a signal to end
+/// the process waits until the draft has been removed.
 pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()> {
-    let fill = |file: &File| {
+    let fill = |file: &mut dyn Write| {
         let mut writer = BufWriter::with_capacity(1 << 20, file);
         write(&mut writer).and_then(|()| writer.flush())
     };
     let written = if path.exists() && !path.is_file() {
-        OpenOptions::new().write(true).open(path).and_then(|file| fill(&file))
+        OpenOptions::new().write(true).open(path).and_then(|mut file| fill(&mut file))
     } else {
-        let target = resolved(path);
-        let permissions = target.metadata().map_or(Permissions::from_mode(0o666), |old| old.permissions());
-        let draft = tempfile::Builder::new().permissions(permissions).tempfile_in(folder_of(&target));
-        draft.and_then(|draft| fill(draft.as_file()).and_then(|()| Ok(draft.persist(&target).map(drop)?)))
+        let signals = HeldSignals::new();
+        AtomicWriteFile::open(resolved(path)).and_then(|mut draft| {
+            fill(&mut signals.interrupting(&mut draft))?;
+            draft.commit()
+        })
     };
-    written.map_err(|error| Failure::unwritable(path, error))
+    written.map_err(|error| Failure::unwritable(path, &error))
 }

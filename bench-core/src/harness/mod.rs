@@ -8,6 +8,7 @@ mod identity;
 mod job;
 mod progress;
 mod sheet;
+mod signals;
 
 pub use devices::Neighbourhood;
 pub use identity::Identity;

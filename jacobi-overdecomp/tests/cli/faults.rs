@@ -1,9 +1,8 @@
 //! Ranks that die, stall, panic or lose their connection.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-use test_support::{Launch, Need, Ran, Row, launcher_spares_survivors, need};
+use test_support::{Launch, Need, Ran, Row, launcher_spares_survivors, need, preloadable, signal, wait_for};
 
 use crate::{SMALL, host, small_digest};
 
@@ -15,20 +14,6 @@ const REPORTING: [&str; 4] = [
     r#"env --default-signal=INT "$@" & echo $! >pid.$OMPI_COMM_WORLD_RANK; wait $!; echo "rank $OMPI_COMM_WORLD_RANK exited $?""#,
     "sh",
 ];
-
-fn signal(name: &str, pid: &str) {
-    assert!(
-        Command::new("sh").args(["-c", &format!("kill -{name} {}", pid.trim())]).status().unwrap().success()
-    );
-}
-
-fn wait_for(what: &str, ready: impl Fn() -> bool) {
-    let started = Instant::now();
-    while !ready() {
-        assert!(started.elapsed() < Duration::from_secs(120), "never saw {what}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
 
 /// The survivor names the peer and its host, and every operation is accounted for.
 pub fn assert_accounted(ran: &Ran, lost: u32) {
@@ -68,11 +53,13 @@ pub fn a_broken_link_changes_nothing(mode: &str, ranks: u32) {
 fn a_kill_ends_the_job_and_the_survivor_accounts_for_everything() {
     need!(Need::Mpi);
     for victim in 0..2 {
-        assert_ne!(host(&format!("{SMALL} -a --fault kill:{victim}@6")).ranks(2).run().status, Some(0));
-        MODES
-            .iter()
-            .filter(|_| launcher_spares_survivors())
-            .for_each(|mode| survivor_of_a_kill_exits_4(mode, victim));
+        // The launcher reports the signal, as a shell would or bare, or else the survivor's status.
+        let ran = host(&format!("{SMALL} -a --fault kill:{victim}@6")).ranks(2).run();
+        assert!(matches!(ran.status, Some(137 | 9 | 4)), "{ran}");
+        assert!(!ran.says(&["Grid: 33 x 17"]).stdout.contains("Verification"), "{ran}");
+    }
+    if launcher_spares_survivors() {
+        (0..2).for_each(|victim| MODES.iter().for_each(|mode| survivor_of_a_kill_exits_4(mode, victim)));
     }
 }
 
@@ -95,12 +82,7 @@ fn a_panic_on_any_rank_ends_the_job_with_its_cause() {
 fn a_finalize_that_hangs_is_left_with_the_verdict_intact() {
     need!(Need::Mpi);
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(
-        folder.path().join("hang.c"),
-        "int pause(void); int MPI_Finalize(void) { for (;;) pause(); }",
-    )
-    .unwrap();
-    Launch::new("cc", "-shared -fPIC hang.c -o hang.so").within(&folder).exits(0);
+    preloadable(&folder, "hang", "int pause(void); int MPI_Finalize(void) { for (;;) pause(); }");
     let launch = host(&format!("{SMALL} -a --fault corrupt:1@3")).ranks(2).within(&folder);
     launch
         .wrapped(&["env", "LD_PRELOAD=./hang.so"])
@@ -129,9 +111,10 @@ fn a_peer_that_is_only_slow_is_alive() {
 #[test]
 fn a_signal_in_the_middle_of_a_large_staged_transfer_is_survived() {
     need!(Need::Mpi);
-    for (name, victim) in
-        [("INT", 0), ("INT", 1), ("KILL", 0), ("KILL", 1)].into_iter().filter(|_| launcher_spares_survivors())
-    {
+    if !launcher_spares_survivors() {
+        return;
+    }
+    for (name, victim) in [("INT", 0), ("INT", 1), ("KILL", 0), ("KILL", 1)] {
         // One face of 256 MiB that goes only from rank 0 to rank 1, again and again.
         let folder = tempfile::tempdir().unwrap();
         let flags = "-W 33554432 -H 2 -w 33554432 -h 1 --stencil upwind -i 100000 --verify off --threads 1";
@@ -177,8 +160,8 @@ fn an_interrupt_keeps_finished_rows_and_no_signal_leaves_shared_memory() {
         );
         signal(name, &child.id().to_string());
         launch.finish(child);
-        assert!(
-            Row::parse(&rows()).iter().all(|row| row.text("verified") == "pass") && rows().ends_with('\n')
-        );
+        let kept = Row::parse(&rows());
+        assert!(kept.len() >= 2 && kept.iter().all(|row| row.text("verified") == "pass"));
+        assert!(rows().ends_with('\n'));
     }
 }
