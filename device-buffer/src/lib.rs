@@ -57,7 +57,7 @@ mod wire;
 mod world;
 
 pub use buffer::Buffer;
-pub use config::Config;
+pub use config::{Config, GpuDirect};
 pub use device::{
     CudaKernel, CudaModule, Device, DeviceInfo, Event, HostKernel, Stream, StreamOptions, Transfer,
 };
