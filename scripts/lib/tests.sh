@@ -7,14 +7,19 @@ run_plain_tests() {
     cargo test --workspace --locked --no-fail-fast "$@" -- --skip on_cuda --skip on_two_hosts --skip on_verbs
 }
 
+# Usage: build_tests CARGO_FLAG...
+# Also builds the programs. `cargo build` would choose other features for their dependencies, and so build those again.
+build_tests() {
+    cargo test --workspace --locked --no-run --quiet "$@"
+}
+
 # Usage: find_tests FILTER CARGO_FLAG...
 # Sets the array `found_tests` to the package folder and path of each test program that has a match.
 find_tests() {
     local filter=$1 messages message folder program listing
     local test_program='"manifest_path":"([^"]*)/Cargo.toml".*"profile":\{[^}]*"test":true.*"executable":"([^"]*)"'
     shift
-    messages=$(cargo test --workspace --locked --no-run --quiet --message-format=json-render-diagnostics "$@") ||
-        return
+    messages=$(build_tests --message-format=json-render-diagnostics "$@") || return
     found_tests=()
     while read -r message; do
         [[ $message =~ $test_program ]] || continue
