@@ -107,7 +107,10 @@ impl Core {
                     Greeting::Answer => {}
                     Greeting::Call => self.greet(rank)?,
                 }
-                self.stats.reconnects += u64::from(epoch > 1);
+                if epoch > 1 {
+                    self.stats.reconnects += 1;
+                    *self.reconnected.entry(rank).or_default() += 1;
+                }
                 if let Some(nic) = self.routes.nic.as_mut().filter(|_| !card.is_empty()) {
                     nic.connect_queue(rank.0, &card)?;
                 }

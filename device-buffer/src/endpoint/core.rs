@@ -1,6 +1,6 @@
 //! The state behind an endpoint's lock, and the pass that moves it on.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use slotmap::{Key, KeyData, SlotMap, new_key_type};
@@ -87,6 +87,8 @@ pub(super) struct Core {
     /// For each device met so far: its ordinal, a pool of staging buffers, and a stream of our own.
     staging: Vec<(Option<usize>, Pool, Stream)>,
     pub stats: Stats,
+    /// How often the connection to each peer was made again.
+    pub reconnected: BTreeMap<Rank, u64>,
     pub first_loss: Option<Error>,
     /// Once the device or the wire has failed, every call reports it.
     fault: Option<Error>,
@@ -127,6 +129,7 @@ impl Core {
             ordering: Vec::new(),
             staging: Vec::new(),
             stats: Stats::default(),
+            reconnected: BTreeMap::new(),
             first_loss: None,
             fault: None,
             frame: Vec::new(),

@@ -152,10 +152,16 @@ impl Endpoint {
         Stats { registrations_total, registrations_peak, registrations_live, ..core.stats }
     }
 
+    /// Each peer whose connection was made again in that time, and how often.
+    pub fn reconnected(&self) -> Vec<(Rank, u64)> {
+        self.core().reconnected.iter().map(|(&rank, &count)| (rank, count)).collect()
+    }
+
     /// Starts the counts again.
     pub fn restart_stats(&self) {
         let mut core = self.core();
         core.stats = Stats::default();
+        core.reconnected.clear();
         core.registry.restart_counts();
     }
 

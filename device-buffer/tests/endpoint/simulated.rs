@@ -145,6 +145,7 @@ fn a_receipt_splits_the_work_and_only_the_undelivered_is_sent_again() {
     job.get_all();
     job.run(200);
     assert_eq!((job.endpoint(0).stats().done, job.endpoint(0).stats().reconnects), (8, 1));
+    assert_eq!([0, 1].map(|rank| job.endpoint(rank).reconnected()), [[(Rank(1), 1)], [(Rank(0), 1)]]);
 }
 
 #[test]
