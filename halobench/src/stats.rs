@@ -1,48 +1,184 @@
-//! Medians, their ratios, and 95% percentile-bootstrap intervals for both.
+//! Medians, their ratios and differences, and an interval for each.
+//!
+//! Noise multiplies a time, so intervals are made on logarithms: Student's for one sample, and Welch's for two.
+//! From six values up the extremes are trimmed, as in Yuen's test, so that an outlier does not widen the interval.
+//! A bootstrap would not do: it never reaches past its values, and three enclose their median only 75% of the time.
+//!
+//! The repetitions of one launch share its memory layout, its cores and the machine's load at that moment. So the
+//! independent values are the launches, and each counts once, by its median.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::rc::Rc;
+#![allow(dead_code)]
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// With fewer repetitions than this, an interval says nothing.
 pub const MIN_REPETITIONS: usize = 3;
-const RESAMPLES: usize = 1000;
+/// The chance that a 95% interval misses the truth.
+pub const USUAL_RISK: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub value: f64,
     /// `None` below [`MIN_REPETITIONS`].
     pub interval: Option<(f64, f64)>,
+    /// The interval rests on the repetitions of a single launch, and says nothing of the next launch.
+    pub within_launch: bool,
 }
 
 impl Estimate {
     pub fn bounds(&self) -> (f64, f64) {
         self.interval.unwrap_or((self.value, self.value))
     }
+
+    /// Passes the value and its bounds through a function that only rises or only falls.
+    pub fn map(self, function: impl Fn(f64) -> f64) -> Self {
+        let ends = self.interval.map(|(low, high)| (function(low), function(high)));
+        Self { value: function(self.value), interval: ends.map(|(a, b)| (a.min(b), a.max(b))), ..self }
+    }
 }
 
-/// One or more measurements of the same thing.
-#[derive(Debug)]
+/// An uncertain number, which follows Student's distribution.
+#[derive(Clone, Copy, Debug)]
+struct Uncertain {
+    centre: f64,
+    variance: f64,
+    degrees_of_freedom: f64,
+}
+
+impl Uncertain {
+    /// The middle of two or more sorted values.
+    fn middle_of(sorted: &[f64]) -> Self {
+        // The share that is kept shrinks as the sample grows, so that the mean of it tends to the median.
+        let count = sorted.len();
+        let trimmed = ((count as f64 - 1.2 * (count as f64).powf(0.7)) / 2.0).max(0.0) as usize;
+        let kept = &sorted[trimmed..count - trimmed];
+        let winsorized = || sorted.iter().map(|value| value.clamp(kept[0], kept[kept.len() - 1]));
+        let mean = winsorized().sum::<f64>() / count as f64;
+        let squares: f64 = winsorized().map(|value| (value - mean).powi(2)).sum();
+        let size = kept.len() as f64;
+        Self {
+            centre: kept.iter().sum::<f64>() / size,
+            variance: squares / (size * (size - 1.0)),
+            degrees_of_freedom: size - 1.0,
+        }
+    }
+
+    fn minus(self, other: Self) -> Self {
+        let variance = self.variance + other.variance;
+        let weight = |part: Self| (part.variance / variance).powi(2) / part.degrees_of_freedom;
+        Self {
+            centre: self.centre - other.centre,
+            variance,
+            degrees_of_freedom: if variance > 0.0 { 1.0 / (weight(self) + weight(other)) } else { 1.0 },
+        }
+    }
+
+    fn exp(self) -> Self {
+        let centre = self.centre.exp();
+        Self { centre, variance: self.variance * centre * centre, ..self }
+    }
+
+    /// Misses the truth with chance `risk`. It is stretched if need be to hold `value`, which is shown with it.
+    fn interval(self, risk: f64, value: f64) -> (f64, f64) {
+        let margin = student(self.degrees_of_freedom, risk) * self.variance.sqrt();
+        ((self.centre - margin).min(value), (self.centre + margin).max(value))
+    }
+
+    /// The interval of a number whose logarithm this is.
+    fn exp_interval(self, risk: f64, value: f64) -> (f64, f64) {
+        let (low, high) = self.interval(risk, self.centre);
+        (low.exp().min(value), high.exp().max(value))
+    }
+}
+
+/// How many standard errors an interval reaches to each side, if it is to miss with chance `risk`.
+fn student(degrees_of_freedom: f64, risk: f64) -> f64 {
+    StudentsT::new(0.0, 1.0, degrees_of_freedom.clamp(1.0, 1000.0))
+        .map_or(f64::INFINITY, |distribution| distribution.inverse_cdf(1.0 - risk / 2.0))
+}
+
+/// One or more measurements of the same thing, all above zero.
+#[derive(Clone, Copy, Debug)]
 pub struct Sample {
-    sorted: Vec<f64>,
     pub median: Estimate,
+    /// How many values the interval rests on: launches, or the repetitions of the only launch.
+    size: usize,
+    logarithm: Option<Uncertain>,
 }
 
 impl Sample {
-    pub fn new(mut values: Vec<f64>) -> Option<Self> {
+    /// From the repetitions of each launch.
+    pub fn of_launches(launches: impl IntoIterator<Item = Vec<f64>>) -> Option<Self> {
+        let mut launches: Vec<_> = launches.into_iter().filter(|launch| !launch.is_empty()).collect();
+        let has_interval = launches.iter().map(Vec::len).sum::<usize>() >= MIN_REPETITIONS;
+        let within_launch = has_interval && launches.len() == 1;
+        let mut values = if within_launch {
+            launches.pop()?
+        } else {
+            launches.iter_mut().filter_map(|launch| median(launch)).collect()
+        };
         let value = median(&mut values)?;
-        let interval = (values.len() >= MIN_REPETITIONS).then(|| middle_95(resampled_medians(&values, 1)));
-        Some(Self { sorted: values, median: Estimate { value, interval } })
+        values.iter_mut().for_each(|value| *value = value.ln());
+        let logarithm = has_interval.then(|| Uncertain::middle_of(&values));
+        let interval = logarithm.map(|logarithm| logarithm.exp_interval(USUAL_RISK, value));
+        Some(Self { median: Estimate { value, interval, within_launch }, size: values.len(), logarithm })
     }
 
-    /// This median divided by that of `base`.
-    pub fn over(&self, base: &Sample) -> Estimate {
-        let interval = self.median.interval.and(base.median.interval).map(|_| {
-            let pairs = resampled_medians(&self.sorted, 1).zip(resampled_medians(&base.sorted, 2));
-            middle_95(pairs.map(|(this, base)| this / base))
-        });
-        Estimate { value: self.median.value / base.median.value, interval }
+    /// From values that each had a launch of their own.
+    pub fn new(values: Vec<f64>) -> Option<Self> {
+        Self::of_launches(values.into_iter().map(|value| vec![value]))
     }
+
+    /// This median divided by that of `base`, with its 95% interval.
+    pub fn over(&self, base: &Sample) -> Estimate {
+        self.over_at(base, USUAL_RISK)
+    }
+
+    /// The same, with an interval that misses the truth with chance `risk`.
+    pub fn over_at(&self, base: &Sample, risk: f64) -> Estimate {
+        let value = self.median.value / base.median.value;
+        self.against(base, value, |this, base| this.minus(base).exp_interval(risk, value))
+    }
+
+    /// This median less that of `base`, with an interval that misses the truth with chance `risk`.
+    pub fn minus_at(&self, base: &Sample, risk: f64) -> Estimate {
+        let value = self.median.value - base.median.value;
+        self.against(base, value, |this, base| this.exp().minus(base.exp()).interval(risk, value))
+    }
+
+    fn against(
+        &self,
+        base: &Sample,
+        value: f64,
+        interval: impl Fn(Uncertain, Uncertain) -> (f64, f64),
+    ) -> Estimate {
+        Estimate {
+            value,
+            interval: self.logarithm.zip(base.logarithm).map(|(this, base)| interval(this, base)),
+            within_launch: self.median.within_launch || base.median.within_launch,
+        }
+    }
+
+    /// The standard deviation of one launch as a share of the median, as far as this sample shows it.
+    pub fn noise(&self) -> Option<f64> {
+        Some((self.logarithm?.variance * self.size as f64).sqrt())
+    }
+
+    pub fn launches(&self) -> usize {
+        if self.median.within_launch { 1 } else { self.size }
+    }
+}
+
+/// The fewest launches, in round numbers and above `so_far`, with which an interval of the given `risk` would
+/// show an `effect` four times in five. `noise` is one launch's, in the same unit. `None` if 1,000 would not.
+pub fn launches_to_show(effect: f64, noise: f64, risk: f64, so_far: usize) -> Option<usize> {
+    const FOUR_IN_FIVE: f64 = 0.84;
+    let suffices = |launches: f64| {
+        (student(launches - 1.0, risk) + FOUR_IN_FIVE) * noise / launches.sqrt() <= effect.abs()
+    };
+    [MIN_REPETITIONS, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200, 300, 500, 700, 1000]
+        .into_iter()
+        .find(|&launches| launches > so_far && suffices(launches as f64))
 }
 
 /// Sorts `values` and returns their median.
@@ -52,51 +188,83 @@ pub fn median(values: &mut [f64]) -> Option<f64> {
     Some(values[(values.len() - 1) / 2].midpoint(*upper))
 }
 
-/// For each resample, which two of the sorted values stand in its middle.
-type Middles = Rc<[(usize, usize)]>;
-
-thread_local! {
-    /// Seeds are fixed so that the same rows give the same report, so all samples of one size resample alike.
-    static MIDDLES: RefCell<HashMap<(usize, u64), Middles>> = RefCell::default();
-}
-
-fn resampled_medians(sorted: &[f64], seed: u64) -> impl Iterator<Item = f64> {
-    let n = sorted.len();
-    let middles =
-        MIDDLES.with_borrow_mut(|known| known.entry((n, seed)).or_insert_with(|| resample(n, seed)).clone());
-    (0..RESAMPLES).map(move |index| sorted[middles[index].0].midpoint(sorted[middles[index].1]))
-}
-
-fn resample(n: usize, seed: u64) -> Middles {
-    let mut random = fastrand::Rng::with_seed(seed);
-    // Counting the draws of each value finds the middle with no sort.
-    let mut draws = vec![0_usize; n];
-    let middle = |_| {
-        draws.fill(0);
-        for _ in 0..n {
-            draws[random.usize(..n)] += 1;
-        }
-        let (mut seen, mut lower, mut upper) = (0, 0, 0);
-        for drawn in &draws {
-            seen += drawn;
-            lower += usize::from(seen <= (n - 1) / 2);
-            upper += usize::from(seen <= n / 2);
-        }
-        (lower, upper)
-    };
-    (0..RESAMPLES).map(middle).collect()
-}
-
-fn middle_95(values: impl Iterator<Item = f64>) -> (f64, f64) {
-    let mut values: Vec<_> = values.collect();
-    let tail = RESAMPLES / 40;
-    let mut ranked = |rank| *values.select_nth_unstable_by(rank, f64::total_cmp).1;
-    (ranked(tail), ranked(RESAMPLES - 1 - tail))
-}
-
 #[cfg(test)]
 mod tests {
+    use fastrand::Rng;
+
     use super::*;
+
+    const TRIALS: usize = 2000;
+
+    fn normal(random: &mut Rng) -> f64 {
+        (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
+    }
+
+    /// Each has a median of 1.
+    type Noise = fn(&mut Rng) -> f64;
+    const NOISES: [(&str, Noise); 5] = [
+        ("normal, 3%", |random| 1.0 + 0.03 * normal(random)),
+        ("normal, 20%", |random| (1.0 + 0.2 * normal(random)).max(0.1)),
+        ("log-normal, 20%", |random| (0.2 * normal(random)).exp()),
+        ("uniform, 20% either way", |random| 0.8 + 0.4 * random.f64()),
+        ("only ever slowed", |random| 1.0 - 0.2 * (2.0 * (1.0 - random.f64())).ln()),
+    ];
+
+    /// In percent.
+    fn coverage(truth: f64, mut estimate: impl FnMut() -> Estimate) -> f64 {
+        let mut covers = || estimate().interval.is_some_and(|(low, high)| (low..=high).contains(&truth));
+        (0..TRIALS).filter(|_| covers()).count() as f64 * 100.0 / TRIALS as f64
+    }
+
+    #[test]
+    fn intervals_cover_the_truth_about_95_times_in_100() {
+        let mut random = Rng::with_seed(5);
+        let mut all = Vec::new();
+        for (name, noise) in NOISES {
+            for size in [3, 5, 10, 60] {
+                let mut sample = |median: f64| {
+                    Sample::new((0..size).map(|_| median * noise(&mut random)).collect()).unwrap()
+                };
+                let covered = [
+                    coverage(100.0, || sample(100.0).median),
+                    coverage(1.5, || sample(150.0).over(&sample(100.0))),
+                    coverage(50.0, || sample(150.0).minus_at(&sample(100.0), USUAL_RISK)),
+                ];
+                println!("{name}, {size} launches: median, ratio and difference {covered:.1?}");
+                all.extend(covered);
+            }
+        }
+        // Three values of uniform noise, the least like a bell, are the low end.
+        assert!(all.iter().all(|covered| (90.0..=98.0).contains(covered)), "{all:.1?}");
+    }
+
+    #[test]
+    fn repetitions_that_share_a_launch_do_not_narrow_the_interval() {
+        let mut random = Rng::with_seed(6);
+        for launches in [2, 3, 5] {
+            let mut launch = || {
+                let level = (0.2 * normal(&mut random)).exp();
+                (0..10).map(|_| level * (1.0 + 0.01 * normal(&mut random))).collect()
+            };
+            let covered =
+                coverage(1.0, || Sample::of_launches((0..launches).map(|_| launch())).unwrap().median);
+            assert!((93.0..=97.0).contains(&covered), "{launches} launches: {covered}");
+        }
+        let alone = Sample::of_launches([vec![1.0, 1.1, 1.2]]).unwrap();
+        assert!(alone.median.within_launch && Sample::new(vec![1.0; 3]).unwrap().over(&alone).within_launch);
+    }
+
+    #[test]
+    fn the_launches_that_are_advised_show_the_effect() {
+        let mut random = Rng::with_seed(7);
+        let launches = launches_to_show(1.2_f64.ln(), 0.2 * 2_f64.sqrt(), 0.01, 3).unwrap();
+        let mut sample = |median: f64| {
+            Sample::new((0..launches).map(|_| median * (0.2 * normal(&mut random)).exp()).collect()).unwrap()
+        };
+        let shown = 100.0 - coverage(1.0, || sample(1.2).over_at(&sample(1.0), 0.01));
+        assert!((70.0..99.0).contains(&shown), "{launches} launches showed it in {shown}%");
+        assert_eq!(launches_to_show(0.001, 0.2, 0.01, 3), None);
+    }
 
     #[test]
     fn an_outlier_moves_neither_the_median_nor_its_interval() {
@@ -110,17 +278,16 @@ mod tests {
 
     #[test]
     fn two_repetitions_have_no_interval() {
-        assert_eq!(Sample::new(vec![3.0, 1.0]).unwrap().median, Estimate { value: 2.0, interval: None });
+        let median = Sample::new(vec![3.0, 1.0]).unwrap().median;
+        assert_eq!((median.value, median.interval), (2.0, None));
     }
 
     #[test]
-    fn the_interval_covers_the_true_median_about_95_times_in_100() {
-        let mut random = fastrand::Rng::with_seed(5);
-        let covers = |_: &u32| {
-            let (low, high) = Sample::new((0..20).map(|_| random.f64()).collect()).unwrap().median.bounds();
-            (low..=high).contains(&0.5)
-        };
-        let covered = (0..400).filter(covers).count();
-        assert!((360..=395).contains(&covered), "{covered} of 400");
+    fn students_quantile_is_the_tables_and_rises_as_the_risk_falls() {
+        assert!((student(2.0, 0.05) - 4.303).abs() < 1e-3 && (student(9.0, 0.01) - 3.250).abs() < 1e-3);
+        for degrees in [1.0, 1.37, 2.0, 3.9, 25.0, 1e6] {
+            let quantiles = [0.05, 1e-2, 1e-3, 1e-5, 1e-7].map(|risk| student(degrees, risk));
+            assert!(quantiles.is_sorted() && quantiles[4].is_finite(), "{degrees}: {quantiles:?}");
+        }
     }
 }

@@ -31,7 +31,7 @@ fn it_names_the_smallest_blocks_that_keep_the_floors_speed() {
     let data = scratch.rows("out/plots/overdecomp.csv");
     let point = ["chares_per_device", "iter_us_median", "iter_us_low", "iter_us_high", "runs"]
         .map(|name| &data[1][name]);
-    assert_eq!(point, ["128", "100", "99.75", "100.5", "3"]);
+    assert_eq!(point, ["128", "100", "99.139242", "101.035435", "3"]);
     assert!(data[4]["series"].starts_with("floor") && data[4]["iter_us_median"] == "91.8");
 }
 

@@ -113,7 +113,8 @@ impl Plot {
                 for guide in &lines.guides {
                     let name = format!("{}: {}", guide.name, lines.series[guide.series].name);
                     rows.extend(guide.points.iter().map(|&(x, value)| {
-                        let cells = estimate_cells(Some(Estimate { value, interval: None }));
+                        let cells =
+                            estimate_cells(Some(Estimate { value, interval: None, within_launch: false }));
                         row([name.clone(), x.to_string()], cells, String::new())
                     }));
                 }
