@@ -7,6 +7,7 @@ mod outputs;
 mod races;
 mod simulation;
 mod sweeps;
+mod trace;
 mod values;
 
 use test_support::{Launch, model};
