@@ -41,6 +41,12 @@ struct Cli {
     /// Print each block inside its ghost ring
     #[arg(short, long)]
     print: bool,
+    /// Do as Charm++ does: launch for each block, register each message, start from zeros
+    #[arg(long)]
+    charm: bool,
+    /// Scheduler threads in each rank; also +ppn N [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), help_heading = "Resources")]
+    pes: Option<u32>,
     #[command(flatten)]
     basic: BasicOptions,
 }
@@ -48,7 +54,7 @@ struct Cli {
 fn main() -> std::process::ExitCode {
     bench_core::main(|cli: Cli| {
         let mut options = Options::default();
-        options.basic = cli.basic;
+        (options.basic, options.charm, options.pes) = (cli.basic, cli.charm, cli.pes);
         // Two sets are enough here: every chare receives from all that it sends to, so a
         // neighbour's next message proves that its get of the last one is over.
         options.reuse =

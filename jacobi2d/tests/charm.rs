@@ -45,3 +45,32 @@ fn prints_charms_values_on_cuda() {
     need!(Need::Cuda);
     prints_what_charm_does(1, "--device cuda");
 }
+
+fn small(flags: &str) -> Launch {
+    Launch::new(PROGRAM, &format!("-W 12 -H 8 -w 4 -h 4 -z {flags}"))
+}
+
+#[test]
+fn a_charm_command_line_runs_with_one_warning_for_what_means_nothing_here() {
+    let ran = small(
+        "+ppn 1 --charm +gpumap block +gpucommbuffer 128 +gpuipceventpool256 +gpupool +pemap L0,4 +allgpus -i 7",
+    )
+    .measured(0);
+    let columns = ["engine", "registration", "init", "pes", "iters", "verified"];
+    let row = &ran.rows()[0];
+    assert_eq!(columns.map(|name| row.text(name)), ["per-chare", "per-message", "classic", "1", "7", "pass"]);
+    ran.says(&["ignoring +gpumap +gpucommbuffer +gpuipceventpool +gpupool +pemap +allgpus:"]);
+    assert_eq!(ran.stderr.matches("ignoring").count(), 1);
+}
+
+#[test]
+fn a_count_of_pes_may_be_joined_to_its_option() {
+    for flags in ["+ppn 2", "++ppn 2", "+ppn2", "+ppn=2", "+p=2", "+p2 +ppn 2", "+gpumap +p2"] {
+        assert_eq!(small(flags).passes().text("pes"), "2", "{flags}");
+    }
+}
+
+#[test]
+fn unknown_options_are_refused_together() {
+    small("+pnn 2 +gpushm +partitions 2").exits(2).says(&["+pnn, +partitions are not", "drop them"]);
+}
