@@ -20,15 +20,18 @@ pub fn note(text: impl Display) {
 }
 
 /// Aligns every column but the last, which may be long.
-pub fn table<const N: usize>(header: [&str; N], rows: &[[String; N]]) -> String {
-    let header = header.map(str::to_owned);
-    let lines = || std::iter::once(&header).chain(rows);
-    let mut widths: [usize; N] =
-        std::array::from_fn(|i| lines().map(|row| row[i].chars().count()).max().unwrap_or(0));
-    widths[N - 1] = 0;
-    let align = |row: &[String; N]| {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        cells.join("  ")
+pub fn table<'a>(header: impl AsRef<[&'a str]>, rows: &[impl AsRef<[String]>]) -> String {
+    let header: Vec<_> = header.as_ref().iter().map(|&name| name.to_owned()).collect();
+    let lines = || std::iter::once(&header[..]).chain(rows.iter().map(AsRef::as_ref));
+    let width =
+        |column: usize| lines().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
+    let widths: Vec<_> = (0..header.len().saturating_sub(1)).filter_map(width).chain([0]).collect();
+    let align = |row: &[String]| {
+        // A width in a format string may not pass 65,535, which a cell can.
+        let pad = |(cell, width): (&String, &usize)| {
+            cell.clone() + &" ".repeat(width.saturating_sub(cell.chars().count()))
+        };
+        row.iter().zip(&widths).map(pad).collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     lines().map(align).collect::<Vec<_>>().join("\n")
 }

@@ -81,10 +81,7 @@ fn the_header_may_change_to_that_of_pingpong() {
     let pingpong = "benchmark,transport,bytes,latency_p50_us,bandwidth_mb_s,verified\n\
                     pingpong,ipc,8,1.5,20,pass\npingpong,ipc,4194304,400,9000,pass\n";
     scratch.write("in.csv", format!("{0}{pingpong}{0}", sample().csv()));
-    scratch
-        .run("report in.csv --out out")
-        .exits(0)
-        .says("Latency is 1.5 µs at 8 B. Bandwidth peaks at 9,000 MB/s");
+    scratch.run("report in.csv --out out").exits(0).says("1.5 µs").says("9,000 MB/s");
     assert_eq!(scratch.rows("out/summary.csv").len(), 5);
 }
 

@@ -21,6 +21,10 @@ pub struct Run {
     pub verdict: Verdict,
     /// Per iteration, or for `pingpong` the median latency.
     pub time_us: Option<f64>,
+    #[allow(dead_code)]
+    pub p50_us: Option<f64>,
+    #[allow(dead_code)]
+    pub offrank_fraction: Option<f64>,
     pub p99_us: Option<f64>,
     pub floor_us: Option<f64>,
     pub bandwidth_mb_s: Option<f64>,

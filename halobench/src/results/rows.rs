@@ -10,9 +10,10 @@ use super::table::Table;
 use super::{Collector, Setup};
 use crate::spreadsheet;
 
-/// Other columns that are read. `offrank_fraction` and `verify_s` only help to tell the decimal mark.
-const MEASURES: [&str; 9] = [
+/// Other columns that are read. `verify_s` only helps to tell the decimal mark.
+const MEASURES: [&str; 10] = [
     "avg_iter_us",
+    "p50_iter_us",
     "p99_iter_us",
     "floor_us",
     "latency_p50_us",
@@ -155,10 +156,10 @@ impl Row<'_> {
             "off" => Verdict::Unverified,
             _ => return Err(self.bad(verified, "is not pass, fail or off; correct it or delete the row")),
         };
-        let (time, p99) = if setup.is_pingpong() {
-            ("latency_p50_us", "latency_p99_us")
+        let (time, p50, p99) = if setup.is_pingpong() {
+            ("latency_p50_us", "latency_p50_us", "latency_p99_us")
         } else {
-            ("avg_iter_us", "p99_iter_us")
+            ("avg_iter_us", "p50_iter_us", "p99_iter_us")
         };
         let time = self.required(time)?;
         let time_us = self.number(time)?;
@@ -171,14 +172,15 @@ impl Row<'_> {
             if let Some(rep) = self.table.position("rep") {
                 self.write_canonical(Kind::Setting, rep, &mut identity)?;
             }
-            identity.push(' ');
-            identity.push_str(self.text("run_id"));
+            identity = format!("{} {identity}", self.text("run_id"));
         }
         let warnings = self.text("warnings").split('+').map(str::trim).filter(|name| !name.is_empty());
         Ok(Run {
             identity,
             verdict,
             time_us,
+            p50_us: self.measure(p50)?,
+            offrank_fraction: self.measure("offrank_fraction")?,
             p99_us: self.measure(p99)?,
             floor_us: self.measure("floor_us")?,
             bandwidth_mb_s: self.measure("bandwidth_mb_s")?,

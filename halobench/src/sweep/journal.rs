@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::outcome::{Outcome, Row};
 use crate::results::SWEEP_FILE;
-use crate::{console, spreadsheet};
+use crate::{console, spreadsheet, text_file};
 
 /// They come first; the benchmarks' columns follow as they appear.
 const OWN_COLUMNS: [&str; 4] = ["launch", "launch_rows", "outcome", "detail"];
@@ -96,11 +96,7 @@ impl Journal {
     fn replace(&self, mut rows: Vec<Vec<String>>) -> Result<()> {
         rows.iter_mut().for_each(|row| row.resize(self.header.len(), String::new()));
         let text = spreadsheet::to_csv(std::iter::once(self.header.clone()).chain(rows))?;
-        let draft = self.path.with_extension("csv.new");
-        File::create(&draft)
-            .and_then(|mut file| file.write_all(&text).and_then(|()| file.sync_all()))
-            .and_then(|()| fs::rename(&draft, &self.path))
-            .with_context(|| self.unwritable())
+        text_file::replace(&self.path, &text).with_context(|| self.unwritable())
     }
 
     /// Loads the header and the outcomes. Returns the rows of whole launches, and whether a torn one followed.
