@@ -6,6 +6,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
+use super::gpu_deal::deal;
 use crate::{DeviceKind, Failure, Result};
 
 /// What one rank finds.
@@ -17,25 +18,31 @@ pub(crate) struct Hardware {
     pub(crate) cpus: Vec<usize>,
     /// The number of visible GPUs, or why none can be used.
     pub(crate) gpus: std::result::Result<usize, String>,
+    /// The UUID of each, by ordinal.
+    gpu_identities: Vec<String>,
+    has_cuda_driver: bool,
 }
 
 /// What all ranks found, seen from this one.
 pub struct Neighbourhood {
     pub(crate) all: Vec<Hardware>,
     pub(crate) hosts: usize,
-    /// This rank's place among those on its host, and their number.
+    /// The ranks on this rank's host, and this rank's place among them.
+    on_host: Vec<usize>,
     place: usize,
-    on_host: usize,
     /// This rank's share of the cores that it may use.
     pub(crate) cores: u32,
-    /// The GPUs that this rank sees, if the job runs on GPUs.
-    gpus: Option<usize>,
+    on_gpu: bool,
 }
 
 impl Neighbourhood {
     /// Chooses the kind of device, the same for every rank. Collective.
     pub fn survey(job: &Job, kind: DeviceKind) -> Result<Self> {
         let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
+        let gpus = match kind {
+            DeviceKind::Host => Err("not asked for".into()),
+            _ => Device::cuda_identities().map_err(|error| error.to_string()),
+        };
         let own = Hardware {
             host: job.world.host_name(),
             host_key: Device::host(0)
@@ -43,10 +50,9 @@ impl Neighbourhood {
                 .map(|info| info.identity)
                 .unwrap_or_default(),
             cpus: (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect(),
-            gpus: match kind {
-                DeviceKind::Host => Err("not asked for".into()),
-                _ => Device::cuda_count().map_err(|error| error.to_string()),
-            },
+            gpus: gpus.clone().map(|identities| identities.len()),
+            gpu_identities: gpus.unwrap_or_default(),
+            has_cuda_driver: kind != DeviceKind::Host && Device::has_cuda_driver(),
         };
         let all = job.all_gather(&own);
         let without_gpu =
@@ -54,17 +60,14 @@ impl Neighbourhood {
         if let Some((rank, found, why)) = without_gpu {
             let whom =
                 if all.len() > 1 { format!(" on rank {rank} ({})", found.host) } else { String::new() };
-            // A machine with no driver at all needs no explanation.
-            let expected = all
-                .iter()
-                .all(|found| found.gpus.as_ref().is_err_and(|why| why.starts_with("no CUDA driver")));
             match kind {
                 DeviceKind::Cuda => {
                     return Err(Failure::CannotRun(format!(
                         "--device cuda cannot be used{whom}: {why}, or use --device host"
                     )));
                 }
-                DeviceKind::Auto if !expected => {
+                // Machines with no driver at all need no explanation.
+                DeviceKind::Auto if all.iter().any(|found| found.has_cuda_driver) => {
                     job.warn(&format!("using the host, since CUDA cannot be used{whom}: {why}"))
                 }
                 _ => {}
@@ -81,27 +84,28 @@ impl Neighbourhood {
         Ok(Self {
             hosts: all.iter().map(|found| &found.host_key).collect::<std::collections::BTreeSet<_>>().len(),
             place: all[..job.world.rank().index()].iter().filter(is_local).count(),
-            on_host: all.iter().filter(is_local).count(),
+            on_host: (0..all.len()).filter(|&rank| is_local(&&all[rank])).collect(),
             cores: (usable / rivals.max(1)).max(1) as u32,
-            gpus: own.gpus.as_ref().ok().copied().filter(|_| without_gpu.is_none()),
+            on_gpu: without_gpu.is_none(),
             all,
         })
     }
 
     /// Whether the job runs on GPUs.
     pub fn on_gpu(&self) -> bool {
-        self.gpus.is_some()
+        self.on_gpu
     }
 
     /// This rank's devices, at most one for each PE. On the host, the PEs are among the `threads`.
     ///
-    /// The ranks of a host divide its GPUs by their place, and share them if there are too few.
+    /// The ranks of a host divide the GPUs that they see, and share them only if there are too few.
+    /// Every rank must give the same `pes`.
     pub fn open(&self, pes: u32, threads: u32) -> Result<Vec<Device>> {
-        let Some(gpus) = self.gpus else {
+        if !self.on_gpu {
             return Ok(vec![Device::host(threads.saturating_sub(pes) as usize)?]);
-        };
-        let first = self.place * gpus / self.on_host;
-        let own = first..((self.place + 1) * gpus / self.on_host).max(first + 1);
-        Ok(own.take(pes as usize).map(Device::cuda).collect::<std::result::Result<_, _>>()?)
+        }
+        let visible: Vec<_> = self.on_host.iter().map(|&rank| &self.all[rank].gpu_identities[..]).collect();
+        let own = deal(&visible, pes as usize).swap_remove(self.place);
+        Ok(own.into_iter().map(Device::cuda).collect::<std::result::Result<_, _>>()?)
     }
 }

@@ -4,6 +4,7 @@
 
 mod devices;
 pub(crate) mod files;
+mod gpu_deal;
 mod identity;
 mod job;
 mod progress;

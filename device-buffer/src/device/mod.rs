@@ -48,7 +48,7 @@ pub struct DeviceInfo {
     pub under_mps: bool,
     /// A GPU's PCI address as sysfs spells it, such as `0000:3b:00.0`.
     pub pci_bus_id: Option<String>,
-    /// The version and file of the NVRTC that compiles a GPU's kernels.
+    /// The NVRTC that compiles a GPU's kernels: its version, file and target, and why any other was passed over.
     pub compiler: Option<String>,
     /// Whether this is cuda-sim's imitation of a GPU, whose timings mean nothing.
     pub simulated: bool,
@@ -81,7 +81,18 @@ impl Device {
 
     /// The number of visible GPUs, at least one; or why CUDA cannot be used.
     pub fn cuda_count() -> Result<usize> {
-        cuda::count()
+        Ok(cuda::identities()?.len())
+    }
+
+    /// The [`DeviceInfo::identity`] of each visible GPU, by ordinal; or why CUDA cannot be used.
+    /// It opens none of them.
+    pub fn cuda_identities() -> Result<Vec<String>> {
+        cuda::identities()
+    }
+
+    /// Whether this machine has a CUDA driver's library at all, usable or not.
+    pub fn has_cuda_driver() -> bool {
+        cuda::is_installed()
     }
 
     /// The GPU's ordinal; `None` for the host.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUresult};
 use serde::{Deserialize, Serialize};
 
-use super::{Context, Gpu, check, driver};
+use super::{Context, Gpu, check, driver, status};
 use crate::{Error, Result};
 
 pub(crate) struct Memory {
@@ -22,12 +22,12 @@ impl Memory {
         let status = unsafe {
             match pinned {
                 // Stream-ordered allocations cannot be exported, so this is the plain kind.
-                false => sys::cuMemAlloc_v2(&mut address, len),
-                true => sys::cuMemHostAlloc(
+                false => status!(cuMemAlloc_v2(&mut address, len)),
+                true => status!(cuMemHostAlloc(
                     (&raw mut address).cast(),
                     len,
                     sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP,
-                ),
+                )),
             }
         };
         if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
@@ -94,7 +94,7 @@ impl Gpu {
     pub fn dma_buf(&self, address: u64, len: usize) -> Option<(std::os::fd::OwnedFd, u64)> {
         use std::os::fd::{FromRawFd, OwnedFd};
         const DMA_BUF_SUPPORTED: u32 = 124;
-        if self.context.newer_attribute(DMA_BUF_SUPPORTED) == 0 {
+        if self.context.device.newer_attribute(DMA_BUF_SUPPORTED) == 0 {
             return None;
         }
         self.context.bind().ok()?;
@@ -114,7 +114,7 @@ impl Gpu {
     /// Whether a NIC might reach this GPU's memory through the peer-memory module.
     pub fn supports_peer_memory(&self) -> bool {
         const GPU_DIRECT_RDMA_SUPPORTED: u32 = 116;
-        self.context.newer_attribute(GPU_DIRECT_RDMA_SUPPORTED) != 0
+        self.context.device.newer_attribute(GPU_DIRECT_RDMA_SUPPORTED) != 0
     }
 }
 

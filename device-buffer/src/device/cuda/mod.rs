@@ -1,5 +1,7 @@
 //! The CUDA device, through the driver API. The driver and NVRTC are loaded at run time.
 
+mod compiler;
+mod driver;
 mod memory;
 mod module;
 mod nvrtc;
@@ -8,7 +10,10 @@ mod queue;
 use std::ffi::CStr;
 use std::sync::Arc;
 
+use compiler::Compiler;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+pub(crate) use driver::is_installed;
+use driver::{check, driver, status};
 pub(crate) use memory::{Imported, IpcHandle, Memory};
 pub use module::{CudaKernel, CudaModule};
 use parking_lot::Mutex;
@@ -17,58 +22,89 @@ pub(crate) use queue::Queue;
 use super::DeviceInfo;
 use crate::{Error, Result};
 
-/// Calls a driver function; a failure becomes an error that names it.
-macro_rules! driver {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::device::cuda::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
-    };
-}
-use driver;
+/// A compute capability, such as 90 for 9.0.
+type Arch = i32;
 
-fn check(function: &str, status: CUresult) -> Result<()> {
-    match status {
-        CUresult::CUDA_SUCCESS => Ok(()),
-        _ => Err(Error::Device(format!("{function} failed with {}", error_name(status)))),
+/// A release of CUDA: NVRTC's own, or the newest that a driver supports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Version {
+    major: i32,
+    minor: i32,
+}
+
+impl Version {
+    fn of_driver() -> Result<Self> {
+        let mut number = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { driver!(cuDriverGetVersion(&mut number))? };
+        Ok(Self { major: number / 1000, minor: number % 1000 / 10 })
     }
 }
 
-fn error_name(status: CUresult) -> String {
-    let mut name = std::ptr::null();
-    // SAFETY: the driver is loaded, since it returned `status`; it stores a static string or nothing.
-    unsafe {
-        match sys::cuGetErrorName(status, &mut name) {
-            CUresult::CUDA_SUCCESS => CStr::from_ptr(name).to_string_lossy().into_owned(),
-            _ => format!("CUDA error {}", status as u32),
-        }
+impl std::fmt::Display for Version {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
     }
 }
 
-pub(crate) fn count() -> Result<usize> {
-    // SAFETY: loading the driver has no preconditions, and the pointers are to locals.
-    unsafe {
-        if !sys::is_culib_present() {
-            return Err(Error::Unavailable(
-                "no CUDA driver: libcuda.so.1 was not found; install NVIDIA's driver or add its folder to \
-                 LD_LIBRARY_PATH"
-                    .into(),
-            ));
+/// The identity of each visible GPU, of which at least one has a compiler. It makes no context.
+pub(crate) fn identities() -> Result<Vec<String>> {
+    let gpus = (0..driver::start()?).map(Handle::get).collect::<Result<Vec<_>>>()?;
+    if !gpus.iter().any(|gpu| gpu.compiler().is_ok()) {
+        gpus[0].compiler()?;
+    }
+    gpus.iter().map(|gpu| gpu.identity()).collect()
+}
+
+/// A GPU, for the questions that need no context.
+#[derive(Clone, Copy)]
+struct Handle(sys::CUdevice);
+
+impl Handle {
+    fn get(ordinal: usize) -> Result<Self> {
+        let mut device = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { driver!(cuDeviceGet(&mut device, ordinal as i32))? };
+        Ok(Self(device))
+    }
+
+    fn identity(self) -> Result<String> {
+        let mut uuid = sys::CUuuid { bytes: [0; 16] };
+        // SAFETY: the pointer is to a local.
+        unsafe { driver!(cuDeviceGetUuid_v2(&mut uuid, self.0))? };
+        Ok(uuid.bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
+    fn compiler(self) -> Result<&'static Compiler> {
+        let major = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        Compiler::choose(10 * major + minor, Version::of_driver()?)
+    }
+
+    fn attribute(self, attribute: Attribute) -> Result<i32> {
+        let mut value = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { driver!(cuDeviceGetAttribute(&mut value, attribute, self.0))? };
+        Ok(value)
+    }
+
+    /// An attribute newer than the bindings; 0 where the driver does not know it.
+    fn newer_attribute(self, number: u32) -> i32 {
+        type Query = unsafe extern "C" fn(*mut i32, u32, sys::CUdevice) -> u32;
+        let mut value = 0;
+        // SAFETY: this is the function's C signature, and the pointer is to a local.
+        unsafe {
+            if let Some(query) = driver::function::<Query>("cuDeviceGetAttribute") {
+                query(&mut value, number, self.0);
+            }
         }
-        let mut count = 0;
-        let found = driver!(cuInit(0)).and_then(|()| driver!(cuDeviceGetCount(&mut count)));
-        if found.is_err() || count == 0 {
-            let cause = found.map_or_else(|error| error.to_string(), |()| "none is visible".into());
-            return Err(Error::Unavailable(format!(
-                "no usable GPU: {cause}; check nvidia-smi and CUDA_VISIBLE_DEVICES"
-            )));
-        }
-        nvrtc::load()?;
-        Ok(count as usize)
+        value
     }
 }
 
 /// A hold on a GPU's primary context.
 pub(crate) struct Context {
-    device: sys::CUdevice,
+    device: Handle,
     raw: sys::CUcontext,
 }
 
@@ -83,32 +119,12 @@ impl Context {
         // SAFETY: the context is retained.
         unsafe { driver!(cuCtxSetCurrent(self.raw)) }
     }
-
-    fn attribute(&self, attribute: Attribute) -> Result<i32> {
-        let mut value = 0;
-        // SAFETY: the pointer is to a local.
-        unsafe { driver!(cuDeviceGetAttribute(&mut value, attribute, self.device))? };
-        Ok(value)
-    }
-
-    /// An attribute newer than the bindings; 0 where the driver does not know it.
-    fn newer_attribute(&self, number: u32) -> i32 {
-        type Query = unsafe extern "C" fn(*mut i32, u32, sys::CUdevice) -> u32;
-        let mut value = 0;
-        // SAFETY: this is the function's C signature, and the pointer is to a local.
-        unsafe {
-            if let Ok(query) = sys::culib().get::<Query>(b"cuDeviceGetAttribute") {
-                query(&mut value, number, self.device);
-            }
-        }
-        value
-    }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: `Gpu::open` retained it.
-        let _ = unsafe { driver!(cuDevicePrimaryCtxRelease_v2(self.device)) };
+        let _ = unsafe { driver!(cuDevicePrimaryCtxRelease_v2(self.device.0)) };
     }
 }
 
@@ -122,7 +138,7 @@ pub(crate) struct Gpu {
 
 impl Gpu {
     pub fn open(ordinal: usize) -> Result<Self> {
-        let count = count()?;
+        let count = driver::start()?;
         if ordinal >= count {
             return Err(Error::Unavailable(format!("there is no GPU {ordinal}: {count} are visible")));
         }
@@ -142,30 +158,24 @@ impl Gpu {
 
     pub fn info(&self) -> Result<DeviceInfo> {
         const MPS_ENABLED: u32 = 133;
-        let (mut name, mut pci_bus_id, mut version) = ([0u8; 256], [0u8; 32], 0);
-        let mut uuid = sys::CUuuid { bytes: [0; 16] };
+        let (gpu, mut name, mut pci_bus_id) = (self.context.device, [0u8; 256], [0u8; 32]);
         // SAFETY: the pointers are to locals of the sizes given.
         unsafe {
-            driver!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.context.device))?;
-            driver!(cuDeviceGetPCIBusId(pci_bus_id.as_mut_ptr().cast(), 31, self.context.device))?;
-            driver!(cuDeviceGetUuid_v2(&mut uuid, self.context.device))?;
-            driver!(cuDriverGetVersion(&mut version))?;
+            driver!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, gpu.0))?;
+            driver!(cuDeviceGetPCIBusId(pci_bus_id.as_mut_ptr().cast(), 31, gpu.0))?;
         }
         let module = std::fs::read_to_string("/sys/module/nvidia/version").unwrap_or_default();
         let text = |bytes| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy();
         Ok(DeviceInfo {
             name: text(&name).into_owned(),
-            simulated: text(&name) == "cuda-sim",
+            driver: format!("CUDA {} {}", Version::of_driver()?, module.trim()).trim().to_owned(),
+            identity: gpu.identity()?,
+            cache_bytes: gpu.attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
+            multiprocessors: gpu.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+            under_mps: gpu.newer_attribute(MPS_ENABLED) != 0,
             pci_bus_id: Some(text(&pci_bus_id).to_lowercase()),
-            compiler: Some(nvrtc::load()?.describe()?),
-            driver: format!("CUDA {}.{} {}", version / 1000, version % 1000 / 10, module.trim())
-                .trim()
-                .to_owned(),
-            identity: uuid.bytes.iter().map(|byte| format!("{byte:02x}")).collect(),
-            cache_bytes: self.context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
-            multiprocessors: self.context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
-                as usize,
-            under_mps: self.context.newer_attribute(MPS_ENABLED) != 0,
+            compiler: Some(gpu.compiler()?.to_string()),
+            simulated: text(&name) == "cuda-sim",
         })
     }
 
@@ -188,7 +198,7 @@ impl Gpu {
         }
         let reachable = retain(other).is_ok_and(|peer| {
             // SAFETY: both contexts are retained.
-            let status = self.context.bind().map(|()| unsafe { sys::cuCtxEnablePeerAccess(peer.raw, 0) });
+            let status = self.context.bind().map(|()| unsafe { status!(cuCtxEnablePeerAccess(peer.raw, 0)) });
             matches!(status, Ok(CUresult::CUDA_SUCCESS | CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED))
         });
         peers.push((other, reachable));
@@ -208,11 +218,8 @@ impl Gpu {
 }
 
 fn retain(ordinal: usize) -> Result<Context> {
-    let (mut device, mut raw) = (0, std::ptr::null_mut());
-    // SAFETY: the driver is initialised, and the pointers are to locals.
-    unsafe {
-        driver!(cuDeviceGet(&mut device, ordinal as i32))?;
-        driver!(cuDevicePrimaryCtxRetain(&mut raw, device))?;
-    }
+    let (device, mut raw) = (Handle::get(ordinal)?, std::ptr::null_mut());
+    // SAFETY: the pointer is to a local.
+    unsafe { driver!(cuDevicePrimaryCtxRetain(&mut raw, device.0))? };
     Ok(Context { device, raw })
 }

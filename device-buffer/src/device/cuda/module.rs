@@ -3,9 +3,9 @@
 use std::ffi::CString;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use cudarc::driver::sys;
 
-use super::{Context, driver, nvrtc};
+use super::{Context, driver};
 use crate::{Error, Result};
 
 /// Kernels loaded on one GPU; see [`Device::compile`](crate::Device::compile).
@@ -26,15 +26,14 @@ struct Loaded {
 
 impl CudaModule {
     pub(crate) fn compile(context: &Arc<Context>, name: &str, source: &str) -> Result<Self> {
-        let major = context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        let image = nvrtc::load()?.compile(name, source, 10 * major + minor)?;
+        let compiler = context.device.compiler()?;
+        let image = compiler.compile(name, source)?;
         context.bind()?;
         let mut module = std::ptr::null_mut();
         // SAFETY: the image is NVRTC's, for this GPU.
         unsafe { driver!(cuModuleLoadData(&mut module, image.as_ptr().cast())) }.map_err(|error| {
             Error::Unavailable(format!(
-                "{error}; use an NVRTC that is no newer than the driver (set CUDA_HOME)"
+                "{error}, on code from {compiler}; set CUDA_HOME to a toolkit of the driver's version"
             ))
         })?;
         Ok(Self(Arc::new(Loaded { context: context.clone(), module: module as usize })))

@@ -1,68 +1,76 @@
-//! NVRTC. It is loaded here because cudarc looks neither for version 13 nor under `CUDA_HOME`.
+//! One NVRTC library. cudarc cannot be told which file to load, nor load two.
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::path::PathBuf;
+use std::path::Path;
 use std::ptr::{null, null_mut};
-use std::sync::OnceLock;
 
 use libloading::Library;
 
+use super::driver::file_that_holds;
+use super::{Arch, Version};
 use crate::{Error, Result};
 
 type Program = *mut c_void;
 type Text = *const c_char;
 
-pub(super) struct Nvrtc(Library);
-
-pub(super) fn load() -> Result<&'static Nvrtc> {
-    static LOADED: OnceLock<Option<Nvrtc>> = OnceLock::new();
-    // SAFETY: NVRTC's initialisers have no preconditions.
-    let open = |path: PathBuf| unsafe { Library::new(path.as_os_str()) }.ok().map(Nvrtc);
-    LOADED.get_or_init(|| candidates().into_iter().find_map(open)).as_ref().ok_or_else(|| {
-        Error::Unavailable(
-            "there is a GPU but no NVRTC: libnvrtc.so was not found; install the CUDA toolkit, and set \
-             CUDA_HOME to its folder or NVRTC_LIBRARY to the file"
-                .into(),
-        )
-    })
+/// What to compile to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Target {
+    MachineCode(Arch),
+    /// Code that the driver compiles on loading, for this GPU or a later one.
+    Ptx(Arch),
 }
 
-fn candidates() -> Vec<PathBuf> {
-    if let Some(file) = std::env::var_os("NVRTC_LIBRARY") {
-        return vec![file.into()];
-    }
-    let home = std::env::var_os("CUDA_HOME").map_or("/usr/local/cuda".into(), PathBuf::from);
-    let names = ["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12"];
-    [PathBuf::new(), home.join("lib64"), home.join("lib")]
-        .iter()
-        .flat_map(|folder| names.map(|name| folder.join(name)))
-        .collect()
+pub(super) struct Nvrtc {
+    library: Library,
+    file: String,
+    pub version: Version,
+    /// The GPUs that it knows.
+    pub archs: Vec<Arch>,
 }
 
 impl Nvrtc {
-    /// Its version and file.
-    pub fn describe(&self) -> Result<String> {
-        type Version = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
-        let (mut major, mut minor) = (0, 0);
-        // SAFETY: the type is the function's C signature, and the loader knows the function's file.
-        let file = unsafe {
-            let (version, mut found) = (self.get::<Version>("nvrtcVersion")?, std::mem::zeroed());
-            version(&mut major, &mut minor);
-            libc::dladdr(version as *const c_void, &mut found);
-            std::ffi::CStr::from_ptr(found.dli_fname).to_string_lossy()
-        };
-        Ok(format!("NVRTC {major}.{minor} ({file})"))
+    pub fn open(file: &Path) -> Result<Self> {
+        type GetVersion = unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int;
+        type Get = unsafe extern "C" fn(*mut c_int) -> c_int;
+        // SAFETY: NVRTC's initialisers have no preconditions.
+        let library = unsafe { Library::new(file.as_os_str()) }.map_err(|error| {
+            let cause = std::error::Error::source(&error).unwrap_or(&error);
+            Error::Unavailable(format!("{} cannot be loaded ({cause})", file.display()))
+        })?;
+        let (file, version) = (file.display().to_string(), Version::default());
+        let mut nvrtc = Self { library, file, version, archs: Vec::new() };
+        // SAFETY: the types are the functions' C signatures, and the list has the length asked for.
+        unsafe {
+            let get_version = nvrtc.get::<GetVersion>("nvrtcVersion")?;
+            nvrtc.file = file_that_holds(get_version as *const c_void);
+            let mut count = 0;
+            if get_version(&mut nvrtc.version.major, &mut nvrtc.version.minor) != 0
+                || nvrtc.get::<Get>("nvrtcGetNumSupportedArchs")?(&mut count) != 0
+            {
+                return Err(Error::Unavailable(format!(
+                    "{} is a stub, which is only for linking",
+                    nvrtc.file
+                )));
+            }
+            nvrtc.archs.resize(count as usize, 0);
+            nvrtc.get::<Get>("nvrtcGetSupportedArchs")?(nvrtc.archs.as_mut_ptr());
+        }
+        Ok(nvrtc)
     }
 
-    /// Machine code for compute capability `arch`, such as 90.
-    pub fn compile(&self, name: &str, source: &str, arch: i32) -> Result<Vec<u8>> {
+    pub fn compile(&self, name: &str, source: &str, target: Target) -> Result<Vec<u8>> {
         type Create =
             unsafe extern "C" fn(*mut Program, Text, Text, c_int, *const Text, *const Text) -> c_int;
         type Compile = unsafe extern "C" fn(Program, c_int, *const Text) -> c_int;
         type Destroy = unsafe extern "C" fn(*mut Program) -> c_int;
         let text = |text: &str| CString::new(text).map_err(|_| Error::Misuse(format!("{name} holds a NUL")));
+        let (arch, getter) = match target {
+            Target::MachineCode(arch) => (format!("sm_{arch}"), "nvrtcGetCUBIN"),
+            Target::Ptx(arch) => (format!("compute_{arch}"), "nvrtcGetPTX"),
+        };
         let (c_name, source, arch) =
-            (text(name)?, text(source)?, text(&format!("--gpu-architecture=sm_{arch}"))?);
+            (text(name)?, text(source)?, text(&format!("--gpu-architecture={arch}"))?);
         // Fusing a multiply with an add would give other bits than the host does.
         let options = [arch.as_ptr(), c"--fmad=false".as_ptr(), c"--std=c++17".as_ptr()];
 
@@ -76,11 +84,11 @@ impl Nvrtc {
                 return Err(Error::Device(format!("NVRTC could not read {name}")));
             }
             let image = match compile(program, options.len() as c_int, options.as_ptr()) {
-                0 => self.output(program, "nvrtcGetCUBIN"),
+                0 => self.output(program, getter),
                 _ => self.output(program, "nvrtcGetProgramLog").and_then(|log| {
                     let log = String::from_utf8_lossy(&log);
                     Err(Error::Device(format!(
-                        "NVRTC could not compile {name}:\n{}",
+                        "{self} could not compile {name}:\n{}",
                         log.trim_end_matches('\0').trim()
                     )))
                 }),
@@ -107,10 +115,14 @@ impl Nvrtc {
     }
 
     unsafe fn get<F: Copy>(&self, name: &str) -> Result<F> {
-        // SAFETY: the caller names the symbol's type, and the library is never unloaded.
-        let symbol = unsafe { self.0.get::<F>(name.as_bytes()) };
-        symbol.map(|symbol| *symbol).map_err(|_| {
-            Error::Unavailable(format!("this NVRTC lacks {name}; use the one from CUDA 12 or later"))
-        })
+        // SAFETY: the caller names the symbol's type, and uses it only while the library is loaded.
+        let symbol = unsafe { self.library.get::<F>(name.as_bytes()) };
+        symbol.map(|symbol| *symbol).map_err(|_| Error::Unavailable(format!("{} lacks {name}", self.file)))
+    }
+}
+
+impl std::fmt::Display for Nvrtc {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "NVRTC {} ({})", self.version, self.file)
     }
 }

@@ -7,7 +7,7 @@ use bytemuck::Zeroable;
 use cudarc::driver::sys::{self, CUresult};
 use parking_lot::Mutex;
 
-use super::{CudaKernel, Gpu, check, driver};
+use super::{CudaKernel, Gpu, check, driver, status};
 use crate::{Result, StreamOptions, Transfer};
 
 /// As many transfers as fit in a kernel's 4 KiB of parameters; `gather.cu` agrees.
@@ -77,7 +77,7 @@ impl Queue {
         let Some(event) = marks.pending(mark) else { return Ok(true) };
         self.bind()?;
         // SAFETY: the event is this queue's own.
-        match unsafe { sys::cuEventQuery(event) } {
+        match unsafe { status!(cuEventQuery(event)) } {
             CUresult::CUDA_ERROR_NOT_READY => return Ok(false),
             status => check("work on the GPU", status)?,
         }
@@ -164,10 +164,10 @@ impl Drop for Queue {
         // SAFETY: these are this queue's own, and the driver defers their end until they are idle.
         unsafe {
             for &event in marks.pending.iter().chain(&marks.spare) {
-                sys::cuEventDestroy_v2(event as sys::CUevent);
+                status!(cuEventDestroy_v2(event as sys::CUevent));
             }
             if self.owned {
-                sys::cuStreamDestroy_v2(stream);
+                status!(cuStreamDestroy_v2(stream));
             }
         }
     }
