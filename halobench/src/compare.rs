@@ -151,8 +151,7 @@ fn warn_if_mpi_was_idle(pairs: &[(&Case, &Case)]) {
     }
 }
 
-fn load(path: &Path, label: Option<&str>) -> Result<Results> {
-    let mut results = Results::load(&[path])?;
+fn with_label(mut results: Results, path: &Path, label: Option<&str>) -> Result<Results> {
     if let Some(label) = label {
         let labels: BTreeSet<_> = results.cases.iter().map(|case| case.setup[Label].to_owned()).collect();
         let known: Vec<_> = labels.iter().filter(|label| !label.is_empty()).collect();
@@ -175,8 +174,9 @@ fn print_list(heading: &str, items: impl IntoIterator<Item = String>) -> Result<
 }
 
 pub fn run(args: &CompareArgs) -> Result<Status> {
-    let old = load(&args.old, args.old_label.as_deref())?;
-    let new = load(&args.new, args.new_label.as_deref())?;
+    let [old, new] = Results::load_pair([&args.old, &args.new])?;
+    let old = with_label(old, &args.old, args.old_label.as_deref())?;
+    let new = with_label(new, &args.new, args.new_label.as_deref())?;
     let Matching { pairs, only_old, only_new } = match_cases(&old.cases, &new.cases);
 
     let [varying_old, varying_new] =

@@ -56,9 +56,11 @@ columns! {
         Commit "commit" Text "",
         Hosts "hosts" Whole "1",
         Nic "nic" Text "",
+        Runtime "log_runtime" Text "usual",
     }
     configuration {
         Benchmark "benchmark" Keyword "",
+        LogSettings "log_settings" Text "none",
         GridW "grid_w" Whole "",
         GridH "grid_h" Whole "",
         GridD "grid_d" Whole "",

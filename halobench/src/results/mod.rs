@@ -35,6 +35,19 @@ pub fn file_of(path: &Path) -> PathBuf {
 
 impl Results {
     pub fn load(paths: &[impl AsRef<Path>]) -> Result<Self> {
+        let mut results = Self::read(paths)?;
+        charm_log::abridge(results.cases.iter_mut());
+        Ok(results)
+    }
+
+    /// Two sets whose cases can be matched with each other.
+    pub fn load_pair(paths: [&Path; 2]) -> Result<[Self; 2]> {
+        let (mut first, mut second) = (Self::read(&paths[..1])?, Self::read(&paths[1..])?);
+        charm_log::abridge(first.cases.iter_mut().chain(&mut second.cases));
+        Ok([first, second])
+    }
+
+    fn read(paths: &[impl AsRef<Path>]) -> Result<Self> {
         let mut collector = Collector::default();
         for path in paths {
             collector.read_file(&file_of(path.as_ref()))?;
@@ -78,6 +91,14 @@ impl Collector {
             "{source} holds no results: expected a CSV header with `benchmark` and `avg_iter_us` or \
              `latency_p50_us`, or a Charm++ log with `JACOBI_OD_RESULT` or `Average iteration time:` lines"
         );
+        let uncounted = runs.iter().filter(|(setup, _)| setup[Column::Devices].is_empty()).count();
+        if uncounted > 0 {
+            console::note(format_args!(
+                "warning: {source} does not say how many GPUs {} used, as a `HAPI> Config:` line would. Plots \
+                 against chares per device leave out a run with several ranks, and assume one GPU for any other",
+                wording::count(uncounted, "run")
+            ));
+        }
         runs.into_iter().for_each(|(setup, run)| self.add(&setup, run));
         Ok(())
     }

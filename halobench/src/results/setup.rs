@@ -90,9 +90,12 @@ impl Setup {
         !self.is_usual(LagUs) || !self.is_usual(Fault)
     }
 
-    /// A log that does not count its devices is taken to have had one.
+    /// A log that does not count its devices has no such figure if it shows several ranks. Any other is placed as
+    /// if it had one device, of which its reader warns.
     pub fn chares_per_device(&self) -> Option<f64> {
-        Some(self.number(Chares)? / self.number(Devices).unwrap_or(1.0).max(1.0))
+        let has_several_ranks = self.number(Ranks).is_some_and(|ranks| ranks > 1.0);
+        let assumed = (!(self.is_charm() && has_several_ranks)).then_some(1.0);
+        Some(self.number(Chares)? / self.number(Devices).or(assumed)?.max(1.0))
     }
 
     /// The values of `columns` as one string, to group by.
@@ -138,7 +141,8 @@ impl Setup {
         Some(match column {
             Benchmark if self.is_charm() => "Charm++".into(),
             Reuse if self.can_race() => format!("{value} (unsafe)"),
-            Label | Benchmark | DeviceName | MpiLibrary | Engine | Reuse | Stencil => value.into(),
+            Label | Benchmark | LogSettings | Runtime | DeviceName | MpiLibrary | Engine | Reuse
+            | Stencil => value.into(),
             Device if !self[DeviceName].is_empty() => return None,
             GridW | GridH | GridD => format!("grid {}", self.extent([GridW, GridH, GridD])?),
             BlockW | BlockH | BlockD => format!("block {}", self.extent([BlockW, BlockH, BlockD])?),
