@@ -7,7 +7,8 @@ use std::mem::MaybeUninit;
 use mpi::ffi;
 
 use super::{Direction, Lane, MAX_FRAME, Payload, Wire, WireNews};
-use crate::world::mpi::{Communicator, Request, call};
+use crate::world::mpi::Channel;
+use crate::world::mpi::calls::{Request, call, check_callable};
 use crate::{Rank, Result};
 
 const FRAMES_IN_FLIGHT: usize = 64;
@@ -17,8 +18,7 @@ const MAX_PIECE: usize = 16 << 20;
 const PIECES_IN_FLIGHT: usize = 128;
 
 pub(crate) struct MpiWire {
-    frames: Communicator,
-    bulk: Communicator,
+    channel: Channel,
     /// Two receives are kept posted, so that reposting one is off the path of the next frame.
     inboxes: [Inbox; 2],
     next_inbox: usize,
@@ -44,10 +44,9 @@ struct Pieces {
 }
 
 impl MpiWire {
-    pub fn new(frames: Communicator, bulk: Communicator) -> Result<Self> {
+    pub fn new(channel: Channel) -> Result<Self> {
         let mut wire = Self {
-            frames,
-            bulk,
+            channel,
             inboxes: [(); 2].map(|()| Inbox { request: None, bytes: vec![0; MAX_FRAME] }),
             next_inbox: 0,
             outgoing: BTreeMap::new(),
@@ -68,15 +67,8 @@ impl MpiWire {
                 // SAFETY: the inbox is not touched or freed until the request is complete or cancelled.
                 unsafe {
                     let (byte, anyone) = (ffi::RSMPI_UINT8_T, ffi::RSMPI_ANY_SOURCE);
-                    call!(MPI_Irecv(
-                        bytes,
-                        MAX_FRAME as c_int,
-                        byte,
-                        anyone,
-                        0,
-                        self.frames.0,
-                        &mut request.0
-                    ))?;
+                    let (tag, frames) = (self.channel.frame_tag(), self.channel.frames.0);
+                    call!(MPI_Irecv(bytes, MAX_FRAME as c_int, byte, anyone, tag, frames, &mut request.0))?;
                 }
                 inbox.request = Some(request);
             }
@@ -87,10 +79,10 @@ impl MpiWire {
 
 impl Pieces {
     /// Returns how many payloads it finished.
-    fn advance(&mut self, communicator: Communicator, moved: &mut Vec<u64>) -> Result<usize> {
+    fn advance(&mut self, channel: &Channel, moved: &mut Vec<u64>) -> Result<usize> {
         let before = moved.len();
         loop {
-            self.refill(communicator)?;
+            self.refill(channel)?;
             let Some((request, id)) = self.posted.front_mut() else { break };
             if !request.is_complete()? {
                 break;
@@ -101,13 +93,14 @@ impl Pieces {
         Ok(moved.len() - before)
     }
 
-    fn refill(&mut self, communicator: Communicator) -> Result<()> {
+    fn refill(&mut self, channel: &Channel) -> Result<()> {
         while self.posted.len() < PIECES_IN_FLIGHT
             && let Some(payload) = self.waiting.front_mut()
         {
             let (len, mut request) = (payload.len.min(MAX_PIECE), Request::null());
             let (address, count) = (payload.address as *mut _, len as c_int);
-            let (peer, tag, comm) = (payload.peer.0 as c_int, payload.lane as c_int, communicator.0);
+            let (peer, tag, comm) =
+                (payload.peer.0 as c_int, channel.payload_tag(payload.lane), channel.bulk.0);
             // SAFETY: `Wire::post`'s caller keeps the memory until the payload is reported.
             unsafe {
                 let byte = ffi::RSMPI_UINT8_T;
@@ -145,18 +138,22 @@ impl Wire for MpiWire {
                 count,
                 ffi::RSMPI_UINT8_T,
                 to,
-                0,
-                self.frames.0,
+                self.channel.frame_tag(),
+                self.channel.frames.0,
                 &mut request.0
             ))
         };
         match sent {
-            Ok(()) => self.outgoing.entry(peer).or_default().push_back((request, bytes)),
+            Ok(()) => {
+                self.channel.frame_balance += 1;
+                self.outgoing.entry(peer).or_default().push_back((request, bytes));
+            }
             Err(error) => self.broken.push((peer, error.to_string())),
         }
     }
 
     fn receive_frame(&mut self, frame: &mut Vec<u8>) -> Result<Option<Rank>> {
+        self.channel.check_usable()?;
         self.repost()?;
         let inbox = &mut self.inboxes[self.next_inbox];
         let Some(request) = &mut inbox.request else { return Ok(None) };
@@ -173,6 +170,7 @@ impl Wire for MpiWire {
         inbox.request = None;
         inbox.bytes[..len as usize].clone_into(frame);
         self.next_inbox ^= 1;
+        self.channel.frame_balance -= 1;
         Ok(Some(Rank(source as u32)))
     }
 
@@ -180,7 +178,7 @@ impl Wire for MpiWire {
         let pieces = self.payloads.entry((payload.peer, payload.lane, payload.direction)).or_default();
         pieces.waiting.push_back(payload);
         self.unfinished += 1;
-        if let Err(error) = pieces.refill(self.bulk) {
+        if let Err(error) = pieces.refill(&self.channel) {
             self.broken.push((payload.peer, error.to_string()));
         }
     }
@@ -195,6 +193,10 @@ impl Wire for MpiWire {
 impl MpiWire {
     #[inline(never)]
     fn advance(&mut self, news: &mut WireNews) {
+        // A refused call says nothing of the peers or their requests. `receive_frame` reports it.
+        if self.channel.check_usable().is_err() {
+            return;
+        }
         for (&peer, frames) in &mut self.outgoing {
             while let Some((request, _)) = frames.front_mut() {
                 match request.is_complete() {
@@ -207,7 +209,7 @@ impl MpiWire {
         }
         if self.unfinished > 0 {
             self.payloads.retain(|&(peer, ..), pieces| {
-                let finished = pieces.advance(self.bulk, &mut news.moved);
+                let finished = pieces.advance(&self.channel, &mut news.moved);
                 finished
                     .map(|count| self.unfinished -= count)
                     .map_err(|e| self.broken.push((peer, e.to_string())))
@@ -220,23 +222,33 @@ impl MpiWire {
 
 impl Drop for MpiWire {
     fn drop(&mut self) {
-        let mut finalized = 0;
-        // SAFETY: the requests are live unless MPI has ended, and each inbox outlives its request.
-        unsafe {
-            if call!(MPI_Finalized(&mut finalized)).is_err() || finalized != 0 {
-                return;
+        self.channel.ended_cleanly = self.unfinished == 0 && check_callable().is_ok();
+        // Memory whose request cannot be ended stays with MPI.
+        for inbox in &mut self.inboxes {
+            match inbox.request.as_mut().map_or(Ok(true), cancel) {
+                Ok(cancelled) => self.channel.frame_balance -= i64::from(!cancelled),
+                Err(_) => std::mem::forget(std::mem::take(&mut inbox.bytes)),
             }
-            for request in self.inboxes.iter_mut().filter_map(|inbox| inbox.request.as_mut()) {
-                let _ = call!(MPI_Cancel(&mut request.0));
-                let _ = call!(MPI_Wait(&mut request.0, ffi::RSMPI_STATUS_IGNORE));
-            }
-            // Waiting could hang on a dead peer, so MPI keeps the last few frames.
-            for (mut request, bytes) in std::mem::take(&mut self.outgoing).into_values().flatten() {
-                if request.is_complete() == Ok(false) {
-                    let _ = call!(MPI_Request_free(&mut request.0));
-                    std::mem::forget(bytes);
-                }
+        }
+        for (mut request, bytes) in std::mem::take(&mut self.outgoing).into_values().flatten() {
+            // Waiting could hang on a dead peer.
+            if request.is_complete() != Ok(true) {
+                // SAFETY: the request is live, and its bytes are never freed.
+                let _ = unsafe { call!(MPI_Request_free(&mut request.0)) };
+                std::mem::forget(bytes);
             }
         }
     }
+}
+
+/// Ends a receive. Returns false if a frame had arrived for it already.
+fn cancel(request: &mut Request) -> Result<bool> {
+    let (mut cancelled, mut status) = (0, MaybeUninit::<ffi::MPI_Status>::zeroed());
+    // SAFETY: the request is live, and the wait fills the status in.
+    unsafe {
+        call!(MPI_Cancel(&mut request.0))?;
+        call!(MPI_Wait(&mut request.0, status.as_mut_ptr()))?;
+        call!(MPI_Test_cancelled(status.as_ptr(), &mut cancelled))?;
+    }
+    Ok(cancelled != 0)
 }

@@ -98,6 +98,7 @@ impl Channel {
 pub(crate) struct SharedWire {
     /// For payloads, and for frames to the other peers.
     inner: Box<dyn Wire>,
+    world: World,
     has_other_peers: bool,
     /// In rank order.
     channels: Vec<Channel>,
@@ -150,6 +151,7 @@ impl SharedWire {
         Ok(match channels.zip(memory).filter(|_| everywhere && !peers.is_empty()) {
             Some((channels, _memory)) => Box::new(Self {
                 inner,
+                world: world.clone(),
                 has_other_peers: peers.len() + 1 < world.size(),
                 channels,
                 turn: 0,
@@ -179,6 +181,8 @@ impl Wire for SharedWire {
     }
 
     fn receive_frame(&mut self, frame: &mut Vec<u8>) -> Result<Option<Rank>> {
+        // These frames need no MPI, but a misuse should not wait to show until the job spans hosts.
+        self.world.check_usable()?;
         for _ in 0..self.channels.len() {
             self.turn = if self.turn + 1 == self.channels.len() { 0 } else { self.turn + 1 };
             if self.channels[self.turn].try_read(frame) {

@@ -1,5 +1,6 @@
 //! The job: its ranks, and collective calls that never block inside MPI.
 
+mod launcher;
 #[cfg(feature = "mpi")]
 pub(crate) mod mpi;
 mod process;
@@ -11,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::Wire;
-use crate::{Error, Result};
+use crate::{Config, Device, Error, Result};
 
 /// One process of the job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -36,23 +37,32 @@ pub(crate) const START_UP_LIMIT: Duration = Duration::from_secs(120);
 /// What a collective call does between looks at the other ranks. An error abandons the call.
 pub type Patience<'a> = &'a mut dyn FnMut() -> Result<()>;
 
-/// A [`Patience`] that gives up after `limit`.
+/// A gap between two looks counts for no more than this. In a longer one the process was suspended, and
+/// most likely the other ranks were too.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+
+/// A [`Patience`] that gives up after `limit`. A suspension of the process counts as a second at most.
 pub fn deadline(limit: Duration) -> impl FnMut() -> Result<()> {
-    let start = Instant::now();
+    let (mut waited, mut last_look) = (Duration::ZERO, Instant::now());
     move || {
         std::thread::sleep(Duration::from_micros(50));
-        if start.elapsed() > limit { Err(Error::Timeout(limit)) } else { Ok(()) }
+        let now = Instant::now();
+        waited += (now - std::mem::replace(&mut last_look, now)).min(LONGEST_GAP);
+        if waited > limit { Err(Error::Timeout(limit)) } else { Ok(()) }
     }
 }
 
 /// What the job's ranks can do together.
 pub(crate) trait Group: Send + Sync {
+    fn check_usable(&self) -> Result<()>;
     fn barrier(&self, patience: Patience) -> Result<()>;
     /// Every rank's bytes: on every rank, or else on rank 0 alone.
     fn gather(&self, bytes: Vec<u8>, everywhere: bool, patience: Patience) -> Result<Vec<Vec<u8>>>;
     fn wire(&self, patience: Patience) -> Result<Box<dyn Wire>>;
     fn library(&self) -> String;
     fn is_cuda_aware(&self) -> bool;
+    /// Keeps a GPU's context alive until MPI has ended.
+    fn keep_context(&self, gpu: &Device);
     fn allows_threads(&self) -> bool;
     fn finalize(&self);
     fn abort(&self, status: i32);
@@ -61,6 +71,10 @@ pub(crate) trait Group: Send + Sync {
 /// The ranks of a job. Clones refer to the same job.
 ///
 /// Collective calls must be made by every rank in the same order, by one thread of each at a time.
+///
+/// What MPI leaves undefined is an [`Error::Misuse`] here: any use of a world or of its endpoints after
+/// [`finalize`](Self::finalize) or `MPI_Finalize`, and, if MPI was initialised with less than
+/// `MPI_THREAD_SERIALIZED`, any use on another thread than the one that initialised it.
 #[derive(Clone)]
 pub struct World {
     rank: Rank,
@@ -76,13 +90,16 @@ impl World {
 
     /// The job that a launcher started this process in, initialising MPI; alone if there was none.
     ///
+    /// A program that is typed into the shell of `srun --pty bash` is alone.
     /// Fails if the launcher started several processes that each take themselves for rank 0.
     pub fn launch() -> Result<Self> {
+        let launch = launcher::find();
+        // Initialising MPI alone is slow, and fails where there is no network, so it is done only if needed.
         #[cfg(feature = "mpi")]
-        let world = if process::has_launcher() { mpi::initialize()? } else { Self::solo() };
+        let world = if launch.is_some() { mpi::initialize()? } else { Self::solo() };
         #[cfg(not(feature = "mpi"))]
         let world = Self::solo();
-        match process::launched_copies() {
+        match launch.and_then(|launch| launch.processes) {
             Some(copies) if copies > 1 && world.size == 1 => Err(Error::Unavailable(match world.library() {
                 Some(library) => format!(
                     "the launcher started {copies} processes, but each is rank 0 of 1: this program uses \
@@ -133,6 +150,29 @@ impl World {
         self.group.as_ref().is_some_and(|group| group.is_cuda_aware())
     }
 
+    /// Whether MPI is to be given addresses on `device`, a GPU. If so, its context is kept until MPI ends.
+    ///
+    /// MPI is asked only if `config` leaves the choice open, since some libraries abort at the question.
+    #[doc(hidden)]
+    pub fn share_gpu_with_mpi(&self, device: &Device, config: &Config) -> bool {
+        let Some(group) = self.group.as_ref().filter(|_| !config.mpi_host_pointers_only) else {
+            return false;
+        };
+        // MPI serves the context that is current, and a call on one GPU's behalf moves the others' messages too.
+        let shares = config.other_gpus.is_empty()
+            && (config.mpi_device_pointers || device.is_cuda() && group.is_cuda_aware());
+        if shares && device.is_cuda() {
+            group.keep_context(device);
+        }
+        shares
+    }
+
+    /// Fails if this thread may not use the world now.
+    #[inline]
+    pub(crate) fn check_usable(&self) -> Result<()> {
+        self.group.as_ref().map_or(Ok(()), |group| group.check_usable())
+    }
+
     /// Returns when every rank has called it.
     pub fn barrier(&self, patience: Patience) -> Result<()> {
         self.group.as_ref().map_or(Ok(()), |group| group.barrier(patience))
@@ -168,7 +208,8 @@ impl World {
         all.iter().map(|bytes| postcard::from_bytes(bytes).map_err(garbled)).collect()
     }
 
-    /// Finalises MPI if [`launch`](Self::launch) initialised it. Collective; drop endpoints first.
+    /// Finalises MPI if [`launch`](Self::launch) initialised it, and otherwise frees the world's
+    /// communicators. Collective; drop endpoints first.
     ///
     /// Dropping a world never does this, since a failing rank would then hang the job.
     pub fn finalize(self) {

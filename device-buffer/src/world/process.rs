@@ -1,29 +1,8 @@
-//! What the operating system and the launcher say about a process.
+//! What the operating system says about a process.
 
 use std::fs::{read_link, read_to_string};
 
 use serde::{Deserialize, Serialize};
-
-/// Each launcher's variable for the number of processes that it started.
-const SIZE_VARIABLES: [&str; 6] = [
-    "OMPI_COMM_WORLD_SIZE",
-    "PMI_SIZE",
-    "MV2_COMM_WORLD_SIZE",
-    "PALS_LOCAL_SIZE",
-    "FLUX_JOB_SIZE",
-    "SLURM_STEP_NUM_TASKS",
-];
-
-pub(super) fn launched_copies() -> Option<usize> {
-    SIZE_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
-}
-
-/// Initialising MPI alone is slow, and fails where there is no network, so it is done only if needed.
-#[cfg(feature = "mpi")]
-pub(super) fn has_launcher() -> bool {
-    const OTHERS: [&str; 6] = ["PMIX_RANK", "PMI_RANK", "PMI_FD", "PMI_PORT", "PALS_RANKID", "ALPS_APP_PE"];
-    SIZE_VARIABLES.iter().chain(&OTHERS).any(|name| std::env::var_os(name).is_some())
-}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Process {
