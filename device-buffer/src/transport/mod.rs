@@ -1,6 +1,7 @@
 //! The paths that bytes can take between two ranks, and the choice among them.
 
 pub(crate) mod ipc;
+mod partition;
 pub(crate) mod survey;
 mod trials;
 #[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]

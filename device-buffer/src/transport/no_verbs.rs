@@ -2,6 +2,8 @@
 
 use std::os::fd::RawFd;
 
+use crate::Config;
+
 type Result<T> = std::result::Result<T, VerbsError>;
 
 #[derive(Debug, thiserror::Error)]
@@ -22,10 +24,19 @@ pub(crate) struct Read {
 }
 
 impl Nic {
-    pub fn open(_: Option<&str>, _: Option<u8>, _: Option<u8>, _: usize) -> Result<Self> {
+    pub fn open(_: &Config, _: &[Option<&str>], _: usize) -> Result<Self> {
         Err(VerbsError)
     }
     pub fn name(&self) -> String {
+        match *self {}
+    }
+    pub fn placement_warning(&self) -> Option<String> {
+        match *self {}
+    }
+    pub fn partition_keys(&self) -> Vec<u16> {
+        match *self {}
+    }
+    pub fn use_partition(&mut self, _: u16) {
         match *self {}
     }
     pub unsafe fn register(&self, _: u64, _: usize, _: Option<(RawFd, u64)>) -> Result<Registration> {

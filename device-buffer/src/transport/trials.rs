@@ -1,156 +1,223 @@
-//! A real get over each path, before it is chosen.
+//! A real get over each one-sided path, before it is chosen.
 //!
 //! A rank's failure travels inside the gathered values, so all ranks make the same collective calls
 //! and end with the same error.
 
 use std::time::{Duration, Instant};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::ipc::Export;
+use super::partition::shared_partition;
 use super::verbs::{Nic, Read, Registration};
 use crate::registration::register_with;
 use crate::world::{Patience, Process};
 use crate::{Buffer, Config, Device, Error, Pool, Rank, Result, Transfer, World};
 
-type Trial<T> = std::result::Result<T, String>;
+/// What a trial found, or in words why the path does not work.
+pub(super) type Trial<T> = std::result::Result<T, String>;
 
 const VERBS_TRIAL_LIMIT: Duration = Duration::from_secs(10);
+const IPC_PROBE_BYTES: usize = 8;
+/// Several packets and pages.
+const VERBS_PROBE_BYTES: usize = 32 << 10;
+/// The names of the two queues of the trial, which no rank has.
+const NEXT: u32 = u32::MAX;
+const PREVIOUS: u32 = u32::MAX - 1;
 
-/// A buffer that holds a value which only this rank would write.
-fn signed(mut probe: Buffer, rank: usize) -> Result<Buffer> {
-    probe.write(0, &signature(rank)).map(|()| probe)
+/// What each rank tells the others before the trials.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Member {
+    pub process: Process,
+    /// The PCI address of the endpoint's GPU.
+    pub gpu_address: Option<String>,
 }
 
-fn signature(rank: usize) -> [u8; 8] {
-    (0x6861_6c6f_0000_0000 + rank as u64).to_le_bytes()
+/// One rank's part in the trials. Every method is collective.
+pub(super) struct Trials<'a> {
+    pub world: &'a World,
+    pub members: &'a [Member],
+    /// The devices that this rank's buffers will be on.
+    pub devices: &'a [Device],
+    pub patience: Patience<'a>,
 }
 
-fn expect_signature(landing: &Buffer, rank: usize) -> Result<()> {
-    let mut found = [0; 8];
+/// Bytes that only one device of one rank would hold.
+fn signature(rank: usize, device: usize, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed((rank as u64) << 16 | device as u64).fill(&mut bytes);
+    bytes
+}
+
+fn expect_bytes(landing: &Buffer, expected: &[u8]) -> Result<()> {
+    let mut found = vec![0; expected.len()];
     landing.read(0, &mut found)?;
-    if found == signature(rank) {
-        Ok(())
-    } else {
-        Err(Error::Transport("a trial get read the wrong bytes".into()))
+    if found == expected { Ok(()) } else { Err(Error::Transport("a trial get read the wrong bytes".into())) }
+}
+
+/// Registered memory: a half for the previous rank to read, and a half to read the next rank's into.
+struct Probe {
+    registration: Registration,
+    source: Buffer,
+    landing: Buffer,
+}
+
+impl Probe {
+    fn new(nic: &Nic, device: &Device, signature: &[u8]) -> Result<Self> {
+        let mut landing = device.allocate(2 * signature.len())?;
+        landing.write(0, signature)?;
+        // SAFETY: the registration is the probe's first field, so it ends before the memory does.
+        let registration =
+            unsafe { register_with(nic, &landing.lease.block, landing.address(), landing.len())? };
+        Ok(Self { registration, source: landing.split_to(signature.len())?, landing })
+    }
+
+    /// Reads from the next rank, and waits for the outcome.
+    fn read(
+        &mut self,
+        nic: &mut Nic,
+        (remote_address, remote_key): (u64, u32),
+        expected: &[u8],
+    ) -> Result<()> {
+        let len = expected.len();
+        self.landing.write(0, &vec![0; len])?;
+        let (local_address, local_key) = (self.landing.address(), self.registration.local_key());
+        // SAFETY: the read is reported or its queue is closed before this returns.
+        unsafe { nic.read(NEXT, Read { id: 0, local_address, local_key, remote_address, remote_key, len }) };
+        let (start, mut done) = (Instant::now(), Vec::new());
+        while done.is_empty() {
+            nic.poll(&mut done)?;
+            if done.is_empty() && start.elapsed() > VERBS_TRIAL_LIMIT {
+                nic.close_queue(NEXT);
+                nic.poll(&mut done)?;
+                return Err(Error::Transport("no answer".into()));
+            }
+            std::thread::yield_now();
+        }
+        done.into_iter().try_for_each(|(.., result)| result).map_err(Error::Transport)?;
+        expect_bytes(&self.landing, expected)
     }
 }
 
-/// For each rank, the ranks on its host that it could not read, and why.
-pub(super) fn try_ipc(
-    world: &World,
-    device: &Device,
-    processes: &[Process],
-    patience: Patience,
-) -> Result<Vec<Vec<(Rank, String)>>> {
-    let me = world.rank().index();
-    let probe = Pool::new(device).allocate(8).and_then(|probe| signed(probe, me));
-    let export = probe
-        .as_ref()
-        .map_err(Error::clone)
-        .and_then(|probe| Export::new(&probe.lease.block, probe.address(), 8));
-    let exports: Vec<Trial<Export>> =
-        world.all_gather(&export.map_err(|error| error.to_string()), patience)?;
-    let read = |peer: usize| {
-        let mapping = exports[peer].as_ref().map_err(|why| Error::Transport(why.clone()))?.map(device)?;
-        let (landing, stream) = (device.allocate(8)?, device.stream(Default::default())?);
-        // SAFETY: both ranges outlive the wait below.
-        unsafe { stream.copy(&[Transfer { from: mapping.address(), to: landing.address(), len: 8 }])? };
-        stream.synchronize()?;
-        expect_signature(&landing, peer)
-    };
-    let neighbours =
-        (0..world.size()).filter(|&peer| peer != me && processes[peer].shares_host_with(&processes[me]));
-    let failures = neighbours.filter_map(|peer| Some((Rank(peer as u32), read(peer).err()?.to_string())));
-    world.all_gather(&failures.collect(), patience)
-}
+impl Trials<'_> {
+    fn me(&self) -> usize {
+        self.world.rank().index()
+    }
 
-#[derive(Serialize, Deserialize)]
-struct RingCard {
-    for_next: Vec<u8>,
-    for_previous: Vec<u8>,
-    address: u64,
-    key: u32,
-}
+    fn is_on_this_host(&self, rank: usize) -> bool {
+        self.members[rank].process.shares_host_with(&self.members[self.me()].process)
+    }
 
-/// Each rank reads from the next, on queue pairs that are closed again.
-pub(super) fn try_verbs(
-    world: &World,
-    config: &Config,
-    processes: &[Process],
-    patience: Patience,
-) -> Result<Trial<Nic>> {
-    const NEXT: u32 = u32::MAX;
-    const PREVIOUS: u32 = u32::MAX - 1;
-    let (me, size) = (world.rank().index(), world.size());
-    let (next, previous) = ((me + 1) % size, (me + size - 1) % size);
-    let first_failure = |errors: &mut dyn Iterator<Item = Option<&String>>| {
-        let (rank, why) = errors.enumerate().find_map(|(rank, why)| Some((rank, why?)))?;
-        Some(format!("on rank {rank} ({}): {why}", processes[rank].host))
-    };
-    let open = || -> Result<(Nic, Buffer, Registration, RingCard)> {
-        let place = processes[..me].iter().filter(|other| other.shares_host_with(&processes[me])).count();
-        let mut nic = Nic::open(config.nic.as_deref(), config.nic_port, config.nic_gid_index, place)?;
-        let probe = signed(Device::host(0)?.allocate(16)?, me)?;
-        let registration = register(&nic, &probe)?;
-        let (for_next, for_previous) = (nic.open_queue(NEXT)?, nic.open_queue(PREVIOUS)?);
-        let card =
-            RingCard { for_next, for_previous, address: probe.address(), key: registration.remote_key() };
-        Ok((nic, probe, registration, card))
-    };
-    let (own, card) = match open() {
-        Ok((nic, probe, registration, card)) => (Some((nic, probe, registration)), Ok(card)),
-        Err(error) => (None, Err(error.to_string())),
-    };
-    let cards: Vec<Trial<RingCard>> = world.all_gather(&card, patience)?;
-    let failure = first_failure(&mut cards.iter().map(|card| card.as_ref().err()));
-    let (Some((mut nic, mut probe, registration)), Ok(ahead), Ok(behind), None) =
-        (own, &cards[next], &cards[previous], &failure)
-    else {
-        return Ok(Err(failure.unwrap_or_default()));
-    };
+    /// What every rank tells of its own value, with this rank's value; or else the first failure.
+    fn share<Own, Told: Serialize + DeserializeOwned>(
+        &mut self,
+        own: Result<Own>,
+        tell: impl FnOnce(&Own) -> Told,
+    ) -> Result<Trial<(Own, Vec<Told>)>> {
+        let own = own.map_err(|error| error.to_string());
+        let all = self.world.all_gather(&own.as_ref().map(tell).map_err(String::clone), self.patience)?;
+        let blame = |(rank, told): (usize, Trial<Told>)| {
+            told.map_err(|why| format!("on rank {rank} ({}): {why}", self.members[rank].process.host))
+        };
+        Ok(all.into_iter().enumerate().map(blame).collect::<Trial<_>>().and_then(|all| Ok((own?, all))))
+    }
 
-    let connected = nic
-        .connect_queue(NEXT, &ahead.for_previous)
-        .and_then(|()| nic.connect_queue(PREVIOUS, &behind.for_next));
-    world.barrier(patience)?;
-    let _signature = probe.split_to(8)?;
-    let read = connected.map_err(Error::from).and_then(|()| {
-        let (local_address, local_key) = (probe.address(), registration.local_key());
-        // SAFETY: the probe stays registered until the queues are closed below.
-        unsafe {
-            nic.read(
-                NEXT,
-                Read {
-                    id: 0,
-                    local_address,
-                    local_key,
-                    remote_address: ahead.address,
-                    remote_key: ahead.key,
-                    len: 8,
-                },
-            );
-        }
-        let (start, mut done) = (Instant::now(), Vec::new());
-        while done.is_empty() && start.elapsed() < VERBS_TRIAL_LIMIT {
-            nic.poll(&mut done)?;
-            std::thread::yield_now();
-        }
-        done.pop().map_or(Err("no answer".into()), |(.., result)| result).map_err(|why| {
-            Error::Transport(format!(
-                "a trial read from rank {next} failed ({why}); check the fabric, or name another port or GID"
-            ))
+    /// For each rank, the ranks on its host that it could not read, and why. Each of its devices reads
+    /// each of theirs.
+    pub fn ipc(&mut self) -> Result<Vec<Vec<(Rank, String)>>> {
+        let me = self.me();
+        let expose = |(index, device)| {
+            let mut probe = Pool::new(device).allocate(IPC_PROBE_BYTES)?;
+            probe.write(0, &signature(me, index, IPC_PROBE_BYTES))?;
+            Ok((Export::new(&probe.lease.block, probe.address(), IPC_PROBE_BYTES)?, probe))
+        };
+        let exposed: Result<(Vec<_>, Vec<_>)> = self.devices.iter().enumerate().map(expose).collect();
+        let own = exposed.as_ref().map(|(exports, _)| exports.clone()).map_err(Error::to_string);
+        let exports: Vec<Trial<Vec<Export>>> = self.world.all_gather(&own, self.patience)?;
+        let read = |peer: usize| -> Result<()> {
+            for device in self.devices {
+                let (landing, stream) =
+                    (device.allocate(IPC_PROBE_BYTES)?, device.stream(Default::default())?);
+                for (index, export) in exports[peer].clone().map_err(Error::Transport)?.iter().enumerate() {
+                    let mapping = export.map(device)?;
+                    let (from, to, len) = (mapping.address(), landing.address(), IPC_PROBE_BYTES as u64);
+                    // SAFETY: both ranges outlive the wait below.
+                    unsafe { stream.copy(&[Transfer { from, to, len }])? };
+                    stream.synchronize()?;
+                    expect_bytes(&landing, &signature(peer, index, IPC_PROBE_BYTES))?;
+                }
+            }
+            Ok(())
+        };
+        let neighbours = (0..self.world.size()).filter(|&peer| peer != me && self.is_on_this_host(peer));
+        let failures = neighbours.filter_map(|peer| Some((Rank(peer as u32), read(peer).err()?.to_string())));
+        self.world.all_gather(&failures.collect(), self.patience)
+    }
+
+    /// Opens this rank's NIC, if every rank can read host memory of the next through its own.
+    pub fn verbs(&mut self, config: &Config) -> Result<Trial<Nic>> {
+        let on_host = || (0..self.members.len()).filter(|&rank| self.is_on_this_host(rank));
+        let gpus: Vec<_> = on_host().map(|rank| self.members[rank].gpu_address.as_deref()).collect();
+        let opened = Nic::open(config, &gpus, on_host().filter(|&rank| rank < self.me()).count());
+        let joined =
+            self.share(opened.map_err(Error::from), Nic::partition_keys)?.and_then(|(mut nic, tables)| {
+                nic.use_partition(shared_partition(&tables, config.nic_pkey)?[self.me()]);
+                Ok(nic)
+            });
+        let Ok(mut nic) = joined else { return Ok(joined) };
+        let read = self.read_in_a_ring(
+            &mut nic,
+            &[Device::host(0)?],
+            "check the fabric, or name another port or GID",
+        )?;
+        Ok(read.map(|()| nic))
+    }
+
+    /// Whether every rank's NIC can read each GPU of the next rank, into each of its own.
+    pub fn gpu_direct(&mut self, nic: &mut Nic) -> Result<Trial<()>> {
+        self.read_in_a_ring(
+            nic,
+            self.devices,
+            "host memory can be read, so look for PCIe ACS or an IOMMU between the NIC and the GPU",
+        )
+    }
+
+    /// Each rank reads from the next, on queue pairs that are closed again.
+    fn read_in_a_ring(&mut self, nic: &mut Nic, devices: &[Device], advice: &str) -> Result<Trial<()>> {
+        let (me, size) = (self.me(), self.world.size());
+        let (next, previous) = ((me + 1) % size, (me + size - 1) % size);
+        let mut prepare = || {
+            let probe = |(index, device)| Probe::new(nic, device, &signature(me, index, VERBS_PROBE_BYTES));
+            let probes = devices.iter().enumerate().map(probe).collect::<Result<Vec<_>>>()?;
+            Ok((probes, [nic.open_queue(NEXT)?, nic.open_queue(PREVIOUS)?]))
+        };
+        let shared = self.share(prepare(), |(probes, cards)| {
+            let source = |probe: &Probe| (probe.source.address(), probe.registration.remote_key());
+            (probes.iter().map(source).collect::<Vec<_>>(), cards.clone())
         })?;
-        expect_signature(&probe, next)
-    });
-    let reads: Vec<Option<String>> =
-        world.all_gather(&read.err().map(|error| error.to_string()), patience)?;
-    nic.close_queue(NEXT);
-    nic.close_queue(PREVIOUS);
-    Ok(first_failure(&mut reads.iter().map(Option::as_ref)).map_or(Ok(nic), Err))
-}
-
-pub(super) fn register(nic: &Nic, buffer: &Buffer) -> Result<Registration> {
-    // SAFETY: the callers drop the registration with the buffer, and no read outlives either.
-    unsafe { register_with(nic, &buffer.lease.block, buffer.address(), buffer.len()) }
+        let outcome = match shared {
+            Err(why) => Err(why),
+            Ok(((mut probes, _), all)) => {
+                let ((sources, [_, from_next]), (_, [from_previous, _])) = (&all[next], &all[previous]);
+                let connected = nic
+                    .connect_queue(NEXT, from_next)
+                    .and_then(|()| nic.connect_queue(PREVIOUS, from_previous));
+                self.world.barrier(self.patience)?;
+                let (own, theirs) = (probes.len(), sources.len());
+                let read = |turn: usize| {
+                    let expected = signature(next, turn % theirs, VERBS_PROBE_BYTES);
+                    probes[turn % own].read(nic, sources[turn % theirs], &expected).map_err(|why| {
+                        Error::Transport(format!("a trial read from rank {next} failed ({why}); {advice}"))
+                    })
+                };
+                let read =
+                    connected.map_err(Error::from).and_then(|()| (0..own.max(theirs)).try_for_each(read));
+                self.share(read, |()| ())?.map(drop)
+            }
+        };
+        nic.close_queue(NEXT);
+        nic.close_queue(PREVIOUS);
+        Ok(outcome)
+    }
 }

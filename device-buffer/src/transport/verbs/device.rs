@@ -1,12 +1,14 @@
 //! Lists, opens and queries RDMA devices.
 
 use std::ffi::{CStr, c_char};
+use std::path::PathBuf;
 use std::ptr::NonNull;
 use std::{fs, io, mem, slice};
 
 use rdma_sys::*;
 
 use super::error::{VerbsError, check};
+use super::topology::PciPlace;
 
 /// The host's RDMA devices; never empty.
 pub(super) struct DeviceList {
@@ -63,6 +65,20 @@ impl Listed<'_> {
         text(&self.description().name)
     }
 
+    /// Its folder under `class/infiniband`.
+    fn sysfs_folder(&self) -> PathBuf {
+        text(&self.description().ibdev_path).into()
+    }
+
+    pub(super) fn place(&self) -> Option<PciPlace> {
+        PciPlace::at(&self.sysfs_folder().join("device"))
+    }
+
+    /// The place of another device, in the sysfs that this one is in.
+    pub(super) fn place_of(&self, pci_address: &str) -> Option<PciPlace> {
+        PciPlace::at(&self.sysfs_folder().ancestors().nth(3)?.join("bus/pci/devices").join(pci_address))
+    }
+
     pub(super) fn open(&self) -> Result<Device, VerbsError> {
         let name = self.name();
         // iWARP and EFA connect their queue pairs in other ways.
@@ -81,7 +97,7 @@ impl Listed<'_> {
         let mut device = Device {
             context,
             name: name.clone(),
-            sysfs_folder: text(&self.description().ibdev_path),
+            sysfs_folder: self.sysfs_folder(),
             // SAFETY: zero is valid for this plain C structure.
             limits: unsafe { mem::zeroed() },
         };
@@ -94,7 +110,7 @@ impl Listed<'_> {
 /// An open device.
 pub(super) struct Device {
     context: NonNull<ibv_context>,
-    sysfs_folder: String,
+    sysfs_folder: PathBuf,
     pub(super) name: String,
     pub(super) limits: ibv_device_attr,
 }
@@ -130,8 +146,25 @@ impl Device {
 
     /// Classic verbs do not tell a GID's type, but sysfs does.
     pub(super) fn is_roce_v2(&self, port: u8, index: u8) -> bool {
-        fs::read_to_string(format!("{}/ports/{port}/gid_attrs/types/{index}", self.sysfs_folder))
-            .is_ok_and(|kind| kind.trim() == "RoCE v2")
+        self.port_file(port, &format!("gid_attrs/types/{index}")).trim() == "RoCE v2"
+    }
+
+    /// The link's speed; 0 if it is unknown. Sysfs knows the speeds that are newer than the library.
+    pub(super) fn megabits_per_second(&self, port: u8) -> u32 {
+        let gigabits = self.port_file(port, "rate").split(' ').next().and_then(|number| number.parse().ok());
+        (1000.0 * gigabits.unwrap_or(0.0)) as u32
+    }
+
+    /// 0 for an empty entry of the port's table.
+    pub(super) fn partition_key(&self, port: u8, index: u16) -> u16 {
+        let mut key = 0;
+        // SAFETY: the context is open, and `key` is valid for writing.
+        let status = unsafe { ibv_query_pkey(self.as_ptr(), port, index.into(), &mut key) };
+        if status == 0 { u16::from_be(key) } else { 0 }
+    }
+
+    fn port_file(&self, port: u8, name: &str) -> String {
+        fs::read_to_string(self.sysfs_folder.join(format!("ports/{port}/{name}"))).unwrap_or_default()
     }
 }
 

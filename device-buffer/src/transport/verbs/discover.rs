@@ -8,17 +8,23 @@ use rdma_sys::{ibv_port_attr, ibv_port_state};
 
 use super::device::{Device, DeviceList};
 use super::error::VerbsError;
+use super::topology::{Candidate, Distance, PciPlace, deal};
+use crate::Config;
 
 /// `IBV_LINK_LAYER_ETHERNET`, which rdma-sys leaves out.
 const LINK_LAYER_ETHERNET: u8 = 2;
 
-/// An active port, and its address.
+/// An active port, its address, and how its packets are labelled.
 pub(super) struct Port {
     pub(super) device: Arc<Device>,
     pub(super) number: u8,
     pub(super) attributes: ibv_port_attr,
     pub(super) gid_index: u8,
     pub(super) gid: [u8; 16],
+    pub(super) partition_index: u16,
+    pub(super) service_level: u8,
+    pub(super) traffic_class: u8,
+    pub(super) placement_warning: Option<String>,
     reach: Reach,
 }
 
@@ -51,7 +57,7 @@ impl Port {
         self.reach != Reach::InfiniBand
     }
 
-    fn open(device: &Arc<Device>, number: u8, gid_index: Option<u8>) -> Result<Self, String> {
+    fn open(device: &Arc<Device>, number: u8, config: &Config) -> Result<Self, String> {
         let (name, port_count) = (&device.name, device.limits.phys_port_cnt);
         if !(1..=port_count).contains(&number) {
             return Err(format!(
@@ -85,7 +91,7 @@ impl Port {
         let Some(best) = table.iter().min_by_key(|(_, _, reach)| Reverse(*reach)) else {
             return Err(format!("{port} has no GID; give its network interface an IP address"));
         };
-        let &(gid_index, gid, reach) = match gid_index {
+        let &(gid_index, gid, reach) = match config.nic_gid_index {
             None => best,
             Some(wanted) => table.iter().find(|(index, ..)| *index == wanted).ok_or_else(|| {
                 let choices: Vec<_> = table
@@ -95,7 +101,18 @@ impl Port {
                 format!("{port} has no GID at index {wanted}; choose one of: {}", choices.join(", "))
             })?,
         };
-        Ok(Self { device: Arc::clone(device), number, attributes, gid_index, gid, reach })
+        Ok(Self {
+            device: Arc::clone(device),
+            number,
+            attributes,
+            gid_index,
+            gid,
+            partition_index: 0,
+            service_level: config.nic_service_level,
+            traffic_class: config.nic_traffic_class,
+            placement_warning: None,
+            reach,
+        })
     }
 }
 
@@ -107,14 +124,72 @@ fn inactive(attributes: &ibv_port_attr, is_roce: bool) -> &'static str {
     }
 }
 
-/// Finds the best ports that fit what is named, and deals them out by `place_on_host`.
-pub(super) fn find_port(
-    device_name: Option<&str>,
-    port_number: Option<u8>,
-    gid_index: Option<u8>,
-    place_on_host: usize,
-) -> Result<Port, VerbsError> {
+/// The device that `config` names for the rank at `place` on its host.
+fn named_device(config: &Config, place: usize) -> Result<Option<&str>, VerbsError> {
+    let Some(names) = config.nic.as_deref() else { return Ok(None) };
+    let names: Vec<_> = names.split(',').map(str::trim).collect();
+    names.get(if names.len() == 1 { 0 } else { place }).map(|name| Some(*name)).ok_or_else(|| {
+        VerbsError(format!(
+            "{} RDMA devices are named, but this host has more ranks; name one device, or one for each rank \
+             of a host",
+            names.len()
+        ))
+    })
+}
+
+/// Finds the port for the rank at `place` among those of this host, whose GPUs have these PCI addresses.
+pub(super) fn find_port(config: &Config, gpus: &[Option<&str>], place: usize) -> Result<Port, VerbsError> {
+    if config.nic_service_level > 15 {
+        return Err(VerbsError(format!(
+            "there is no service level {}; choose one from 0 to 15",
+            config.nic_service_level
+        )));
+    }
     let list = DeviceList::get()?;
+    let mut ports = usable_ports(&list, named_device(config, place)?, config)?;
+    // Every process must see the same order, which the library does not promise. mlx5_2 is before mlx5_10.
+    ports.sort_by_cached_key(|(port, _)| (port.number, port.device.name.len(), port.device.name.clone()));
+    let candidate = |(port, place): &(Port, Option<PciPlace>)| Candidate {
+        fabric: port.reach,
+        megabits_per_second: port.device.megabits_per_second(port.number),
+        place: place.clone(),
+    };
+    let gpu_places: Vec<_> = gpus.iter().map(|&gpu| list.iter().next()?.place_of(gpu?)).collect();
+    let chosen = deal(&ports.iter().map(candidate).collect::<Vec<_>>(), &gpu_places)[place];
+    let (mut port, port_place) = ports.swap_remove(chosen);
+
+    let distance_to = |other: Option<PciPlace>| Distance::between(gpu_places[place].as_ref(), other.as_ref());
+    let beside =
+        list.iter().filter(|listed| distance_to(listed.place()).is_beside()).map(|listed| listed.name());
+    port.placement_warning = how_far(distance_to(port_place), beside.min()).map(|how| {
+        format!(
+            "NIC {} is far from GPU {}, which may slow gets: {how}",
+            port.device.name,
+            gpus[place].unwrap_or_default()
+        )
+    });
+    Ok(port)
+}
+
+/// Why a port is far from a GPU, if it is. `beside` names a device under the GPU's own switch.
+fn how_far(distance: Distance, beside: Option<String>) -> Option<String> {
+    let better = beside
+        .map(|name| format!("; {name} is beside that GPU, so see that its port is active, and name it"));
+    match distance {
+        Distance::Switch(_) | Distance::Unknown => None,
+        Distance::HostBridge | Distance::NumaNode => Some(format!("they share no PCIe switch{}", better?)),
+        Distance::OtherNumaNode => {
+            Some(format!("they are on different NUMA nodes{}", better.unwrap_or_default()))
+        }
+    }
+}
+
+/// The active ports that fit what is named, at least one, each with its place.
+fn usable_ports(
+    list: &DeviceList,
+    device_name: Option<&str>,
+    config: &Config,
+) -> Result<Vec<(Port, Option<PciPlace>)>, VerbsError> {
     if let Some(wanted) = device_name
         && list.iter().all(|listed| listed.name() != wanted)
     {
@@ -134,24 +209,19 @@ pub(super) fn find_port(
                 continue;
             }
         };
-        for number in port_number.map_or(1..=device.limits.phys_port_cnt, |number| number..=number) {
-            match Port::open(&device, number, gid_index) {
-                Ok(port) => ports.push(port),
+        for number in config.nic_port.map_or(1..=device.limits.phys_port_cnt, |number| number..=number) {
+            match Port::open(&device, number, config) {
+                Ok(port) => ports.push((port, listed.place())),
                 Err(refusal) => refusals.push(refusal),
             }
         }
     }
 
-    let Some(best) = ports.iter().map(|port| port.reach).max() else {
-        return Err(VerbsError(match refusals.as_slice() {
-            [only] => only.clone(),
-            _ => format!("no RDMA port is usable:\n  {}", refusals.join("\n  ")),
-        }));
-    };
-    ports.retain(|port| port.reach == best);
-    // Every process must see the same order, which the library does not promise.
-    ports.sort_by(|a, b| (a.number, &a.device.name).cmp(&(b.number, &b.device.name)));
-    Ok(ports.swap_remove(place_on_host % ports.len()))
+    match refusals.as_slice() {
+        _ if !ports.is_empty() => Ok(ports),
+        [only] => Err(VerbsError(only.clone())),
+        _ => Err(VerbsError(format!("no RDMA port is usable:\n  {}", refusals.join("\n  ")))),
+    }
 }
 
 #[cfg(test)]

@@ -1,15 +1,19 @@
 //! The protection domain, and memory registered in it.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::os::fd::RawFd;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::{io, mem};
 
 use rdma_sys::*;
 
 use super::device::Device;
 use super::error::VerbsError;
+
+/// `IBV_ACCESS_RELAXED_ORDERING`: the NIC's writes may pass each other on PCIe, which some processors need
+/// for full bandwidth. That is safe here, since only a completion ever says that bytes have arrived.
+const RELAXED_ORDERING: c_int = 1 << 20;
 
 /// A protection domain. Registrations and queue pairs keep it, and so the device, alive.
 pub(super) struct Domain {
@@ -72,14 +76,24 @@ impl Registration {
         }
         let access =
             (ibv_access_flags::IBV_ACCESS_LOCAL_WRITE | ibv_access_flags::IBV_ACCESS_REMOTE_READ).0 as c_int;
-        let region = match dma_buf {
-            Some((descriptor, offset)) => {
-                let register = find_register_dma_buf()?;
-                // SAFETY: the domain is live, and the kernel checks the descriptor and the range.
-                unsafe { register(domain.as_ptr(), offset, len, address, descriptor, access) }
+        let start = address as *mut c_void;
+        // SAFETY: the domain is live, the kernel checks the descriptor and the range, and the caller keeps
+        // the range allocated.
+        let region = unsafe {
+            match (dma_buf, register_with_options()) {
+                (Some((descriptor, offset)), _) => register_dma_buf()?(
+                    domain.as_ptr(),
+                    offset,
+                    len,
+                    address,
+                    descriptor,
+                    access | RELAXED_ORDERING,
+                ),
+                (None, Some(register)) => {
+                    register(domain.as_ptr(), start, len, address, access | RELAXED_ORDERING)
+                }
+                (None, None) => ibv_reg_mr(domain.as_ptr(), start, len, access),
             }
-            // SAFETY: the domain is live, the kernel checks the range, and the caller keeps it allocated.
-            None => unsafe { ibv_reg_mr(domain.as_ptr(), address as *mut c_void, len, access) },
         };
         if region.is_null() {
             let cause = io::Error::last_os_error();
@@ -122,13 +136,32 @@ impl Drop for Registration {
 }
 
 type RegisterDmaBuf = unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
+type RegisterWithOptions = unsafe extern "C" fn(*mut ibv_pd, *mut c_void, usize, u64, c_int) -> *mut ibv_mr;
 
-/// Looked up at run time, so that older versions of libibverbs still build and load.
-fn find_register_dma_buf() -> Result<RegisterDmaBuf, VerbsError> {
-    // SAFETY: the name ends in a nul.
-    let symbol = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"ibv_reg_dmabuf_mr".as_ptr()) };
-    // SAFETY: this is the function's signature in verbs.h, and null becomes `None`.
-    unsafe { mem::transmute::<*mut c_void, Option<RegisterDmaBuf>>(symbol) }.ok_or_else(|| {
+/// A function that older versions of libibverbs lack. It is looked up at run time, so that they still build and load.
+///
+/// # Safety
+///
+/// `Function` must be a pointer to a function with its signature.
+unsafe fn find<Function>(name: &CStr) -> Option<Function> {
+    // SAFETY: the name ends in a nul, and the caller vouches for the type.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        (!symbol.is_null()).then(|| mem::transmute_copy(&symbol))
+    }
+}
+
+fn register_dma_buf() -> Result<RegisterDmaBuf, VerbsError> {
+    // SAFETY: this is the function's signature in verbs.h.
+    unsafe { find(c"ibv_reg_dmabuf_mr") }.ok_or_else(|| {
         VerbsError("this libibverbs cannot register a dma-buf; install rdma-core 34 or newer".into())
     })
+}
+
+/// The registration that takes optional flags, and drops those that the kernel does not know.
+fn register_with_options() -> Option<RegisterWithOptions> {
+    // SAFETY: this is the function's signature in verbs.h.
+    static FOUND: LazyLock<Option<RegisterWithOptions>> =
+        LazyLock::new(|| unsafe { find(c"ibv_reg_mr_iova2") });
+    *FOUND
 }

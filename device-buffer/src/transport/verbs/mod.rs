@@ -11,6 +11,7 @@ mod queue;
 mod queue_pair;
 #[cfg(test)]
 mod tests;
+mod topology;
 
 use std::collections::BTreeMap;
 use std::os::fd::RawFd;
@@ -21,6 +22,8 @@ pub(crate) use error::VerbsError;
 use memory::Domain;
 pub(crate) use memory::Registration;
 use queue::Queue;
+
+use crate::Config;
 
 /// One RDMA READ of `len` bytes from a peer's registered memory into ours.
 #[derive(Clone, Copy, Debug)]
@@ -53,15 +56,10 @@ const _: () = {
 };
 
 impl Nic {
-    /// Opens an active port, finding whatever is not named. Where several qualify, `place_on_host`
-    /// spreads a host's processes over them.
-    pub(crate) fn open(
-        device: Option<&str>,
-        port: Option<u8>,
-        gid_index: Option<u8>,
-        place_on_host: usize,
-    ) -> Result<Self, VerbsError> {
-        let port = discover::find_port(device, port, gid_index, place_on_host)?;
+    /// Opens an active port, finding whatever `config` does not name. `gpus` has the PCI address of the GPU
+    /// of each rank on this host, and this rank is the one at `place`.
+    pub(crate) fn open(config: &Config, gpus: &[Option<&str>], place: usize) -> Result<Self, VerbsError> {
+        let port = discover::find_port(config, gpus, place)?;
         let domain = Arc::new(Domain::new(Arc::clone(&port.device))?);
         Ok(Self { port, domain, queues: BTreeMap::new(), unreported: Vec::new(), fault: None })
     }
@@ -69,6 +67,25 @@ impl Nic {
     /// `device:port:GID index`, such as `rxe0:1:1`.
     pub(crate) fn name(&self) -> String {
         format!("{}:{}:{}", self.port.device.name, self.port.number, self.port.gid_index)
+    }
+
+    /// What the user should know if the port is far from this rank's GPU.
+    pub(crate) fn placement_warning(&self) -> Option<String> {
+        self.port.placement_warning.clone()
+    }
+
+    /// The port's table of partition keys, without the empty entries at its end.
+    pub(crate) fn partition_keys(&self) -> Vec<u16> {
+        let Port { device, number, attributes, .. } = &self.port;
+        let mut keys: Vec<_> =
+            (0..attributes.pkey_tbl_len).map(|index| device.partition_key(*number, index)).collect();
+        keys.truncate(keys.iter().rposition(|&key| key != 0).map_or(0, |last| last + 1));
+        keys
+    }
+
+    /// Has the queues that are opened from here on use this entry of the table, rather than the first.
+    pub(crate) fn use_partition(&mut self, index: u16) {
+        self.port.partition_index = index;
     }
 
     /// Lets local reads land in a range and peers read from it. `dma_buf` is the descriptor of a dma-buf

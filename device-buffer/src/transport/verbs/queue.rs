@@ -129,6 +129,7 @@ impl Queue {
             let len = read.len.min(max_message_bytes);
             *destination = ibv_sge { addr: read.local_address, length: len as u32, lkey: read.local_key };
             request.opcode = ibv_wr_opcode::IBV_WR_RDMA_READ;
+            request.send_flags = ibv_send_flags::IBV_SEND_SIGNALED.0;
             request.sg_list = destination;
             // Some devices take an element of length 0 to mean 2 GiB.
             request.num_sge = (len > 0).into();
@@ -160,8 +161,12 @@ fn explain(status: ibv_wc_status::Type) -> String {
         ibv_wc_status::IBV_WC_RETRY_EXC_ERR => {
             " (the peer has gone, has closed its queue, or cannot be reached)"
         }
-        ibv_wc_status::IBV_WC_REM_ACCESS_ERR => " (the source is not registered under that key)",
-        ibv_wc_status::IBV_WC_LOC_PROT_ERR => " (the destination is not registered under that key)",
+        ibv_wc_status::IBV_WC_REM_ACCESS_ERR => {
+            " (the peer's NIC may not read the source: a wrong key, or memory that it cannot reach)"
+        }
+        ibv_wc_status::IBV_WC_LOC_PROT_ERR => {
+            " (this NIC may not write the destination: a wrong key, or memory that it cannot reach)"
+        }
         ibv_wc_status::IBV_WC_WR_FLUSH_ERR => " (the queue pair is in the error state)",
         _ => "",
     };

@@ -100,7 +100,9 @@ impl QueuePair {
                 max_inline_data: 0,
             },
             qp_type: ibv_qp_type::IBV_QPT_RC,
-            sq_sig_all: 1,
+            // Each request asks for its own completion instead. With this set, mlx5 adapters return a read of
+            // up to 64 bytes inside the completion, and the library's memcpy into GPU memory crashes.
+            sq_sig_all: 0,
         };
         // SAFETY: the domain and the completion queue outlive the pair.
         this.pair = unsafe { ibv_create_qp(domain.as_ptr(), &mut wanted) };
@@ -115,6 +117,7 @@ impl QueuePair {
             | ibv_qp_attr_mask::IBV_QP_ACCESS_FLAGS;
         this.enter(ibv_qp_state::IBV_QPS_INIT, fields, |attributes| {
             attributes.port_num = port.number;
+            attributes.pkey_index = port.partition_index;
             attributes.qp_access_flags = ibv_access_flags::IBV_ACCESS_REMOTE_READ.0;
         })
         .map_err(failed)?;
@@ -135,8 +138,11 @@ impl QueuePair {
             format!("{cause}; check that both ports share a network, or name another device or GID index")
         };
         let same_subnet = ours.gid[..8] == theirs.gid[..8];
-        let is_global =
-            port.is_roce() || !same_subnet || ours.needs_global_route | theirs.needs_global_route != 0;
+        // Only the global header has a traffic class.
+        let is_global = port.is_roce()
+            || !same_subnet
+            || port.traffic_class != 0
+            || ours.needs_global_route | theirs.needs_global_route != 0;
 
         let fields = ibv_qp_attr_mask::IBV_QP_AV
             | ibv_qp_attr_mask::IBV_QP_PATH_MTU
@@ -151,11 +157,13 @@ impl QueuePair {
             attributes.max_dest_rd_atomic = ours.reads_served.min(theirs.reads_issued);
             attributes.ah_attr.port_num = port.number;
             attributes.ah_attr.dlid = theirs.lid;
+            attributes.ah_attr.sl = port.service_level;
             if is_global {
                 attributes.ah_attr.is_global = 1;
                 attributes.ah_attr.grh.dgid = ibv_gid { raw: theirs.gid };
                 attributes.ah_attr.grh.sgid_index = port.gid_index;
                 attributes.ah_attr.grh.hop_limit = 64;
+                attributes.ah_attr.grh.traffic_class = port.traffic_class;
             }
         })
         .map_err(failed)?;

@@ -31,7 +31,7 @@ impl Memory {
 }
 
 fn open() -> Option<Nic> {
-    match Nic::open(None, None, None, 0) {
+    match Nic::open(&Config::default(), &[None], 0) {
         Ok(nic) => Some(nic),
         Err(error) if env::var("HALOBENCH_TEST_VERBS").is_ok_and(|value| value == "1") => panic!("{error}"),
         Err(error) => {
@@ -243,7 +243,14 @@ fn bad_names_are_answered_with_the_choices_on_verbs() {
     let Some(nic) = open() else { return };
     let Port { device, number, gid_index, .. } = &nic.port;
     let name = Some(device.name.as_str());
-    let refusal = |device, port, gid_index| Nic::open(device, port, gid_index, 0).err().unwrap().0;
+    let open = |device: Option<&str>, nic_port, nic_gid_index| {
+        Nic::open(
+            &Config { nic: device.map(Into::into), nic_port, nic_gid_index, ..Config::default() },
+            &[None; 6],
+            5,
+        )
+    };
+    let refusal = |device, port, gid_index| open(device, port, gid_index).err().unwrap().0;
 
     let message = refusal(Some("nonesuch"), None, None);
     assert!(message.contains("`nonesuch`") && message.contains(&device.name), "{message}");
@@ -254,5 +261,5 @@ fn bad_names_are_answered_with_the_choices_on_verbs() {
         message.contains("no GID at index 255") && message.contains(&format!("{gid_index} (")),
         "{message}"
     );
-    assert_eq!(Nic::open(name, Some(*number), Some(*gid_index), 5).unwrap().name(), nic.name());
+    assert_eq!(open(name, Some(*number), Some(*gid_index)).unwrap().name(), nic.name());
 }
