@@ -3,8 +3,10 @@
 //!
 //!     cargo build --release --features mpi --example ring && mpirun -n 2 target/release/examples/ring
 
+use std::time::Duration;
+
 use cudarc::driver::{CudaContext, result};
-use device_buffer::{Address, Buffer, Config, Device, Endpoint, Notice, Port, Rank, Stream, World};
+use device_buffer::{Address, Buffer, Config, Device, Endpoint, Notice, Port, Rank, Stream, World, deadline};
 
 const LEN: usize = 1 << 16;
 const ROUNDS: u8 = 10;
@@ -66,6 +68,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     world.barrier(&mut || port.poll())?;
     println!("rank {} received {ROUNDS} rounds intact", world.rank());
     drop(port);
+    // The next rank has our memory mapped until it has dropped its own port.
+    world.barrier(&mut deadline(Duration::from_secs(60)))?;
     // SAFETY: nothing is in flight.
     Ok(unsafe { result::free_sync(memory) }?)
 }

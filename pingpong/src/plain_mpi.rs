@@ -1,12 +1,8 @@
 //! The baseline: the same device buffers through MPI's own send and receive, as an application would.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::time::Duration;
-
+use bench_core::harness::{Job, Watchdog};
 use bench_core::{Failure, Result};
-use device_buffer::{Buffer, Stream, Transfer, World};
+use device_buffer::{Buffer, Config, Stream, Transfer};
 use mpi::collective::SystemOperation;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
@@ -21,8 +17,8 @@ pub struct PlainMpi {
     /// Whether MPI is given the device's addresses.
     direct: bool,
     staging: Vec<Buffer>,
-    calls: Arc<AtomicU64>,
-    _watchdog: Sender<()>,
+    /// MPI's blocking calls have no deadline, so this ends the job if they stop returning.
+    watchdog: Watchdog,
 }
 
 /// MPI must be able to reach the buffer, and nothing else may use it while the slice lives.
@@ -32,33 +28,16 @@ unsafe fn bytes<'any>(buffer: &Buffer) -> &'any mut [u8] {
 }
 
 impl PlainMpi {
-    /// MPI's blocking calls have no deadline, so a thread ends the job if they stop returning.
-    pub fn new(world: &World, stream: Stream, device_pointers: bool, timeout: Duration) -> Self {
-        let (calls, (watchdog, stopped)) = (Arc::<AtomicU64>::default(), channel());
-        let (watched, job) = (calls.clone(), world.clone());
-        std::thread::spawn(move || {
-            let mut seen = u64::MAX;
-            while stopped.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
-                if std::mem::replace(&mut seen, watched.load(Relaxed)) == seen {
-                    eprintln!("pingpong: error: rank {} has been silent for {timeout:?}", 1 - job.rank().0);
-                    job.abort(4);
-                }
-            }
-        });
-        let direct = !stream.device().is_cuda() || device_pointers || world.is_cuda_aware();
-        Self {
-            world: SimpleCommunicator::world(),
-            stream,
-            direct,
-            staging: Vec::new(),
-            calls,
-            _watchdog: watchdog,
-        }
+    pub fn new(job: &Job, stream: Stream, config: &Config) -> Self {
+        let silence = format!("rank {} has been silent for {:?}", 1 - job.world.rank().0, config.timeout);
+        let watchdog = job.watch(config.timeout, Failure::PeerLost(silence));
+        let direct = !stream.device().is_cuda() || job.world.share_gpu_with_mpi(stream.device(), config);
+        Self { world: SimpleCommunicator::world(), stream, direct, staging: Vec::new(), watchdog }
     }
 
     /// What MPI is given for a slot's buffer. Each call's messages have distinct slots.
     fn exposed<'any>(&mut self, buffer: &Buffer, slot: usize) -> Result<&'any mut [u8]> {
-        self.calls.fetch_add(1, Relaxed);
+        self.watchdog.feed();
         if buffer.len() > i32::MAX as usize {
             return Err(Failure::CannotRun("plain MPI cannot send 2 GiB at once; lower --max-size".into()));
         }

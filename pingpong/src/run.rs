@@ -36,6 +36,16 @@ struct Row {
     bad_messages: u64,
 }
 
+/// The network's flags, which end the row.
+fn network_cells(cli: &Cli) -> impl Serialize {
+    #[derive(Serialize)]
+    struct MpiCells {
+        mpi_device_pointers: &'static str,
+    }
+    let cells = cli.network.cells();
+    (MpiCells { mpi_device_pointers: cells.mpi_device_pointers }, cells.fabric)
+}
+
 struct Series<'run> {
     job: &'run Job,
     cli: &'run Cli,
@@ -54,8 +64,10 @@ pub fn run(job: &Job, cli: &Cli) -> u8 {
     let info = job.agree(check_memory(cli, &device).and_then(|()| Ok(device.info()?)));
     let identity = Identity::new(job, &around, &info, cli.label.as_deref());
     let csv = cli.csv.as_ref().filter(|_| job.is_root());
-    let sheet = job
-        .agree(csv.map(|path| Sheet::open(path, (&identity, Mode::default(), Row::default()))).transpose());
+    let sheet = job.agree(
+        csv.map(|path| Sheet::open(path, (&identity, Mode::default(), Row::default(), network_cells(cli))))
+            .transpose(),
+    );
     if csv.is_some_and(|path| Sheet::is_stdout(path)) {
         job.reserve_stdout();
     }
@@ -175,12 +187,7 @@ impl Series<'_> {
     #[cfg(feature = "mpi")]
     fn by_plain_mpi(&mut self, config: &Config) {
         let stream = self.job.agree(self.device.stream(Default::default()).map_err(Failure::from));
-        let mut link = crate::plain_mpi::PlainMpi::new(
-            &self.job.world,
-            stream,
-            config.mpi_device_pointers,
-            config.timeout,
-        );
+        let mut link = crate::plain_mpi::PlainMpi::new(self.job, stream, config);
         let measured =
             self.all_sizes(&mut link, Mode { ranks: 2, transport: word(&Way::PlainMpi), ..Mode::default() });
         self.job.or_fail(measured);
@@ -225,9 +232,9 @@ impl Series<'_> {
                 messages_checked,
                 bad_messages,
             };
-            self.sheet
-                .as_mut()
-                .map_or(Ok(()), |sheet| sheet.append(&[(self.identity.stamped(), &mode, row)]))?;
+            self.sheet.as_mut().map_or(Ok(()), |sheet| {
+                sheet.append(&[(self.identity.stamped(), &mode, row, network_cells(cli))])
+            })?;
         }
         Ok(())
     }

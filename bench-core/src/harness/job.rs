@@ -1,24 +1,27 @@
 //! A job's start and its ends. Any rank's failure is the job's exit status, in bounded time.
 
 use std::ffi::OsString;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use clap::{Arg, ArgAction, Parser, value_parser};
-use device_buffer::{Background, Config, Device, Endpoint, Rank, World, deadline};
+use device_buffer::{Background, Config, Device, Endpoint, Error, Rank, World, deadline};
+use nix::sys::signal::{SigHandler, Signal, signal};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Watchdog;
 use super::identity::version;
-use crate::options::charm;
+use crate::options::{charm, time};
 use crate::{Failure, Result};
 
 /// Ranks that are creating a GPU context, or loading from a busy file system, cannot answer yet.
 const START_UP_LIMIT: Duration = Duration::from_secs(120);
+/// It takes the place of that limit. A flag could not, since MPI starts before the flags are read.
+const START_UP_VARIABLE: &str = "HALOBENCH_START_UP_LIMIT";
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(20);
 const ACCOUNTING_LIMIT: Duration = Duration::from_millis(500);
 
@@ -32,17 +35,53 @@ pub struct Job {
     /// The binary's name.
     pub name: String,
     pub(super) args: Vec<OsString>,
+    start_up_limit: Duration,
     stdout_is_taken: AtomicBool,
+    /// Set once a result could not be printed.
+    lost_output: AtomicBool,
 }
 
-/// Output that nobody reads any more is no reason to fail.
-fn write_line(mut to: impl Write, text: &str) {
-    let _ = to.write_all(format!("{text}\n").as_bytes()).and_then(|()| to.flush());
+fn write_line(mut to: impl Write, text: &str) -> std::io::Result<()> {
+    to.write_all(format!("{text}\n").as_bytes()).and_then(|()| to.flush())
+}
+
+/// Writes a message to standard error. If that fails, there is nowhere left to say so.
+fn complain(text: &str) {
+    let _ = write_line(std::io::stderr(), text);
+}
+
+fn start_up_limit() -> Result<Duration> {
+    let Some(text) = std::env::var_os(START_UP_VARIABLE) else { return Ok(START_UP_LIMIT) };
+    time(&text.to_string_lossy())
+        .map_err(|why| Failure::Usage(format!("{START_UP_VARIABLE} is {text:?}: {why}")))
+}
+
+fn start_up_timeout(limit: Duration, place: &str) -> Failure {
+    Failure::PeerLost(format!(
+        "waited {} for the other ranks {place}; check that each of them started and is running, or give them \
+         longer, as in {START_UP_VARIABLE}=10m",
+        humantime::format_duration(limit)
+    ))
+}
+
+/// Joins the launcher's job. `MPI_Init` waits for every rank, for ever if one is stopped or stuck.
+fn join(name: &str, limit: Duration) -> Result<World> {
+    let alone = World::solo();
+    let prefix = format!("{name}: error in process {} on {}: ", std::process::id(), alone.host_name());
+    let _watchdog = Watchdog::start(limit, move || {
+        let failure = start_up_timeout(limit, "in MPI_Init");
+        complain(&format!("{prefix}{failure}"));
+        alone.abort(failure.status().into())
+    });
+    Ok(World::launch()?)
 }
 
 impl Job {
     /// Joins the job and parses the command line. For `--help` and the like, and for errors, it exits.
     pub fn start<Cli: Parser>() -> (Self, Cli) {
+        // Past `ulimit -f`, a write then fails with an error that can be explained.
+        // SAFETY: no handler is installed.
+        let _ = unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn) };
         let completions = Arg::new("completions")
             .long("completions")
             .value_name("SHELL")
@@ -55,15 +94,18 @@ impl Job {
             Cli::command().version(version()).disable_help_flag(true).next_help_heading("Options");
         command = command.next_help_heading(None).arg(completions).arg(help).max_term_width(110);
         let name = command.get_name().to_owned();
-        let world = World::launch().unwrap_or_else(|error| {
-            write_line(std::io::stderr(), &format!("{name}: error: {error}"));
-            std::process::exit(1)
+        let joined = start_up_limit().and_then(|limit| Ok((join(&name, limit)?, limit)));
+        let (world, start_up_limit) = joined.unwrap_or_else(|failure| {
+            complain(&format!("{name}: error: {failure}"));
+            std::process::exit(failure.status().into())
         });
         let job = Self {
             world,
             name,
             args: std::env::args_os().collect(),
+            start_up_limit,
             stdout_is_taken: AtomicBool::new(false),
+            lost_output: AtomicBool::new(false),
         };
         job.end_on_panic();
 
@@ -89,7 +131,8 @@ impl Job {
         let matches = job.agree(parsed.map_err(usage));
         if !ignored.is_empty() {
             job.warn(&format!(
-                "ignoring {}: placing processes and threads is the launcher's job here",
+                "ignoring {}: they configure Charm++'s own runtime and have no effect here; to bind ranks to \
+                 cores or GPUs, use the launcher",
                 ignored.join(" ")
             ));
         }
@@ -111,10 +154,7 @@ impl Job {
                 .location()
                 .map(|place| format!(" ({}:{})", place.file(), place.line()))
                 .unwrap_or_default();
-            write_line(
-                std::io::stderr(),
-                &format!("{prefix}{}", Failure::internal(format!("{}{place}", message.unwrap_or("?")))),
-            );
+            complain(&format!("{prefix}{}", Failure::internal(format!("{}{place}", message.unwrap_or("?")))));
             world.abort(1)
         }));
     }
@@ -136,27 +176,41 @@ impl Job {
         self.stdout_is_taken.store(true, Relaxed);
     }
 
-    /// Prints a result, on rank 0.
+    /// Prints a result, on rank 0. If that fails, the run goes on to write its files, and then exits with 1.
     pub fn say(&self, text: &str) {
-        match (self.is_root(), self.stdout_is_taken.load(Relaxed)) {
+        let written = match (self.is_root(), self.stdout_is_taken.load(Relaxed)) {
             (true, false) => write_line(std::io::stdout(), text),
             (true, true) => write_line(std::io::stderr(), text),
-            (false, _) => {}
+            (false, _) => Ok(()),
+        };
+        // A reader that has seen enough, such as `head`, is no failure.
+        if let Some(error) = written.err().filter(|error| error.kind() != ErrorKind::BrokenPipe)
+            && !self.lost_output.swap(true, Relaxed)
+        {
+            complain(&format!(
+                "{}: error: cannot print the results: {error}; send the output elsewhere",
+                self.name
+            ));
         }
     }
 
     /// Prints a warning, on rank 0.
     pub fn warn(&self, text: &str) {
         if self.is_root() {
-            write_line(std::io::stderr(), &format!("warning: {text}"));
+            complain(&format!("warning: {text}"));
         }
     }
 
     /// Every rank's value, before there is an endpoint.
     pub fn all_gather<T: Serialize + DeserializeOwned>(&self, value: &T) -> Vec<T> {
-        self.world
-            .all_gather(value, &mut deadline(START_UP_LIMIT))
-            .unwrap_or_else(|error| self.fail(&error.into(), ""))
+        self.or_fail(self.world.all_gather(value, &mut deadline(self.start_up_limit)).map_err(|error| {
+            match error {
+                Error::Timeout(limit) => {
+                    start_up_timeout(limit, "to read their flags and set up their devices")
+                }
+                error => error.into(),
+            }
+        }))
     }
 
     /// The value if every rank has one. Otherwise the first failure is shown once, and all exit.
@@ -171,7 +225,7 @@ impl Job {
             failures.iter().all(|other| other.as_ref().is_some_and(|(other, _)| other == failure));
         if self.is_root() {
             let prefix = if everywhere { format!("{}: error: ", self.name) } else { prefix.clone() };
-            write_line(std::io::stderr(), &format!("{prefix}{failure}"));
+            complain(&format!("{prefix}{failure}"));
         }
         self.exit(failure.status())
     }
@@ -182,34 +236,50 @@ impl Job {
     }
 
     fn exit(&self, status: u8) -> ! {
-        self.finalize(status);
-        std::process::exit(status.into())
+        std::process::exit(self.finalize(status).into())
     }
 
-    /// All is said and written by now, but `MPI_Finalize` has no deadline, and MPICH 4.0's can hang over TCP.
-    fn finalize(&self, status: u8) {
-        // Dropping this ends the watch, since the caller of `main` may have more to do.
-        let (_watch, ended) = channel::<()>();
-        let _ = std::thread::Builder::new().spawn(move || {
-            if ended.recv_timeout(SHUTDOWN_LIMIT) != Err(RecvTimeoutError::Timeout) {
-                return;
-            }
-            let warning =
-                format!("warning: MPI did not shut down in {SHUTDOWN_LIMIT:?}; the output is complete");
-            write_line(std::io::stderr(), &warning);
+    /// Returns the exit status. All is said and written by now, but `MPI_Finalize` has no deadline, and
+    /// MPICH 4.0's can hang over TCP.
+    fn finalize(&self, status: u8) -> u8 {
+        let status = status.max(self.lost_output.load(Relaxed).into());
+        let _watchdog = Watchdog::start(SHUTDOWN_LIMIT, move || {
+            complain(&format!(
+                "warning: MPI did not shut down in {SHUTDOWN_LIMIT:?}; the output is complete"
+            ));
             World::solo().abort(status.into())
         });
         self.world.clone().finalize();
+        status
     }
 
     fn fail(&self, failure: &Failure, postscript: &str) -> ! {
-        write_line(std::io::stderr(), &format!("{}{failure}{postscript}", self.prefix()));
+        complain(&format!("{}{failure}{postscript}", self.prefix()));
         self.world.abort(failure.status().into())
+    }
+
+    /// Ends the job with `failure` if the watchdog goes unfed for `limit`.
+    pub fn watch(&self, limit: Duration, failure: Failure) -> Watchdog {
+        let (world, prefix) = (self.world.clone(), self.prefix());
+        Watchdog::start(limit, move || {
+            let _first = FAILING.lock();
+            complain(&format!("{prefix}{failure}"));
+            world.abort(failure.status().into())
+        })
     }
 
     /// Opens an endpoint and keeps it answering, or gives the reason why the ranks cannot. Collective.
     pub fn connect(&self, device: &Device, config: Config) -> Result<Connected<'_>> {
-        let endpoint = Endpoint::new(&self.world, device, config)?;
+        let timeout = |limit| start_up_timeout(limit, "while trying the transports");
+        let limit = self.start_up_limit.max(config.timeout);
+        let watchdog = self.watch(limit, timeout(limit));
+        let endpoint = Endpoint::new(&self.world, device, config);
+        drop(watchdog);
+        if let Err(Error::Timeout(limit)) = endpoint {
+            // The ranks that are missing cannot agree to this.
+            self.fail(&timeout(limit), "");
+        }
+        let endpoint = endpoint?;
         let background = (self.world.size() > 1).then(|| endpoint.answer_in_background()).transpose()?;
         Ok(Connected { job: self, _background: background, endpoint })
     }
@@ -222,8 +292,7 @@ impl Job {
 
     /// Ends a job in which nothing failed to run. Collective.
     pub fn finish(self, status: u8) -> ExitCode {
-        self.finalize(status);
-        status.into()
+        self.finalize(status).into()
     }
 }
 

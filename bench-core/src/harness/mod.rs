@@ -10,12 +10,14 @@ mod job;
 mod progress;
 mod sheet;
 mod signals;
+mod watchdog;
 
 pub use devices::Neighbourhood;
 pub use identity::Identity;
 pub use job::{Connected, Job};
 pub use progress::Progress;
 pub use sheet::{Sheet, rounded, text_cell};
+pub use watchdog::Watchdog;
 
 pub use crate::options::word;
 

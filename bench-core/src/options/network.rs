@@ -78,10 +78,17 @@ fn partition_key(typed: &str) -> Result<u16, &'static str> {
 }
 
 /// The CSV columns that record these flags.
-#[derive(Clone, Serialize)]
+#[derive(Clone)]
 pub struct NetworkCells {
-    /// 0 for auto, 1 for on, or `off`.
-    mpi_device_pointers: &'static str,
+    /// 0 for auto, 1 for on, or `off`. It stands apart from the others in a Jacobi row.
+    pub mpi_device_pointers: &'static str,
+    /// The other columns.
+    pub fabric: FabricCells,
+}
+
+/// See [`NetworkCells`]. A number is empty unless its flag was given.
+#[derive(Clone, Serialize)]
+pub struct FabricCells {
     gpudirect: String,
     nic_pkey: Option<String>,
     nic_service_level: Option<u8>,
@@ -118,10 +125,12 @@ impl NetworkOptions {
                 (false, true) => "1",
                 (false, false) => "0",
             },
-            gpudirect: word(&self.gpudirect),
-            nic_pkey: self.nic_pkey.map(|key| format!("{key:#06x}")),
-            nic_service_level: self.nic_service_level,
-            nic_traffic_class: self.nic_traffic_class,
+            fabric: FabricCells {
+                gpudirect: word(&self.gpudirect),
+                nic_pkey: self.nic_pkey.map(|key| format!("{key:#06x}")),
+                nic_service_level: self.nic_service_level,
+                nic_traffic_class: self.nic_traffic_class,
+            },
         }
     }
 }
@@ -144,7 +153,8 @@ mod tests {
 
     fn row(flags: &str) -> String {
         let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
-        writer.serialize(parse(flags).unwrap().cells()).unwrap();
+        let cells = parse(flags).unwrap().cells();
+        writer.serialize((cells.mpi_device_pointers, cells.fabric)).unwrap();
         String::from_utf8(writer.into_inner().unwrap()).unwrap().trim_end().into()
     }
 

@@ -181,3 +181,16 @@ fn a_missing_nic_gives_one_message() {
     let ran = host(&format!("{SMALL} -a --transport verbs --nic none")).ranks(3).exits(1);
     assert_eq!(ran.says(&["RDMA device"]).stderr.matches("verbs cannot be used").count(), 1, "{ran}");
 }
+
+#[test]
+fn the_ipc_trial_covers_every_gpu_of_a_rank_on_cuda() {
+    need!(Need::Mpi, Need::Cuda);
+    if !crate::gpu_aware_mpi::is_simulated() {
+        return;
+    }
+    // Each rank's first GPU is a peer of the other's, but the last GPU is a peer of none.
+    let launch = on("cuda", &format!("{SMALL} -a --map scatter +ppn 2 --nic none")).ranks(2);
+    let ran = launch.env("CUDA_SIM_DEVICES", "4").env("CUDA_SIM_PEERS", "1110,1110,1110,0001").measured(0);
+    let row = ran.says(&["cannot map the memory of rank"]).rows().remove(0);
+    assert_eq!((row.text("transport"), row.text("digest")), ("mpi", small_digest().as_str()));
+}

@@ -2,11 +2,15 @@
 
 mod bad_input;
 mod cluster;
+mod fabric;
 mod faults;
+mod gpu_aware_mpi;
 mod gpus;
 mod outputs;
 mod races;
 mod simulation;
+mod stand_ins;
+mod start_up;
 mod sweeps;
 mod trace;
 mod values;

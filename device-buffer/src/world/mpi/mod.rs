@@ -185,6 +185,9 @@ impl Group for MpiGroup {
         if self.owns_mpi {
             return runtime::finalize();
         }
+        if self.check_usable().is_err() {
+            return;
+        }
         let is_settled = self.settle() == Ok(true);
         let is_first = !self.channels.closed.swap(true, Relaxed);
         if let Some(own) = self.communicator.try_write().filter(|_| is_settled && is_first) {

@@ -33,8 +33,8 @@ pub(super) fn initialize() -> Result<bool> {
     if is_cray_with_gpu_support() && !has_loaded("libmpi_gtl_") {
         return Err(Error::Unavailable(
             "MPICH_GPU_SUPPORT_ENABLED is set, but Cray's GPU transport layer is not linked, so MPI_Init would \
-             abort; rebuild with the craype-accel-nvidia module of your GPU loaded, or set \
-             LD_PRELOAD=$CRAY_MPICH_ROOTDIR/gtl/lib/libmpi_gtl_cuda.so, or set MPICH_GPU_SUPPORT_ENABLED=0"
+             abort; load cudatoolkit and your GPU's module, such as craype-accel-nvidia80, and build again, \
+             or preload libmpi_gtl_cuda.so, or set MPICH_GPU_SUPPORT_ENABLED=0"
                 .into(),
         ));
     }
