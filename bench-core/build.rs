@@ -1,4 +1,5 @@
-//! Finds the commit for `--version` and the CSV. `halobench` links to this file.
+//! Finds the commit for `--version` and the CSV, and passes on what `device-buffer` needs from the linker,
+//! as `DEP_BENCH_CORE_LINK_ARGS`. `halobench` links to this file.
 
 use std::process::Command;
 
@@ -21,4 +22,9 @@ fn main() {
         "cargo::rustc-env=HALOBENCH_COMMIT={}",
         commit.as_deref().map_or("unknown", |commit| &commit[..7])
     );
+
+    if let Ok(args) = std::env::var("DEP_DEVICE_BUFFER_LINK_ARGS") {
+        args.split_terminator('\t').for_each(|arg| println!("cargo::rustc-link-arg={arg}"));
+        println!("cargo::metadata=link_args={args}");
+    }
 }

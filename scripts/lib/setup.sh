@@ -2,7 +2,7 @@
 # Sourced by every script. Each `set_up_*` function uses what the machine has, installs what it lacks
 # where the rights allow, and otherwise says what is missing and fails.
 #
-# Settings: MPICC, LIBCLANG_PATH, CUDA_HOME, CARGO_TARGET_DIR.
+# Settings: MPICC, LIBCLANG_PATH, CARGO_TARGET_DIR.
 
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 source "$root/scripts/lib/packages.sh"
@@ -11,15 +11,6 @@ source "$root/scripts/lib/libclang.sh"
 
 # What a build with no features needs.
 set_up_base() {
-    if [[ ${CUDA_HOME:-} ]]; then
-        if [[ -d $CUDA_HOME/lib64 ]]; then
-            prepend_path LD_LIBRARY_PATH "$CUDA_HOME/lib64"
-        elif [[ -d $CUDA_HOME/lib ]]; then
-            prepend_path LD_LIBRARY_PATH "$CUDA_HOME/lib"
-        else
-            say "warning: CUDA_HOME is $CUDA_HOME, which has no lib64 folder"
-        fi
-    fi
     need "a C compiler" "gcc libc6-dev" "On a cluster, load a GCC module." can_compile_c && set_up_rust
 }
 
@@ -36,11 +27,29 @@ use_named_mpi() {
         say "MPICC is $MPICC, which is not a program. Set it to your MPI's mpicc, or unset it."
         return 1
     fi
-    # The mpi crate links to these folders, but records no run-time path to them.
-    read -ra words < <("$MPICC" -show)
+    # Cray's `cc` has no -show, and stands for the MPI in CRAY_MPICH_DIR.
+    read -ra words < <("$MPICC" -show 2>/dev/null) || :
+    if [[ ${CRAY_MPICH_DIR:-} && " ${words[*]}" == *' -l'* ]]; then
+        say "using MPICC ($MPICC), not CRAY_MPICH_DIR"
+        unset CRAY_MPICH_DIR
+    fi
+    # The programs have a run path to libmpi, but an MPI that was moved cannot find its own libraries.
     for word in "${words[@]//\"/}"; do
         [[ $word != -L?* || $word == -L/usr/lib* ]] || prepend_path LD_LIBRARY_PATH "${word#-L}"
     done
+}
+
+# Cargo does not know that a build depends on which MPI is loaded, and would keep the first.
+forget_another_mpi() {
+    local stamp=$CARGO_TARGET_DIR/mpi.txt chosen profile
+    chosen="${MPI_PKG_CONFIG:-} ${CRAY_MPICH_DIR:-} $("${MPICC:-mpicc}" -show 2>/dev/null || :)"
+    if [[ -e $stamp && $(<"$stamp") != "$chosen" ]]; then
+        say "the MPI has changed, so what uses it will be built again"
+        for profile in dev release; do
+            cargo clean --quiet --manifest-path "$root/Cargo.toml" --profile "$profile" -p mpi-sys -p device-buffer || return
+        done
+    fi
+    mkdir -p "$CARGO_TARGET_DIR" && echo "$chosen" >"$stamp"
 }
 
 set_up_mpirun() {
@@ -58,7 +67,7 @@ set_up_mpi() {
         use_named_mpi
     else
         need "MPI" "libopenmpi-dev openmpi-bin" "On a cluster, load an MPI module or set MPICC." have_mpi
-    fi || status=1
+    fi && forget_another_mpi || status=1
     set_up_libclang && return "$status"
 }
 

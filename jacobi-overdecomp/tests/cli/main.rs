@@ -8,6 +8,7 @@ mod gpu_aware_mpi;
 mod gpus;
 mod outputs;
 mod races;
+mod run_path;
 mod simulation;
 mod stand_ins;
 mod start_up;

@@ -1,0 +1,1 @@
+../jacobi2d/build.rs

@@ -1,0 +1,61 @@
+//! 3D Jacobi: six faces on the same chares, engines, transports and checks.
+
+use bench_core::{Benchmark, Jacobi3d, Options, RegistrationMode, Reuse, imply};
+
+const EXAMPLES: &str = "\
+Examples:
+  mpirun -n 2 jacobi3d -x 128 -y 128 -z 128 -c 64 -a --csv out.csv
+  jacobi3d -x 32 -y 32 -z 32 -c 64 -i 20 --reuse unguarded --lag 5ms";
+
+/// Overdecomposed 3D halo exchange by zero-copy gets, measured and verified
+#[derive(clap::Parser)]
+#[command(after_help = EXAMPLES)]
+struct Cli {
+    /// Grid width [default: 512 on a GPU, 256 on the host]
+    #[arg(short = 'x', long, value_name = "CELLS")]
+    grid_width: Option<u64>,
+    /// Grid height [default: 512 on a GPU, 256 on the host]
+    #[arg(short = 'y', long, value_name = "CELLS")]
+    grid_height: Option<u64>,
+    /// Grid depth [default: 512 on a GPU, 256 on the host]
+    #[arg(short = 'z', long, value_name = "CELLS")]
+    grid_depth: Option<u64>,
+    /// Chares, cut for the least surface [default: blocks of a quarter of each side]
+    #[arg(short, long, value_name = "N")]
+    chares: Option<u64>,
+    /// Timed iterations
+    #[arg(short, long, value_name = "N", default_value_t = 100)]
+    iters: u32,
+    /// Warm-up iterations
+    #[arg(short, long, value_name = "N", default_value_t = 10)]
+    warmup: u32,
+    /// Zero-copy gets; alone it is --reuse double
+    #[arg(short = 'd', long)]
+    zero_copy: bool,
+    /// Safe zero-copy gets: --reuse callback-double
+    #[arg(short = 'a', long)]
+    callback_safe: bool,
+    /// The same as --registration once
+    #[arg(short = 's', long)]
+    register_once: bool,
+    /// Print each block inside its ghosts
+    #[arg(short, long)]
+    print: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+fn main() -> std::process::ExitCode {
+    bench_core::main(|cli: Cli| {
+        let mut options = cli.options;
+        imply("-a", cli.callback_safe, &mut options.reuse, Reuse::CallbackDouble)?;
+        options.reuse = options.reuse.or(cli.zero_copy.then_some(Reuse::Double));
+        imply("-s", cli.register_once, &mut options.registration, RegistrationMode::Once)?;
+
+        let mut benchmark = Benchmark::new(Jacobi3d, options);
+        benchmark.grid = [cli.grid_width, cli.grid_height, cli.grid_depth];
+        (benchmark.chares, benchmark.print) = (cli.chares, cli.print);
+        (benchmark.iterations, benchmark.warmup) = (cli.iters, cli.warmup);
+        Ok(benchmark)
+    })
+}
