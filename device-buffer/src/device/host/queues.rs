@@ -1,6 +1,7 @@
 //! The host's streams: queues of launches, whose parts any thread may take.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -39,6 +40,8 @@ struct State {
     lines: SlotMap<DefaultKey, Line>,
     /// The lines whose first launch has unclaimed parts; high priority first.
     ready: [VecDeque<DefaultKey>; 2],
+    /// The lines whose first operation is new, or whose wait is over. Empty whenever the lock is free.
+    unblocked: VecDeque<DefaultKey>,
     spare_args: Vec<Arc<Vec<u64>>>,
     dice: Option<fastrand::Rng>,
     stopped: bool,
@@ -48,8 +51,8 @@ struct Line {
     ops: VecDeque<Op>,
     progress: Arc<Progress>,
     high_priority: bool,
-    /// Lines that are blocked on this one.
-    waiters: Vec<DefaultKey>,
+    /// Lines that are blocked on this one, each with the mark that it waits for; the earliest on top.
+    waiters: BinaryHeap<Reverse<(u64, DefaultKey)>>,
     abandoned: bool,
 }
 
@@ -68,31 +71,39 @@ enum Op {
 type Claim = (DefaultKey, Arc<dyn HostKernel>, Arc<Vec<u64>>, usize);
 
 impl State {
-    /// Looks at a line whose first operation is new, or whose wait may be over.
-    fn start(&mut self, key: DefaultKey) {
-        match self.lines[key].ops.front() {
-            Some(Op::Launch { .. }) => self.ready[usize::from(!self.lines[key].high_priority)].push_back(key),
-            Some(&Op::Wait { line, mark }) => match self.lines.get_mut(line) {
-                Some(other) if other.progress.done.load(Relaxed) < mark => other.waiters.push(key),
-                _ => self.retire(key),
-            },
-            None if self.lines[key].abandoned => drop(self.lines.remove(key)),
-            None => {}
+    /// A loop rather than a recursion, since a chain of waits may be longer than any stack is deep.
+    fn start_unblocked(&mut self) {
+        while let Some(key) = self.unblocked.pop_front() {
+            match self.lines[key].ops.front() {
+                Some(Op::Launch { .. }) => {
+                    self.ready[usize::from(!self.lines[key].high_priority)].push_back(key)
+                }
+                Some(&Op::Wait { line, mark }) => match self.lines.get_mut(line) {
+                    Some(other) if other.progress.done.load(Relaxed) < mark => {
+                        other.waiters.push(Reverse((mark, key)))
+                    }
+                    _ => self.retire(key),
+                },
+                None if self.lines[key].abandoned => drop(self.lines.remove(key)),
+                None => {}
+            }
         }
     }
 
+    /// Ends a line's first operation. `start_unblocked` must follow.
     fn retire(&mut self, key: DefaultKey) {
         let line = &mut self.lines[key];
         if let Some(Op::Launch { args, .. }) = line.ops.pop_front() {
             self.spare_args.push(args);
         }
-        line.progress.done.fetch_add(1, Release);
-        // Waiters that must wait on are pushed behind these.
-        for _ in 0..line.waiters.len() {
-            let waiter = self.lines[key].waiters.remove(0);
-            self.start(waiter);
+        let done = line.progress.done.fetch_add(1, Release) + 1;
+        while let Some(&Reverse((mark, waiter))) = line.waiters.peek()
+            && mark <= done
+        {
+            line.waiters.pop();
+            self.unblocked.push_back(waiter);
         }
-        self.start(key);
+        self.unblocked.push_back(key);
     }
 
     fn has_work(&self) -> bool {
@@ -157,6 +168,7 @@ impl Queues {
             *finished += 1;
             if finished == parts {
                 state.retire(key);
+                state.start_unblocked();
                 self.announce(&state);
             }
         }
@@ -206,7 +218,7 @@ impl Queue {
             ops: VecDeque::new(),
             progress: progress.clone(),
             high_priority,
-            waiters: Vec::new(),
+            waiters: BinaryHeap::new(),
             abandoned: false,
         };
         Self { key: queues.state.lock().lines.insert(line), queues: queues.clone(), progress }
@@ -251,7 +263,7 @@ impl Queue {
         });
     }
 
-    /// A virtual queue never is, so that its dice order everything.
+    /// A simulated queue never counts as idle. No work skips it, so the seed alone decides the order.
     #[inline]
     pub fn is_idle(&self) -> bool {
         !self.queues.is_virtual && self.reached(self.mark()).unwrap_or(false)
@@ -286,7 +298,8 @@ impl Queue {
         let ops = &mut state.lines[self.key].ops;
         ops.push_back(op);
         if ops.len() == 1 {
-            state.start(self.key);
+            state.unblocked.push_back(self.key);
+            state.start_unblocked();
             self.queues.announce(state);
         }
     }
