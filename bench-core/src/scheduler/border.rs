@@ -105,8 +105,10 @@ impl Border {
         let home = &mut outpost.sets[self.gate.set_of(message)];
         let set = match self.gate.guards() {
             true => home.take(),
-            // SAFETY: these policies exist to repack while a neighbour may read. Kernels reach the
-            // set only by raw pointers, and the checks report what comes of it.
+            // SAFETY: this is the deliberate race. The `unguarded` and `double` policies exist to repack
+            // while a neighbour may read, and the checks report what comes of it. With several host
+            // threads that is a data race, which Rust leaves undefined. It is confined to these policies,
+            // and to cells that kernels reach by raw pointers and never use as an address or a length.
             false => home.as_ref().map(|set| SendSet::new(unsafe { set.buffer().alias() })),
         };
         let set = set.ok_or_else(|| Failure::internal("a send set was packed while it was being read"))?;
