@@ -1,15 +1,23 @@
 //! Owned device memory.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
 
 use crate::device::{cuda, fresh_id, host};
+use crate::drop_log::DropWatchers;
 use crate::pool::Arenas;
+use crate::quarantine::{Access, Quarantines};
 use crate::{Device, Error, Result};
 
-/// Counts the frees that may have ended a registration's owner, so that registries need not scan.
-pub(crate) static REGISTERED_FREES: AtomicU64 = AtomicU64::new(0);
+/// How many blocks this process has on each GPU that has any.
+static BLOCKS_BY_GPU: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
+
+pub(crate) fn gpus_with_buffers() -> usize {
+    BLOCKS_BY_GPU.lock().len()
+}
 
 pub(crate) enum Backing {
     Host(host::Memory),
@@ -34,12 +42,26 @@ impl Block {
             Backing::Cuda(memory) => memory.address(),
             Backing::Foreign(address) => *address,
         };
-        Self { id: fresh_id(), address, len, backing, device }
+        let block = Self { id: fresh_id(), address, len, backing, device };
+        if let Some(gpu) = block.gpu() {
+            *BLOCKS_BY_GPU.lock().entry(gpu.ordinal()).or_default() += 1;
+        }
+        block
     }
 
     /// The GPU that holds this memory; `None` if the host's cores can read it.
     pub fn gpu(&self) -> Option<&Arc<cuda::Gpu>> {
         self.device.gpu().filter(|_| !matches!(&self.backing, Backing::Cuda(memory) if memory.is_pinned()))
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if let Some(gpu) = self.gpu() {
+            let mut counts = BLOCKS_BY_GPU.lock();
+            counts.entry(gpu.ordinal()).and_modify(|count| *count -= 1);
+            counts.retain(|_, count| *count > 0);
+        }
     }
 }
 
@@ -49,17 +71,15 @@ pub(crate) struct Lease {
     pub block: Arc<Block>,
     pub range: Range<usize>,
     pub pool: Option<Arc<Arenas>>,
-    pub registered: AtomicBool,
-    pub quarantines: AtomicUsize,
+    /// The registries in which it has a registration of its own.
+    pub watchers: OnceLock<Box<DropWatchers>>,
+    pub quarantines: Quarantines,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some(pool) = &self.pool {
             pool.give_back(&self.block, self.range.clone());
-        }
-        if self.registered.load(Relaxed) {
-            REGISTERED_FREES.fetch_add(1, Relaxed);
         }
     }
 }
@@ -115,9 +135,9 @@ impl Buffer {
         pool: Option<Arc<Arenas>>,
     ) -> Self {
         let address = block.address + range.start as u64;
-        let (registered, quarantines) = Default::default();
+        let (watchers, quarantines) = Default::default();
         Self {
-            lease: Arc::new(Lease { id: fresh_id(), block, range, pool, registered, quarantines }),
+            lease: Arc::new(Lease { id: fresh_id(), block, range, pool, watchers, quarantines }),
             address,
             len,
         }
@@ -131,7 +151,9 @@ impl Buffer {
     /// # Safety
     /// The range must be `device`'s memory. It must stay allocated, and be used only on behalf of
     /// the result's owner, until the result is dropped, and past that if it was
-    /// [quarantined](Self::is_quarantined).
+    /// [quarantined](Self::is_quarantined) or its endpoint was dropped with it in flight. GPU memory
+    /// that was sent on the `ipc` path must also stay until its receivers have dropped their endpoints,
+    /// since CUDA forbids freeing what another process has mapped.
     pub unsafe fn from_raw(device: &Device, address: u64, len: usize) -> Self {
         Self::whole(Block::new(device.clone(), Backing::Foreign(address), len))
     }
@@ -156,12 +178,16 @@ impl Buffer {
         &self.lease.block.device
     }
 
-    /// Whether a lost peer might still read or write these bytes.
+    /// Whether a lost peer, MPI or a failed device might still read or write these bytes.
     ///
-    /// A cancelled operation gives its buffer back at once. The memory is not reused, even if the
-    /// buffer is dropped, until the peer is proven dead or says that it has let go.
+    /// An operation that is cut short gives its buffer back at once, in quarantine. Writing to it, or
+    /// getting into it, is then an [`Error::Misuse`]; so is reading or sending it, if it was a get's
+    /// destination. Dropping it is safe, as the memory is not reused meanwhile.
+    ///
+    /// Polls lift the quarantine once the peer is proven dead or says that it has let go. After a failure
+    /// of the endpoint itself, it is never lifted.
     pub fn is_quarantined(&self) -> bool {
-        self.lease.quarantines.load(Relaxed) > 0
+        self.would_race(Access::Write)
     }
 
     /// Splits off the first `len` bytes. The memory is freed with the last of the pieces.
@@ -188,14 +214,16 @@ impl Buffer {
     /// Copies `bytes` in at `offset`, and returns when they have arrived. It is ordered with no stream.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         self.check(offset, bytes.len())?;
-        // SAFETY: the range is inside this buffer, which is borrowed mutably.
+        self.permit(Access::Write)?;
+        // SAFETY: the range is inside this buffer, which is borrowed mutably and not in quarantine.
         unsafe { self.copy_now(bytes.as_ptr() as u64, self.address + offset as u64, bytes.len()) }
     }
 
     /// Copies the bytes at `offset` out. It is ordered with no stream.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         self.check(offset, bytes.len())?;
-        // SAFETY: the range is inside this buffer, and the slice is borrowed mutably.
+        self.permit(Access::Read)?;
+        // SAFETY: the range is inside this buffer, which nothing writes, and the slice is borrowed mutably.
         unsafe { self.copy_now(self.address + offset as u64, bytes.as_mut_ptr() as u64, bytes.len()) }
     }
 
@@ -233,21 +261,5 @@ impl Buffer {
 impl std::fmt::Debug for Buffer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Buffer({} bytes at {:#x})", self.len, self.address)
-    }
-}
-
-/// Keeps memory from being reused while a lost peer might still touch it.
-pub(crate) struct Quarantine(Arc<Lease>);
-
-impl Quarantine {
-    pub fn new(buffer: &Buffer) -> Self {
-        buffer.lease.quarantines.fetch_add(1, Relaxed);
-        Self(buffer.lease.clone())
-    }
-}
-
-impl Drop for Quarantine {
-    fn drop(&mut self) {
-        self.0.quarantines.fetch_sub(1, Relaxed);
     }
 }

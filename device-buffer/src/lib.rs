@@ -46,9 +46,11 @@
 mod buffer;
 mod config;
 mod device;
+mod drop_log;
 mod endpoint;
 mod error;
 mod pool;
+mod quarantine;
 mod registration;
 mod send_set;
 mod sim;

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use range_alloc::RangeAllocator;
 
-use crate::buffer::{Block, REGISTERED_FREES};
+use crate::buffer::Block;
 use crate::device::Placement;
+use crate::drop_log::DropWatchers;
 use crate::{Buffer, Device, Error, Result};
 
 const ALIGNMENT: usize = 256;
@@ -28,6 +28,8 @@ pub(crate) struct Arenas {
     device: Device,
     placement: Placement,
     list: Mutex<Vec<Arena>>,
+    /// The registries in which an arena is registered.
+    pub watchers: DropWatchers,
 }
 
 struct Arena {
@@ -42,7 +44,8 @@ impl Pool {
     }
 
     pub(crate) fn placed(device: &Device, placement: Placement) -> Self {
-        Self(Arc::new(Arenas { device: device.clone(), placement, list: Mutex::default() }))
+        let (list, watchers) = Default::default();
+        Self(Arc::new(Arenas { device: device.clone(), placement, list, watchers }))
     }
 
     /// A buffer with unspecified contents, aligned to 256 bytes.
@@ -51,7 +54,7 @@ impl Pool {
         let size = size.ok_or_else(|| Error::Misuse(format!("no buffer can hold {len} bytes")))?;
         let mut list = self.0.list.lock();
         loop {
-            for arena in list.iter_mut() {
+            for arena in list.iter_mut().filter(|arena| arena.block.len >= size) {
                 if let Ok(range) = arena.free.allocate_range(size) {
                     return Ok(Buffer::lease(arena.block.clone(), range, len, Some(self.0.clone())));
                 }
@@ -74,11 +77,5 @@ impl Arenas {
         if let Some(arena) = self.list.lock().iter_mut().find(|arena| arena.block.id == block.id) {
             arena.free.free_range(range);
         }
-    }
-}
-
-impl Drop for Arenas {
-    fn drop(&mut self) {
-        REGISTERED_FREES.fetch_add(1, Relaxed);
     }
 }

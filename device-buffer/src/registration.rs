@@ -1,12 +1,12 @@
 //! Making memory readable by other ranks, for as long as the mode says.
 
-use std::any::Any;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
 
-use crate::buffer::{Block, REGISTERED_FREES};
+use crate::buffer::Block;
 use crate::device::fresh_id;
+use crate::drop_log::DropLog;
 use crate::transport::ipc::Export;
 use crate::transport::verbs::{self, Nic};
 use crate::{Buffer, Error, Rank, Result};
@@ -42,8 +42,6 @@ impl<Proof> Drop for Registered<Proof> {
 
 struct Cached<Proof> {
     registered: Arc<Registered<Proof>>,
-    /// The buffer or pool whose end is the registration's.
-    owner: Weak<dyn Any + Send + Sync>,
     /// The peers that have been sent it, and so must unmap it.
     told: Vec<Rank>,
 }
@@ -57,13 +55,14 @@ struct Ledger {
     live: Arc<AtomicUsize>,
     total: u64,
     peak: usize,
+    /// The keys of the cached registrations whose buffers or pools are gone.
+    freed: Arc<DropLog<u64>>,
 }
 
 pub(crate) struct Registry {
     ledger: Ledger,
     exports: Cache<Export>,
     regions: Cache<verbs::Registration>,
-    frees_seen: u64,
 }
 
 /// What covers `buffer` under `mode`: its key in a cache, its address and its length.
@@ -107,14 +106,10 @@ impl Ledger {
             live: self.live.clone(),
         });
         if mode != Registration::PerMessage {
-            let owner: Weak<dyn Any + Send + Sync> = match arena {
-                Some(pool) => Arc::downgrade(pool) as _,
-                None => {
-                    lease.registered.store(true, Relaxed);
-                    Arc::downgrade(lease) as _
-                }
-            };
-            cache.insert(key, Cached { registered: registered.clone(), owner, told: Vec::new() });
+            let owner =
+                arena.map_or_else(|| &**lease.watchers.get_or_init(Box::default), |pool| &pool.watchers);
+            owner.add(&self.freed, key);
+            cache.insert(key, Cached { registered: registered.clone(), told: Vec::new() });
         }
         Ok(registered)
     }
@@ -122,8 +117,8 @@ impl Ledger {
 
 impl Registry {
     pub fn new(mode: Registration, limit: Option<usize>) -> Self {
-        let ledger = Ledger { mode, limit, live: Arc::default(), total: 0, peak: 0 };
-        Self { ledger, exports: Cache::new(), regions: Cache::new(), frees_seen: 0 }
+        let ledger = Ledger { mode, limit, live: Arc::default(), total: 0, peak: 0, freed: Arc::default() };
+        Self { ledger, exports: Cache::new(), regions: Cache::new() }
     }
 
     pub fn is_per_message(&self) -> bool {
@@ -163,22 +158,26 @@ impl Registry {
     /// Whether anything registered has been freed since the last sweep.
     #[inline]
     pub fn may_be_stale(&self) -> bool {
-        self.frees_seen != REGISTERED_FREES.load(Relaxed)
+        self.ledger.freed.has_entries()
     }
 
     /// Ends the registrations whose owners are gone, and names each peer that must unmap one.
-    pub fn sweep(&mut self, mut revoke: impl FnMut(Rank, u64, &Arc<Block>)) {
-        self.frees_seen = REGISTERED_FREES.load(Relaxed);
-        self.regions.retain(|_, cached| cached.owner.strong_count() > 0);
-        self.exports.retain(|_, Cached { registered, owner, told }| {
-            let alive = owner.strong_count() > 0;
-            if !alive {
-                for peer in told.drain(..) {
-                    revoke(peer, registered.id, &registered.block);
-                }
+    pub fn sweep(&mut self, revoke: impl FnMut(Rank, u64, &Arc<Block>)) {
+        self.end(self.ledger.freed.take(), revoke);
+    }
+
+    /// As [`sweep`](Self::sweep), for every export.
+    pub fn end_all(&mut self, revoke: impl FnMut(Rank, u64, &Arc<Block>)) {
+        self.end(self.exports.keys().copied().collect(), revoke);
+    }
+
+    fn end(&mut self, keys: Vec<u64>, mut revoke: impl FnMut(Rank, u64, &Arc<Block>)) {
+        for key in keys {
+            self.regions.remove(&key);
+            if let Some(Cached { registered, told }) = self.exports.remove(&key) {
+                told.into_iter().for_each(|peer| revoke(peer, registered.id, &registered.block));
             }
-            alive
-        });
+        }
     }
 
     /// The registrations made, the most at once, and those live now.

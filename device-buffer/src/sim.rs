@@ -35,7 +35,8 @@ impl Simulation {
     ///
     /// # Safety
     /// Virtual ranks read each other's memory by address. So once an endpoint with unfinished sends
-    /// has been dropped, no device of this simulation may be helped or waited for.
+    /// or gets has been dropped, no device of this simulation may be helped or waited for. Nor may a
+    /// rank that has been [killed](Self::kill) be polled, or its device helped.
     pub unsafe fn start(&self, rank: Rank, config: Config) -> (Device, Endpoint) {
         let device = Device(Backend::Host(Arc::new(Host::simulated(self.seed ^ u64::from(rank.0) << 32))));
         let wire = Box::new(MemoryWire { fabric: self.fabric.clone(), rank });
@@ -52,7 +53,7 @@ impl Simulation {
     /// Lets time pass, and returns the time since the start.
     pub fn advance(&self, by: Duration) -> Duration {
         let mut fabric = self.fabric.lock();
-        fabric.now += by;
+        fabric.now = fabric.now.saturating_add(by);
         fabric.now
     }
 

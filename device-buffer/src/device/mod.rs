@@ -12,6 +12,7 @@ pub use host::HostKernel;
 pub use stream::{Event, Stream, StreamOptions, Transfer};
 
 use crate::buffer::{Backing, Block, Buffer};
+use crate::transport::importers::free_unmapped;
 use crate::{Error, Result};
 
 /// A number that this process never hands out twice: the generation of a handle.
@@ -112,6 +113,7 @@ impl Device {
 
     /// The bytes of device memory that are free now.
     pub fn available_memory(&self) -> Result<u64> {
+        free_unmapped();
         self.gpu().map_or_else(|| Ok(host::available_memory()), |gpu| gpu.available_memory())
     }
 
@@ -149,7 +151,6 @@ impl Device {
     }
 
     /// Makes a GPU's context the calling thread's, for a library that will be given its addresses.
-    #[allow(dead_code)]
     pub(crate) fn make_current(&self) -> Result<()> {
         self.gpu().map_or(Ok(()), |gpu| gpu.context().bind())
     }
@@ -166,6 +167,7 @@ impl Device {
     }
 
     pub(crate) fn block(&self, len: usize, placement: Placement) -> Result<Block> {
+        free_unmapped();
         let size = len.max(1);
         let backing = match self.gpu() {
             Some(gpu) => Backing::Cuda(cuda::Memory::allocate(gpu, size, placement == Placement::Staging)?),

@@ -5,6 +5,12 @@ use std::sync::Arc;
 use super::{Backend, CudaKernel, Device, HostKernel, cuda, fresh_id, host};
 use crate::{Error, Result};
 
+#[cfg(test)]
+thread_local! {
+    /// How often this thread has asked a stream how far it is. On a GPU each is a call to the driver.
+    static QUERIES: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+}
+
 /// How a stream competes with others.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
@@ -160,6 +166,11 @@ impl Stream {
         matches!(&self.0.queue, Queue::Host(queue) if queue.is_idle())
     }
 
+    #[cfg(test)]
+    pub(crate) fn queries_by_this_thread() -> u64 {
+        QUERIES.get()
+    }
+
     pub(crate) fn id(&self) -> u64 {
         self.0.id
     }
@@ -172,6 +183,8 @@ impl Stream {
     }
 
     pub(crate) fn reached(&self, mark: u64) -> Result<bool> {
+        #[cfg(test)]
+        QUERIES.set(QUERIES.get() + 1);
         match &self.0.queue {
             Queue::Host(queue) => queue.reached(mark),
             Queue::Cuda(queue) => queue.reached(mark),

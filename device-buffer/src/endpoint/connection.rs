@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::core::{Core, from_wire};
 use super::frame::{Header, Record};
 use super::link::Greeting;
-use super::peer::{Peer, Region};
+use super::peer::{DelayedFrame, Peer, Region};
 use super::{Address, Offer};
 use crate::wire::Wire;
 use crate::{Path, Rank, Result};
@@ -14,24 +14,33 @@ use crate::{Path, Rank, Result};
 const FRAMES_PER_PASS: usize = 64;
 
 /// Sends a frame now, or holds it until `due`.
-fn emit(wire: &mut dyn Wire, rank: Rank, peer: &mut Peer, due: Option<Duration>, frame: &[u8]) {
+fn emit(
+    wire: &mut dyn Wire,
+    rank: Rank,
+    peer: &mut Peer,
+    due: Option<Duration>,
+    first_record: u64,
+    frame: &[u8],
+) {
     match due {
-        Some(due) => peer.delayed.push_back((due, frame.to_vec())),
+        Some(due) => peer.delayed.push_back(DelayedFrame { due, first_record, bytes: frame.to_vec() }),
         None => wire.send_frame(rank, frame),
     }
 }
 
 impl Core {
     fn due(&self, peer: Rank) -> Option<Duration> {
-        (peer != self.rank && !self.config.latency.is_zero()).then(|| self.clock.now() + self.config.latency)
+        (peer != self.rank && !self.config.latency.is_zero())
+            .then(|| self.clock.now().saturating_add(self.config.latency))
     }
 
     /// Sends a frame that stands outside the numbered records, and so waits for no connection or room.
     pub fn signal(&mut self, rank: Rank, header: &Header) {
         let mut bytes = Vec::new();
         header.append_to(&mut bytes);
-        let due = self.due(rank);
-        emit(self.wires.to(rank), rank, self.peers.of(rank), due, &bytes);
+        let (due, peer) = (self.due(rank), self.peers.of(rank));
+        let next_record = peer.link.next();
+        emit(self.wires.to(rank), rank, peer, due, next_record, &bytes);
     }
 
     /// Opens the connection, or breaks it and opens it anew.
@@ -51,15 +60,15 @@ impl Core {
 
     #[inline]
     pub fn transmit(&mut self) -> Result<()> {
-        if self.peers.iter_mut().any(|(_, peer)| peer.has_output()) { self.send_frames() } else { Ok(()) }
+        if self.peers.iter_mut().any(|(_, peer)| peer.has_output()) { self.send_frames(true) } else { Ok(()) }
     }
 
     #[inline(never)]
-    fn send_frames(&mut self) -> Result<()> {
+    pub fn send_frames(&mut self, may_hold_acks: bool) -> Result<()> {
         let (own, remote_due) = (self.rank, self.due(Rank(u32::MAX)));
         let mut unopened = None;
         for (rank, peer) in self.peers.iter_mut() {
-            let (riding, alone) = peer.release_acks(&self.clock, rank != own);
+            let (riding, alone) = peer.release_acks(&self.clock, may_hold_acks && rank != own);
             if rank != own {
                 self.stats.acks_piggybacked += riding;
                 self.stats.acks_standalone += alone;
@@ -68,13 +77,14 @@ impl Core {
                 unopened = Some(rank);
             }
             while peer.link.has_frame() && self.wires.to(rank).has_room(rank) {
+                let (due, first_record) = (remote_due.filter(|_| rank != own), peer.link.next());
                 peer.link.write_frame(&mut self.frame);
-                emit(self.wires.to(rank), rank, peer, remote_due.filter(|_| rank != own), &self.frame);
+                emit(self.wires.to(rank), rank, peer, due, first_record, &self.frame);
             }
-            while let Some((due, frame)) = peer.delayed.front()
-                && *due <= self.clock.now()
+            while let Some(frame) = peer.delayed.front()
+                && frame.due <= self.clock.now()
             {
-                self.wires.to(rank).send_frame(rank, frame);
+                self.wires.to(rank).send_frame(rank, &frame.bytes);
                 peer.delayed.pop_front();
             }
         }
@@ -97,7 +107,7 @@ impl Core {
         let peer = self.peer(rank);
         peer.watch.hear();
         match Header::take(&mut bytes)? {
-            Header::Farewell => self.handle_farewell(rank),
+            Header::Farewell { served } => self.handle_farewell(rank, served),
             _ if peer.loss.is_some() => {}
             Header::Ping(number) => self.signal(rank, &Header::Pong(number)),
             Header::Pong(number) => self.handle_pong(rank, number),
@@ -125,8 +135,10 @@ impl Core {
                 let mut number = first;
                 while !bytes.is_empty() {
                     let record = Record::take(&mut bytes)?;
-                    if self.peer(rank).link.accept(number) {
-                        self.handle_record(rank, record)?;
+                    // One record may end the connection, and with it the rest.
+                    let peer = self.peer(rank);
+                    if peer.loss.is_none() && peer.link.accept(number) {
+                        self.handle_record(rank, record);
                     }
                     number += 1;
                 }
@@ -135,15 +147,16 @@ impl Core {
         Ok(())
     }
 
-    fn handle_record(&mut self, rank: Rank, record: Record) -> Result<()> {
+    fn handle_record(&mut self, rank: Rank, record: Record) {
         match record {
             Record::Offer { part, from_port, to_port, tag, len, source } => {
                 let from = Address { rank, port: from_port };
-                self.handle_offer(to_port, Offer { from, tag, len, part, source, landed: None })?;
+                let (landed, spilled, on_drop) = (None, None, None);
+                self.handle_offer(to_port, Offer { from, tag, len, part, source, landed, spilled, on_drop });
             }
-            Record::Ack { part, read } => self.handle_ack(from_wire(part), read),
-            Record::Request { part, get } => self.handle_request(from_wire(part), get)?,
-            Record::Served { get, address, key } => self.handle_served(from_wire(get), address, key),
+            Record::Ack { part, read } => self.handle_ack(rank, from_wire(part), read),
+            Record::Request { part, get } => self.handle_request(rank, from_wire(part), get),
+            Record::Served { get, address, key } => self.handle_served(rank, from_wire(get), address, key),
             Record::Region { region, export } => {
                 drop(self.peer(rank).regions.insert(region, Region::new(*export)))
             }
@@ -154,6 +167,5 @@ impl Core {
             }
             Record::Unmapped { region } => drop(self.peer(rank).revoking.remove(&region)),
         }
-        Ok(())
     }
 }

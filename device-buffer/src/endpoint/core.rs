@@ -8,13 +8,16 @@ use slotmap::{Key, KeyData, SlotMap, new_key_type};
 use super::clock::Clock;
 use super::device_work::DeviceWork;
 use super::gets::Get;
+use super::liveness::WatchedTime;
+use super::notice::DroppedOffers;
 use super::peer::{Peer, Peers};
 use super::sends::{Part, Send};
 use super::wires::Wires;
 use super::{Config, Notice, Offer, Outcome, Stats};
-use crate::buffer::Quarantine;
 use crate::device::Placement;
+use crate::quarantine::Quarantine;
 use crate::registration::Registry;
+use crate::transport::importers::Importers;
 use crate::transport::survey::Routes;
 use crate::wire::{Direction, Lane, Payload, Wire, WireNews};
 use crate::{Buffer, Device, Error, Path, Pool, Rank, Result, Stream, StreamOptions};
@@ -45,7 +48,8 @@ pub(super) enum Step {
 
 /// What to do when the wire has moved a payload. Each keeps the payload's memory until then.
 pub(super) enum Moved {
-    Release(Buffer),
+    /// A staging buffer, or the bytes of a part.
+    Release(Option<PartKey>, Buffer),
     Deliver(u16, Offer),
     Land(GetKey, Buffer),
     /// Its operation was cancelled, but the wire may yet touch the memory.
@@ -58,6 +62,8 @@ pub(super) struct Mailbox {
     pub notices: VecDeque<Notice>,
     /// Sends whose callbacks are due, by token.
     pub callbacks: VecDeque<(u64, Buffer, Outcome)>,
+    /// Its port has been dropped, so whatever comes for it is dropped too.
+    pub closed: bool,
 }
 
 pub(super) struct Core {
@@ -71,27 +77,38 @@ pub(super) struct Core {
     pub watchful: bool,
     /// When the watch is next kept for a caller that polls, and for one that waits.
     pub next_watch: [Duration; 2],
+    pub watched: WatchedTime,
     // The wires and the NIC come before the operations, so that they let go of the memory first.
     pub wires: Wires,
     pub routes: Routes,
     pub peers: Peers,
+    /// After the peers, whose memory must be unmapped before they are told so.
+    pub importers: Importers,
+    /// The GPU whose addresses the wire has been given.
+    pub wire_gpu: Option<Device>,
     pub mailboxes: Vec<Mailbox>,
+    dropped_offers: DroppedOffers,
+    /// A clone of that from the last offer that was read, which saves the next one two atomic operations.
+    spare_drop_log: Option<DroppedOffers>,
     pub sends: SlotMap<SendKey, Send>,
     pub parts: SlotMap<PartKey, Part>,
     pub gets: SlotMap<GetKey, Get>,
+    /// How many gets hold a mapping of their own, and those that wait for one of them to end.
+    pub mapped_gets: usize,
+    pub unmapped_gets: VecDeque<GetKey>,
     pub payloads: SlotMap<PayloadKey, (Rank, Moved)>,
     pub device_work: DeviceWork<Step>,
     /// The ports and tokens of gets that become ordered with the next flush.
     pub ordering: Vec<(u16, u64)>,
     pub registry: Registry,
-    /// For each device met so far: its ordinal, a pool of staging buffers, and a stream of our own.
-    staging: Vec<(Option<usize>, Pool, Stream)>,
+    /// By the ordinal of each device met so far: a pool of staging buffers, and a stream of our own.
+    pub stagers: BTreeMap<Option<usize>, (Pool, Stream)>,
     pub stats: Stats,
     /// How often the connection to each peer was made again.
     pub reconnected: BTreeMap<Rank, u64>,
     pub first_loss: Option<Error>,
     /// Once the device or the wire has failed, every call reports it.
-    fault: Option<Error>,
+    pub fault: Option<Error>,
     pub frame: Vec<u8>,
     steps: Vec<Step>,
     news: WireNews,
@@ -118,16 +135,23 @@ impl Core {
             clock,
             watchful: false,
             next_watch: [Duration::ZERO; 2],
+            watched: WatchedTime::default(),
             routes,
             peers: Peers::default(),
+            importers: Importers::default(),
+            wire_gpu: None,
             mailboxes: Vec::new(),
+            dropped_offers: DroppedOffers::default(),
+            spare_drop_log: None,
             sends: SlotMap::default(),
             parts: SlotMap::default(),
             gets: SlotMap::default(),
+            mapped_gets: 0,
+            unmapped_gets: VecDeque::new(),
             payloads: SlotMap::default(),
             device_work: DeviceWork::new(),
             ordering: Vec::new(),
-            staging: Vec::new(),
+            stagers: BTreeMap::new(),
             stats: Stats::default(),
             reconnected: BTreeMap::new(),
             first_loss: None,
@@ -171,12 +195,42 @@ impl Core {
 
     #[cold]
     fn add_mailboxes(&mut self, total: usize) {
-        self.mailboxes.resize_with(total, Mailbox::default);
+        // A port that is opened late still hears of every loss.
+        let losses: Vec<_> =
+            self.peers.iter_mut().filter_map(|(_, peer)| Some(peer.loss.as_ref()?.error.clone())).collect();
+        let notices = || losses.iter().cloned().map(Notice::Lost).collect();
+        self.mailboxes.resize_with(total, || Mailbox { notices: notices(), ..Mailbox::default() });
     }
 
     #[inline(always)]
     pub fn notify(&mut self, port: u16, notice: Notice) {
-        self.mailbox(port).notices.push_back(notice);
+        let mailbox = self.mailbox(port);
+        if !mailbox.closed {
+            mailbox.notices.push_back(notice);
+        }
+    }
+
+    /// Hands an offer to the user. From here on, dropping it declines it.
+    #[inline]
+    pub fn deliver(&mut self, port: u16, mut offer: Offer) {
+        offer.on_drop = self.spare_drop_log.take().or_else(|| Some(self.dropped_offers.clone()));
+        self.notify(port, Notice::Offer(offer));
+    }
+
+    /// Takes an offer back from the user, to answer it. False if it belongs to another endpoint.
+    #[inline]
+    pub fn redeem(&mut self, offer: &mut Offer) -> bool {
+        let log = offer.on_drop.take_if(|log| std::sync::Arc::ptr_eq(log, &self.dropped_offers));
+        log.map(|log| self.spare_drop_log = Some(log)).is_some()
+    }
+
+    #[inline]
+    pub fn decline_dropped_offers(&mut self) {
+        if self.dropped_offers.has_entries() {
+            for (rank, part) in self.dropped_offers.take() {
+                self.peer(rank).acknowledge(part, false);
+            }
+        }
     }
 
     /// Runs `work`, unless the endpoint has failed; its error is the endpoint's failure.
@@ -185,7 +239,7 @@ impl Core {
         if let Some(fault) = &self.fault {
             return Err(fault.clone());
         }
-        work(self).map_err(|error| self.fault.insert(error).clone())
+        work(self).map_err(|error| self.fail(error))
     }
 
     /// One pass over everything that can move. It never blocks.
@@ -195,8 +249,11 @@ impl Core {
             if !core.device_work.is_empty() {
                 core.take_device_steps()?;
             }
+            core.decline_dropped_offers();
+            core.enter_wire_context()?;
             core.transmit()?;
             core.receive()?;
+            core.enter_wire_context()?;
             core.wires.poll(&mut core.news);
             if !core.news.moved.is_empty() || !core.news.broken.is_empty() {
                 core.take_news();
@@ -221,7 +278,8 @@ impl Core {
     fn enqueue(&mut self) -> Result<()> {
         self.device_work.flush()?;
         for (port, token) in self.ordering.drain(..) {
-            self.mailboxes[usize::from(port)].notices.push_back(Notice::Ordered { token });
+            let mailbox = &mut self.mailboxes[usize::from(port)];
+            mailbox.notices.extend((!mailbox.closed).then_some(Notice::Ordered { token }));
         }
         Ok(())
     }
@@ -233,12 +291,15 @@ impl Core {
         for step in steps.drain(..) {
             match step {
                 Step::Publish(part) => self.publish(part),
-                Step::Serve(part) => self.serve(part)?,
+                Step::Serve(part) => self.serve(part),
                 Step::StartGet(get) => self.start_get(get),
                 Step::FinishGet(get) => self.finish_get(get, Outcome::Done),
             }
         }
         self.steps = steps;
+        if !self.unmapped_gets.is_empty() {
+            self.begin_unmapped_gets();
+        }
         Ok(())
     }
 
@@ -253,6 +314,8 @@ impl Core {
     ) {
         let id = to_wire(self.payloads.insert((peer, then)));
         let (address, len) = bytes;
+        // The payload must take its place in the order whatever happens. The pass reports a failure.
+        let _ = self.enter_wire_context();
         // SAFETY: `payloads` keeps the memory until the wire reports this id.
         unsafe { self.wires.to(peer).post(Payload { id, peer, lane, direction, address, len }) };
     }
@@ -265,7 +328,7 @@ impl Core {
         }
         for id in news.moved.drain(..) {
             match self.payloads.remove(from_wire(id)) {
-                Some((_, Moved::Deliver(port, offer))) => self.notify(port, Notice::Offer(offer)),
+                Some((_, Moved::Deliver(port, offer))) => self.deliver(port, offer),
                 Some((_, Moved::Land(get, _))) => self.land(get),
                 _ => {}
             }
@@ -292,24 +355,14 @@ impl Core {
         }
     }
 
-    /// A staging buffer that `device` can reach, and a stream of the endpoint's own on it.
-    pub fn staging(&mut self, device: &Device, len: usize) -> Result<(Buffer, &Stream)> {
-        let known = self.staging.iter().position(|(ordinal, ..)| *ordinal == device.ordinal());
-        if known.is_none() {
-            let stream = device.stream(StreamOptions { high_priority: true, blocking: false })?;
-            self.staging.push((device.ordinal(), Pool::placed(device, Placement::Staging), stream));
+    /// A staging buffer that `device` can reach.
+    pub fn staging(&mut self, device: &Device, len: usize) -> Result<Buffer> {
+        if let Some((pool, _)) = self.stagers.get(&device.ordinal()) {
+            return pool.allocate(len);
         }
-        let (_, pool, stream) = &self.staging[known.unwrap_or(self.staging.len() - 1)];
-        Ok((pool.allocate(len)?, stream))
-    }
-
-    /// Whether a send or get that `port` posted before `serial`, to `peer` or to anyone, is outstanding.
-    pub fn is_busy(&self, port: u16, serial: u64, peer: Option<Rank>) -> bool {
-        let counts = |origin: Origin, with: Rank| {
-            origin.port == port && origin.serial < serial && peer.is_none_or(|peer| peer == with)
-        };
-        self.gets.values().any(|get| counts(get.origin, get.offer.from.rank))
-            || self.parts.values().any(|part| counts(self.sends[part.send].origin, part.to.rank))
+        let stream = device.stream(StreamOptions { high_priority: true, blocking: false })?;
+        let stager = (Pool::placed(device, Placement::Staging), stream);
+        self.stagers.entry(device.ordinal()).or_insert(stager).0.allocate(len)
     }
 }
 
@@ -318,19 +371,4 @@ impl Core {
 pub(super) struct Origin {
     pub port: u16,
     pub token: u64,
-    /// Its place among the port's operations.
-    pub serial: u64,
-}
-
-impl Drop for Core {
-    fn drop(&mut self) {
-        if matches!(self.clock, Clock::Real(_)) {
-            // A stream, MPI or a peer may still be at the memory of an abandoned operation.
-            self.sends.drain().for_each(std::mem::forget);
-            self.parts.drain().for_each(std::mem::forget);
-            self.gets.drain().for_each(std::mem::forget);
-            self.payloads.drain().for_each(std::mem::forget);
-            self.peers.iter_mut().flat_map(|(_, peer)| peer.quarantine.drain(..)).for_each(std::mem::forget);
-        }
-    }
 }

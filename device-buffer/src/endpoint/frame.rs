@@ -21,8 +21,11 @@ pub(super) enum Header {
     },
     Ping(u64),
     Pong(u64),
-    /// The sender has given the receiver up, and touches its memory no more.
-    Farewell,
+    /// The sender has given the receiver up, and touches its memory no more. Of the payloads that were
+    /// requested from it, it has posted this many, and will post no other.
+    Farewell {
+        served: u64,
+    },
 }
 
 /// A message that is handled exactly once, in order, however often the connection breaks.

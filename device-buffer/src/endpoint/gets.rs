@@ -10,16 +10,20 @@ use super::core::{Core, GetKey, Moved, Origin, Step, to_wire};
 use super::frame::{Record, Source};
 use super::{Notice, Offer, Outcome};
 use crate::device::host;
+use crate::quarantine::Access;
 use crate::registration::Registered;
 use crate::transport::ipc::Mapping;
 use crate::transport::verbs::{self, Read};
 use crate::wire::{Direction, Lane};
-use crate::{Buffer, Device, Error, Path, Result, Stream, Transfer};
+use crate::{Buffer, Device, Error, Path, Rank, Result, Stream, Transfer};
 
 /// A read that fails this often on a sound connection will not succeed.
 const READ_ATTEMPTS: u8 = 4;
 /// Up to this size, a get on an idle host stream costs less than gathering it with others.
 const INSTANT_GET_BYTES: usize = 4096;
+/// Under per-message registration each get maps its source, and Linux allows a process only so many
+/// mappings (`vm.max_map_count`, often 65,530). The gets beyond this number wait their turn.
+const MAX_MAPPED_GETS: usize = 8192;
 
 pub(super) struct Get {
     pub origin: Origin,
@@ -30,7 +34,7 @@ pub(super) struct Get {
     staged: bool,
     mapping: Option<Arc<Mapping>>,
     registration: Option<Arc<Registered<verbs::Registration>>>,
-    /// Whether it waits for the peer, rather than for the stream or the NIC, which always answer.
+    /// Whether it waits for the peer or its turn, rather than for the stream or the NIC, which always answer.
     pub waits_for_peer: bool,
     /// The connection that its RDMA read was posted on.
     epoch: u32,
@@ -45,19 +49,34 @@ impl Get {
 }
 
 impl Core {
-    pub fn handle_offer(&mut self, port: u16, mut offer: Offer) -> Result<()> {
-        if !matches!(offer.source, Source::Pushed) {
-            // The bytes are in the sender's cache, and can cross while the user is told of them.
-            self.peer(offer.from.rank).host_address(&offer.source).into_iter().for_each(host::prefetch);
-            self.notify(port, Notice::Offer(offer));
-            return Ok(());
+    pub fn handle_offer(&mut self, port: u16, offer: Offer) {
+        if matches!(offer.source, Source::Pushed) {
+            return self.receive_pushed(port, offer);
         }
-        let device = self.device.clone();
-        let landing = self.staging(&device, offer.len)?.0;
-        let (rank, bytes) = (offer.from.rank, (landing.address(), offer.len));
-        offer.landed = Some(landing);
-        self.post_payload(rank, Lane::Staged, Direction::Receive, bytes, Moved::Deliver(port, offer));
-        Ok(())
+        // The bytes are in the sender's cache, and can cross while the user is told of them.
+        self.peer(offer.from.rank).host_address(&offer.source).into_iter().for_each(host::prefetch);
+        self.deliver(port, offer);
+    }
+
+    /// The bytes are on the wire already, and no later ones can pass them. So if there is no staging
+    /// memory they are taken into ordinary memory and thrown away, and only this offer's get fails.
+    #[inline(never)]
+    fn receive_pushed(&mut self, port: u16, mut offer: Offer) {
+        let (device, rank, len) = (self.device.clone(), offer.from.rank, offer.len);
+        let landing = self.staging(&device, len).or_else(|error| {
+            offer.spilled = Some(Box::new(error));
+            Device::host(0)?.allocate(len)
+        });
+        match landing {
+            Ok(landing) => {
+                let bytes = (offer.landed.insert(landing).address(), len);
+                self.post_payload(rank, Lane::Staged, Direction::Receive, bytes, Moved::Deliver(port, offer));
+            }
+            Err(error) => {
+                let cause = format!("this rank has no memory for what it sent ({error})");
+                self.give_up(rank, crate::Liveness::Dead, cause);
+            }
+        }
     }
 
     /// Does the whole of a small get on the host, if there is nothing for it to wait for.
@@ -66,6 +85,8 @@ impl Core {
         if offer.len > INSTANT_GET_BYTES.min(buffer.len())
             || !self.device_work.is_caught_up(stream)
             || buffer.device().is_cuda()
+            || buffer.is_quarantined()
+            || self.fault.is_some()
         {
             return false;
         }
@@ -78,6 +99,17 @@ impl Core {
         self.stats.count(&Outcome::Done);
         self.stats.count_bytes(self.path(offer.from.rank), offer.len);
         true
+    }
+
+    /// Completes a get whose offer this endpoint did not receive.
+    #[cold]
+    pub fn refuse_foreign_offer(&mut self, origin: Origin, buffer: Buffer) {
+        let outcome = Outcome::Failed(Error::Misuse(
+            "the offer belongs to another endpoint; get it through a port of the one that received it".into(),
+        ));
+        self.stats.posted += 1;
+        self.stats.count(&outcome);
+        self.notify(origin.port, Notice::Got { token: origin.token, buffer, outcome });
     }
 
     pub fn post_get(&mut self, origin: Origin, offer: Offer, buffer: Buffer, stream: &Stream) {
@@ -98,6 +130,11 @@ impl Core {
             failures: 0,
         });
         self.peer(rank).open_gets += 1;
+        self.begin_get(key, stream);
+    }
+
+    fn begin_get(&mut self, key: GetKey, stream: &Stream) {
+        let rank = self.gets[key].offer.from.rank;
         if let Err(error) = self.route_get(key, stream) {
             // A peer's memory goes with its process, and the loss is the better explanation.
             self.notice_death(rank);
@@ -112,6 +149,10 @@ impl Core {
         if let Some(loss) = &peer.loss {
             return Err(loss.error.clone());
         }
+        if let Some(error) = self.fault.as_ref().or(get.offer.spilled.as_deref()) {
+            return Err(error.clone());
+        }
+        get.buffer.permit(Access::Write)?;
         if len > get.buffer.len() {
             return Err(Error::Misuse(format!(
                 "an offer of {len} bytes does not fit in a buffer of {}",
@@ -120,22 +161,24 @@ impl Core {
         }
         super::check_stream(&get.buffer, stream)?;
         let from = match &get.offer.source {
+            // A GPU's kernels reach host memory only if it was pinned.
+            Source::Pushed if device.is_cuda() && !get.landing().device().is_cuda() => {
+                let landing = get.landing().address();
+                return self.copy_in_from_afar(key, landing);
+            }
             Source::Empty | Source::Pushed => get.landing().address(),
             &Source::Address { address, gpu } if reaches(device, gpu) => address,
-            &Source::Address { address, .. } => {
-                // SAFETY: the get keeps the destination, and the sender the source, until the step below.
-                unsafe {
-                    stream.copy_from_afar(Transfer {
-                        from: address,
-                        to: get.buffer.address(),
-                        len: len as u64,
-                    })?
-                };
-                self.ordering.push((get.origin.port, get.origin.token));
-                self.device_work.then(stream, Step::FinishGet(key));
+            &Source::Address { address, .. } => return self.copy_in_from_afar(key, address),
+            Source::Exported(_) if self.mapped_gets == MAX_MAPPED_GETS => {
+                get.waits_for_peer = true;
+                self.unmapped_gets.push_back(key);
                 return Ok(());
             }
-            Source::Exported(export) => get.mapping.insert(Arc::new(export.map(device)?)).address(),
+            Source::Exported(export) => {
+                let address = get.mapping.insert(Arc::new(export.map(device)?)).address();
+                self.mapped_gets += 1;
+                address
+            }
             Source::Region { region, offset } => {
                 let unknown = || Error::Transport("the offer's registration has ended".into());
                 get.mapping
@@ -153,10 +196,10 @@ impl Core {
 
     fn route_off_stream(&mut self, key: GetKey, stream: &Stream) -> Result<()> {
         let get = &self.gets[key];
-        let by_wire = get.path == Path::Mpi;
-        let takes_gpu_memory = if by_wire { self.routes.mpi_device_pointers } else { self.routes.gpu_direct };
-        let direct = !get.buffer.on_gpu() || takes_gpu_memory;
-        let landing = if direct { None } else { Some(self.staging(stream.device(), get.offer.len)?.0) };
+        let (by_wire, len, buffer) = (get.path == Path::Mpi, get.offer.len, get.buffer.view(0..0));
+        let direct =
+            if by_wire { self.wire_takes(&buffer) } else { !buffer.on_gpu() || self.routes.gpu_direct };
+        let landing = if direct { None } else { Some(self.staging(stream.device(), len)?) };
         self.sweep_registrations();
         let get = &mut self.gets[key];
         get.offer.landed = landing;
@@ -178,6 +221,29 @@ impl Core {
         // SAFETY: the get keeps its buffers and mapping, and the sender its source, until the step.
         unsafe { self.device_work.copy_then(&get.stream, transfer, Step::FinishGet(key)) };
         self.ordering.push((get.origin.port, get.origin.token));
+    }
+
+    fn copy_in_from_afar(&mut self, key: GetKey, from: u64) -> Result<()> {
+        let get = &self.gets[key];
+        let transfer = Transfer { from, to: get.buffer.address(), len: get.offer.len as u64 };
+        // SAFETY: the get keeps its buffers, and the sender its source, until the step below.
+        unsafe { get.stream.copy_from_afar(transfer)? };
+        self.device_work.then(&get.stream, Step::FinishGet(key));
+        self.ordering.push((get.origin.port, get.origin.token));
+        Ok(())
+    }
+
+    /// Begins the gets that have waited for a mapping, as far as there is room.
+    #[inline(never)]
+    pub fn begin_unmapped_gets(&mut self) {
+        while self.mapped_gets < MAX_MAPPED_GETS
+            && let Some(key) = self.unmapped_gets.pop_front()
+        {
+            let Some(get) = self.gets.get_mut(key) else { continue };
+            get.waits_for_peer = false;
+            let stream = get.stream.clone();
+            self.begin_get(key, &stream);
+        }
     }
 
     /// The landing may be written now.
@@ -205,6 +271,7 @@ impl Core {
             (source, ..) => {
                 peer.link.push(Record::Request { part: get.offer.part, get: to_wire(key) });
                 if matches!(source, Source::WireOnRequest) {
+                    peer.requested += 1;
                     let landing = get.landing().view(0..len);
                     let bytes = (landing.address(), len);
                     self.post_payload(
@@ -219,8 +286,12 @@ impl Core {
         }
     }
 
-    pub fn handle_served(&mut self, get: GetKey, address: u64, key: u32) {
-        if let Some(waiting) = self.gets.get_mut(get) {
+    pub fn handle_served(&mut self, rank: Rank, get: GetKey, address: u64, key: u32) {
+        if let Some(waiting) = self.gets.get_mut(get)
+            && waiting.offer.from.rank == rank
+            && waiting.waits_for_peer
+            && matches!(waiting.offer.source, Source::RdmaOnRequest)
+        {
             waiting.offer.source = Source::Rdma { address, key };
             self.start_get(get);
         }
@@ -263,7 +334,12 @@ impl Core {
 
     /// Completes a get. If its peer has been lost meanwhile it is cancelled, whatever it read.
     pub fn finish_get(&mut self, key: GetKey, outcome: Outcome) {
-        let Some(Get { origin, offer, buffer, path, staged, .. }) = self.gets.remove(key) else { return };
+        let Some(Get { origin, offer, buffer, path, staged, mapping, .. }) = self.gets.remove(key) else {
+            return;
+        };
+        if mapping.is_some() && matches!(offer.source, Source::Exported(_)) {
+            self.mapped_gets -= 1;
+        }
         let peer = self.peer(offer.from.rank);
         let outcome = peer.loss.as_ref().map_or(outcome, |loss| Outcome::Cancelled(loss.error.clone()));
         peer.open_gets -= 1;

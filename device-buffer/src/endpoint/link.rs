@@ -70,7 +70,18 @@ impl Link {
         self.next < self.end()
     }
 
-    fn end(&self) -> u64 {
+    /// The number of the first record that has not been put in a frame.
+    pub fn next(&self) -> u64 {
+        self.next
+    }
+
+    /// How many records the peer is known to have handled.
+    pub fn delivered(&self) -> u64 {
+        self.first
+    }
+
+    /// How many records have ever been pushed.
+    pub fn end(&self) -> u64 {
         self.first + self.log.len() as u64
     }
 
@@ -116,16 +127,17 @@ impl Link {
         expected
     }
 
-    pub fn forget_delivered(&mut self, peer_received: u64) {
+    fn forget_delivered(&mut self, peer_received: u64) {
         let delivered = peer_received.clamp(self.first, self.end());
         (self.first..delivered).for_each(|_| drop(self.log.pop_front()));
         self.first = delivered;
         self.next = self.next.max(delivered);
     }
 
-    /// The offers that the peer is not known to have.
-    pub fn undelivered_offers(&self) -> usize {
-        self.log.iter().filter(|record| matches!(record, Record::Offer { .. })).count()
+    /// The offers that the peer lacks, if it has handled `peer_received` records.
+    pub fn undelivered_offers(&self, peer_received: u64) -> usize {
+        let lacking = self.log.iter().skip(peer_received.saturating_sub(self.first) as usize);
+        lacking.filter(|record| matches!(record, Record::Offer { .. })).count()
     }
 
     pub fn abandon(&mut self) {

@@ -1,5 +1,6 @@
 //! Finding out that a peer is gone, and completing everything that waited for it.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::core::{Core, Moved};
@@ -7,12 +8,31 @@ use super::frame::Header;
 use super::peer::Loss;
 use super::sends::Stage;
 use super::{Liveness, Notice, Outcome};
-use crate::buffer::Quarantine;
+use crate::quarantine::{Access, Quarantine};
+use crate::wire::Lane;
 use crate::{Error, Rank};
 
 /// An idle wait probes a peer that has been silent for this long.
 const SILENCE_BEFORE_PROBE: Duration = Duration::from_millis(200);
 const WATCH_PERIOD: Duration = Duration::from_millis(20);
+
+/// The time in which this rank has been listening; a peer's silence is measured in it. A job that is
+/// stopped and continued has listened for none of that while, and its ranks could not have answered.
+#[derive(Default)]
+pub(super) struct WatchedTime {
+    total: Duration,
+    /// The clock's time at the last look.
+    looked: Duration,
+}
+
+impl WatchedTime {
+    /// However long ago the last look was, it counts as no more than a quarter of the timeout.
+    fn advance(&mut self, now: Duration, timeout: Duration) -> Duration {
+        let gap = now.saturating_sub(std::mem::replace(&mut self.looked, now));
+        self.total += gap.min((timeout / 4).max(Duration::from_millis(1)));
+        self.total
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Watch {
@@ -20,7 +40,8 @@ pub(super) struct Watch {
     heard: bool,
     last_heard: Duration,
     pings: u64,
-    checks: Vec<Check>,
+    /// The oldest first.
+    checks: VecDeque<Check>,
 }
 
 struct Check {
@@ -43,15 +64,18 @@ impl Core {
         if rank == self.rank {
             return Some(Liveness::Alive);
         }
+        if self.fault.is_some() {
+            return Some(Liveness::Dead);
+        }
         self.notice_death(rank);
-        let began = self.clock.now();
+        let began = self.watched.advance(self.clock.now(), self.config.timeout);
         let peer = self.peer(rank);
         if let Some(loss) = &peer.loss {
             return Some(loss.liveness);
         }
         peer.watch.pings += 1;
         let ping = peer.watch.pings;
-        peer.watch.checks.push(Check { ping, began, asker });
+        peer.watch.checks.push_back(Check { ping, began, asker });
         self.watchful = true;
         self.signal(rank, &Header::Ping(ping));
         None
@@ -61,9 +85,10 @@ impl Core {
         self.answer_checks(rank, ping, Liveness::Alive);
     }
 
-    fn answer_checks(&mut self, rank: Rank, up_to_ping: u64, liveness: Liveness) {
+    pub fn answer_checks(&mut self, rank: Rank, up_to_ping: u64, liveness: Liveness) {
         let checks = &mut self.peer(rank).watch.checks;
-        let answered: Vec<_> = checks.extract_if(.., |check| check.ping <= up_to_ping).collect();
+        let answered: Vec<_> =
+            checks.drain(..checks.partition_point(|check| check.ping <= up_to_ping)).collect();
         for (port, token) in answered.into_iter().filter_map(|check| check.asker) {
             self.notify(port, Notice::Checked { token, liveness });
         }
@@ -75,7 +100,8 @@ impl Core {
         if now < self.next_watch[usize::from(waiting)] {
             return;
         }
-        self.next_watch[usize::from(waiting)] = now + WATCH_PERIOD.min(timeout / 8);
+        self.next_watch[usize::from(waiting)] = now.saturating_add(WATCH_PERIOD.min(timeout / 8));
+        let now = self.watched.advance(now, timeout);
         self.watchful = false;
         for place in 0.. {
             let Some((rank, peer)) = self.peers.nth(place) else { break };
@@ -84,16 +110,10 @@ impl Core {
             }
             self.watchful |= peer.loss.is_some() || !peer.watch.checks.is_empty();
             let Watch { last_heard, checks, .. } = &peer.watch;
-            match (&mut peer.loss, checks.first()) {
-                (Some(loss), _) => {
-                    let owes_farewell =
-                        peer.open_gets == 0 && !std::mem::replace(&mut loss.farewell_sent, true);
-                    if !self.notice_death(rank) && owes_farewell {
-                        self.signal(rank, &Header::Farewell);
-                    }
-                }
+            match (&peer.loss, checks.front()) {
+                (Some(_), _) => self.say_farewell(rank),
                 (None, Some(check)) => {
-                    if now > check.began.max(*last_heard) + timeout && !self.notice_death(rank) {
+                    if now - check.began.max(*last_heard) > timeout && !self.notice_death(rank) {
                         self.give_up(
                             rank,
                             Liveness::Unresponsive,
@@ -102,11 +122,22 @@ impl Core {
                     }
                     self.notice_death(rank);
                 }
-                (None, None) if waiting && now > *last_heard + SILENCE_BEFORE_PROBE.min(timeout / 4) => {
+                (None, None) if waiting && now - *last_heard > SILENCE_BEFORE_PROBE.min(timeout / 4) => {
                     self.check(rank, None);
                 }
                 (None, None) => {}
             }
+        }
+    }
+
+    /// Tells a lost peer, once, that this rank has let go of its memory; if it has, and the peer may be alive.
+    pub fn say_farewell(&mut self, rank: Rank) {
+        let peer = self.peer(rank);
+        let Some(loss) = &mut peer.loss else { return };
+        let is_due = peer.open_gets == 0 && !std::mem::replace(&mut loss.farewell_sent, true);
+        let served = peer.served;
+        if !self.notice_death(rank) && is_due {
+            self.signal(rank, &Header::Farewell { served });
         }
     }
 
@@ -120,21 +151,27 @@ impl Core {
             _ => self.wires.to(rank).knows_dead(rank),
         };
         if dead {
-            self.let_go(rank, "its process has ended");
+            self.let_go(rank, 0, "its process has ended");
         }
         dead
     }
 
-    pub fn handle_farewell(&mut self, rank: Rank) {
-        self.let_go(rank, "it has closed the connection");
+    pub fn handle_farewell(&mut self, rank: Rank, served: u64) {
+        self.let_go(rank, served, "it has closed the connection");
     }
 
-    /// The peer is gone, and will not touch our memory again.
-    fn let_go(&mut self, rank: Rank, cause: &str) {
+    /// The peer is gone, and will not touch our memory again. Past the first `served`, no payload that
+    /// was requested from it will come.
+    fn let_go(&mut self, rank: Rank, served: u64, cause: &str) {
         self.give_up(rank, Liveness::Dead, cause.into());
         let peer = self.peer(rank);
         peer.quarantine.clear();
         peer.revoking.clear();
+        peer.loss.iter_mut().for_each(|loss| loss.has_let_go = true);
+        let unserved = std::mem::take(&mut peer.requested).saturating_sub(served);
+        if unserved > 0 {
+            self.wires.to(rank).withdraw_receives(rank, Lane::Requested, unserved as usize);
+        }
     }
 
     /// The purge without a receipt. Returns how many offers and gets it cancels.
@@ -148,19 +185,23 @@ impl Core {
         if peer.loss.is_some() {
             return 0;
         }
-        peer.loss = Some(Loss { error: error.clone(), liveness, farewell_sent: false });
+        peer.loss = Some(Loss { error: error.clone(), liveness, farewell_sent: false, has_let_go: false });
         peer.abandon();
         self.watchful = true;
         if let Some(nic) = &mut self.routes.nic {
             nic.close_queue(rank.0);
         }
         for (_, moved) in self.payloads.values_mut().filter(|(with, _)| *with == rank) {
-            if let Moved::Land(_, buffer)
-            | Moved::Release(buffer)
-            | Moved::Deliver(_, super::Offer { landed: Some(buffer), .. }) = moved
-            {
-                *moved = Moved::Lift(Quarantine::new(buffer));
-            }
+            *moved = Moved::Lift(match &*moved {
+                Moved::Land(_, buffer) | Moved::Deliver(_, super::Offer { landed: Some(buffer), .. }) => {
+                    Quarantine::new(buffer, Access::Write)
+                }
+                // A part that has been acknowledged has been read, and its owner has the bytes back.
+                Moved::Release(Some(part), buffer) if self.parts.contains_key(*part) => {
+                    Quarantine::new(buffer, Access::Read)
+                }
+                _ => continue,
+            });
         }
 
         let parts: Vec<_> =
@@ -169,9 +210,12 @@ impl Core {
             self.gets.iter().filter(|(_, get)| get.offer.from.rank == rank).map(|(key, _)| key).collect();
         for &key in &parts {
             let part = &self.parts[key];
-            if matches!(part.stage, Stage::Published | Stage::Ready) {
+            if matches!(part.stage, Stage::Published | Stage::Ready | Stage::Served) {
                 let readable = std::iter::once(&part.bytes).chain(&part.staged);
-                self.peers.of(rank).quarantine.extend(readable.map(Quarantine::new));
+                self.peers
+                    .of(rank)
+                    .quarantine
+                    .extend(readable.map(|bytes| Quarantine::new(bytes, Access::Read)));
                 self.finish_part(key, Outcome::Cancelled(error.clone()));
             }
         }

@@ -1,5 +1,6 @@
 //! A rank's table of outstanding operations, and its connections to the other ranks.
 
+mod abandon;
 mod clock;
 mod codec;
 mod connection;
@@ -9,10 +10,14 @@ mod frame;
 mod gets;
 mod link;
 mod liveness;
+mod mpi_gpu;
 mod notice;
 mod peer;
 mod port;
+mod quiet;
 mod sends;
+#[cfg(test)]
+mod tests;
 mod wires;
 
 use std::collections::BTreeSet;
@@ -25,6 +30,7 @@ pub use port::Port;
 
 pub(crate) use self::clock::Clock;
 use self::core::Core;
+use crate::transport::importers::Importers;
 use crate::transport::survey::{Routes, survey};
 use crate::wire::{Wire, shared::SharedWire};
 use crate::world::START_UP_LIMIT;
@@ -35,6 +41,10 @@ const BACKGROUND_PERIOD: Duration = Duration::from_millis(20);
 const SPINS_BEFORE_YIELD: u64 = 64;
 
 /// One rank's end of the job. Clones share it, and each thread uses it through its own [`Port`].
+///
+/// It ends with its last clone or port. The memory of operations that are then in flight is never freed,
+/// so call [`Port::quiet`] first. GPU memory that a peer has mapped is kept until that peer's endpoint has
+/// ended too.
 #[derive(Clone)]
 pub struct Endpoint(Arc<Shared>);
 
@@ -53,6 +63,7 @@ impl Endpoint {
     pub fn new(world: &World, device: &Device, config: Config) -> Result<Self> {
         let patience = &mut deadline(config.timeout.max(START_UP_LIMIT));
         let routes = survey(world, device, &config, patience)?;
+        let importers = Importers::gather(world, &routes.paths, patience)?;
         let wire = world
             .group
             .as_ref()
@@ -61,7 +72,7 @@ impl Endpoint {
             .transpose()?;
         let wire = wire.map(|wire| SharedWire::around(wire, world, &routes.paths, patience)).transpose()?;
         let allows_threads = world.group.as_ref().is_none_or(|group| group.allows_threads());
-        let core = Core::new(
+        let mut core = Core::new(
             world.rank(),
             world.size(),
             device.clone(),
@@ -70,6 +81,7 @@ impl Endpoint {
             wire,
             routes,
         );
+        core.importers = importers;
         Ok(Self::over(core, allows_threads))
     }
 
@@ -196,9 +208,15 @@ impl Endpoint {
             let cancelled = core.give_up(peer, Liveness::Dead, "it was purged without a receipt".into());
             return Ok(Purged { cancelled, ..Purged::default() });
         };
-        let link = &mut core.peer(peer).link;
-        link.forget_delivered(received);
-        let undelivered = link.undelivered_offers();
+        // The receipt is only counted with. What is sent again follows from the peer's own greeting.
+        let link = &core.peer(peer).link;
+        if received > link.end() {
+            return Err(Error::Misuse(format!(
+                "the receipt counts more messages than rank {peer} was sent; take it from that rank's end \
+                 of this endpoint"
+            )));
+        }
+        let undelivered = link.undelivered_offers(received);
         let published =
             core.parts.values().filter(|part| part.to.rank == peer && part.stage != sends::Stage::Packing);
         let delivered = published.count().saturating_sub(undelivered);
@@ -261,7 +279,11 @@ impl Endpoint {
     fn pause(&self, waits: u64) {
         if !self.0.device.help() && waits >= SPINS_BEFORE_YIELD {
             self.keep_watch();
-            std::thread::yield_now();
+            // The stream may be on another host device, which has no workers either.
+            let awaited = self.core().device_work.awaited_device();
+            if !awaited.is_some_and(|device| device.help()) {
+                std::thread::yield_now();
+            }
         }
     }
 }

@@ -1,8 +1,11 @@
 //! What an endpoint tells its user.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::frame::Source;
+use crate::drop_log::DropLog;
 use crate::{Buffer, Error, Path, Rank, SendSet};
 
 /// A [`Port`](crate::Port) of some rank.
@@ -14,7 +17,12 @@ pub struct Address {
     pub port: u16,
 }
 
+/// The sender's rank and the part of each offer that was dropped unread. An endpoint has one such log.
+pub(super) type DroppedOffers = Arc<DropLog<(Rank, u64)>>;
+
 /// Bytes that a sender has made readable. Its send completes when this is read or declined.
+///
+/// Dropping it declines it. Any port of the endpoint that received it may read it, and no other.
 #[derive(Debug)]
 #[must_use = "the sender waits until the offer is read or declined"]
 pub struct Offer {
@@ -25,6 +33,19 @@ pub struct Offer {
     pub(super) source: Source,
     /// The bytes, if they were pushed.
     pub(super) landed: Option<Buffer>,
+    /// Why the bytes that were pushed could not be kept.
+    pub(super) spilled: Option<Box<Error>>,
+    /// Set while the user has it. It also tells which endpoint the offer belongs to.
+    pub(super) on_drop: Option<DroppedOffers>,
+}
+
+impl Drop for Offer {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(log) = &self.on_drop {
+            log.push((self.from.rank, self.part));
+        }
+    }
 }
 
 impl Offer {
@@ -57,7 +78,8 @@ pub enum Outcome {
     Done,
     /// It could not be carried out.
     Failed(Error),
-    /// The peer was lost, for this reason. The bytes may or may not have arrived.
+    /// The peer was lost, for this reason. The bytes may or may not have arrived, and the buffer may be
+    /// [quarantined](Buffer::is_quarantined).
     Cancelled(Error),
 }
 

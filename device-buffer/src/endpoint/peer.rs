@@ -9,7 +9,8 @@ use super::core::{GetKey, PartKey};
 use super::frame::{Record, Source};
 use super::link::Link;
 use super::liveness::Watch;
-use crate::buffer::{Block, Quarantine};
+use crate::buffer::Block;
+use crate::quarantine::Quarantine;
 use crate::transport::ipc::{Export, Mapping};
 use crate::{Device, Error, Liveness, Rank, Result};
 
@@ -68,10 +69,14 @@ pub(super) struct Peer {
     /// Parts that wait only for the device: a message to this peer is coming soon.
     pub unpublished: usize,
     pub open_gets: usize,
-    /// Frames held back by the configured latency, with when each is due.
-    pub delayed: VecDeque<(Duration, Vec<u8>)>,
+    /// The number of the record after the newest acknowledgement.
+    acks_end: u64,
+    pub delayed: VecDeque<DelayedFrame>,
     /// Requested parts, which the wire must carry in this order.
     pub serving: VecDeque<PartKey>,
+    /// How many payloads this rank has requested from the peer, and how many it has posted for it.
+    pub requested: u64,
+    pub served: u64,
     /// RDMA reads that wait for a connection.
     pub parked: Vec<GetKey>,
     pub regions: BTreeMap<u64, Region>,
@@ -80,10 +85,20 @@ pub(super) struct Peer {
     pub quarantine: Vec<Quarantine>,
 }
 
+/// A frame that the configured latency holds back.
+pub(super) struct DelayedFrame {
+    pub due: Duration,
+    /// No record in it, or in a later frame of its connection, has a lower number.
+    pub first_record: u64,
+    pub bytes: Vec<u8>,
+}
+
 pub(super) struct Loss {
     pub error: Error,
     pub liveness: Liveness,
     pub farewell_sent: bool,
+    /// Whether the peer is known to touch this rank's memory no more.
+    pub has_let_go: bool,
 }
 
 /// A range of the peer's memory, with a mapping for each of our devices that has read it.
@@ -132,10 +147,13 @@ impl Peer {
     }
 
     pub fn revoke(&mut self, region: u64, block: &Arc<Block>) {
-        if self.loss.is_none() {
-            self.link.push(Record::Revoke { region });
-            self.revoking.insert(region, block.clone());
+        match &self.loss {
+            None => self.link.push(Record::Revoke { region }),
+            Some(loss) if loss.has_let_go => return,
+            // A peer that is only silent still has it mapped.
+            Some(_) => {}
         }
+        self.revoking.insert(region, block.clone());
     }
 
     /// Moves the held acknowledgements to the link if it is time. Returns how many ride on another
@@ -149,7 +167,15 @@ impl Peer {
         }
         self.hold = Hold::NotYet;
         self.acks.drain(..).for_each(|(part, read)| self.link.push(Record::Ack { part, read }));
+        self.acks_end = self.link.end();
         if ride { (count as u64, 0) } else { (0, count as u64) }
+    }
+
+    /// Whether a released acknowledgement among the first `end` records may still be in this process.
+    pub fn awaits_acks(&self, end: u64, wire_has_room: bool) -> bool {
+        let end = end.min(self.acks_end);
+        let is_delayed = self.delayed.front().is_some_and(|frame| frame.first_record < end);
+        self.link.delivered() < end && (self.link.next() < end || is_delayed || !wire_has_room)
     }
 
     fn holds_on(&mut self, clock: &Clock) -> bool {
@@ -157,7 +183,7 @@ impl Peer {
             Hold::NotYet => Hold::OnePass,
             _ if self.unpublished == 0 => return false,
             Hold::OnePass => Hold::Since(clock.now()),
-            Hold::Since(start) => return clock.now() < start + MAX_ACK_HOLD,
+            Hold::Since(start) => return clock.now() < start.saturating_add(MAX_ACK_HOLD),
         };
         true
     }

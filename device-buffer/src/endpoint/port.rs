@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use slotmap::{DefaultKey, SlotMap};
 
-use super::core::{Origin, from_wire, to_wire};
+use super::core::{Mailbox, Origin, from_wire, to_wire};
+use super::quiet::Quiet;
 use super::{Address, Endpoint, Liveness, Notice, Offer, Outcome};
 use crate::{Buffer, Rank, Result, Route, SendSet, Stream};
 
@@ -15,10 +16,12 @@ type Callback = Box<dyn FnOnce(&mut Port, Buffer, Outcome) + Send>;
 /// Posting never blocks and never fails: an operation that cannot be carried out completes as
 /// failed, with its buffer. Posts are gathered, and reach the device no later than the next
 /// [`flush`](Self::flush), [`poll`](Self::poll) or wait, where they share launches and events.
+///
+/// Dropping a port declines the offers to it, then and later. Its sends and gets go on while other ports
+/// poll, and their buffers are freed as they complete; its callbacks never run.
 pub struct Port {
     endpoint: Endpoint,
     number: u16,
-    posted: u64,
     due: VecDeque<(u64, Buffer, Outcome)>,
     notices: VecDeque<Notice>,
     callbacks: SlotMap<DefaultKey, Callback>,
@@ -26,14 +29,7 @@ pub struct Port {
 
 impl Port {
     pub(super) fn new(endpoint: Endpoint, number: u16) -> Self {
-        Self {
-            endpoint,
-            number,
-            posted: 0,
-            due: VecDeque::new(),
-            notices: VecDeque::new(),
-            callbacks: SlotMap::new(),
-        }
+        Self { endpoint, number, due: VecDeque::new(), notices: VecDeque::new(), callbacks: SlotMap::new() }
     }
 
     /// Where others send to reach this port.
@@ -46,9 +42,8 @@ impl Port {
         &self.endpoint
     }
 
-    fn origin(&mut self, token: u64) -> Origin {
-        self.posted += 1;
-        Origin { port: self.number, token, serial: self.posted - 1 }
+    fn origin(&self, token: u64) -> Origin {
+        Origin { port: self.number, token }
     }
 
     /// Offers `buffer` to `to`, once the work already on `stream` is complete.
@@ -79,11 +74,13 @@ impl Port {
     /// Reads an offer into the start of `buffer`, after the work already on `stream`.
     ///
     /// The source is read when the get runs, not when it was offered. The buffer comes back in a
-    /// [`Notice::Got`].
-    pub fn get(&mut self, offer: Offer, buffer: Buffer, stream: &Stream, token: u64) {
+    /// [`Notice::Got`]. If another endpoint received the offer, the get fails and the offer is declined.
+    pub fn get(&mut self, mut offer: Offer, buffer: Buffer, stream: &Stream, token: u64) {
         let origin = self.origin(token);
         let mut core = self.endpoint.core();
-        if core.get_at_once(&offer, &buffer, stream) {
+        if !core.redeem(&mut offer) {
+            core.refuse_foreign_offer(origin, buffer);
+        } else if core.get_at_once(&offer, &buffer, stream) {
             self.notices.push_back(Notice::Ordered { token });
             self.notices.push_back(Notice::Got { token, buffer, outcome: Outcome::Done });
         } else {
@@ -91,9 +88,9 @@ impl Port {
         }
     }
 
-    /// Turns an offer down; its send completes as failed.
+    /// Turns an offer down, as dropping it does; its send completes as failed.
     pub fn decline(&mut self, offer: Offer) {
-        self.endpoint.core().peer(offer.from.rank).acknowledge(offer.part, false);
+        drop(offer);
     }
 
     /// Asks whether `peer` is alive. The answer is returned, or comes later as one
@@ -109,7 +106,8 @@ impl Port {
 
     /// Moves the endpoint on without blocking, and runs the source callbacks that are due.
     ///
-    /// An error means that the device or the wire has failed for good.
+    /// An error means that the device or the wire has failed for good. Every outstanding operation has
+    /// then completed as failed, and so will every later one.
     pub fn poll(&mut self) -> Result<()> {
         self.exchange(|core| core.progress())
     }
@@ -140,11 +138,12 @@ impl Port {
     /// Returns when every send and get that this port has posted, to `peer` or to anyone, is complete.
     ///
     /// Their callbacks have then run, and their notices wait in [`next_notice`](Self::next_notice).
-    /// It makes no difference which thread's poll completed them.
+    /// It makes no difference which thread's poll completed them. Their acknowledgements, and those of
+    /// declined offers, have left this process, so a blocking call such as `MPI_Barrier` may follow.
     pub fn quiet(&mut self, peer: Option<Rank>) -> Result<()> {
-        let (number, before) = (self.number, self.posted);
+        let mut quiet = Quiet::begin(&self.endpoint.core(), self.number, peer);
         for waits in 0.. {
-            if !self.exchange(|core| core.progress().map(|()| core.is_busy(number, before, peer)))? {
+            if self.exchange(|core| core.progress().and_then(|()| quiet.is_reached(core)))? {
                 break;
             }
             self.endpoint.pause(waits);
@@ -172,5 +171,13 @@ impl Port {
             }
         }
         result
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        let closed = Mailbox { closed: true, ..Mailbox::default() };
+        // What was in it is dropped once the lock is free.
+        let _unread = std::mem::replace(self.endpoint.core().mailbox(self.number), closed);
     }
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::core::{Core, Moved, Origin, PartKey, SendKey, Step, to_wire};
 use super::frame::{Record, Source};
 use super::{Address, Notice, Outcome};
+use crate::quarantine::Access;
 use crate::registration::Registered;
 use crate::transport::ipc::Export;
 use crate::wire::{Direction, Lane};
-use crate::{Buffer, Error, Path, Result, Route, SendSet, Stream, Transfer, Transport};
+use crate::{Buffer, Error, Path, Rank, Result, Route, SendSet, Stream, Transfer, Transport};
 
 pub(super) struct Send {
     pub origin: Origin,
@@ -26,8 +27,11 @@ pub(super) struct Part {
     tag: u64,
     pub bytes: Buffer,
     source: Source,
-    /// The copy in host memory, on paths that need one.
+    /// Room for a copy in host memory, on paths that need one. It is taken when the part is posted, as
+    /// the send can then still fail by itself. Later the receiver is committed to reading.
     pub staged: Option<Buffer>,
+    /// The key under which the receiver's NIC reads that copy.
+    staged_key: u32,
     registration: Option<Arc<dyn Any + std::marker::Send + Sync>>,
     pub stage: Stage,
 }
@@ -41,6 +45,8 @@ pub(super) enum Stage {
     Staging(u64),
     /// Requested, and waiting its turn on the wire.
     Ready,
+    /// Requested, and on the wire or where the NIC can read it.
+    Served,
 }
 
 fn transfer(from: &Buffer, to: &Buffer) -> Transfer {
@@ -85,16 +91,28 @@ impl Core {
         super::check_stream(buffer, stream)?;
         let bytes = buffer.view(route.bytes.clone());
         self.check_rank(rank)?;
-        if let Some(loss) = &self.peer(rank).loss {
-            return Err(loss.error.clone());
+        if let Some(error) = self.peers.of(rank).loss.as_ref().map(|loss| &loss.error).or(self.fault.as_ref())
+        {
+            return Err(error.clone());
         }
+        bytes.permit(Access::Read)?;
         let (to, tag, source) = (route.to, route.tag, Source::Empty);
-        let mut part =
-            Part { send, to, tag, bytes, source, staged: None, registration: None, stage: Stage::Packing };
+        let mut part = Part {
+            send,
+            to,
+            tag,
+            bytes,
+            source,
+            staged: None,
+            staged_key: 0,
+            registration: None,
+            stage: Stage::Packing,
+        };
         if !part.bytes.is_empty() {
             part.source = self.expose(&mut part)?;
         }
-        let copy = part.staged.as_ref().map(|staged| transfer(&part.bytes, staged));
+        let pushed = part.staged.as_ref().filter(|_| matches!(part.source, Source::Pushed));
+        let copy = pushed.map(|staged| transfer(&part.bytes, staged));
         let key = self.parts.insert(part);
         self.sends[send].unfinished += 1;
         self.peer(rank).unpublished += 1;
@@ -114,7 +132,7 @@ impl Core {
             return Ok(within(export, bytes));
         }
         if self.config.transport == Transport::Staged {
-            part.staged = Some(self.staging(bytes.device(), bytes.len())?.0);
+            part.staged = Some(self.staging(bytes.device(), bytes.len())?);
             return Ok(Source::Pushed);
         }
         Ok(match (self.path(rank), &self.routes.nic) {
@@ -136,18 +154,37 @@ impl Core {
                 Err(Error::Unavailable(_) | Error::Device(_))
                     if self.config.transport == Transport::Auto && bytes.lease.pool.is_none() =>
                 {
-                    Source::WireOnRequest
+                    self.expose_to_wire(part)?
                 }
                 Err(error) => return Err(error),
             },
-            (Path::Verbs, Some(_)) if bytes.on_gpu() && !self.routes.gpu_direct => Source::RdmaOnRequest,
+            (Path::Verbs, Some(_)) if bytes.on_gpu() && !self.routes.gpu_direct => {
+                self.expose_staged_to_nic(part)?
+            }
             (Path::Verbs, Some(nic)) => {
                 let region = self.registry.register(nic, bytes, false)?;
                 part.registration = Some(region.clone());
                 Source::Rdma { address: bytes.address(), key: region.proof.remote_key() }
             }
-            (Path::Mpi | Path::Verbs, _) => Source::WireOnRequest,
+            (Path::Mpi | Path::Verbs, _) => self.expose_to_wire(part)?,
         })
+    }
+
+    fn expose_to_wire(&mut self, part: &mut Part) -> Result<Source> {
+        if !self.wire_takes(&part.bytes) {
+            part.staged = Some(self.staging(part.bytes.device(), part.bytes.len())?);
+        }
+        Ok(Source::WireOnRequest)
+    }
+
+    fn expose_staged_to_nic(&mut self, part: &mut Part) -> Result<Source> {
+        let staged = part.staged.insert(self.staging(part.bytes.device(), part.bytes.len())?);
+        if let Some(nic) = &self.routes.nic {
+            let region = self.registry.register(nic, staged, true)?;
+            part.staged_key = region.proof.remote_key();
+            part.registration = Some(region);
+        }
+        Ok(Source::RdmaOnRequest)
     }
 
     pub fn publish(&mut self, key: PartKey) {
@@ -168,79 +205,83 @@ impl Core {
             len,
             source: part.source.clone(),
         });
-        if let Some(staged) = part.staged.take() {
+        if let Some(staged) = part.staged.take_if(|_| matches!(part.source, Source::Pushed)) {
             self.post_payload(
                 rank,
                 Lane::Staged,
                 Direction::Send,
                 (staged.address(), len),
-                Moved::Release(staged),
+                Moved::Release(None, staged),
             );
         }
     }
 
     /// The receiver's get has begun, so this is the moment at which the source is read.
-    pub fn handle_request(&mut self, key: PartKey, get: u64) -> Result<()> {
-        let Some(part) = self.parts.get_mut(key).filter(|part| part.stage == Stage::Published) else {
-            return Ok(());
-        };
+    pub fn handle_request(&mut self, rank: Rank, key: PartKey, get: u64) {
+        let Some(part) = self.parts.get_mut(key) else { return };
+        let on_request = matches!(part.source, Source::WireOnRequest | Source::RdmaOnRequest);
+        if part.to.rank != rank || part.stage != Stage::Published || !on_request {
+            return;
+        }
         part.stage = Stage::Staging(get);
-        let by_wire = matches!(part.source, Source::WireOnRequest);
-        if by_wire {
-            self.peers.of(part.to.rank).serving.push_back(key);
+        if matches!(part.source, Source::WireOnRequest) {
+            self.peers.of(rank).serving.push_back(key);
         }
-        if by_wire && (!part.bytes.on_gpu() || self.routes.mpi_device_pointers) {
-            return self.serve(key);
+        match part.staged.as_ref().zip(self.stagers.get(&part.bytes.device().ordinal())) {
+            // SAFETY: the part keeps both buffers, and is not completed while it is staging.
+            Some((staged, (_, stream))) => unsafe {
+                self.device_work.copy_then(stream, transfer(&part.bytes, staged), Step::Serve(key))
+            },
+            None => self.serve(key),
         }
-        let (device, len) = (part.bytes.device().clone(), part.bytes.len());
-        let (staged, stream) = self.staging(&device, len).map(|(staged, stream)| (staged, stream.clone()))?;
-        // SAFETY: the part keeps both buffers, and is not completed while it is staging.
-        unsafe {
-            self.device_work.copy_then(&stream, transfer(&self.parts[key].bytes, &staged), Step::Serve(key))
-        };
-        self.parts[key].staged = Some(staged);
-        Ok(())
     }
 
     /// A requested part is where its path can take it from.
-    pub fn serve(&mut self, key: PartKey) -> Result<()> {
+    pub fn serve(&mut self, key: PartKey) {
         let part = &mut self.parts[key];
         let (rank, stage) = (part.to.rank, std::mem::replace(&mut part.stage, Stage::Ready));
         let peer = self.peers.of(rank);
         if let Some(loss) = &peer.loss {
             let cancelled = Outcome::Cancelled(loss.error.clone());
-            self.finish_part(key, cancelled);
-            return Ok(());
+            return self.finish_part(key, cancelled);
         }
-        if let (Source::RdmaOnRequest, Stage::Staging(get), Some(staged), Some(nic)) =
-            (&part.source, stage, &part.staged, &self.routes.nic)
+        if let (Source::RdmaOnRequest, Stage::Staging(get), Some(staged)) =
+            (&part.source, stage, &part.staged)
         {
-            let region = self.registry.register(nic, staged, true)?;
-            peer.link.push(Record::Served { get, address: staged.address(), key: region.proof.remote_key() });
-            part.registration = Some(region);
+            peer.link.push(Record::Served { get, address: staged.address(), key: part.staged_key });
+            part.stage = Stage::Served;
         }
         while let Some(&next) = self.peer(rank).serving.front()
             && self.parts[next].stage == Stage::Ready
         {
-            self.peer(rank).serving.pop_front();
-            let part = &mut self.parts[next];
-            let bytes = part.staged.take().unwrap_or_else(|| part.bytes.view(0..part.bytes.len()));
+            let (peer, part) = (self.peers.of(rank), &mut self.parts[next]);
+            peer.serving.pop_front();
+            peer.served += 1;
+            part.stage = Stage::Served;
+            let (owner, bytes) = match part.staged.take() {
+                Some(staged) => (None, staged),
+                None => (Some(next), part.bytes.view(0..part.bytes.len())),
+            };
             self.post_payload(
                 rank,
                 Lane::Requested,
                 Direction::Send,
                 (bytes.address(), bytes.len()),
-                Moved::Release(bytes),
+                Moved::Release(owner, bytes),
             );
         }
-        Ok(())
     }
 
-    pub fn handle_ack(&mut self, part: PartKey, read: bool) {
+    /// Only a part's receiver can end it, and only while this rank's device and wire owe it nothing.
+    pub fn handle_ack(&mut self, rank: Rank, key: PartKey, read: bool) {
+        let awaits_it =
+            |part: &Part| part.to.rank == rank && matches!(part.stage, Stage::Published | Stage::Served);
         let unread = || {
             Outcome::Failed(Error::Transport("the receiver declined the offer, or could not read it".into()))
         };
-        self.finish_part(part, if read { Outcome::Done } else { unread() });
+        if self.parts.get(key).is_some_and(awaits_it) {
+            self.finish_part(key, if read { Outcome::Done } else { unread() });
+        }
     }
 
     pub fn finish_part(&mut self, key: PartKey, outcome: Outcome) {
@@ -252,7 +293,7 @@ impl Core {
     }
 
     /// Counts one part off. The first that did not succeed decides the send's outcome.
-    fn settle(&mut self, key: SendKey, outcome: Outcome) {
+    pub fn settle(&mut self, key: SendKey, outcome: Outcome) {
         let send = &mut self.sends[key];
         if send.outcome == Outcome::Done {
             send.outcome = outcome;
@@ -264,6 +305,7 @@ impl Core {
         {
             self.stats.count(&outcome);
             match by_callback {
+                true if self.mailbox(port).closed => {}
                 true => self.mailbox(port).callbacks.push_back((token, buffer, outcome)),
                 false => self.notify(port, Notice::Sent { token, set: SendSet::new(buffer), outcome }),
             }

@@ -1,5 +1,8 @@
 //! Mapping another process's memory on the same host.
 
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use memmap2::MmapRaw;
 use serde::{Deserialize, Serialize};
 
@@ -22,8 +25,39 @@ enum Exported {
 }
 
 pub(crate) enum Mapping {
-    Host(MmapRaw),
+    Host(MmapRaw, MapSlot),
     Cuda(cuda::Imported, u64),
+}
+
+/// The mappings that Linux allows a process.
+static MAX_MAP_COUNT: LazyLock<usize> = LazyLock::new(|| {
+    let setting = std::fs::read_to_string("/proc/sys/vm/max_map_count");
+    setting.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(usize::MAX)
+});
+static MAP_SLOTS_TAKEN: AtomicUsize = AtomicUsize::new(0);
+
+/// The right to one of those. Some are left for the rest of the process, which would abort if its heap
+/// could get none.
+pub(crate) struct MapSlot(());
+
+impl MapSlot {
+    fn take() -> Result<Self> {
+        let (slot, taken, limit) = (Self(()), MAP_SLOTS_TAKEN.fetch_add(1, Relaxed), *MAX_MAP_COUNT);
+        if taken < limit - limit / 16 {
+            return Ok(slot);
+        }
+        Err(Error::Unavailable(format!(
+            "cannot map the peer's memory: {taken} of its buffers are mapped already, and vm.max_map_count \
+             allows a process {limit} mappings in all; use pool registration, which needs one per arena, \
+             or raise that limit"
+        )))
+    }
+}
+
+impl Drop for MapSlot {
+    fn drop(&mut self) {
+        MAP_SLOTS_TAKEN.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Export {
@@ -49,10 +83,11 @@ impl Export {
     pub fn map(&self, device: &Device) -> Result<Mapping> {
         match (&self.memory, device.gpu()) {
             (Exported::Cuda(handle), Some(gpu)) => Ok(Mapping::Cuda(gpu.import(handle)?, self.offset)),
-            (Exported::Host(file), None) => file
-                .map(self.offset, self.len)
-                .map(Mapping::Host)
-                .map_err(|error| Error::Transport(format!("cannot map the peer's memory: {error}"))),
+            (Exported::Host(file), None) => {
+                let failed = |error| Error::Transport(format!("cannot map the peer's memory: {error}"));
+                let slot = MapSlot::take()?;
+                Ok(Mapping::Host(file.map(self.offset, self.len).map_err(failed)?, slot))
+            }
             _ => Err(Error::Transport("the peer's buffer is on another kind of device".into())),
         }
     }
@@ -61,7 +96,7 @@ impl Export {
 impl Mapping {
     pub fn address(&self) -> u64 {
         match self {
-            Self::Host(map) => map.as_ptr() as u64,
+            Self::Host(map, _) => map.as_ptr() as u64,
             Self::Cuda(imported, offset) => imported.base() + offset,
         }
     }

@@ -1,5 +1,6 @@
 //! The paths that bytes can take between two ranks, and the choice among them.
 
+pub(crate) mod importers;
 pub(crate) mod ipc;
 mod partition;
 pub(crate) mod survey;

@@ -46,12 +46,10 @@ impl Fabric {
 
     fn due(&mut self) -> Duration {
         // Mostly quick, now and then slow.
-        self.now
-            + if self.max_delay.is_zero() {
-                Duration::ZERO
-            } else {
-                self.max_delay.mul_f64(self.dice.f64().powi(3))
-            }
+        match self.max_delay.is_zero() {
+            true => self.now,
+            false => self.now.saturating_add(self.max_delay.mul_f64(self.dice.f64().powi(3))),
+        }
     }
 
     fn is_dead(&self, rank: Rank) -> bool {
@@ -125,6 +123,15 @@ impl Wire for MemoryWire {
         let site = fabric.sites.entry(self.rank).or_default();
         site.payloads = payloads;
         news.moved.append(&mut site.moved);
+    }
+
+    fn withdraw_receives(&mut self, peer: Rank, lane: Lane, count: usize) {
+        let mut fabric = self.fabric.lock();
+        let site = fabric.sites.entry(self.rank).or_default();
+        if let Some([_, receives]) = site.payloads.get_mut(&(peer, lane)) {
+            let kept = receives.len().saturating_sub(count);
+            site.moved.extend(receives.drain(kept..).map(|(_, payload)| payload.id));
+        }
     }
 
     fn knows_dead(&self, peer: Rank) -> bool {

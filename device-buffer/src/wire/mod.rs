@@ -55,6 +55,9 @@ pub(crate) trait Wire: Send {
     /// The memory must stay allocated until `poll` reports the payload.
     unsafe fn post(&mut self, payload: Payload);
     fn poll(&mut self, news: &mut WireNews);
+    /// Takes back the newest `count` receives from `peer` on `lane`, which no send will ever match.
+    /// `poll` reports each once its memory can no longer be written.
+    fn withdraw_receives(&mut self, _peer: Rank, _lane: Lane, _count: usize) {}
     /// Whether the wire itself knows that the peer has ended.
     fn knows_dead(&self, _peer: Rank) -> bool {
         false

@@ -1,7 +1,11 @@
 //! Endpoints through their public interface: within a process, between real ranks, and simulated.
 
+mod allocator;
 mod conformance;
+mod mappings;
+mod misuse;
 mod pair;
+mod random_calls;
 mod recovery;
 mod registration;
 mod simulated;
@@ -14,6 +18,9 @@ use test_support::{Launch, Need, as_ranks, built, need};
 fn whole_suite(world: &World, device: &Device, transport: Transport, modes: &[Registration]) {
     for &mode in modes {
         conformance::run(&mut Pair::new(world, device, transport, mode));
+    }
+    if transport != Transport::Mpi {
+        recovery::a_purge_cuts_a_get_short(&mut Pair::new(world, device, transport, modes[0]));
     }
     recovery::quiet_leaves_no_poison(&Pair::new(world, device, transport, modes[0]), 5);
     recovery::run(&mut Pair::new(world, device, transport, modes[0]));
@@ -76,6 +83,20 @@ fn mpi_conforms_on_two_hosts() {
 fn rdma_conforms_on_verbs() {
     need!(Need::Verbs);
     between_two_ranks(host, &[Transport::Verbs]);
+}
+
+#[test]
+fn a_blocking_barrier_may_follow_quiet() {
+    need!(Need::Mpi);
+    if as_ranks(2) {
+        let world = World::launch().unwrap();
+        for transport in [Transport::Ipc, Transport::Mpi, Transport::Staged] {
+            for latency_ms in [0, 5] {
+                recovery::quiet_leaves_nothing_owed(&world, transport, latency_ms);
+            }
+        }
+        world.finalize();
+    }
 }
 
 #[test]

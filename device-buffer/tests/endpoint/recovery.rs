@@ -4,8 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use device_buffer::*;
+use test_support::wait_for;
 
 use crate::pair::{Pair, contents, pattern};
+
+const LIMIT: Duration = Duration::from_secs(30);
 
 pub fn run(pair: &mut Pair) {
     a_live_peer_is_alive(pair);
@@ -52,6 +55,15 @@ fn a_purge_without_a_receipt_cancels_everything(pair: &mut Pair) {
     // The other rank learns of it from the first.
     if pair.world.rank() == Rank(0) {
         assert_eq!(pair.port.endpoint().purge(pair.peer.rank, None).unwrap().cancelled, 3);
+        // A flush reads no frame, so the peer cannot have been heard to let go.
+        pair.port.flush().unwrap();
+        pair.file_all();
+        assert_eq!(pair.sent.len(), 3);
+        for (&tag, (set, _)) in &mut pair.sent {
+            assert!(set.buffer().is_quarantined());
+            assert!(matches!(set.buffer_mut().write(0, &[0]), Err(Error::Misuse(_))));
+            assert!(contents(set.buffer()) == pattern(tag, 100));
+        }
     }
     pair.wait_until(|pair| pair.sent.len() == 3);
     offers.into_iter().for_each(|offer| pair.get(offer));
@@ -69,10 +81,61 @@ fn a_purge_without_a_receipt_cancels_everything(pair: &mut Pair) {
     let stats = pair.port.endpoint().stats();
     assert_eq!(stats.posted, stats.done + stats.failed + stats.cancelled);
     // The peer's farewell proves that it has let go.
-    while pair.sent.values().any(|(set, _)| set.buffer().is_quarantined()) {
+    wait_for("the end of the quarantine", || {
+        pair.port.poll().unwrap();
+        pair.sent.values().all(|(set, _)| !set.buffer().is_quarantined())
+    });
+    pair.sent.values_mut().for_each(|(set, _)| set.buffer_mut().write(0, &[0]).unwrap());
+    pair.barrier();
+}
+
+/// Both ranks purge while rank 0's get is under way. On the mpi path its receive is never matched, and must
+/// be withdrawn for its buffer to be of use again.
+pub fn a_purge_cuts_a_get_short(pair: &mut Pair) {
+    let is_reader = pair.world.rank() == Rank(0);
+    pair.send(pair.filled(0, 100_000), 0);
+    let offer = pair.take_offers(1).remove(0);
+    pair.barrier();
+    pair.world.barrier(&mut deadline(LIMIT)).unwrap();
+    if is_reader {
+        pair.get(offer);
+        pair.port.flush().unwrap();
+        pair.stream.synchronize().unwrap();
         pair.port.poll().unwrap();
     }
+    pair.port.endpoint().purge(pair.peer.rank, None).unwrap();
+    pair.world.barrier(&mut deadline(LIMIT)).unwrap();
+    if is_reader {
+        pair.wait_until(|pair| pair.got.len() == 1);
+    }
+    wait_for("the end of the quarantine", || {
+        pair.port.poll().unwrap();
+        pair.got.values().all(|(buffer, _)| !buffer.is_quarantined())
+    });
+    pair.got.values_mut().for_each(|(buffer, _)| buffer.write(0, &[0]).unwrap());
+    pair.port.quiet(None).unwrap();
     pair.barrier();
+}
+
+/// Rank 1 reads one offer and declines another, and then stops polling.
+pub fn quiet_leaves_nothing_owed(world: &World, transport: Transport, latency_ms: u64) {
+    let (device, mut config) = (Device::host(0).unwrap(), Config::default());
+    (config.transport, config.timeout) = (transport, LIMIT / 3);
+    config.latency = Duration::from_millis(latency_ms);
+    let endpoint = Endpoint::new(world, &device, config).unwrap();
+    let mut pair = Pair::over(world, &device, transport, &endpoint, Rank(1 - world.rank().0));
+    if world.rank() == Rank(0) {
+        (0..2).for_each(|tag| pair.send(pair.filled(tag, 100), tag));
+        pair.port.quiet(None).unwrap();
+        pair.file_all();
+        assert!(matches!([0, 1].map(|tag| &pair.sent[&tag].1), [Outcome::Done, Outcome::Failed(_)]));
+    } else {
+        let [read, declined] = pair.take_offers(2).try_into().unwrap();
+        pair.get(read);
+        pair.port.decline(declined);
+        pair.port.quiet(None).unwrap();
+    }
+    world.barrier(&mut deadline(LIMIT)).unwrap();
 }
 
 struct Delay;

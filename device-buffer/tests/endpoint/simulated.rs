@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use device_buffer::*;
 
+use crate::allocator::refuse_next;
 use crate::pair::{Pair, contents, pattern};
 
 const TIMEOUT: Duration = Duration::from_millis(100);
@@ -168,6 +169,79 @@ fn a_silent_peers_buffers_stay_quarantined_until_it_is_dead() {
     job.simulation.kill(Rank(1));
     job.run(600);
     assert_eq!(job.ranks[0].pool.allocate(64).unwrap().address(), address);
+}
+
+#[test]
+fn a_purged_gets_buffer_is_refused_for_as_long_as_the_wire_may_write_it() {
+    for is_served in [false, true] {
+        let mut job = Job::new(5, Transport::Mpi);
+        job.send(0..2);
+        job.run(100);
+        let receiver = &mut job.ranks[1];
+        let (offer, mut rest) = (receiver.offers.remove(0).unwrap(), receiver.filled(9, 128));
+        receiver.port.get(offer, rest.split_to(64).unwrap(), &receiver.stream, 0);
+        job.running = [false, true];
+        job.run(20);
+        job.endpoint(1).purge(Rank(0), None).unwrap();
+        job.ranks[1].port.flush().unwrap();
+        job.ranks[1].file_all();
+
+        let (mut buffer, outcome) = job.ranks[1].got.remove(&0).unwrap();
+        assert!(matches!(outcome, Outcome::Cancelled(_)) && buffer.is_quarantined());
+        assert!(matches!(buffer.write(0, &[1]), Err(Error::Misuse(_))));
+        assert!(matches!(buffer.read(0, &mut [1]), Err(Error::Misuse(_))));
+        let receiver = &mut job.ranks[1];
+        receiver.peer.rank = Rank(1);
+        receiver.send(buffer, 7);
+        // The bytes beside it are not concerned.
+        rest.write(0, &[1]).unwrap();
+        job.run(1);
+        let (set, outcome) = job.ranks[1].sent.remove(&7).unwrap();
+        assert!(matches!(outcome, Outcome::Failed(Error::Misuse(_))));
+
+        if !is_served {
+            job.endpoint(0).purge(Rank(1), None).unwrap();
+        }
+        job.running = [true; 2];
+        job.run(1000);
+        assert!(!set.buffer().is_quarantined());
+        assert_eq!(contents(set.buffer()) == pattern(0, 64), is_served);
+    }
+}
+
+#[test]
+fn a_failed_staging_allocation_fails_one_operation() {
+    let mut job = Job::new(6, Transport::Staged);
+    let source = job.ranks[0].filled(0, 64);
+    refuse_next(1);
+    job.ranks[0].send(source, 0);
+    // The sender has its memory now, and the receiver finds none for the first of these.
+    job.send(1..3);
+    refuse_next(1);
+    job.run(100);
+    job.get_all();
+    job.run(100);
+    let [sender, receiver] = &job.ranks;
+    assert!(matches!(
+        [&sender.sent[&0].1, &sender.sent[&1].1, &receiver.got[&1].1],
+        [
+            Outcome::Failed(Error::OutOfMemory { .. }),
+            Outcome::Failed(_),
+            Outcome::Failed(Error::OutOfMemory { .. })
+        ]
+    ));
+    assert_eq!([&sender.sent[&2].1, &receiver.got[&2].1], [&Outcome::Done; 2]);
+    assert!(contents(&receiver.got[&2].0) == pattern(2, 64));
+}
+
+#[test]
+fn time_in_which_the_whole_job_was_stopped_is_no_silence() {
+    let mut job = Job::new(7, Transport::Auto);
+    job.run(100);
+    assert_eq!(job.ranks[0].port.check(Rank(1), 0), Ok(None));
+    job.simulation.advance(50 * TIMEOUT);
+    job.run(100);
+    assert_eq!(job.ranks[0].checked[&0], Liveness::Alive);
 }
 
 #[test]

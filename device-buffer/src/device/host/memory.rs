@@ -20,7 +20,7 @@ pub(crate) enum Memory {
 }
 
 /// Where another process on this host finds a shareable allocation.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct SharedFile {
     pid: u32,
     fd: i32,
@@ -86,9 +86,21 @@ impl Drop for Memory {
 }
 
 impl SharedFile {
+    fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", self.pid, self.fd)
+    }
+
+    /// Whether its owner still has it open; `None` if this process may not look.
+    pub fn is_open(&self) -> Option<bool> {
+        match std::fs::metadata(self.path()) {
+            Ok(file) => Some(file.ino() == self.inode),
+            Err(error) => (error.kind() == std::io::ErrorKind::NotFound).then_some(false),
+        }
+    }
+
     /// Maps part of the exporter's memory, read-only.
     pub fn map(&self, offset: u64, len: usize) -> std::io::Result<MmapRaw> {
-        let file = File::open(format!("/proc/{}/fd/{}", self.pid, self.fd))?;
+        let file = File::open(self.path())?;
         if file.metadata()?.ino() != self.inode {
             return Err(std::io::Error::other("the exporter has freed it"));
         }

@@ -1,0 +1,63 @@
+//! What [`Port::quiet`](crate::Port::quiet) waits for: a port's operations, and then what they leave owing.
+//!
+//! Both are fixed when their wait begins, so the traffic of other ports cannot prolong it.
+
+use super::core::{Core, GetKey, PartKey};
+use crate::{Rank, Result};
+
+pub(super) struct Quiet {
+    peer: Option<Rank>,
+    gets: Vec<GetKey>,
+    parts: Vec<PartKey>,
+    /// Once those are complete: the other ranks, each with the number of records that it had by then.
+    debts: Option<Vec<(Rank, u64)>>,
+}
+
+impl Quiet {
+    pub fn begin(core: &Core, port: u16, peer: Option<Rank>) -> Self {
+        let counts = |own: u16, with: Rank| own == port && peer.is_none_or(|peer| peer == with);
+        let gets = core.gets.iter().filter(|(_, get)| counts(get.origin.port, get.offer.from.rank));
+        let parts =
+            core.parts.iter().filter(|(_, part)| counts(core.sends[part.send].origin.port, part.to.rank));
+        let (gets, parts) = (gets.map(|(key, _)| key).collect(), parts.map(|(key, _)| key).collect());
+        Self { peer, gets, parts, debts: None }
+    }
+
+    pub fn is_reached(&mut self, core: &mut Core) -> Result<bool> {
+        while self.gets.pop_if(|key| !core.gets.contains_key(*key)).is_some() {}
+        while self.parts.pop_if(|key| !core.parts.contains_key(*key)).is_some() {}
+        if !self.gets.is_empty() || !self.parts.is_empty() {
+            return Ok(false);
+        }
+        let debts = match &mut self.debts {
+            Some(debts) => debts,
+            None => self.debts.insert(core.guarded(|core| core.send_what_is_owed(self.peer))?),
+        };
+        debts.retain(|&(rank, records)| core.still_owes(rank, records));
+        Ok(debts.is_empty())
+    }
+}
+
+impl Core {
+    /// Holds nothing back for a message to ride on. Returns the debts to `peer`, or to anyone.
+    fn send_what_is_owed(&mut self, peer: Option<Rank>) -> Result<Vec<(Rank, u64)>> {
+        self.decline_dropped_offers();
+        self.enter_wire_context()?;
+        self.send_frames(false)?;
+        let own = self.rank;
+        let others =
+            self.peers.iter_mut().filter(|&(rank, _)| rank != own && peer.is_none_or(|peer| peer == rank));
+        let debts: Vec<_> = others.map(|(rank, peer)| (rank, peer.link.end())).collect();
+        debts.iter().for_each(|&(rank, _)| self.say_farewell(rank));
+        Ok(debts)
+    }
+
+    fn still_owes(&mut self, rank: Rank, records: u64) -> bool {
+        let peer = self.peers.of(rank);
+        match peer.loss {
+            // The farewell is all that can be there.
+            Some(_) => !peer.delayed.is_empty(),
+            None => peer.awaits_acks(records, self.wires.to(rank).has_room(rank)),
+        }
+    }
+}
