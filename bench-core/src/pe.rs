@@ -7,14 +7,16 @@ use device_buffer::{Address, Device, Pool, Stream};
 use crate::Result;
 use crate::driver::Driver;
 use crate::engine::{self, dataflow::Dataflow};
-use crate::kernels::layout::{Region, Tally};
+use crate::face::Faces;
+use crate::grid::{ChareId, volume};
+use crate::kernels::layout::{Counts, Region, Run};
 use crate::kernels::storage::Storage;
 use crate::kernels::{Kernels, Program};
-use crate::options::EngineKind;
+use crate::options::{EngineKind, Exchange};
 use crate::plan::Plan;
 use crate::scheduler::Scheduler;
-use crate::share::Share;
-use crate::verify::Reference;
+use crate::share::{Share, Wiring};
+use crate::verify::{Reference, Verdict};
 
 pub(crate) struct Pe {
     pub share: Share,
@@ -56,12 +58,43 @@ impl Pe {
     }
 
     /// Digests the final field, compares it with the reference, and returns all that the checks found.
-    pub fn judge(&self, plan: &Plan, reference: Option<&Reference>) -> Result<Tally> {
-        let region = reference.map_or(Region::default(), Reference::region);
-        // SAFETY: the reference is borrowed until the stream is idle.
-        unsafe { self.kernels.survey(&self.stream, plan.total_iterations(), region)? };
+    pub fn judge(&self, plan: &Plan, reference: Option<&Reference>) -> Result<Verdict> {
+        let regions = reference.map_or(vec![Region::default()], Reference::regions);
+        let mut runs = vec![Vec::new(); regions.len()];
+        for (slot, &id) in (0..).zip(&self.share.ids) {
+            let part = reference.map_or(0, |reference| reference.part_with(plan, id));
+            Run::append(&mut runs[part], slot, plan.total_iterations(), Faces::ALL);
+        }
+        for (runs, region) in runs.iter().zip(regions) {
+            // SAFETY: the region holds these chares, and is borrowed until the stream is idle.
+            unsafe { self.kernels.survey(&self.stream, runs, region)? };
+        }
         self.stream.synchronize()?;
-        self.kernels.storage.read_tally()
+        let storage = &self.kernels.storage;
+        Ok(Verdict::new(&storage.read_tally()?, storage.findings().collect(), self.counts_due(plan)))
+    }
+
+    /// What the kernels must have counted by the end of the run.
+    fn counts_due(&self, plan: &Plan) -> Counts {
+        let iterations = u64::from(plan.total_iterations());
+        let of_chare = |(&id, wiring): (&ChareId, &Wiring)| {
+            let size = plan.grid.extent(id).1;
+            let of_message = |face| {
+                let seals = u64::from(plan.layout.seals(size, face));
+                let is_got = wiring.local.has(face) && plan.exchange == Exchange::Halo;
+                Counts {
+                    messages_checked: iterations * seals.min(1),
+                    later_seals_checked: iterations * seals.saturating_sub(1),
+                    local_words: iterations
+                        * u64::from(is_got)
+                        * u64::from(plan.layout.message_words(size, face)),
+                    cells_compared: 0,
+                }
+            };
+            let cells_compared = if plan.verify.field() { volume(size) } else { 0 };
+            Counts { cells_compared, ..wiring.receives.iter().map(of_message).sum() }
+        };
+        self.share.ids.iter().zip(&self.share.wiring).map(of_chare).sum()
     }
 
     /// The messages that its chares consume in one iteration, and of those, the ones from other ranks.
@@ -70,15 +103,5 @@ impl Pe {
         let off_rank =
             senders.filter(|&sender| plan.placement.owner(sender).rank != self.share.pe.rank).count();
         (self.share.wiring.iter().map(|wiring| wiring.receives.count()).sum(), off_rank as u64)
-    }
-
-    /// The bytes that its chares get from each other in one iteration.
-    pub fn local_bytes(&self, plan: &Plan) -> u64 {
-        let of_chare = |(block, wiring): (&crate::kernels::layout::Block, &crate::share::Wiring)| {
-            let faces = wiring.receives.within(wiring.local).iter();
-            faces.map(|face| 8 * u64::from(plan.layout.message_words(block.size, face))).sum::<u64>()
-        };
-        let bytes = self.kernels.storage.blocks.iter().zip(&self.share.wiring).map(of_chare).sum();
-        if plan.exchange == crate::Exchange::Halo { bytes } else { 0 }
     }
 }

@@ -60,6 +60,7 @@ mod world;
 
 pub use buffer::Buffer;
 pub use config::{Config, GpuDirect};
+pub use device::host::MemoryLimit;
 pub use device::{
     CudaKernel, CudaModule, Device, DeviceInfo, Event, HostKernel, Stream, StreamOptions, Transfer,
 };

@@ -60,6 +60,11 @@ pub fn say_skipped(why: &str) {
     }
 }
 
+/// A file or folder that the first release wrote.
+pub fn released(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("data/released-6a09937").join(name)
+}
+
 /// Waits until `ready` says so, for at most two minutes.
 #[track_caller]
 pub fn wait_for(what: &str, mut ready: impl FnMut() -> bool) {

@@ -31,13 +31,22 @@ pub(crate) fn digest_term(index: u64, value: f64) -> u64 {
     mix(mix(index + 1) ^ value.to_bits())
 }
 
-/// A cell's term of a checksum. It is a bijection of each half of the cell, so one flipped bit always shows.
+/// What a cell is added to before it is hashed grows by this with each place in the message.
+pub(crate) const KEY_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The key of the cell at `index` in a message.
 #[inline(always)]
-pub(crate) fn seal_term(index: u32, bits: u64) -> u32 {
-    let word = (bits as u32).wrapping_add(((bits >> 32) as u32).wrapping_mul(0x85eb_ca6b));
-    let word = word.wrapping_add(index.wrapping_mul(0x9e37_79b9));
-    let word = (word ^ (word >> 16)).wrapping_mul(0x7feb_352d);
-    word ^ (word >> 15)
+pub(crate) fn seal_key(index: usize) -> u64 {
+    (index as u64 + 1).wrapping_mul(KEY_STEP)
+}
+
+/// A cell's term of a checksum: the product of the halves of the keyed cell, as in UMAC's NH hash,
+/// folded to 32 bits. Each bit's effect depends on the whole other half, so no flips cancel as a rule.
+#[inline(always)]
+pub(crate) fn seal_term(key: u64, bits: u64) -> u32 {
+    let keyed = bits.wrapping_add(key);
+    let product = (keyed & 0xffff_ffff) * (keyed >> 32);
+    (product ^ (product >> 32)) as u32
 }
 
 pub(crate) fn seal(sum: u32, producer: u32, face: Face, iteration: u32) -> u64 {
@@ -45,4 +54,45 @@ pub(crate) fn seal(sum: u32, producer: u32, face: Face, iteration: u32) -> u64 {
         .wrapping_mul(0xc2b2_ae35)
         .wrapping_add(iteration.wrapping_mul(0x27d4_eb2f));
     u64::from(iteration) << 32 | u64::from(sum.wrapping_add(key))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Noise, the zeros and ones of the classic start, and any bits at all.
+    fn cell(dice: &mut fastrand::Rng) -> u64 {
+        [dice.f64().to_bits(), 0, 1f64.to_bits(), dice.u64(..)][dice.usize(..4)]
+    }
+
+    fn change(key: u64, bits: u64, flip: u64) -> u32 {
+        seal_term(key, bits ^ flip).wrapping_sub(seal_term(key, bits))
+    }
+
+    #[test]
+    fn no_flip_of_one_or_two_bits_of_a_cell_is_missed_in_2000_trials() {
+        let mut dice = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let (key, bits) = (seal_key(dice.usize(..1 << 12)), cell(&mut dice));
+            for flip in (0..64).flat_map(|a| (0..=a).map(move |b| 1 << a | 1 << b)) {
+                assert_ne!(change(key, bits, flip), 0, "{bits:#x} ^ {flip:#x}");
+            }
+        }
+    }
+
+    #[test]
+    fn nor_is_one_bit_that_flips_in_two_cells_or_a_swap_of_two() {
+        let mut dice = fastrand::Rng::with_seed(2);
+        for _ in 0..2000 {
+            let (first, [a, b]) = (dice.usize(..1 << 12), [(); 2].map(|()| cell(&mut dice)));
+            let (here, there) = (seal_key(first), seal_key(first + dice.usize(1..9)));
+            for flip in (0..64).map(|bit| 1 << bit).chain((a != b).then_some(a ^ b)) {
+                assert_ne!(
+                    change(here, a, flip).wrapping_add(change(there, b, flip)),
+                    0,
+                    "{a:#x} {b:#x} {flip:#x}"
+                );
+            }
+        }
+    }
 }

@@ -63,10 +63,13 @@ impl Layout {
         [size[0].div_ceil(self.tile[0]), size[1].div_ceil(self.tile[1]), size[2]]
     }
 
-    pub fn message_words(&self, size: [u32; 3], face: Face) -> u32 {
+    pub fn seals(&self, size: [u32; 3], face: Face) -> u32 {
         let tiles = self.tiles_of(size);
-        let seals = tiles[(face.axis() + 1) % 3] * tiles[(face.axis() + 2) % 3];
-        face_cells(size, face) + if self.sealed { seals } else { 0 }
+        if self.sealed { tiles[(face.axis() + 1) % 3] * tiles[(face.axis() + 2) % 3] } else { 0 }
+    }
+
+    pub fn message_words(&self, size: [u32; 3], face: Face) -> u32 {
+        face_cells(size, face) + self.seals(size, face)
     }
 
     pub fn face_offset_bytes(&self, face: Face) -> usize {
@@ -161,18 +164,57 @@ pub(crate) struct Flow {
 pub(crate) const COUNTER_STRIDE: usize = 8;
 pub(crate) const FINDINGS_KEPT: usize = 3;
 
-/// What the checks have found.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
+/// Kernels spread their counting over this many sets of counters, so that none is contended.
+pub(crate) const COUNT_SHARDS: usize = 256;
+
+/// What the checks have found, and how much was checked.
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Tally {
+    pub counts: [Counts; COUNT_SHARDS],
     /// Messages from this PE, then those from others.
     pub bad_messages: [u64; 2],
     pub bad_cells: u64,
     /// The cells that the last update changed.
     pub moving_cells: u64,
     pub digest: u64,
-    /// The first few of each kind.
-    pub findings: [[Finding; FINDINGS_KEPT]; 2],
+}
+
+/// Work that is counted by the code that does it, so that a kernel which skips some is found out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, Serialize, Deserialize)]
+#[repr(C)]
+pub(crate) struct Counts {
+    /// The checks of a message's first seal, which is one for each message.
+    pub messages_checked: u64,
+    /// The checks of its other seals.
+    pub later_seals_checked: u64,
+    /// The words that chares took from neighbours on their own PE.
+    pub local_words: u64,
+    /// The cells of the final field that were compared with the reference.
+    pub cells_compared: u64,
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            messages_checked: sum.messages_checked + part.messages_checked,
+            later_seals_checked: sum.later_seals_checked + part.later_seals_checked,
+            local_words: sum.local_words + part.local_words,
+            cells_compared: sum.cells_compared + part.cells_compared,
+        })
+    }
+}
+
+/// The first few bad messages from this PE, then from others. They lie in host memory, where a PE
+/// can see them while the device runs on.
+pub(crate) type Findings = [[FindingSlot; FINDINGS_KEPT]; 2];
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct FindingSlot {
+    pub finding: Finding,
+    /// Set to 1 after the finding is in place.
+    pub written: u32,
 }
 
 /// A message that failed its check.

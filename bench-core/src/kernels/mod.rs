@@ -155,11 +155,11 @@ impl Kernels {
         self.count(unsafe { self.launcher.flip(stream, address) })
     }
 
-    /// Enqueues the digest of the field after `iteration` updates, and its comparison with `reference`.
+    /// Enqueues the digest of these chares' fields, and their comparison with `reference`.
     ///
-    /// The reference must outlive the work.
-    pub unsafe fn survey(&self, stream: &Stream, iteration: u32, reference: Region) -> Result<()> {
-        self.launcher.launch(stream, Task::Survey(reference), &self.everything(iteration)).map(drop)
+    /// The reference must hold their cells, or have no address, and must outlive the work.
+    pub unsafe fn survey(&self, stream: &Stream, runs: &[Run], reference: Region) -> Result<()> {
+        self.launcher.launch(stream, Task::Survey(reference), runs).map(drop)
     }
 
     /// Enqueues a bare copy of as many cells as the PE owns, which spoils the fields.

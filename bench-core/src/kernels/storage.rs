@@ -1,8 +1,11 @@
 //! One PE's device memory.
 
+use std::sync::atomic::{AtomicU32, Ordering::Acquire};
+
+use bytemuck::Zeroable;
 use device_buffer::{Buffer, Device, Pool};
 
-use super::layout::{Block, Layout, Tally, field_words, pitch};
+use super::layout::{Block, FINDINGS_KEPT, Finding, Findings, Layout, Tally, field_words, pitch};
 use crate::Result;
 use crate::face::Face;
 use crate::grid::ChareId;
@@ -21,6 +24,7 @@ pub(crate) struct Storage {
     pub table: Buffer,
     /// The tally; then for each slot and face, one more than the last iteration that failed its check.
     pub tally: Buffer,
+    pub findings: Buffer,
     _halos: Buffer,
     _staging: Option<Buffer>,
     /// Keeps the arenas for as long as a kernel might run.
@@ -96,8 +100,11 @@ impl Storage {
         let blocks: Vec<_> = share.ids.iter().zip(&share.wiring).enumerate().map(describe).collect();
         let table = upload(device, bytemuck::cast_slice(&blocks))?;
         let tally = upload(device, &vec![0; size_of::<Tally>() + count * 6 * 4])?;
+        let mut findings = device.allocate_staging(size_of::<Findings>())?;
+        findings.write(0, bytemuck::bytes_of(&Findings::zeroed()))?;
         Ok((
             Self {
+                findings,
                 layout,
                 blocks,
                 fields,
@@ -117,9 +124,22 @@ impl Storage {
     }
 
     pub fn read_tally(&self) -> Result<Tally> {
-        let mut tally = Tally::default();
+        let mut tally = Tally::zeroed();
         self.tally.read(0, bytemuck::bytes_of_mut(&mut tally))?;
         Ok(tally)
+    }
+
+    /// The bad messages that have been described so far. It makes no call to the device.
+    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+        let slots = self.findings.address() as *mut Findings;
+        (0..2).flat_map(move |kind| {
+            // SAFETY: the slots are host memory that lives as long as `self`. Each finding is written
+            // once, before its flag, and read only after that.
+            (0..FINDINGS_KEPT).map_while(move |nth| unsafe {
+                let slot = &raw mut (*slots)[kind][nth];
+                (AtomicU32::from_ptr(&raw mut (*slot).written).load(Acquire) != 0).then(|| (*slot).finding)
+            })
+        })
     }
 
     /// Some rows of a chare's field after `iteration` updates, without their padding.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::RankSetup;
+use super::{RankReport, RankSetup};
 use crate::harness::Neighbourhood;
 use crate::plan::Plan;
 
@@ -40,14 +40,57 @@ pub(crate) enum Doubt {
         "most cells no longer change, so a stale ghost may equal the right one and the field proves little; use --init noise, or fewer iterations"
     )]
     Converged,
+    #[error(
+        "--latency delays only messages between ranks, and this run has none; run it under `mpirun -n 2`, with \
+         neighbouring chares on both ranks"
+    )]
+    LatencyUnused,
+    #[error(
+        "the connection between {one} and {other} broke and was made again. Nothing was lost, but the times include \
+         the pause; unless --fault link did it, check that link"
+    )]
+    Reconnected { one: String, other: String },
+}
+
+impl Doubt {
+    /// Its word in the `warnings` column.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::DebugBuild => "debug-build",
+            Self::SimulatedDevice => "simulated-device",
+            Self::Oversubscribed { .. } => "oversubscribed",
+            Self::TimeSliced { .. } => "time-sliced",
+            Self::IdlePes { .. } => "idle-pes",
+            Self::TooShort(_) => "too-short",
+            Self::LongTail(_) => "long-tail",
+            Self::Noisy(_) => "noisy",
+            Self::Converged => "converged",
+            Self::LatencyUnused => "latency-unused",
+            Self::Reconnected { .. } => "reconnected",
+        }
+    }
+}
+
+/// One for each pair of ranks whose connection was made again in a repetition.
+pub(crate) fn about_connections(setups: &[RankSetup], reports: &[RankReport]) -> Vec<Doubt> {
+    let pairs = reports.iter().enumerate().flat_map(|(rank, report)| {
+        report.reconnected.iter().map(move |peer| (rank.min(peer.index()), rank.max(peer.index())))
+    });
+    let who = |rank: usize| format!("rank {rank} ({})", setups[rank].host);
+    BTreeSet::from_iter(pairs)
+        .into_iter()
+        .map(|(a, b)| Doubt::Reconnected { one: who(a), other: who(b) })
+        .collect()
 }
 
 pub(crate) fn before_running(plan: &Plan, around: &Neighbourhood, setups: &[RankSetup]) -> Vec<Doubt> {
     let mut doubts = Vec::from_iter(cfg!(debug_assertions).then_some(Doubt::DebugBuild));
     let devices = || setups.iter().flat_map(|setup| setup.devices.iter().map(move |device| (setup, device)));
-    doubts.extend(devices().any(|(_, device)| device.name == "cuda-sim").then_some(Doubt::SimulatedDevice));
+    doubts.extend(devices().any(|(_, device)| device.simulated).then_some(Doubt::SimulatedDevice));
     let (chares, pes) = (plan.grid.chares(), plan.placement.pes());
     doubts.extend((chares < pes).then_some(Doubt::IdlePes { chares, pes }));
+    let stays_within_ranks = setups.iter().all(|setup| setup.paths.is_empty());
+    doubts.extend((stays_within_ranks && !plan.endpoint.latency.is_zero()).then_some(Doubt::LatencyUnused));
 
     let busy = |setup: &RankSetup| if plan.on_gpu { plan.placement.pes_per_rank } else { setup.threads };
     let mut ranks: Vec<_> = around.all.iter().zip(setups).collect();

@@ -30,7 +30,6 @@ pub(crate) struct PeReport {
     pub verdict: Verdict,
     pub messages: u64,
     pub off_rank_messages: u64,
-    pub local_bytes: u64,
     pub launches: u64,
     pub gate_waits: Option<u64>,
     pub max_skew: Option<u32>,
@@ -45,6 +44,8 @@ pub(crate) struct PeReport {
 pub(crate) struct RankReport {
     pub pes: Vec<PeReport>,
     pub stats: Stats,
+    /// The ranks to which its connection was made again.
+    pub reconnected: Vec<device_buffer::Rank>,
 }
 
 /// What stays the same about a rank for the whole launch.
@@ -65,4 +66,5 @@ pub(crate) struct DeviceSetup {
     pub name: String,
     pub ordinal: Option<usize>,
     pub under_mps: bool,
+    pub simulated: bool,
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::doubts::{self, Doubt};
 use super::field::{self, Field};
-use super::row::{Configuration, Measured, RankColumns};
+use super::row::{Additions, Configuration, Measured, RankColumns};
 use super::{RankReport, RankSetup, trace};
 use crate::Result;
 use crate::failure::require;
@@ -22,6 +22,8 @@ pub(crate) struct Outputs<'run> {
     identity: Identity,
     csv: Option<Sheet>,
     per_rank_csv: Option<Sheet>,
+    /// The warnings that hold for every repetition.
+    standing: Vec<Doubt>,
     averages_us: Vec<f64>,
     longest_tail: f64,
     converged: bool,
@@ -54,7 +56,7 @@ impl<'run> Outputs<'run> {
         if paths.iter().any(|path| Sheet::is_stdout(path)) {
             job.reserve_stdout();
         }
-        let sample = (&identity, Configuration::new(plan, &[]), Measured::new(plan, &[]));
+        let sample = (&identity, Configuration::new(plan, &[]), Measured::new(plan, &[]), Additions::new([]));
         Ok(Self {
             csv: csv.as_ref().map(|path| Sheet::open(path, &sample)).transpose()?,
             per_rank_csv: per_rank_csv
@@ -64,6 +66,7 @@ impl<'run> Outputs<'run> {
             job,
             plan,
             identity,
+            standing: Vec::new(),
             averages_us: Vec::new(),
             longest_tail: 0.0,
             converged: false,
@@ -100,6 +103,12 @@ impl<'run> Outputs<'run> {
         ));
     }
 
+    /// Prints warnings that every row will carry.
+    pub fn warn_of(&mut self, doubts: Vec<Doubt>) {
+        doubts.iter().for_each(|doubt| self.job.warn(&doubt.to_string()));
+        self.standing.extend(doubts);
+    }
+
     pub fn record(&mut self, rep: u32, setups: &[RankSetup], ranks: &[RankReport]) -> Result<()> {
         let plan = self.plan;
         let mut columns = Configuration::new(plan, setups);
@@ -110,8 +119,16 @@ impl<'run> Outputs<'run> {
         self.job.say(&format!("{}\n{}", times(&measured), self.charm_line(&columns, &measured)));
         self.job.say(&verdict.describe(plan));
 
+        let mut doubts = doubts::about_connections(setups, ranks);
+        doubts.iter().for_each(|doubt| self.job.warn(&doubt.to_string()));
+        let tail = measured.p99_iter_us.zip(measured.p50_iter_us).map_or(0.0, |(p99, p50)| p99 / p50);
+        let converged = plan.verify.field() && !verdict.failed(plan) && verdict.has_converged(plan);
+        self.averages_us.push(measured.avg_iter_us);
+        doubts.extend(self.doubts(tail, converged));
+
         if let Some(sheet) = &mut self.csv {
-            sheet.append(&[(self.identity.stamped(), &columns, &measured)])?;
+            let additions = Additions::new(self.standing.iter().chain(&doubts));
+            sheet.append(&[(self.identity.stamped(), &columns, &measured, additions)])?;
         }
         if let Some(sheet) = &mut self.per_rank_csv {
             let row = |(rank, (setup, report))| {
@@ -122,20 +139,15 @@ impl<'run> Outputs<'run> {
         }
         // The timeline is of the first repetition that fails, or else of the last.
         if let Some(path) = plan.options.trace.as_ref().filter(|_| !self.failed)
-            && (verdict.failed() || rep + 1 == plan.options.reps.unwrap_or(1))
+            && (verdict.failed(plan) || rep + 1 == plan.options.reps.unwrap_or(1))
             && trace::write(path, plan, ranks, &verdict.findings)?
         {
             self.job.warn("the trace is full, so it ends before the run does; use fewer chares or iterations to see all");
         }
 
-        self.averages_us.push(measured.avg_iter_us);
-        self.longest_tail = measured
-            .p99_iter_us
-            .zip(measured.p50_iter_us)
-            .map_or(0.0, |(p99, p50)| p99 / p50)
-            .max(self.longest_tail);
-        self.converged |= plan.verify.field() && !verdict.failed() && verdict.has_converged(plan);
-        self.failed |= verdict.failed();
+        self.longest_tail = self.longest_tail.max(tail);
+        self.converged |= converged;
+        self.failed |= verdict.failed(plan);
         Ok(())
     }
 
@@ -193,14 +205,17 @@ impl<'run> Outputs<'run> {
         self.plan.options.basic.dump.as_ref().map_or(Ok(()), |path| field.dump(path))
     }
 
-    pub fn voice_doubts(&self) {
+    /// About the repetitions so far, given the ratio of p99 to p50 and whether the field has converged.
+    fn doubts(&self, tail: f64, converged: bool) -> impl Iterator<Item = Doubt> + use<> {
         // A run that is being disturbed on purpose is not there for its times.
         let timed = !self.failed && self.plan.lag.is_zero() && self.plan.options.fault.is_none();
         let about_times =
-            doubts::about_times(self.plan.iterations, &self.averages_us, self.longest_tail).filter(|_| timed);
-        for doubt in about_times.into_iter().chain(self.converged.then_some(Doubt::Converged)) {
-            self.job.warn(&doubt.to_string());
-        }
+            doubts::about_times(self.plan.iterations, &self.averages_us, tail).filter(|_| timed);
+        about_times.into_iter().chain(converged.then_some(Doubt::Converged))
+    }
+
+    pub fn voice_doubts(&self) {
+        self.doubts(self.longest_tail, self.converged).for_each(|doubt| self.job.warn(&doubt.to_string()));
     }
 }
 

@@ -1,10 +1,13 @@
-//! The columns of the CSV. Users' scripts read them by name, so add to them and never rename one.
+//! The columns of the CSV. Users' scripts read them by name, so never rename one.
+//!
+//! A new column goes at the end of its row, in [`Additions`]; `Sheet` relies on that.
 
 use std::collections::BTreeSet;
 
 use device_buffer::Stats;
 use serde::Serialize;
 
+use super::doubts::Doubt;
 use super::{PeReport, RankReport, RankSetup};
 use crate::harness::rounded;
 use crate::options::{EngineKind, word};
@@ -137,6 +140,7 @@ pub(super) struct Measured {
     registrations_peak: u64,
     registrations_live: u64,
     reconnects: u64,
+    cells_compared: u64,
 }
 
 impl Measured {
@@ -152,7 +156,8 @@ impl Measured {
         let floor_samples = pes()
             .map(|pe| pe.floor_us.clone())
             .reduce(|a, b| a.iter().zip(b).map(|(a, b)| a.max(b)).collect());
-        let (verdict, within_pes) = (Verdict::sum(pes().map(|pe| &pe.verdict)), total(|pe| pe.local_bytes));
+        let verdict = Verdict::sum(pes().map(|pe| &pe.verdict));
+        let within_pes = 8 * verdict.counted.local_words;
         Self {
             avg_iter_us: per_iteration(|pe| Some(pe.elapsed_s)).unwrap_or_default(),
             p50_iter_us: slowest(|pe| Some(pe.iteration_us?[0])).map(rounded),
@@ -167,7 +172,7 @@ impl Measured {
                 total(|pe| pe.chares) * u64::from(plan.iterations),
             ),
             verified: verdict.word(plan),
-            messages_checked: verdict.messages_checked,
+            messages_checked: verdict.counted.messages_checked,
             bad_messages: plan.verify.messages().then_some(verdict.bad_messages),
             bad_cells: plan.verify.field().then_some(verdict.bad_cells),
             digest: format!("{:#018x}", verdict.digest),
@@ -186,7 +191,21 @@ impl Measured {
             registrations_peak: ranks.iter().map(|rank| rank.stats.registrations_peak).max().unwrap_or(0),
             registrations_live: counted(|stats| stats.registrations_live),
             reconnects: counted(|stats| stats.reconnects),
+            cells_compared: verdict.counted.cells_compared,
         }
+    }
+}
+
+/// The last columns of the job's row.
+#[derive(Serialize)]
+pub(super) struct Additions {
+    warnings: String,
+}
+
+impl Additions {
+    pub fn new<'a>(warnings: impl IntoIterator<Item = &'a Doubt>) -> Self {
+        let names: BTreeSet<_> = warnings.into_iter().map(Doubt::name).collect();
+        Self { warnings: Vec::from_iter(names).join("+") }
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use device_buffer::Port;
 use nix::sys::signal::{Signal, raise};
 
+use super::alarm::Alarm;
 use super::team::Team;
 use crate::chare::Iteration;
 use crate::driver::Goal;
@@ -13,7 +14,7 @@ use crate::options::{Fault, FaultKind};
 use crate::pe::Pe;
 use crate::plan::Plan;
 use crate::record::PeReport;
-use crate::verify::{Reference, Verdict};
+use crate::verify::Reference;
 use crate::{Failure, Result};
 
 const FLOOR_SAMPLES: usize = 7;
@@ -23,9 +24,28 @@ const MAX_COPIES_PER_SAMPLE: u64 = 256;
 /// An idle PE polls this often before it starts to yield its core.
 const SPINS_BEFORE_YIELD: u32 = 32;
 
+/// How long a PE has watched a device that completes nothing.
+#[derive(Default)]
+struct Silence {
+    length: Duration,
+    last_look: Option<Duration>,
+}
+
+impl Silence {
+    /// An idle PE looks all the time, so a longer gap means that the process was suspended, and its
+    /// device with it. The shortest `--timeout` is several of these.
+    const LONGEST_GAP: Duration = Duration::from_millis(20);
+
+    fn until(&mut self, now: Duration) -> Duration {
+        self.length += (now - self.last_look.replace(now).unwrap_or(now)).min(Self::LONGEST_GAP);
+        self.length
+    }
+}
+
 pub(super) struct Measurement<'run> {
     pub plan: &'run Plan,
     pub team: &'run Team<'run>,
+    pub alarm: &'run Alarm<'run>,
     pub pe: &'run mut Pe,
     pub port: &'run mut Port,
     /// Only one PE moves it.
@@ -57,10 +77,9 @@ impl Measurement<'_> {
         self.team.barrier()?;
 
         let started = Instant::now();
-        let tally = self.pe.judge(plan, reference)?;
+        let verdict = self.pe.judge(plan, reference)?;
         let (messages, off_rank_messages) = self.pe.messages(plan);
-        let (local_bytes, evidence) =
-            (self.pe.local_bytes(plan) * u64::from(total), self.pe.driver.evidence());
+        let evidence = self.pe.driver.evidence();
         let percentiles = |times: &hdrhistogram::Histogram<u32>| {
             [0.5, 0.99].map(|share| times.value_at_quantile(share) as f64 / 1e3)
         };
@@ -88,10 +107,9 @@ impl Measurement<'_> {
             busy_s: evidence.busy.as_secs_f64(),
             waiting_s: self.waiting.as_secs_f64(),
             verify_s: started.elapsed().as_secs_f64(),
-            verdict: Verdict::new(plan, &tally, messages),
+            verdict,
             messages,
             off_rank_messages,
-            local_bytes,
             launches: self.pe.kernels.launches(),
             gate_waits: evidence.gate_waits,
             max_skew: evidence.max_skew,
@@ -143,7 +161,7 @@ impl Measurement<'_> {
             self.pe.driver.prepare(goal)?;
         }
         self.pe.driver.begin(self.port, goal, self.epoch.elapsed())?;
-        let (mut idle_since, mut device_silent_since, mut spins) = (None, None, 0);
+        let (mut idle_since, mut device_silence, mut spins) = (None, Silence::default(), 0);
         while !self.pe.driver.is_drained()? {
             let now = self.epoch.elapsed();
             let stepped = self.pe.driver.step(self.port, now)?;
@@ -153,16 +171,17 @@ impl Measurement<'_> {
             // On the host, a PE with nothing to schedule is one of the compute threads.
             if stepped || self.pe.stream.device().help() {
                 self.waiting += idle_since.take().map_or(Duration::ZERO, |since| now - since);
-                (device_silent_since, spins) = (None, 0);
+                (device_silence, spins) = (Silence::default(), 0);
                 continue;
             }
             idle_since.get_or_insert(now);
             spins += 1;
             if spins >= SPINS_BEFORE_YIELD {
                 spins = SPINS_BEFORE_YIELD;
-                let waits = self.pe.driver.waits_for_device()?;
-                device_silent_since = device_silent_since.or(Some(now)).filter(|_| waits);
-                self.idle(now - device_silent_since.unwrap_or(now))?;
+                if !self.pe.driver.waits_for_device()? {
+                    device_silence = Silence::default();
+                }
+                self.idle(device_silence.until(now))?;
             }
         }
         Ok(())
@@ -175,12 +194,14 @@ impl Measurement<'_> {
                 "the device has completed nothing for {timeout:?}; if it is only slow, raise --timeout"
             )));
         }
+        self.alarm.look(self.pe);
         self.port.endpoint().keep_watch();
         std::thread::yield_now();
         Ok(())
     }
 
     fn on_progress(&mut self) -> Result<()> {
+        self.alarm.look(self.pe);
         let newest = self.pe.driver.newest();
         self.progress.inspect(|progress| progress.set(newest.into()));
         let Some(fault) = self.fault.take_if(|fault| newest >= fault.iteration) else { return Ok(()) };
@@ -196,5 +217,17 @@ impl Measurement<'_> {
             FaultKind::Corrupt => {}
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silence_counts_the_time_watched_and_not_the_time_suspended() {
+        let (mut silence, ms) = (Silence::default(), Duration::from_millis);
+        assert_eq!((500..=600).map(|now| silence.until(ms(now))).last(), Some(ms(100)));
+        assert_eq!(silence.until(ms(60_000)), ms(120));
     }
 }

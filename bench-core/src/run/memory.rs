@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use device_buffer::{Bytes, Device};
+use device_buffer::{Bytes, Device, MemoryLimit, World};
 use serde::{Deserialize, Serialize};
 
 use super::Seat;
@@ -11,7 +11,6 @@ use crate::grid::volume;
 use crate::kernels::storage::Storage;
 use crate::options::EngineKind;
 use crate::plan::Plan;
-use crate::verify::Reference;
 use crate::{Failure, Result};
 
 /// The scheduler's state and the host's copy of the tables.
@@ -28,37 +27,44 @@ pub(super) struct Claim {
     available: u64,
 }
 
-pub(super) fn claims(plan: &Plan, seats: &[Seat], host_name: &str) -> Result<Vec<Claim>> {
-    let mut claims = Vec::new();
-    let mut claim = |device: &Device, needed| -> Result<()> {
-        let description = match device.ordinal() {
-            Some(ordinal) => format!("memory on GPU {ordinal} of {host_name}"),
-            None => format!("host memory, shared memory included, on {host_name}"),
-        };
-        claims.push(Claim {
-            identity: device.info()?.identity,
-            description,
-            needed,
-            available: device.available_memory()?,
-        });
-        Ok(())
-    };
-    let host = Device::host(0)?;
+pub(super) fn claims(plan: &Plan, seats: &[Seat], world: &World) -> Result<Vec<Claim>> {
+    let (mut claims, mut on_host, host_name) = (Vec::new(), 0, world.host_name());
     for seat in seats {
         let chares = || seat.pes.iter().flat_map(|&pe| plan.placement.chares_of(pe));
         let own: u64 = chares().map(|chare| Storage::bytes_per_chare(plan, chare)).sum();
         let tables = if plan.engine == EngineKind::Dataflow { Dataflow::table_bytes(plan) } else { 0 };
-        // The reference needs a second array only until the chares are allocated.
-        let reference = seat.bounds.as_ref().map_or(0, Reference::bytes);
-        claim(&seat.device, reference + reference.max(own + tables))?;
+        // The reference needs its scratch array only until the chares are allocated.
+        let (reference, scratch) =
+            seat.cover.as_ref().map_or((0, 0), |cover| (cover.bytes(), cover.scratch_bytes()));
+        let needed = reference + scratch.max(own + tables);
+        match seat.device.ordinal() {
+            Some(ordinal) => claims.push(Claim {
+                identity: seat.device.info()?.identity,
+                description: format!("memory on GPU {ordinal} of {host_name}"),
+                needed,
+                available: seat.device.available_memory()?,
+            }),
+            None => on_host += needed,
+        }
 
         let staging = if plan.is_staged() { 2 * plan.layout.set_bytes() as u64 } else { 0 };
         let streams = if plan.engine == EngineKind::PerChare { BYTES_PER_CHARE_STREAMS } else { 0 };
-        claim(&host, chares().count() as u64 * (HOST_BYTES_PER_CHARE + staging + streams))?;
+        on_host += chares().count() as u64 * (HOST_BYTES_PER_CHARE + staging + streams);
     }
-    if seats[0].pes[0].rank.0 == 0 && (plan.print || plan.options.basic.dump.is_some()) {
-        claim(&host, 8 * volume(plan.grid.size))?;
+    if world.rank().0 == 0 && (plan.print || plan.options.basic.dump.is_some()) {
+        on_host += 8 * volume(plan.grid.size);
     }
+    let host = Device::host(0)?.info()?.identity;
+    claims.extend(MemoryLimit::all().into_iter().map(|limit| {
+        let whose = if limit.is_shared { String::new() } else { format!(" for rank {}", world.rank()) };
+        let under = limit.set_by.map(|set_by| format!("{whose} under {set_by}")).unwrap_or_default();
+        Claim {
+            identity: format!("{host}{under}"),
+            description: format!("host memory, shared memory included, on {host_name}{under}"),
+            needed: on_host,
+            available: limit.available,
+        }
+    }));
     Ok(claims)
 }
 

@@ -1,5 +1,6 @@
 //! A whole run on one rank: check, connect, compute the reference, and measure each repetition.
 
+mod alarm;
 mod doctor;
 mod measure;
 pub(crate) mod memory;
@@ -9,13 +10,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use alarm::Alarm;
 use device_buffer::{Address, Device, Pool, Port};
 use measure::Measurement;
 use team::Team;
 
 use crate::failure::require;
 use crate::harness::{Connected, EXIT_WRONG, Identity, Job, Neighbourhood, Progress};
-use crate::kernels::layout::Region;
 use crate::kernels::storage::Storage;
 use crate::kernels::{self, Program};
 use crate::options::{DeviceKind, Options, Reuse};
@@ -23,15 +24,15 @@ use crate::pe::{Pe, Site};
 use crate::plan::{Machine, Plan};
 use crate::record::field::Field;
 use crate::record::{DeviceSetup, Outputs, PeReport, RankReport, RankSetup, doubts};
-use crate::verify::Reference;
+use crate::verify::{Cover, Reference};
 use crate::{Benchmark, Failure, Result};
 
 /// One of the rank's devices, and the PEs that use it.
 struct Seat {
     device: Device,
     pes: Vec<Address>,
-    /// The box of its reference, if it needs one.
-    bounds: Option<Region>,
+    /// The boxes of its reference, if it needs one.
+    cover: Option<Cover>,
 }
 
 /// A seat that is ready to run.
@@ -53,7 +54,7 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> u8 {
     let plan = job.agree(Plan::new(benchmark, machine));
     job.agree(same_on_all_ranks(job, &plan));
     let seats = job.agree(take_seats(job, &plan, &around));
-    let claims = job.agree(memory::claims(&plan, &seats, &job.world.host_name()));
+    let claims = job.agree(memory::claims(&plan, &seats, &job.world));
     job.agree(memory::check(&plan, job.all_gather(&claims).into_iter().flatten()));
     let open = || {
         let identity = Identity::new(job, &around, &seats[0].device.info()?, plan.options.label.as_deref());
@@ -62,23 +63,26 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> u8 {
     let mut outputs = job.agree(job.is_root().then(open).transpose());
     let programs: Vec<_> = job.agree(seats.iter().map(|seat| kernels::build(&plan, &seat.device)).collect());
 
-    let ranks = job.agree_to_connect(&seats[0].device, plan.endpoint.clone());
+    let mut config = plan.endpoint.clone();
+    config.other_gpus = seats[1..].iter().filter_map(|seat| seat.device.ordinal()).collect();
+    let ranks = job.agree_to_connect(&seats[0].device, config);
     let setups = ranks.or_fail(set_up(&ranks, &plan, &seats));
-    if let Some(outputs) = &outputs {
+    if let Some(outputs) = &mut outputs {
         outputs.announce(&setups);
         if plan.options.reuse == Some(Reuse::Unguarded) {
             job.warn("unguarded zero-copy can corrupt a neighbour's ghosts, as -z alone does in Charm++; -a is safe");
         }
         let notes: BTreeSet<_> = setups.iter().flat_map(|setup| &setup.notes).collect();
         notes.iter().for_each(|note| job.warn(note));
-        doubts::before_running(&plan, &around, &setups).iter().for_each(|doubt| job.warn(&doubt.to_string()));
+        outputs.warn_of(doubts::before_running(&plan, &around, &setups));
     }
 
     let benches = prepare(&ranks, &plan, &seats, &programs);
     let ports = plan.placement.pes_of(job.world.rank()).map(|pe| Ok(ranks.endpoint.port(pe.port)?));
     let mut ports: Vec<_> = ranks.or_fail(ports.collect());
+    let alarm = Alarm::new(&ranks, &plan);
     for rep in 0..plan.options.reps.unwrap_or(1) {
-        let (reports, field) = ranks.or_fail(repeat(&ranks, &plan, &benches, &mut ports, rep));
+        let (reports, field) = ranks.or_fail(repeat(&ranks, &plan, &benches, &alarm, &mut ports, rep));
         if let Some(outputs) = &mut outputs {
             ranks.or_fail(outputs.record(rep, &setups, &reports));
             ranks.or_fail(field.map_or(Ok(()), |field| outputs.write_field(&field)));
@@ -125,7 +129,7 @@ fn take_seats(job: &Job, plan: &Plan, around: &Neighbourhood) -> Result<Vec<Seat
         let on_it =
             |pe: &Address| usize::from(pe.port) * count / plan.placement.pes_per_rank as usize == index;
         let pes: Vec<_> = plan.placement.pes_of(job.world.rank()).filter(on_it).collect();
-        Seat { device, bounds: plan.verify.field().then(|| Reference::bounds(plan, &pes)).flatten(), pes }
+        Seat { device, cover: Cover::new(plan, &pes), pes }
     };
     Ok(devices.into_iter().enumerate().map(seat).collect())
 }
@@ -144,6 +148,7 @@ fn set_up(ranks: &Connected, plan: &Plan, seats: &[Seat]) -> Result<Vec<RankSetu
             name: info.name,
             ordinal: seat.device.ordinal(),
             under_mps: info.under_mps,
+            simulated: info.simulated,
         })
     };
     ranks.gather(&RankSetup {
@@ -188,14 +193,15 @@ fn prepare<'run>(
     );
     in_parallel(ranks, seats.iter().zip(programs), |(seat, program)| {
         let (started, program) = (Instant::now(), program.as_ref());
-        let on_step = |step: u32| {
-            progress.set(step.into());
+        let on_step = |step| {
+            progress.set(step);
             // This may take minutes, and a peer that is lost meanwhile must not go unnoticed for so long.
             ranks.or_fail(ranks.look_around());
         };
         let reference = seat
-            .bounds
-            .map(|bounds| ranks.or_fail(Reference::compute(plan, &seat.device, program, bounds, &on_step)));
+            .cover
+            .as_ref()
+            .map(|cover| ranks.or_fail(Reference::compute(plan, &seat.device, program, cover, &on_step)));
         Bench { seat, program, reference, reference_time: started.elapsed() }
     })
 }
@@ -205,6 +211,7 @@ fn repeat(
     ranks: &Connected,
     plan: &Plan,
     benches: &[Bench],
+    alarm: &Alarm,
     ports: &mut [Port],
     rep: u32,
 ) -> Result<(Vec<RankReport>, Option<Field>)> {
@@ -232,6 +239,7 @@ fn repeat(
             let mut measurement = Measurement {
                 plan,
                 team: &team,
+                alarm,
                 pe: &mut pe,
                 port,
                 progress: leads.then_some(&progress),
@@ -251,5 +259,6 @@ fn repeat(
     let field = wants_field.then(|| Field::gather(plan, ranks, &storages)).transpose()?;
     // What is still registered once the buffers are gone has leaked.
     drop((storages, pools));
-    Ok((ranks.gather(&RankReport { pes, stats: ranks.endpoint.stats() })?, field))
+    let reconnected = ranks.endpoint.reconnected().into_iter().map(|(peer, _)| peer).collect();
+    Ok((ranks.gather(&RankReport { pes, stats: ranks.endpoint.stats(), reconnected })?, field))
 }

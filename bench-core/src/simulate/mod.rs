@@ -12,7 +12,7 @@ use crate::harness::{EXIT_WRONG, Job, Progress};
 use crate::kernels::{self, storage::Storage};
 use crate::options::{DeviceKind, EngineKind, Exchange, TransportKind};
 use crate::plan::{Machine, Plan};
-use crate::verify::Reference;
+use crate::verify::{Cover, Reference};
 use crate::{Benchmark, Failure, Result};
 
 /// An endpoint, its queues and its first arena.
@@ -47,9 +47,8 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<u
         let seed = first.seed.wrapping_add(schedule);
         benchmark.options.seed = Some(seed);
         let plan = Plan::new(&benchmark, machine)?;
-        let bounds = Reference::bounds(&plan, &pes).filter(|_| plan.verify.field());
-        let reference = bounds
-            .map(|bounds| Reference::compute(&plan, &host, program.as_ref(), bounds, &|_| {}))
+        let reference = Cover::new(&plan, &pes)
+            .map(|cover| Reference::compute(&plan, &host, program.as_ref(), &cover, &|_| {}))
             .transpose()?;
         let in_seed = |failure| Failure::CannotRun(format!("in the schedule of --seed {seed}: {failure}"));
         let ending = schedule::run(&plan, program.as_ref(), reference.as_ref()).map_err(in_seed)?;
@@ -62,7 +61,7 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<u
         score += ending.score;
         reconnects += ending.reconnects;
         halted += u64::from(ending.verdict.is_none());
-        if ending.score.wrong > 0 || ending.verdict.as_ref().is_some_and(|verdict| verdict.failed()) {
+        if ending.score.wrong > 0 || ending.verdict.as_ref().is_some_and(|verdict| verdict.failed(&plan)) {
             failed += 1;
             first_failure.get_or_insert_with(|| {
                 let verdict = ending.verdict.map(|verdict| format!("\n{}", verdict.describe(&plan))).unwrap_or_default();

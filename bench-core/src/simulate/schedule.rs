@@ -188,8 +188,7 @@ pub(super) fn run(plan: &Plan, program: &dyn Program, reference: Option<&Referen
     if !halted && ranks.iter().any(|rank| rank.life == Life::Accounted) {
         return Err(Failure::internal("a simulated rank was given up though it was alive"));
     }
-    let judge =
-        |(pe, _): &(Pe, Port)| Ok(Verdict::new(plan, &pe.judge(plan, reference)?, pe.messages(plan).0));
+    let judge = |(pe, _): &(Pe, Port)| pe.judge(plan, reference);
     let verdicts = (!halted)
         .then(|| ranks.iter().flat_map(|rank| &rank.pes).map(judge).collect::<Result<Vec<_>>>())
         .transpose()?;

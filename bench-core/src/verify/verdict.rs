@@ -6,13 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::face::Face;
 use crate::grid::{ChareId, volume};
-use crate::kernels::layout::{FINDINGS_KEPT, Finding, Tally};
+use crate::kernels::layout::{Counts, FINDINGS_KEPT, Finding, Tally};
 use crate::options::Verify;
 use crate::plan::Plan;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Verdict {
-    pub messages_checked: u64,
+    /// What the kernels counted as they worked, and what the plan says that they must have.
+    pub counted: Counts,
+    due: Counts,
     pub bad_messages: u64,
     pub bad_cells: u64,
     moving_cells: u64,
@@ -21,27 +23,22 @@ pub(crate) struct Verdict {
 }
 
 impl Verdict {
-    pub fn new(plan: &Plan, tally: &Tally, messages_per_iteration: u64) -> Self {
-        let kept = |(findings, &count): (&[Finding; FINDINGS_KEPT], &u64)| {
-            findings.iter().take(count as usize).copied().collect::<Vec<_>>()
-        };
+    pub fn new(tally: &Tally, findings: Vec<Finding>, due: Counts) -> Self {
         Self {
-            messages_checked: if plan.verify.messages() {
-                messages_per_iteration * u64::from(plan.total_iterations())
-            } else {
-                0
-            },
+            counted: tally.counts.into_iter().sum(),
+            due,
             bad_messages: tally.bad_messages.iter().sum(),
             bad_cells: tally.bad_cells,
             moving_cells: tally.moving_cells,
             digest: tally.digest,
-            findings: tally.findings.iter().zip(&tally.bad_messages).flat_map(kept).collect(),
+            findings,
         }
     }
 
     pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
         parts.into_iter().fold(Self::default(), |mut sum, part| {
-            sum.messages_checked += part.messages_checked;
+            sum.counted = [sum.counted, part.counted].into_iter().sum();
+            sum.due = [sum.due, part.due].into_iter().sum();
             sum.bad_messages += part.bad_messages;
             sum.bad_cells += part.bad_cells;
             sum.moving_cells += part.moving_cells;
@@ -51,14 +48,30 @@ impl Verdict {
         })
     }
 
-    pub fn failed(&self) -> bool {
-        self.bad_messages + self.bad_cells > 0
+    pub fn failed(&self, plan: &Plan) -> bool {
+        plan.verify != Verify::Off && (self.bad_messages + self.bad_cells > 0 || self.counted != self.due)
+    }
+
+    /// Each count that is not what it must be, in words.
+    fn miscounts(&self) -> impl Iterator<Item = String> {
+        let named = |counts: Counts| {
+            [
+                (counts.messages_checked, "messages were checked"),
+                (counts.messages_checked + counts.later_seals_checked, "message checksums were compared"),
+                (8 * counts.local_words, "bytes were read from chares on the same PE"),
+                (counts.cells_compared, "cells were compared with the reference"),
+            ]
+        };
+        let pairs = named(self.counted).into_iter().zip(named(self.due));
+        pairs
+            .filter(|(counted, due)| counted != due)
+            .map(|((counted, what), (due, _))| format!("{counted} {what}, not {due}"))
     }
 
     pub fn word(&self, plan: &Plan) -> &'static str {
         match plan.verify {
             Verify::Off => "off",
-            _ if self.failed() => "fail",
+            _ if self.failed(plan) => "fail",
             _ => "pass",
         }
     }
@@ -69,7 +82,7 @@ impl Verdict {
     }
 
     pub fn describe(&self, plan: &Plan) -> String {
-        let (messages, cells) = (self.messages_checked, volume(plan.grid.size));
+        let (messages, cells) = (self.counted.messages_checked, self.counted.cells_compared);
         let mut counts = Vec::new();
         counts.extend(
             plan.verify.messages().then(|| format!("{} of {messages} messages bad", self.bad_messages)),
@@ -84,8 +97,15 @@ impl Verdict {
         for finding in self.examples(plan) {
             let _ = write!(text, "\n  {}", explain(plan, finding));
         }
+        for miscount in self.miscounts().filter(|_| plan.verify != Verify::Off) {
+            let _ = write!(text, "\n  {miscount}");
+        }
         let policy = plan.reuse_word();
         let _ = match (self.word(plan), plan.can_race()) {
+            ("fail", _) if self.counted != self.due => write!(
+                text,
+                "\nThe kernels skipped or repeated work, so the run proves nothing. Please report it with the command line."
+            ),
             ("fail", _) if plan.victim.is_some() => {
                 write!(text, "\n--fault corrupt flipped one bit of one ghost.")
             }

@@ -1,6 +1,7 @@
 //! Ranks that die, stall, panic or lose their connection.
 
 use std::process::Command;
+use std::time::Duration;
 
 use test_support::{Launch, Need, Ran, Row, launcher_spares_survivors, need, preloadable, signal, wait_for};
 
@@ -42,7 +43,9 @@ pub fn a_stall_ends_the_job(mode: &str, victim: u32, timeout_s: u64) {
 }
 
 pub fn a_broken_link_changes_nothing(mode: &str, ranks: u32) {
-    let row = host(&format!("{SMALL} {mode} --map scatter --fault link:1@6")).ranks(ranks).passes();
+    let ran = host(&format!("{SMALL} {mode} --map scatter --fault link:1@6")).ranks(ranks).measured(0);
+    let row = ran.says(&["warning: the connection between rank 0 (", ") and rank 1 ("]).rows().remove(0);
+    assert!(row.text("verified") == "pass" && row.text("warnings").contains("reconnected"), "{ran}");
     // Each of 1,440 messages is acknowledged once, so none was handled twice.
     let acknowledged = row.number("acks_piggybacked") + row.number("acks_standalone");
     assert!(row.text("digest") == small_digest() && row.number("reconnects") > 0.0, "{row:?}");
@@ -164,4 +167,25 @@ fn an_interrupt_keeps_finished_rows_and_no_signal_leaves_shared_memory() {
         assert!(kept.len() >= 2 && kept.iter().all(|row| row.text("verified") == "pass"));
         assert!(rows().ends_with('\n'));
     }
+}
+
+#[test]
+fn time_spent_suspended_is_not_the_devices_silence() {
+    let folder = tempfile::tempdir().unwrap();
+    // Two tiles for three threads, so that the PE often has nothing to do but wait for the others.
+    let flags =
+        "-W 262144 -H 32 -w 262144 -h 32 -i 1000000 -u 0 -a --verify messages --threads 3 --timeout 500ms";
+    let launch = host(flags).wrapped(&["sh", "-c", r#"echo $$ >pid; exec "$@" >out"#, "sh"]).within(&folder);
+    let (child, read) =
+        (launch.spawn(), |name| std::fs::read_to_string(folder.path().join(name)).unwrap_or_default());
+    wait_for("the start", || read("out").contains("Engine:"));
+    for _ in 0..6 {
+        std::thread::sleep(Duration::from_millis(250));
+        signal("STOP", &read("pid"));
+        std::thread::sleep(Duration::from_millis(550));
+        signal("CONT", &read("pid"));
+    }
+    signal("TERM", &read("pid"));
+    let ran = launch.finish(child);
+    assert!([None, Some(143)].contains(&ran.status) && !ran.stderr.contains("error"), "{ran}");
 }

@@ -28,7 +28,8 @@ fn every_option_that_can_change_a_result_changes_a_column() {
     let changes = "grid-width=34 grid-height=18 block-width=5 block-height=4 iters=8 warmup=2 sync zero-copy callback-safe no-exchange \
         empty-messages one-stream nonblocking register-once stencil=upwind reuse=callback registration=per-message registration-limit=9 \
         engine=per-chare charm periodic map=scatter init=classic seed=2 verify=field lag=1us latency=1us fault=corrupt:0@1 total-pes=2 \
-        pes=2 threads=3 trace=/dev/null placement timeout=9s mpi-device-pointers";
+        pes=2 threads=3 trace=/dev/null placement timeout=9s mpi-device-pointers \
+        mpi-device-pointers=off gpudirect=off nic-pkey=0x8012 nic-service-level=1 nic-traffic-class=4";
     let configuration = |change: &str| {
         let base =
             ["grid-width=33", "grid-height=17", "block-width=6", "block-height=3", "iters=9", "warmup=3"];
@@ -37,64 +38,20 @@ fn every_option_that_can_change_a_result_changes_a_column() {
         let row = host(&format!("{} --csv -", flags.join(" "))).run().rows().remove(0);
         let columns =
             HEADER.split(',').skip_while(|&column| column != "ranks").take_while(|&column| column != "rep");
-        columns.map(|column| row.text(column).to_owned()).collect::<Vec<_>>()
+        let added = ["gpudirect", "nic_pkey", "nic_service_level", "nic_traffic_class"];
+        columns.chain(added).map(|column| row.text(column).to_owned()).collect::<Vec<_>>()
     };
     let unchanged = configuration("pool");
     changes.split_whitespace().for_each(|change| assert_ne!(configuration(change), unchanged, "--{change}"));
 
     let help = Launch::new(PROGRAM, "--help").exits(0).stdout;
-    let flags = help.lines().filter_map(|line| line.get(6..)?.strip_prefix("--")?.split(' ').next());
+    let flags = help.lines().filter_map(|line| line.get(6..)?.strip_prefix("--")?.split([' ', '[']).next());
     let known: BTreeSet<_> = exempt
         .split(' ')
         .chain(["pool"])
         .chain(changes.split_whitespace().filter_map(|c| c.split('=').next()))
         .collect();
     assert_eq!(flags.collect::<BTreeSet<_>>(), known);
-}
-
-#[test]
-fn jobs_that_append_at_once_lose_no_row() {
-    let folder = tempfile::tempdir().unwrap();
-    let launch =
-        host("-W 8 -H 8 -i 1 -a --reps 50 --csv rows.csv --label").arg("=1+1, \"q\"\n<b>").within(&folder);
-    let children: Vec<_> = (0..6).map(|_| launch.spawn()).collect();
-    children.into_iter().for_each(|child| assert_eq!(launch.finish(child).status, Some(0)));
-    let rows = Row::parse(&std::fs::read_to_string(folder.path().join("rows.csv")).unwrap());
-    assert_eq!(
-        rows.iter().map(|row| (row.text("run_id"), row.text("rep"))).collect::<BTreeSet<_>>().len(),
-        300
-    );
-    assert!(rows.len() == 300 && rows.iter().all(|row| row.text("label") == "'=1+1, \"q\"\n<b>"));
-}
-
-#[test]
-fn a_csv_that_an_editor_saved_is_appended_to() {
-    let folder = tempfile::tempdir().unwrap();
-    let (launch, path) =
-        (host(&format!("{SMALL} --csv rows.csv")).within(&folder), folder.path().join("rows.csv"));
-    launch.exits(0);
-    let saved =
-        format!("\u{feff}{}", std::fs::read_to_string(&path).unwrap().trim_end().replace('\n', "\r\n"));
-    std::fs::write(&path, saved).unwrap();
-    launch.exits(0);
-    assert_eq!(Row::parse(&std::fs::read_to_string(&path).unwrap()).len(), 2);
-}
-
-#[test]
-fn outputs_follow_links_and_keep_permissions() {
-    use std::os::unix::fs::{PermissionsExt, symlink};
-    let folder = tempfile::tempdir().unwrap();
-    let (real, run) =
-        (folder.path().join("real.npy"), |flags| host(&format!("{SMALL} {flags}")).within(&folder));
-    symlink("real.npy", folder.path().join("link.npy")).unwrap();
-    run("--dump link.npy --trace again.json").exits(0);
-    std::fs::set_permissions(&real, PermissionsExt::from_mode(0o600)).unwrap();
-    run("--dump link.npy --trace again.json").exits(0);
-    assert_eq!(real.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-
-    symlink("nowhere/rows.csv", folder.path().join("link.csv")).unwrap();
-    assert!(run("--csv link.csv").exits(1).stdout.is_empty());
-    assert_eq!(run("--csv /dev/stdout").exits(0).rows().len(), 1);
 }
 
 #[test]
@@ -199,6 +156,13 @@ fn doubtful_measurements_come_with_advice() {
     host("-W 8 -H 8 -i 1 -u 0 -a --threads 1000").exits(0).says(&["1000 busy threads", "--bind-to none"]);
     host("-W 64 -H 64 -i 2 -u 0 -a --init classic").exits(0).says(&["proves little", "--init noise"]);
     host("-W 8 -H 8 -w 4 -h 8 -i 1 -a --pes 3").exits(0).says(&["only 2 of the 3 PEs have a chare"]);
+    let ran = host("-W 8 -H 8 -i 1 -u 0 -a --latency 5ms --init classic").measured(0);
+    let names =
+        ran.says(&["--latency delays only messages between ranks"]).rows()[0].text("warnings").to_owned();
+    assert!(
+        names.contains("converged") && names.contains("+latency-unused") && !names.contains("idle-pes"),
+        "{ran}"
+    );
     let ran = host(&format!("{SMALL} -a")).exits(0);
     assert_eq!(
         (ran.stderr.contains("debug build"), ran.stderr.contains("proves little")),

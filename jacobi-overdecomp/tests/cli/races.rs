@@ -1,6 +1,8 @@
 //! The checks can fail, and fail exactly where a policy is unsafe.
 
-use test_support::{Need, need};
+use std::io::{BufRead, BufReader};
+
+use test_support::{Need, need, signal};
 
 use crate::{RACE, SMALL, digest, host, on};
 
@@ -134,4 +136,41 @@ fn one_flipped_bit_on_rank_1_fails_the_job() {
         .ranks(2)
         .exits(3)
         .says(&["on rank 1 read its", "1 of 1440 messages bad"]);
+}
+
+fn a_bad_message_is_told_while_the_run_goes_on(device: &str, ranks: u32, flags: &str, told: &[&str]) {
+    let launch =
+        on(device, &format!("-W 16 -H 16 -w 8 -h 8 -a -i 100000000 --verify messages {flags}")).ranks(ranks);
+    let mut child = launch.spawn();
+    let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
+    let line = lines.find(|line| line.starts_with("warning: bad message")).unwrap();
+    signal("TERM", &child.id().to_string());
+    assert!(!launch.finish(child).stdout.contains("Verification"));
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+    for phrase in told.iter().chain(&[host.trim(), "expected iteration 20, found 20", "torn or corrupt"]) {
+        assert!(line.contains(phrase), "{line}");
+    }
+}
+
+#[test]
+fn a_bad_message_in_a_long_run_is_told_at_once() {
+    need!(Need::Mpi);
+    a_bad_message_is_told_while_the_run_goes_on(
+        "host",
+        2,
+        "--fault corrupt:1@20 --map scatter",
+        &["on rank 1 (", "path ipc"],
+    );
+    a_bad_message_is_told_while_the_run_goes_on(
+        "host",
+        1,
+        "--fault corrupt:0@20 --engine dataflow",
+        &["path local"],
+    );
+}
+
+#[test]
+fn a_bad_message_in_a_long_run_is_told_at_once_on_cuda() {
+    need!(Need::Cuda);
+    a_bad_message_is_told_while_the_run_goes_on("cuda", 1, "--fault corrupt:0@20", &["GPU 0, path local"]);
 }

@@ -228,3 +228,36 @@ fn registrations_are_counted_and_end() {
     let too_few = host("-W 16 -H 8 -w 4 -h 4 -a --registration per-message --registration-limit 2").ranks(2);
     too_few.exits(1).says(&["3 live registrations are needed", "the limit is 2", "--registration pool"]);
 }
+
+/// `scripts/mutate` plants skipped checks, which these must catch.
+fn checks_are_counted(device: &str, engines: &[&str]) {
+    for engine in engines {
+        // Two blocks side by side, each with several tiles along its one message.
+        let row = on(device, &format!("-W 2100 -H 41 -w 1050 -h 41 -u 1 -i 2 -a --engine {engine}")).passes();
+        let seals = if device == "host" { 3.0 } else { 6.0 };
+        assert_eq!(
+            ["messages_checked", "cells_compared", "bytes_local"].map(|column| row.number(column)),
+            [6.0, 2100.0 * 41.0, 6.0 * 8.0 * (41.0 + seals)]
+        );
+    }
+}
+
+#[test]
+fn checks_are_counted_where_they_run() {
+    checks_are_counted("host", &["batched", "per-chare", "dataflow"]);
+}
+
+#[test]
+fn checks_are_counted_where_they_run_on_cuda() {
+    need!(Need::Cuda);
+    checks_are_counted("cuda", &["batched", "dataflow"]);
+}
+
+#[test]
+fn a_rank_whose_chares_lie_in_two_places_compares_them_all() {
+    need!(Need::Mpi);
+    for periodic in ["", "--periodic"] {
+        let row = host(&format!("-W 250 -H 256 -w 16 -h 16 -u 0 -i 2 -a {periodic}")).ranks(5).passes();
+        assert_eq!(row.number("cells_compared"), 250.0 * 256.0);
+    }
+}

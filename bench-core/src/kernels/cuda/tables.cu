@@ -4,7 +4,7 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 
 enum Face { LEFT, RIGHT, TOP, BOTTOM, FRONT, BACK };  // face ^ 1 is the opposite one
-constexpr int FACES = 2 * DIMENSIONS, RUNS = 32, FINDINGS_KEPT = 3, COUNTER_STRIDE = 8;
+constexpr int FACES = 2 * DIMENSIONS, RUNS = 32, FINDINGS_KEPT = 3, COUNTER_STRIDE = 8, COUNT_SHARDS = 256;
 constexpr u32 ALL_LANES = ~0u;
 
 struct __align__(16) Block {
@@ -16,12 +16,15 @@ struct __align__(16) Block {
 struct Run {
   u32 first, count, iteration, faces;
 };
-struct Finding {
-  u32 reader, face, expected, found, intact, producer;
+struct FindingSlot {
+  u32 reader, face, expected, found, intact, producer, written;
+};
+struct Counts {
+  u64 seals_checked[2], local_words, cells_compared;  // a message's first seal, then its others
 };
 struct Tally {
+  Counts counts[COUNT_SHARDS];
   u64 bad_messages[2], bad_cells, moving_cells, digest;
-  Finding findings[2][FINDINGS_KEPT];
 };
 struct Start {
   u64 seed;
@@ -43,6 +46,7 @@ struct Tables {
   const Block* blocks;
   Tally* tally;
   u32* last_bad;
+  FindingSlot* findings;
   const double* fields[2];  // the start and the end of all of them
   u32 face_offsets[6], set_words;
   Divisor pieces, pieces_across, pieces_down;  // thread blocks for each chare, and along its x and y
@@ -69,6 +73,8 @@ __device__ __forceinline__ Run nth_chare(const Launch& launch, u32 n) {
   return {launch.runs[r].first + n, 1, launch.runs[r].iteration, launch.runs[r].faces};
 }
 
+__device__ __forceinline__ Counts& counts(const Tables& t) { return t.tally->counts[blockIdx.x % COUNT_SHARDS]; }
+
 __device__ __forceinline__ u32 pitch_of(u32 width) { return (width + 7) & ~7u; }
 
 __device__ __forceinline__ double stencil(double centre, double left, double right, double up, double down,
@@ -90,10 +96,13 @@ __device__ double start_value(const Start& start, u32 x, u32 y, u32 z) {
   return start.noise ? (mix(mix(start.seed) + cell_index(start, x, y, z) + 1) >> 11) * 0x1p-53 : 0.0;
 }
 
-__device__ __forceinline__ u32 seal_term(u32 index, double cell) {
-  u32 word = (u32)__double2loint(cell) + (u32)__double2hiint(cell) * 0x85ebca6bu + index * 0x9e3779b9u;
-  word = (word ^ (word >> 16)) * 0x7feb352du;
-  return word ^ (word >> 15);
+constexpr u64 KEY_STEP = 0x9e3779b97f4a7c15ull;
+__device__ __forceinline__ u64 seal_key(u32 index) { return (index + 1) * KEY_STEP; }
+
+__device__ __forceinline__ u32 seal_term(u64 key, double cell) {
+  const u64 keyed = __double_as_longlong(cell) + key;
+  const u64 product = (u64)(u32)keyed * (u32)(keyed >> 32);
+  return (u32)product ^ (u32)(product >> 32);
 }
 
 __device__ __forceinline__ u64 seal(u32 sum, u32 producer, int face, u32 iteration) {

@@ -41,7 +41,10 @@ __device__ __forceinline__ void report(const Tables& t, u32 slot, int face, u32 
   const u64 nth = atomicAdd(t.tally->bad_messages + remote, 1ull);
   if (nth >= FINDINGS_KEPT) return;
   const u32 intact = sealed == seal(sum, b.producers[face], face ^ 1, found);
-  t.tally->findings[remote][nth] = {b.id, (u32)face, iteration, found, intact, b.producers[face]};
+  FindingSlot& kept = t.findings[remote * FINDINGS_KEPT + nth];
+  kept = {b.id, (u32)face, iteration, found, intact, b.producers[face], 0};
+  __threadfence_system();
+  *(volatile u32*)&kept.written = 1;
 }
 
 // Where a warp's tile lies in its block. Each lane has two cells of every row.
@@ -59,11 +62,14 @@ struct Tile {
     return face < FRONT ? pitch * depth + z * tiles_x + tx : pitch * height + ty * tiles_x + tx;
   }
 
+  // The words of its stretch of a face's message, with the padding of the rows and the seal.
+  __device__ u32 words_in(int face) const { return (face < TOP ? rows : pitch_of(columns) * (face < FRONT ? 1 : rows)) + SEALED; }
+
   // One lane's checksum of a column.
   __device__ u32 column_sum(const double (&cells)[ROWS]) const {
     u32 sum = 0;
 #pragma unroll
-    for (int r = 0; r < ROWS; r++) sum += r < rows ? seal_term(cell_in(LEFT) + r, cells[r]) : 0;
+    for (int r = 0; r < ROWS; r++) sum += r < rows ? seal_term(seal_key(cell_in(LEFT)) + r * KEY_STEP, cells[r]) : 0;
     return sum;
   }
 
@@ -72,8 +78,8 @@ struct Tile {
     u32 sum = 0;
 #pragma unroll
     for (int r = 0; r < (face < FRONT ? 1 : ROWS); r++) {
-      const u32 index = cell_in(face) + r * pitch;
-      if (r < rows) sum += seal_term(index, cells[r].x) + (2 * threadIdx.x + 1 < columns ? seal_term(index + 1, cells[r].y) : 0);
+      const u64 key = seal_key(cell_in(face) + r * pitch);
+      if (r < rows) sum += seal_term(key, cells[r].x) + (2 * threadIdx.x + 1 < columns ? seal_term(key + KEY_STEP, cells[r].y) : 0);
     }
     return warp_sum(is_active() ? sum : 0);
   }
@@ -128,8 +134,15 @@ __device__ __forceinline__ void update_cells(const Tables& t, u32 slot, u32 iter
 
   u64 sealed = 0;
   u32 sum = 0;
+  if (MODE == IN_PLACE && receives >> own_face & 1) atomicAdd(&counts(t).local_words, (u64)tile.words_in(own_face));
   if (checks) {
-    if (checks >> own_face & 1) sealed = ((const u64*)ghost(own_face))[tile.seal_in(own_face)];
+    if (checks >> own_face & 1) {
+      sealed = ((const u64*)ghost(own_face))[tile.seal_in(own_face)];
+      // Counted here and not at the comparison below, where registers are scarce. A message's first seal
+      // is that of the tile on the low side of the face's other axes.
+      constexpr u32 LOW_SIDES = 1 << LEFT | 1 << TOP | (DIMENSIONS == 3) << FRONT;
+      atomicAdd(counts(t).seals_checked + ((LOW_SIDES & ~borders & ~(1 << (own_face & ~1))) != 0), 1ull);
+    }
     if (checks & (1 << LEFT | 1 << RIGHT)) sum = tile.column_sum(beside);
 #pragma unroll
     for (int face = TOP; face < FACES; face++) {

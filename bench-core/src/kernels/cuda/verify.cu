@@ -25,7 +25,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) survey(PARAMETER Launch la
   const Block& b = launch.tables.blocks[chare.first];
   const Region& region = launch.region;
   const u32* grid = launch.start.grid;
-  u64 digest = 0, bad = 0, moving = 0;
+  u64 digest = 0, bad = 0, moving = 0, compared = 0;
   each_cell(b, [&](bool real, u32 x, u32 y, u32 z, u64 at) {
     if (!real) return;
     const u64 bits = __double_as_longlong(b.field[chare.iteration & 1][at]);
@@ -34,6 +34,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) survey(PARAMETER Launch la
     if (!region.cells) return;
     auto within = [&](u32 place, int axis) -> u64 { return (place + grid[axis] - region.origin[axis]) % grid[axis]; };
     bad += bits != (u64)__double_as_longlong(region.cells[(within(z, 2) * region.size[1] + within(y, 1)) * region.size[0] + within(x, 0)]);
+    compared++;
   });
   auto add = [](u64* total, u64 value) {
     for (int step = 16; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
@@ -42,6 +43,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) survey(PARAMETER Launch la
   add(&launch.tables.tally->digest, digest);
   add(&launch.tables.tally->bad_cells, bad);
   add(&launch.tables.tally->moving_cells, moving);
+  add(&counts(launch.tables).cells_compared, compared);
 }
 
 struct ReferenceLaunch {

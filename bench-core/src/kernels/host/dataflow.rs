@@ -12,7 +12,7 @@ use device_buffer::HostKernel;
 use super::HostChares;
 use super::tile::Mode;
 use crate::face::Faces;
-use crate::kernels::layout::{COUNTER_STRIDE, Flow, FlowTask};
+use crate::kernels::layout::{COUNTER_STRIDE, Counts, Flow, FlowTask};
 use crate::share::ELSEWHERE;
 
 /// Its arguments are a `Flow`, and then where each part starts; with none, a part is one ticket.
@@ -44,7 +44,7 @@ impl HostFlow {
         ticket as usize
     }
 
-    fn run_ticket(&self, flow: &Flow, ticket: u64) {
+    fn run_ticket(&self, flow: &Flow, ticket: u64, counts: &mut Counts) {
         let chares = &self.0;
         let tiles = chares.storage.layout.tiles[1] * chares.storage.layout.tiles[2];
         // SAFETY: the launch's caller keeps the tasks.
@@ -64,9 +64,9 @@ impl HostFlow {
         let (iteration, tile) =
             (flow.first_iteration + phase / flow.phases, (ticket % u64::from(tiles)) as u32);
         match (flow.phases, phase % 2) {
-            (1, _) => chares.update_tile(Mode::InPlace, slot, iteration, tile),
-            (_, 1) => chares.update_tile(Mode::FromGhosts, slot, iteration, tile),
-            _ if tile == 0 => chares.get(slot, iteration, Faces::ALL),
+            (1, _) => chares.update_tile(Mode::InPlace, slot, iteration, tile, counts),
+            (_, 1) => chares.update_tile(Mode::FromGhosts, slot, iteration, tile, counts),
+            _ if tile == 0 => chares.get(slot, iteration, Faces::ALL, counts),
             _ => {}
         }
         finished(slot).fetch_add(1, Ordering::Release);
@@ -78,6 +78,8 @@ impl HostKernel for HostFlow {
         let (flow, starts) = args.split_at(size_of::<Flow>() / 8);
         let tickets =
             if starts.is_empty() { part as u64..part as u64 + 1 } else { starts[part]..starts[part + 1] };
-        tickets.for_each(|ticket| self.run_ticket(bytemuck::from_bytes(bytemuck::cast_slice(flow)), ticket));
+        let (flow, mut counts) = (bytemuck::from_bytes(bytemuck::cast_slice(flow)), Counts::default());
+        tickets.for_each(|ticket| self.run_ticket(flow, ticket, &mut counts));
+        self.0.add_counts(part, counts);
     }
 }

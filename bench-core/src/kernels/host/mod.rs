@@ -7,6 +7,7 @@ mod verify;
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 use dataflow::HostFlow;
@@ -15,7 +16,7 @@ use rows::AnyStencil;
 use tile::Mode;
 use verify::{Reference, ReferenceArgs};
 
-use super::layout::{Flow, Region, Run, Start};
+use super::layout::{COUNT_SHARDS, Counts, Flow, Region, Run, Start, Tally};
 use super::storage::Storage;
 use super::{Launcher, Program, Task};
 use crate::Result;
@@ -103,6 +104,7 @@ impl HostKernel for HostChares {
         let Header { task, units_per_chare, units_per_part, region } =
             bytemuck::from_bytes(bytemuck::cast_slice(header));
         let (mut skip, mut left) = (part as u64 * units_per_part, *units_per_part);
+        let mut counts = Counts::default();
         for run in bytemuck::cast_slice::<_, Run>(runs) {
             let units = u64::from(run.count) * units_per_chare;
             for unit in skip..units.min(skip + left) {
@@ -110,15 +112,32 @@ impl HostKernel for HostChares {
                     (run.first + (unit / units_per_chare) as u32, (unit % units_per_chare) as u32);
                 match *task {
                     FILL => self.fill(slot, tile),
-                    PACK => self.update_tile(Mode::PackOnly, slot, run.iteration, tile),
-                    UPDATE => self.update_tile(Mode::FromGhosts, slot, run.iteration, tile),
+                    PACK => self.update_tile(Mode::PackOnly, slot, run.iteration, tile, &mut counts),
+                    UPDATE => self.update_tile(Mode::FromGhosts, slot, run.iteration, tile, &mut counts),
                     STAGE => self.stage(slot, run.iteration),
-                    GET => self.get(slot, run.iteration, run.faces()),
-                    _ => self.survey(slot, run.iteration, tile, region),
+                    GET => self.get(slot, run.iteration, run.faces(), &mut counts),
+                    _ => self.survey(slot, run.iteration, tile, region, &mut counts),
                 }
                 left -= 1;
             }
             skip = skip.saturating_sub(units);
+        }
+        self.add_counts(part, counts);
+    }
+}
+
+impl HostChares {
+    /// A part counts by itself, and adds that to the tally once.
+    fn add_counts(&self, part: usize, counts: Counts) {
+        let tally = self.storage.tally.address() as *mut Tally;
+        for (index, &count) in bytemuck::cast_slice::<_, u64>(&[counts]).iter().enumerate() {
+            if count > 0 {
+                // SAFETY: the tally is in the storage, and kernels touch its counts only atomically.
+                unsafe {
+                    let shard = &raw mut (*tally).counts[part % COUNT_SHARDS];
+                    AtomicU64::from_ptr(shard.cast::<u64>().add(index)).fetch_add(count, Relaxed);
+                }
+            }
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The host's inner loops, built for each stencil. The instruction set is chosen at run time.
 //!
-//! Everything here works through raw pointers, because an unguarded send set may change under it.
+//! They work through raw pointers, because the threads of a launch share the arrays.
 
-use crate::kernels::hash::seal_term;
+use crate::kernels::hash::{KEY_STEP, seal_key, seal_term};
 use crate::kernels::layout::ROW_ALIGNMENT;
 use crate::{Cells, Faces, Stencil};
 
@@ -166,12 +166,14 @@ pub(super) unsafe fn checksum(message: *const f64, first: usize, count: usize) -
 
 #[inline(always)]
 unsafe fn sum_terms(message: *const f64, first: usize, count: usize) -> u32 {
-    let mut sum = 0u32;
+    // Only the low half of the sum matters, but 64-bit lanes need no shuffles.
+    let (mut sum, mut key) = (0u64, seal_key(first));
     for index in first..first + count {
         // SAFETY: the caller vouches for the cells.
-        sum = sum.wrapping_add(seal_term(index as u32, unsafe { message.cast::<u64>().add(index).read() }));
+        sum += u64::from(seal_term(key, unsafe { message.cast::<u64>().add(index).read() }));
+        key = key.wrapping_add(KEY_STEP);
     }
-    sum
+    sum as u32
 }
 
 #[cfg(target_arch = "x86_64")]

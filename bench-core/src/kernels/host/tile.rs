@@ -1,13 +1,13 @@
 //! The host's timed work on one chare: its gets, and the check, update and pack of a tile.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::Release};
 
 use super::HostChares;
 use super::rows::{Rows, checksum};
 use crate::face::{Face, Faces};
 use crate::kernels::hash::seal;
 use crate::kernels::layout::{
-    Block, FINDINGS_KEPT, Finding, HOST_TILE_CELLS, ROW_ALIGNMENT, Tally, face_cells, pitch,
+    Block, Counts, FINDINGS_KEPT, Finding, Findings, HOST_TILE_CELLS, ROW_ALIGNMENT, Tally, face_cells, pitch,
 };
 
 /// The most rows that a host tile has.
@@ -52,26 +52,21 @@ impl HostChares {
         self.message(sender.source[iteration as usize % 2], face.opposite())
     }
 
-    fn copy_message(&self, block: &Block, face: Face, from: *const f64, to: *mut f64) {
-        // SAFETY: both are messages of this face, in the storage.
-        unsafe {
-            std::ptr::copy_nonoverlapping(
-                from,
-                to,
-                self.storage.layout.message_words(block.size, face) as usize,
-            )
-        };
+    /// Returns the words that it copied.
+    fn copy_message(&self, block: &Block, face: Face, from: *const f64, to: *mut f64) -> u64 {
+        let words = self.storage.layout.message_words(block.size, face);
+        // SAFETY: both are messages of this face, in the storage. Under a policy with no gate, another
+        // thread may be packing the source. That is the deliberate race, and a data race in Rust's terms;
+        // the words are only ever used as cells and seals, never as an address or a length.
+        unsafe { std::ptr::copy_nonoverlapping(from, to, words as usize) };
+        words.into()
     }
 
-    pub(super) fn get(&self, slot: u32, iteration: u32, faces: Faces) {
+    pub(super) fn get(&self, slot: u32, iteration: u32, faces: Faces, counts: &mut Counts) {
         let block = &self.storage.blocks[slot as usize];
         for face in faces.within(Faces((block.receives & block.local) as u8)).iter() {
-            self.copy_message(
-                block,
-                face,
-                self.sent_to(block, face, iteration),
-                self.message(block.ghost, face),
-            );
+            let (from, to) = (self.sent_to(block, face, iteration), self.message(block.ghost, face));
+            counts.local_words += self.copy_message(block, face, from, to);
         }
     }
 
@@ -87,7 +82,7 @@ impl HostChares {
         }
     }
 
-    pub(super) fn update_tile(&self, mode: Mode, slot: u32, iteration: u32, tile: u32) {
+    pub(super) fn update_tile(&self, mode: Mode, slot: u32, iteration: u32, tile: u32, counts: &mut Counts) {
         let (block, layout) = (&self.storage.blocks[slot as usize], &self.storage.layout);
         let [width, height, depth] = block.size.map(|side| side as usize);
         let (band, z) = ((tile % layout.tiles[1]) as usize, (tile / layout.tiles[1]) as usize);
@@ -158,6 +153,13 @@ impl HostChares {
                 if sealed != seal(sum, block.producers[face.index()], face.opposite(), iteration) {
                     self.report(slot, face, iteration, sum, sealed);
                 }
+                let is_first = u64::from(stretch(face).first == 0);
+                counts.messages_checked += is_first;
+                counts.later_seals_checked += 1 - is_first;
+            }
+            for face in receives.iter().filter(|_| mode == Mode::InPlace) {
+                let Stretch { rows, pitch, .. } = stretch(face);
+                counts.local_words += (rows * pitch) as u64 + u64::from(layout.sealed);
             }
             let update = |rows: &Rows| {
                 if mode == Mode::PackOnly { copy_rows(rows) } else { self.stencil.update_rows(rows) }
@@ -188,7 +190,7 @@ impl HostChares {
         let (producer, found) = (block.producers[face.index()], (sealed >> 32) as u32);
         let remote = usize::from(!Faces(block.local as u8).has(face));
         let tally = self.storage.tally.address() as *mut Tally;
-        // SAFETY: the tally and its marks are in the storage. The counts are only touched atomically
+        // SAFETY: the tally, its marks and the findings are in the storage. The counts are only touched atomically
         // during a run, and each finding has one writer.
         unsafe {
             let mark = AtomicU32::from_ptr(
@@ -203,7 +205,9 @@ impl HostChares {
                 let intact = (sealed == seal(sum, producer, face.opposite(), found)).into();
                 let finding =
                     Finding { reader: block.id, face: face.0.into(), expected, found, intact, producer };
-                (&raw mut (*tally).findings[remote][nth]).write(finding);
+                let kept = &raw mut (*(self.storage.findings.address() as *mut Findings))[remote][nth];
+                (*kept).finding = finding;
+                AtomicU32::from_ptr(&raw mut (*kept).written).store(1, Release);
             }
         }
     }

@@ -9,7 +9,7 @@ use device_buffer::HostKernel;
 use super::HostChares;
 use super::rows::AnyStencil;
 use crate::kernels::hash::digest_term;
-use crate::kernels::layout::{Block, Region, Start, Tally, pitch};
+use crate::kernels::layout::{Block, Counts, Region, Start, Tally, pitch};
 
 impl HostChares {
     /// The rows of a tile: each one's first cell in the grid, and its offset in the field.
@@ -40,7 +40,14 @@ impl HostChares {
         }
     }
 
-    pub(super) fn survey(&self, slot: u32, iteration: u32, tile: u32, reference: &Region) {
+    pub(super) fn survey(
+        &self,
+        slot: u32,
+        iteration: u32,
+        tile: u32,
+        reference: &Region,
+        counts: &mut Counts,
+    ) {
         let (block, grid) = (&self.storage.blocks[slot as usize], self.start.grid);
         let width = block.size[0] as usize;
         // SAFETY: the run is over, so nothing writes the fields, and the caller keeps the reference.
@@ -61,6 +68,7 @@ impl HostChares {
                     .map(|axis| ((first[axis] + grid[axis] - reference.origin[axis]) % grid[axis]) as usize);
                 let offset = (z * reference.size[1] as usize + y) * reference.size[0] as usize + x;
                 bad += differences(row, cells(reference.address, offset));
+                counts.cells_compared += row.len() as u64;
             }
         }
         let tally = self.storage.tally.address() as *mut Tally;

@@ -1,5 +1,6 @@
 //! The host device: ordinary memory, and queues served by a team of threads.
 
+mod limits;
 mod memory;
 mod queues;
 
@@ -7,7 +8,9 @@ use std::fs::read_to_string;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-pub(crate) use memory::{Memory, SharedFile, available_memory};
+pub use limits::MemoryLimit;
+pub(crate) use limits::available_memory;
+pub(crate) use memory::{Memory, SharedFile};
 pub use queues::HostKernel;
 pub(crate) use queues::{Queue, Queues, copy};
 

@@ -1,0 +1,127 @@
+//! The boxes of the grid in which a device computes the reference.
+//!
+//! A cell's final value depends on the cells within one step for each iteration, so a box needs that
+//! margin around the chares that it serves. One box around all of a device's chares can be far larger
+//! than they are, as when they end one column of the placement and begin the next. So there may be several.
+
+use device_buffer::Address;
+
+use crate::grid::{ChareId, volume};
+use crate::kernels::layout::Region;
+use crate::plan::Plan;
+
+/// Each box costs a launch in every iteration. Chares that need more are scattered, and get one box.
+const MOST_BOXES: usize = 16;
+
+/// Cells from `low` up to `high`, which hold the chares from `first_place` in the placement's line up
+/// to the next part's.
+#[derive(Clone, Copy)]
+struct Part {
+    first_place: u32,
+    low: [u32; 3],
+    high: [u32; 3],
+}
+
+impl Part {
+    fn of(plan: &Plan, chare: ChareId) -> Self {
+        let (low, size) = plan.grid.extent(chare);
+        Self {
+            first_place: plan.placement.place_of(chare),
+            low,
+            high: [0, 1, 2].map(|axis| low[axis] + size[axis]),
+        }
+    }
+
+    fn joined(self, next: Self) -> Self {
+        Self {
+            first_place: self.first_place,
+            low: [0, 1, 2].map(|axis| self.low[axis].min(next.low[axis])),
+            high: [0, 1, 2].map(|axis| self.high[axis].max(next.high[axis])),
+        }
+    }
+
+    fn with_margin(&self, plan: &Plan) -> Region {
+        let (mut region, margin) = (Region::default(), i64::from(plan.total_iterations()));
+        for axis in 0..3 {
+            let side = i64::from(plan.grid.size[axis]);
+            let (mut start, mut end) =
+                (i64::from(self.low[axis]) - margin, i64::from(self.high[axis]) + margin);
+            if !plan.grid.periodic {
+                (start, end) = (start.max(0), end.min(side));
+            } else if end - start >= side {
+                (start, end) = (0, side);
+                region.wraps |= 1 << axis;
+            }
+            (region.origin[axis], region.size[axis]) = (start.rem_euclid(side) as u32, (end - start) as u32);
+        }
+        region
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Cover {
+    /// Each box, with the place of its first chare in the placement's line; in that order.
+    pub(super) boxes: Vec<(u32, Region)>,
+}
+
+impl Cover {
+    /// For these PEs, in order. `None` if they have no chare, or the field is not checked.
+    pub fn new(plan: &Plan, pes: &[Address]) -> Option<Self> {
+        if !plan.verify.field() {
+            return None;
+        }
+        let cells = |part: &Part| volume(part.with_margin(plan).size);
+        let mut parts: Vec<Part> = Vec::new();
+        for chare in pes.iter().flat_map(|&pe| plan.placement.chares_of(pe)) {
+            let mut part = Part::of(plan, chare);
+            while let Some(last) =
+                parts.pop_if(|last| cells(&last.joined(part)) <= cells(last) + cells(&part))
+            {
+                part = last.joined(part);
+            }
+            parts.push(part);
+        }
+        let whole = parts.iter().copied().reduce(Part::joined)?;
+        if parts.len() > MOST_BOXES || cells(&whole) <= parts.iter().map(cells).sum() {
+            parts = vec![whole];
+        }
+        Some(Self { boxes: parts.iter().map(|part| (part.first_place, part.with_margin(plan))).collect() })
+    }
+
+    /// The bytes that the reference keeps.
+    pub fn bytes(&self) -> u64 {
+        self.boxes.iter().map(|(_, region)| 8 * volume(region.size)).sum()
+    }
+
+    /// The bytes that it needs besides while it is computed.
+    pub fn scratch_bytes(&self) -> u64 {
+        self.boxes.iter().map(|(_, region)| 8 * volume(region.size)).max().unwrap_or(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use device_buffer::Rank;
+
+    use super::*;
+    use crate::plan::Machine;
+    use crate::{Benchmark, Jacobi2d, Jacobi3d, Options};
+
+    /// The most cells that any rank's reference holds, over an even share of the grid.
+    fn worst_excess(mut benchmark: Benchmark, side: u64, block: u64, ranks: u32) -> f64 {
+        (benchmark.grid, benchmark.block) = ([Some(side); 3], [Some(block); 3]);
+        (benchmark.warmup, benchmark.iterations) = (0, 3);
+        let plan = Plan::new(&benchmark, Machine { ranks, on_gpu: false, cores: 1 }).unwrap();
+        let bytes = |rank| Cover::new(&plan, &[Address { rank: Rank(rank), port: 0 }]).unwrap().bytes();
+        (0..ranks).map(bytes).max().unwrap() as f64 * f64::from(ranks) / (8 * volume(plan.grid.size)) as f64
+    }
+
+    #[test]
+    fn under_compact_the_reference_shrinks_with_every_rank_count() {
+        for ranks in 1..=64 {
+            let flat = worst_excess(Benchmark::new(Jacobi2d, Options::default()), 8192, 256, ranks);
+            let deep = worst_excess(Benchmark::new(Jacobi3d, Options::default()), 2048, 128, ranks);
+            assert!(flat < 1.12 && deep < 1.15, "{ranks} ranks: {flat} and {deep}");
+        }
+    }
+}

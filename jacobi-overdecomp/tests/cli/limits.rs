@@ -1,0 +1,44 @@
+//! Memory: what a run says that it needs, what it takes, and the limits that it is held to.
+
+use test_support::{Launch, Need, need};
+
+use crate::host;
+
+#[test]
+fn a_limit_on_address_space_or_data_is_refused_at_the_start_by_name() {
+    for (limit, name) in [("--as=1500000000", "`ulimit -v`"), ("--data=1500000000", "`ulimit -d`")] {
+        let ran = host("-W 12000 -H 12000 -a --threads 1").wrapped(&["prlimit", limit]).exits(1);
+        assert!(ran.says(&["not enough host memory", name, "3.2 GiB needed"]).stdout.is_empty(), "{ran}");
+    }
+}
+
+/// Each rank's peak of resident memory, in MiB.
+fn peaks_mib(launch: Launch, ranks: u32) -> Vec<f64> {
+    let folder = tempfile::tempdir().unwrap();
+    let preload = test_support::preloadable(
+        &folder,
+        "peak",
+        r#"#include <stdio.h>
+           #include <sys/resource.h>
+           __attribute__((destructor)) static void say(void) {
+               struct rusage usage;
+               getrusage(RUSAGE_SELF, &usage);
+               printf("peak %ld\n", usage.ru_maxrss);
+           }"#,
+    );
+    let ran = launch.ranks(ranks).wrapped(&["env", &format!("LD_PRELOAD={preload}")]).exits(0);
+    let kib = ran.stdout.lines().filter_map(|line| line.strip_prefix("peak ")?.parse::<f64>().ok());
+    let mut peaks: Vec<_> = kib.map(|kib| kib / 1024.0).collect();
+    assert_eq!(peaks.len(), ranks as usize, "{ran}");
+    peaks.sort_by(f64::total_cmp);
+    peaks
+}
+
+#[test]
+fn under_compact_no_rank_takes_much_more_memory_than_the_rest() {
+    need!(Need::Mpi);
+    for ranks in [3, 5, 7, 8, 12] {
+        let peaks = peaks_mib(host("-W 4096 -H 4096 -w 128 -h 128 -i 1 -u 0 -a --threads 1"), ranks);
+        assert!(peaks[peaks.len() - 1] < 1.2 * peaks[peaks.len() / 2], "{peaks:?}");
+    }
+}
