@@ -170,7 +170,10 @@ impl Measurement<'_> {
             }
             // On the host, a PE with nothing to schedule is one of the compute threads.
             if stepped || self.pe.stream.device().help() {
-                self.waiting += idle_since.take().map_or(Duration::ZERO, |since| now - since);
+                if let Some(since) = idle_since.take() {
+                    self.waiting += now - since;
+                    self.pe.driver.evidence().tracer.iter_mut().for_each(|tracer| tracer.waited(since..now));
+                }
                 (device_silence, spins) = (Silence::default(), 0);
                 continue;
             }

@@ -166,9 +166,15 @@ impl Flock {
         });
     }
 
-    /// Lists up to `most` updates before `limit` that can start. Returns how many chares began to wait at the gate.
-    pub fn take_updates(&mut self, work: Work, limit: Iteration, most: u32, runs: &mut Vec<Run>) -> u64 {
-        let mut gated = 0;
+    /// Lists up to `most` updates before `limit` that can start, and names each chare that begins to wait at the gate.
+    pub fn take_updates(
+        &mut self,
+        work: Work,
+        limit: Iteration,
+        most: u32,
+        runs: &mut Vec<Run>,
+        mut on_gated: impl FnMut(u32),
+    ) {
         self.may_update[usize::from(work == Work::BoundaryUpdate)].drain(most, |slot| {
             let chare = &mut self.chares[slot as usize];
             if chare.iteration() >= limit {
@@ -186,7 +192,7 @@ impl Flock {
                         self.may_get.insert(slot);
                     }
                 }
-                Update::Gated => gated += 1,
+                Update::Gated => on_gated(slot),
                 Update::Wait => {}
             }
         });
@@ -196,7 +202,6 @@ impl Flock {
             self.interior_limit = foremost + 1;
             self.held_back.drain(..).for_each(|slot| self.may_update[0].insert(slot));
         }
-        gated
     }
 
     /// A chare that reads no ghosts has only its own last update to wait for.

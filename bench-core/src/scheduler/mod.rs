@@ -154,8 +154,12 @@ impl Scheduler {
         let most = if work == Work::BoundaryUpdate { BOUNDARY_LAUNCH_CHARES } else { u32::MAX };
         while self.flock.wants(work) {
             self.runs.clear();
-            let gated = self.flock.take_updates(work, self.goal.updates, most, &mut self.runs);
-            self.evidence.gate_waits.iter_mut().for_each(|waits| *waits += gated);
+            let Evidence { gate_waits, tracer, .. } = &mut self.evidence;
+            self.flock.take_updates(work, self.goal.updates, most, &mut self.runs, |slot| {
+                gate_waits.iter_mut().for_each(|waits| *waits += 1);
+                tracer.iter_mut().for_each(|tracer| tracer.gated(now, slot));
+            });
+            tracer.iter_mut().for_each(|tracer| tracer.updating(&self.runs));
             if self.runs.is_empty() {
                 continue;
             }

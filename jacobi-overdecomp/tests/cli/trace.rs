@@ -35,3 +35,20 @@ fn a_step_that_was_not_timed_has_no_length() {
         assert_eq!(events.iter().filter(is_under).count(), 1, "{end}");
     }
 }
+
+#[test]
+fn the_waits_in_the_trace_are_those_that_the_row_counts() {
+    let (row, events) = traced("--reuse callback --lag 5ms");
+    let waited_us: f64 = named(&events, "wait").iter().map(|wait| wait["dur"].as_f64().unwrap()).sum();
+    assert!(
+        waited_us > 0.0 && (waited_us / 6.0 / row.number("wait_us") - 1.0).abs() < 1e-3,
+        "{waited_us} {row:?}"
+    );
+
+    let ends = named(&events, "wait for source completion");
+    let time = |end: &Value| end["ts"].as_f64().unwrap();
+    let lengths_us: Vec<_> = ends.chunks(2).map(|wait| time(wait[1]) - time(wait[0])).collect();
+    assert_eq!(lengths_us.len() as f64, row.number("gate_waits"));
+    assert!(lengths_us.iter().all(|length| *length >= 0.0) && lengths_us.iter().any(|length| *length > 0.0));
+    assert!(named(&traced("--reuse double --lag 5ms").1, "wait for source completion").is_empty());
+}

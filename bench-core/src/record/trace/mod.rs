@@ -5,6 +5,9 @@
 //!
 //! Only what was timed has a length. A pack, a get and a source completion are instants: the moments at which
 //! the PE issued or learnt of them. The copying itself is part of a launch.
+//!
+//! There are two kinds of wait. A PE waits while it has nothing to do, which `wait_us` adds up. A chare waits
+//! at the gate from when it has its ghosts until its last source completion, which `gate_waits` counts.
 
 mod timeline;
 
@@ -46,6 +49,8 @@ pub(crate) struct Mark {
 enum What {
     Launch { stream: u32, work: Work, chares: u32, iteration: Iteration },
     Step { step: Step, chare: ChareId, faces: u8, iteration: Iteration },
+    Wait,
+    GateWait { chare: ChareId },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -61,6 +66,8 @@ pub(crate) struct Tracer {
     budget: usize,
     /// Launches that are not complete, by their place among the marks.
     running: Vec<(Event, usize)>,
+    /// By slot: the mark of a chare that waits at the gate.
+    gated: Vec<Option<usize>>,
     last_step_ns: u64,
 }
 
@@ -72,6 +79,7 @@ impl Tracer {
             marks: Vec::with_capacity(budget),
             budget,
             running: Vec::new(),
+            gated: vec![None; share.ids.len()],
             last_step_ns: 0,
         }
     }
@@ -101,6 +109,31 @@ impl Tracer {
 
     pub fn completed(&mut self, now: Duration, slot: u32, message: Iteration, faces: Faces) {
         self.step(now, Step::Completion, slot, message, faces);
+        if let Some(mark) = self.gated[slot as usize] {
+            self.marks[mark].end_ns = now.as_nanos() as u64;
+        }
+    }
+
+    /// The PE had nothing to do for this span.
+    pub fn waited(&mut self, span: Range<Duration>) {
+        if self.has_room() {
+            let [start_ns, end_ns] = [span.start, span.end].map(|time| time.as_nanos() as u64);
+            self.marks.push(Mark { start_ns, end_ns, what: What::Wait });
+        }
+    }
+
+    /// The chare has its ghosts, and may not pack yet. The wait lasts to the last source completion before its update.
+    pub fn gated(&mut self, now: Duration, slot: u32) {
+        if self.has_room() {
+            self.gated[slot as usize] = Some(self.marks.len());
+            let (start_ns, chare) = (now.as_nanos() as u64, self.ids[slot as usize]);
+            self.marks.push(Mark { start_ns, end_ns: start_ns, what: What::GateWait { chare } });
+        }
+    }
+
+    /// The chares of these runs are past the gate.
+    pub fn updating(&mut self, runs: &[Run]) {
+        runs.iter().flat_map(|run| run.slots()).for_each(|slot| self.gated[slot as usize] = None);
     }
 
     /// Marks one launch on each stream that the runs went to.

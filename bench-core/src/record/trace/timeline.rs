@@ -81,6 +81,19 @@ impl<'plan> Timeline<'plan> {
                     let spot = Spot { ns: start_ns, ..self.track(rank, pe, None) };
                     self.add_step(spot, step, chare, Faces(faces), iteration);
                 }
+                What::Wait => {
+                    let spot = Spot { ns: start_ns, ..self.track(rank, pe, None) };
+                    self.push(spot, "X", "wait", json!({"dur": microseconds(end_ns - start_ns)}));
+                }
+                // The waits of a PE's chares overlap, which only asynchronous slices may.
+                What::GateWait { chare } => {
+                    let track = self.track(rank, pe, None);
+                    let (id, args) = (self.events.len(), json!({"chare": self.plan.grid.name(chare)}));
+                    let wait = json!({"cat": "gate", "id2": {"local": id}, "args": args});
+                    for (ns, phase) in [(start_ns, "b"), (end_ns, "e")] {
+                        self.push(Spot { ns, ..track }, phase, "wait for source completion", wait.clone());
+                    }
+                }
             }
         }
     }
