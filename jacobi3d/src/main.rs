@@ -20,7 +20,7 @@ struct Cli {
     /// Grid depth [default: 512 on a GPU, 256 on the host]
     #[arg(short = 'z', long, value_name = "CELLS")]
     grid_depth: Option<u64>,
-    /// Chares, cut for the least surface [default: blocks of a quarter of each side]
+    /// Chares, cut for the least surface [default: blocks of a quarter of each side; with --charm, one for each PE]
     #[arg(short, long, value_name = "N")]
     chares: Option<u64>,
     /// Timed iterations

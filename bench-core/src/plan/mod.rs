@@ -63,8 +63,8 @@ impl Plan {
         let Benchmark { iterations, warmup, synchronous, exchange, one_stream, nonblocking, print, .. } =
             *benchmark;
         let (options, stencil) = (benchmark.options.clone(), benchmark.stencil.clone());
-        let grid = resolve_grid(benchmark, machine.on_gpu)?;
         let pes = resolve_pes(&options, machine.ranks)?;
+        let grid = resolve_grid(benchmark, machine.on_gpu, u64::from(pes) * u64::from(machine.ranks))?;
         let verify =
             options.verify.unwrap_or(if exchange == Exchange::Halo { Verify::Full } else { Verify::Off });
         let per_chare = options.charm || one_stream || nonblocking;
@@ -212,7 +212,7 @@ impl Plan {
     }
 }
 
-fn resolve_grid(benchmark: &Benchmark, on_gpu: bool) -> Result<Grid> {
+fn resolve_grid(benchmark: &Benchmark, on_gpu: bool, total_pes: u64) -> Result<Grid> {
     let (dimensions, periodic) = (benchmark.stencil.dimensions(), benchmark.options.periodic);
     require!(matches!(dimensions, 2 | 3), "a stencil has 2 or 3 dimensions, not {dimensions}");
     let side = match (dimensions, on_gpu) {
@@ -225,7 +225,9 @@ fn resolve_grid(benchmark: &Benchmark, on_gpu: bool) -> Result<Grid> {
     let size = [0, 1, 2].map(|axis| if axis < dimensions { benchmark.grid[axis].unwrap_or(side) } else { 1 });
     let block = [0, 1, 2]
         .map(|axis| benchmark.block[axis].filter(|_| axis < dimensions).unwrap_or(size[axis].div_ceil(4)));
-    match benchmark.chares {
+    // Charm++'s 3D program has one chare for each PE, unless it is told otherwise.
+    let follows_pes = benchmark.options.charm && dimensions == 3 && benchmark.block == [None; 3];
+    match benchmark.chares.or(follows_pes.then_some(total_pes)) {
         Some(chares) => Grid::with_chares(dimensions, size, chares, periodic),
         None => Grid::new(dimensions, size, block, periodic),
     }
