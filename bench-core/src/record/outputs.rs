@@ -56,7 +56,9 @@ impl<'run> Outputs<'run> {
         if paths.iter().any(|path| Sheet::is_stdout(path)) {
             job.reserve_stdout();
         }
-        let sample = (&identity, Configuration::new(plan, &[]), Measured::new(plan, &[]), Additions::new([]));
+        let fabric = options.network.cells().fabric;
+        let sample =
+            (&identity, Configuration::new(plan, &[]), Measured::new(plan, &[]), fabric, Additions::new([]));
         Ok(Self {
             csv: csv.as_ref().map(|path| Sheet::open(path, &sample)).transpose()?,
             per_rank_csv: per_rank_csv
@@ -127,8 +129,9 @@ impl<'run> Outputs<'run> {
         doubts.extend(self.doubts(tail, converged));
 
         if let Some(sheet) = &mut self.csv {
+            let fabric = plan.options.network.cells().fabric;
             let additions = Additions::new(self.standing.iter().chain(&doubts));
-            sheet.append(&[(self.identity.stamped(), &columns, &measured, additions)])?;
+            sheet.append(&[(self.identity.stamped(), &columns, &measured, fabric, additions)])?;
         }
         if let Some(sheet) = &mut self.per_rank_csv {
             let row = |(rank, (setup, report))| {
