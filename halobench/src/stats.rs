@@ -7,8 +7,6 @@
 //! The repetitions of one launch share its memory layout, its cores and the machine's load at that moment. So the
 //! independent values are the launches, and each counts once, by its median.
 
-#![allow(dead_code)]
-
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// With fewer repetitions than this, an interval says nothing.
@@ -26,6 +24,10 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    pub fn exact(value: f64) -> Self {
+        Self { value, interval: None, within_launch: false }
+    }
+
     pub fn bounds(&self) -> (f64, f64) {
         self.interval.unwrap_or((self.value, self.value))
     }
@@ -124,11 +126,6 @@ impl Sample {
         Some(Self { median: Estimate { value, interval, within_launch }, size: values.len(), logarithm })
     }
 
-    /// From values that each had a launch of their own.
-    pub fn new(values: Vec<f64>) -> Option<Self> {
-        Self::of_launches(values.into_iter().map(|value| vec![value]))
-    }
-
     /// This median divided by that of `base`, with its 95% interval.
     pub fn over(&self, base: &Sample) -> Estimate {
         self.over_at(base, USUAL_RISK)
@@ -200,6 +197,11 @@ mod tests {
         (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
     }
 
+    /// From values that each had a launch of their own.
+    fn separate(values: Vec<f64>) -> Option<Sample> {
+        Sample::of_launches(values.into_iter().map(|value| vec![value]))
+    }
+
     /// Each has a median of 1.
     type Noise = fn(&mut Rng) -> f64;
     const NOISES: [(&str, Noise); 5] = [
@@ -222,9 +224,8 @@ mod tests {
         let mut all = Vec::new();
         for (name, noise) in NOISES {
             for size in [3, 5, 10, 60] {
-                let mut sample = |median: f64| {
-                    Sample::new((0..size).map(|_| median * noise(&mut random)).collect()).unwrap()
-                };
+                let mut sample =
+                    |median: f64| separate((0..size).map(|_| median * noise(&mut random)).collect()).unwrap();
                 let covered = [
                     coverage(100.0, || sample(100.0).median),
                     coverage(1.5, || sample(150.0).over(&sample(100.0))),
@@ -251,7 +252,7 @@ mod tests {
             assert!((93.0..=97.0).contains(&covered), "{launches} launches: {covered}");
         }
         let alone = Sample::of_launches([vec![1.0, 1.1, 1.2]]).unwrap();
-        assert!(alone.median.within_launch && Sample::new(vec![1.0; 3]).unwrap().over(&alone).within_launch);
+        assert!(alone.median.within_launch && separate(vec![1.0; 3]).unwrap().over(&alone).within_launch);
     }
 
     #[test]
@@ -259,7 +260,7 @@ mod tests {
         let mut random = Rng::with_seed(7);
         let launches = launches_to_show(1.2_f64.ln(), 0.2 * 2_f64.sqrt(), 0.01, 3).unwrap();
         let mut sample = |median: f64| {
-            Sample::new((0..launches).map(|_| median * (0.2 * normal(&mut random)).exp()).collect()).unwrap()
+            separate((0..launches).map(|_| median * (0.2 * normal(&mut random)).exp()).collect()).unwrap()
         };
         let shown = 100.0 - coverage(1.0, || sample(1.2).over_at(&sample(1.0), 0.01));
         assert!((70.0..99.0).contains(&shown), "{launches} launches showed it in {shown}%");
@@ -270,7 +271,7 @@ mod tests {
     fn an_outlier_moves_neither_the_median_nor_its_interval() {
         let mut values: Vec<_> = (100..120).map(f64::from).collect();
         values.push(1e6);
-        let median = Sample::new(values).unwrap().median;
+        let median = separate(values).unwrap().median;
         let (low, high) = median.interval.unwrap();
         assert_eq!(median.value, 110.0);
         assert!((104.0..110.0).contains(&low) && (111.0..117.0).contains(&high), "{low} to {high}");
@@ -278,7 +279,7 @@ mod tests {
 
     #[test]
     fn two_repetitions_have_no_interval() {
-        let median = Sample::new(vec![3.0, 1.0]).unwrap().median;
+        let median = separate(vec![3.0, 1.0]).unwrap().median;
         assert_eq!((median.value, median.interval), (2.0, None));
     }
 

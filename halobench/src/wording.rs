@@ -14,9 +14,13 @@ pub fn number(value: f64) -> String {
     digits
 }
 
-/// Rounded down, so that a share which misses 90% never reads as 90%.
-pub fn percent(share: f64) -> String {
-    format!("{:.0}%", (share * 100.0 + 1e-9).floor())
+/// A multiple of the copy: two decimals where they matter.
+pub fn multiple(times: f64) -> String {
+    if (0.1..10.0).contains(&times) { format!("{times:.2}") } else { number(times) }
+}
+
+pub fn percent(percent: f64) -> String {
+    format!("{percent:.0}%")
 }
 
 /// A size in the largest binary unit that it fills.

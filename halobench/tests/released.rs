@@ -57,5 +57,8 @@ fn the_warnings_of_a_run_reach_the_comparison() {
     let scratch = Scratch::new();
     scratch.write("old.csv", fs::read(released("jacobi.csv")).unwrap());
     scratch.write("new.csv", widened("jacobi.csv", "warnings", "noisy+debug-build"));
-    scratch.run("compare old.csv new.csv").exits(0).says("warned of:\n  debug-build\n  noisy\n");
+    scratch
+        .run("compare old.csv new.csv")
+        .exits(0)
+        .says("warned of:\n  debug-build\n  long-tail\n  noisy\n  too-short\n");
 }

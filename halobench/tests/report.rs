@@ -19,13 +19,13 @@ fn four_blocks(changes: &[(&str, &str)]) -> Table {
 }
 
 #[test]
-fn it_names_the_smallest_blocks_that_keep_the_floors_speed() {
+fn it_names_the_smallest_blocks_that_cost_little_more_than_a_copy() {
     let (scratch, outcome) = report(&four_blocks(&[("devices", "2")]));
-    let answer = "90% of the floor's speed holds down to block 256×256 (128 chares per device), \
-                  and 50% down to block 64×64 (2,048 chares per device).";
-    outcome.says(answer);
+    let answer = "The smallest block shown to be within 1.2 × the copy is 256×256 (128 per device), at 1.09 × the copy \
+                  (95% interval 1.08 to 1.10).";
+    outcome.says(answer).says("within 2 × the copy is 64×64 (2,048 per device), at 1.63");
     let page = scratch.read("out/report.html");
-    assert!(page.find("holds down to block 256×256").unwrap() < page.find("<svg").unwrap());
+    assert!(page.find(answer).unwrap() < page.find("<svg").unwrap());
     assert!(!page.contains("src=") && !page.contains("href="), "the page must stand alone");
 
     let data = scratch.rows("out/plots/overdecomp.csv");
@@ -55,10 +55,10 @@ fn unguarded_is_never_recommended_however_fast() {
     report(&table)
         .1
         .says("Use callback-double")
-        .says("Against unguarded (unsafe), its time is +100.0% (95% interval");
+        .says("against unguarded, which can give wrong values, callback-double takes 100.0% more time (95% interval");
 
     let only_unguarded = report(&four_blocks(&[("reuse", "unguarded")])).1.says("unguarded (unsafe)");
-    assert!(!only_unguarded.stdout.contains("holds down to"));
+    assert!(!only_unguarded.stdout.contains("smallest block"));
 }
 
 #[test]
@@ -76,8 +76,8 @@ fn the_race_matrix_tells_a_catch_from_a_miss_and_a_bug() {
         )
     });
     report(&table).1.says(
-        "WRONG although it should be safe: callback on upwind. Caught with wrong values: double on upwind. \
-         Not caught this time, but unsafe: unguarded on jacobi. Right in every run: double on jacobi.",
+        "WRONG although it should be safe: callback on upwind.\n    Caught with wrong values: double on upwind.\n    \
+         Not caught this time, but unsafe: unguarded on jacobi.\n    Right in every run: double on jacobi.",
     );
 }
 
@@ -108,23 +108,15 @@ fn scaling_follows_each_transport_from_the_one_rank_run() {
         .case(&[("ranks", "2"), ("devices", "2"), ("grid_w", "8192"), ("chares", "32")], &around(1000.0));
     let (scratch, outcome) = report(&weak);
     outcome
-        .says("400 µs to 125 µs: 80% efficiency")
-        .says("400 µs to 200 µs: 50%")
-        .says("400 µs to 1,000 µs: 40%");
+        .says("Yes: from 1 rank to 4 an iteration goes from 4.36 to 1.36 × the copy on 1 rank")
+        .says("The speed is 80% (95% interval 79% to 81%)")
+        .says("The speed is 50% (")
+        .says("No: from 1 rank to 2 an iteration goes from 4.36 to 10.9 × the copy on 1 rank")
+        .says("The speed is 40% (");
     assert_eq!(
         scratch.rows("out/plots/strong-scaling.csv").iter().filter(|point| point["runs"] == "3").count(),
         6
     );
-}
-
-#[test]
-fn hidden_latency_is_what_an_iteration_does_not_pay() {
-    let scratch = Scratch::new();
-    scratch.write(
-        "in.csv",
-        "benchmark,latency_us,avg_iter_us,verified\njacobi3d,0,1000,pass\njacobi3d,400,1100,pass\n",
-    );
-    scratch.run("report in.csv --out out").exits(0).says("75% of 400 µs of added latency is hidden");
 }
 
 #[test]

@@ -1,13 +1,16 @@
 //! Families: cases that differ only along one axis, so that a line or a ratio between them is fair.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use crate::results::{Case, Column, Column::*, Setup, Verdict, all_except, group_by, varying};
 
 pub type Family<'a> = Vec<&'a Case>;
 
 /// Columns that the path between ranks brings with it.
-pub const PATH: [Column; 4] = [Transport, Nic, MpiDevicePointers, Registration];
+pub const PATH: [Column; 8] =
+    [Transport, Nic, MpiDevicePointers, GpuDirect, NicServiceLevel, NicTrafficClass, NicPkey, Registration];
+/// Columns that say how the grid is cut.
+pub const BLOCKS: [Column; 4] = [Chares, BlockW, BlockH, BlockD];
 /// Times are per iteration, so a family may mix run lengths.
 const RUN_LENGTH: [Column; 2] = [Iters, Warmup];
 /// Named whenever they are known and unusual. Others are named only where they tell cases apart.
@@ -33,13 +36,30 @@ impl Axis<'_> {
     }
 
     pub fn families<'a>(&self, cases: impl IntoIterator<Item = &'a Case>) -> Vec<Family<'a>> {
-        let fixed = all_except(&[self.columns, self.followers, &RUN_LENGTH]);
-        let mut families = group_by(cases, |case| case.setup.key(&fixed));
+        let fixed = all_except(&[self.columns, self.followers, &RUN_LENGTH, &[Label]]);
+        let alike = group_by(cases, |case| case.setup.key(&fixed));
+        let mut families: Vec<_> = alike.into_iter().flat_map(|alike| self.split_variants(alike)).collect();
         for (columns, shares_common) in [(self.followers, true), (&RUN_LENGTH[..], false)] {
             families =
                 families.into_iter().flat_map(|family| self.split(family, columns, shares_common)).collect();
         }
         families
+    }
+
+    /// A label may stand for something that no column shows, such as an environment variable, and then it keeps its
+    /// cases apart. One that a single case has, with no twin under another label, is only that case's name.
+    fn split_variants<'a>(&self, alike: Family<'a>) -> Vec<Family<'a>> {
+        if alike.iter().all(|case| case.setup[Label] == alike[0].setup[Label]) {
+            return vec![alike];
+        }
+        let place = [self.columns, self.followers].concat();
+        let [by_label, by_place] = [&[Label][..], &place].map(|columns| {
+            let mut counts = HashMap::new();
+            alike.iter().for_each(|case| *counts.entry(case.setup.key(columns)).or_insert(0) += 1);
+            move |case: &Case| counts[&case.setup.key(columns)]
+        });
+        let is_name = |case: &Case| by_label(case) == 1 && by_place(case) == 1;
+        group_by(alike, |case| (!is_name(case)).then(|| case.setup[Label].to_owned()))
     }
 
     fn split<'a>(&self, family: Family<'a>, by: &[Column], shares_common: bool) -> Vec<Family<'a>> {
@@ -119,43 +139,82 @@ pub fn agreed<'a>(setups: impl Iterator<Item = &'a Setup> + Clone) -> Setup {
 /// Describes each family in full, so that no two read the same.
 pub fn describe(families: &[Family]) -> Vec<String> {
     let setups: Vec<_> = families.iter().map(|family| shared(family)).collect();
-    let columns = naming_columns(setups.iter());
-    setups.iter().zip(families).map(|(setup, family)| marked(setup.describe(&columns), family)).collect()
+    let names =
+        distinct(families, &naming_columns(setups.iter()), |index, columns| setups[index].describe(columns));
+    names.into_iter().zip(families).map(|(name, family)| marked(name, is_unverified(family))).collect()
 }
 
 /// For one figure: what all families share, and a name for each from what they do not.
 pub fn legend(families: &[Family]) -> (String, Vec<String>) {
+    if let [_] = families {
+        let name = describe(families);
+        return (name.concat(), name);
+    }
     let setups: Vec<_> = families.iter().map(|family| shared(family)).collect();
     let agreed = agreed(setups.iter());
     let named = naming_columns(setups.iter());
-    let not_agreed =
-        |columns: &[Column]| Vec::from_iter(columns.iter().copied().filter(|&it| agreed[it].is_empty()));
-    let name_all = |columns: &[Column]| -> Vec<String> {
-        let name = |(setup, family): (&Setup, &Family)| {
-            let mut name = setup.describe(columns);
-            // The usual engine goes without saying, except beside the others.
-            if name.is_empty() && columns.contains(&Column::Engine) {
-                name = setup[Column::Engine].into();
-            }
-            if name.is_empty() {
-                name = setup.describe(&[if setup.is_pingpong() { Transport } else { Reuse }]);
-            }
-            if setup.is_charm() {
-                let grid = if family[0].setup[GridW].is_empty() { " and grid" } else { "" };
-                name += &format!(", machine{grid} unknown");
-            }
-            marked(name, family)
-        };
-        setups.iter().zip(families).map(name).collect()
+    let varying = varying(setups.iter());
+    let name = |index: usize, columns: &[Column]| {
+        let setup = &setups[index];
+        let columns: Vec<_> = columns.iter().copied().filter(|&column| agreed[column].is_empty()).collect();
+        let (engine, others): (Vec<_>, Vec<_>) = columns.iter().partition(|&&column| column == Engine);
+        let name = setup.describe(&others);
+        // A usual value goes without saying, except the engine, and where nothing else is left to say.
+        if !engine.is_empty() && varying.contains(&Engine) && !setup[Engine].is_empty() {
+            let separator = if name.is_empty() { "" } else { ", " };
+            return format!("{}{separator}{name}", &setup[Engine]);
+        }
+        if !name.is_empty() {
+            return name;
+        }
+        let usual = others.iter().find(|&column| varying.contains(column) && !setup[*column].is_empty());
+        usual.map_or("default".into(), |&column| match &setup[column] {
+            "0" => format!("no {}", column.name()),
+            value => format!("{} {value}", column.name()),
+        })
     };
-    let mut names = name_all(&not_agreed(&named));
-    if names.iter().collect::<HashSet<_>>().len() < names.len() {
-        names = name_all(&not_agreed(Column::ALL));
+    // Where the blocks are the axis, a series of one point need not name its own.
+    let is_recut = |family: &Family| family.iter().any(|case| case.setup[BlockW] != family[0].setup[BlockW]);
+    let mut telling = named.clone();
+    if families.iter().any(is_recut) {
+        telling.retain(|column| !BLOCKS.contains(column));
     }
-    (agreed.describe(&named), names)
+    let all_unverified = families.iter().all(|family| is_unverified(family));
+    let names = distinct(families, &telling, name).into_iter().zip(families).map(|(mut name, family)| {
+        let setup = &family[0].setup;
+        if setup.is_charm() && !agreed.is_charm() {
+            name += if setup[GridW].is_empty() { ", machine and grid unknown" } else { ", machine unknown" };
+        }
+        marked(name, is_unverified(family) && !all_unverified)
+    });
+    (marked(agreed.describe(&named), all_unverified), names.collect())
 }
 
-fn marked(name: String, family: &[&Case]) -> String {
-    let is_unverified = family.iter().any(|case| case.verdict == Verdict::Unverified);
+/// Names each family from `columns`, and from more and more else until no two names are the same.
+fn distinct(
+    families: &[Family],
+    columns: &[Column],
+    name: impl Fn(usize, &[Column]) -> String,
+) -> Vec<String> {
+    let name_all = |columns: &[Column]| Vec::from_iter((0..families.len()).map(|index| name(index, columns)));
+    let are_distinct = |names: &Vec<String>| names.iter().collect::<HashSet<_>>().len() == names.len();
+    let telling: Vec<_> = columns.iter().copied().filter(|column| !RUN_LENGTH.contains(column)).collect();
+    let setups: Vec<_> = families.iter().map(|family| shared(family)).collect();
+    let differs = |column: &Column| setups.iter().any(|setup| setup[*column] != setups[0][*column]);
+    let thorough: Vec<_> =
+        Column::ALL.iter().copied().filter(|it| columns.contains(it) || differs(it)).collect();
+    [&telling, columns, &thorough].into_iter().map(name_all).find(are_distinct).unwrap_or_else(|| {
+        // They differ only in where they lie on their axis.
+        let start = |family: &Family| family[0].setup.describe(&[GridW, Ranks, Chares, Bytes]);
+        let names = name_all(&thorough).into_iter().zip(families);
+        names.map(|(name, family)| format!("{name}, from {}", start(family))).collect()
+    })
+}
+
+fn is_unverified(family: &[&Case]) -> bool {
+    family.iter().any(|case| case.verdict == Verdict::Unverified)
+}
+
+fn marked(name: String, is_unverified: bool) -> String {
     if is_unverified { format!("{name} (unverified)") } else { name }
 }

@@ -9,6 +9,8 @@ pub struct Figure {
     /// What all of its cases have in common.
     pub subtitle: String,
     pub plot: Plot,
+    /// Small print: what the whiskers mean, what is left out, and the cases' warnings.
+    pub remarks: Vec<String>,
 }
 
 pub enum Plot {
@@ -19,16 +21,27 @@ pub enum Plot {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scale {
+    /// From zero.
     Linear,
+    /// From 0 to 100.
+    Percent,
     Log2,
     Log10,
+    /// Logarithmic, in binary units.
     Bytes,
+}
+
+impl Scale {
+    pub fn is_log(self) -> bool {
+        matches!(self, Self::Log2 | Self::Log10 | Self::Bytes)
+    }
 }
 
 #[derive(Clone, Copy)]
 pub struct Quantity {
-    /// On the axis, with its unit.
     pub title: &'static str,
+    /// Empty for a count.
+    pub unit: &'static str,
     /// In the CSV.
     pub column: &'static str,
     pub scale: Scale,
@@ -37,37 +50,49 @@ pub struct Quantity {
 pub struct Lines {
     pub x: Quantity,
     pub y: Quantity,
+    /// For a plot of iteration times, what [`Point::times_copy`] is called on the axis.
+    pub copy_unit: Option<&'static str>,
+    /// Whether the range just above one copy gets a panel of its own.
+    pub has_close_up: bool,
+    /// What the dashed lines are.
+    pub guide: Option<&'static str>,
     pub series: Vec<Series>,
-    pub guides: Vec<Guide>,
-    /// Cases that belong here, but failed verification and so have no point.
-    pub failed_cases: usize,
 }
 
 /// As many series as there are colours and markers to tell them apart.
 pub const MOST_SERIES: usize = 7;
 
 pub struct Series {
+    /// What sets it apart in this figure.
     pub name: String,
+    /// What it is, whatever the figure: series with one identity are drawn alike.
+    pub identity: String,
+    /// What it is, roughly: kin are drawn alike unless they meet in one figure.
+    pub kin: String,
+    /// Its colour and marker, which are dealt once all figures are known.
+    pub style: usize,
+    /// The one floor that its times are divided by.
+    pub floor_us: Option<f64>,
     pub points: Vec<Point>,
+    /// A dashed line to read it against, in the unit of [`Point::y`].
+    pub guide: Vec<(f64, f64)>,
 }
 
 pub struct Point {
     pub x: f64,
     pub y: Estimate,
+    pub times_copy: Option<Estimate>,
+    /// If not, the data cannot tell `y`, and only its interval is shown.
+    pub is_known: bool,
     pub runs: usize,
-}
-
-/// A dashed line to read one series against, such as its floor.
-pub struct Guide {
-    pub name: &'static str,
-    pub series: usize,
-    pub points: Vec<(f64, f64)>,
 }
 
 pub struct Bar {
     pub name: String,
     /// `None` if it failed verification.
     pub time_us: Option<Estimate>,
+    pub times_copy: Option<Estimate>,
+    pub floor_us: Option<f64>,
     pub runs: usize,
     pub is_safe: bool,
 }
@@ -79,7 +104,10 @@ pub struct RaceCell {
     pub runs: usize,
 }
 
-pub const ESTIMATE_COLUMNS: [&str; 3] = ["median", "low", "high"];
+/// The CSV's names for the cells of [`estimate_cells`].
+pub fn estimate_columns(measure: &str) -> [String; 3] {
+    ["median", "low", "high"].map(|part| format!("{measure}_{part}"))
+}
 
 pub fn estimate_cells(estimate: Option<Estimate>) -> [String; 3] {
     let interval = estimate.and_then(|estimate| estimate.interval);
@@ -91,40 +119,61 @@ pub fn number_cell(value: Option<f64>) -> String {
     value.map_or_else(String::new, |value| ((value * 1e6).round() / 1e6).to_string())
 }
 
+fn copy_columns() -> Vec<String> {
+    [&["floor_us".to_owned()][..], &estimate_columns("times_copy")].concat()
+}
+
+fn copy_cells(floor_us: Option<f64>, times_copy: Option<Estimate>) -> Vec<String> {
+    [&[number_cell(floor_us)][..], &estimate_cells(times_copy)].concat()
+}
+
+impl Lines {
+    fn data(&self) -> Vec<Vec<String>> {
+        let row = |before: [String; 2], y: [String; 3], runs: String, copies: Vec<String>| {
+            [&before[..], &y, &[runs], if self.copy_unit.is_some() { &copies } else { &[] }].concat()
+        };
+        let names = ["series".into(), self.x.column.into()];
+        let mut rows = vec![row(names, estimate_columns(self.y.column), "runs".into(), copy_columns())];
+        for Series { name, points, floor_us, .. } in &self.series {
+            rows.extend(points.iter().map(|point| {
+                let mut y = estimate_cells(Some(point.y));
+                if !point.is_known {
+                    y[0].clear();
+                }
+                let copies = copy_cells(*floor_us, point.times_copy);
+                row([name.clone(), point.x.to_string()], y, point.runs.to_string(), copies)
+            }));
+        }
+        for Series { name, guide, floor_us, .. } in &self.series {
+            let name = format!("{}: {name}", self.guide.unwrap_or_default());
+            rows.extend(guide.iter().map(|&(x, y)| {
+                let copies = copy_cells(*floor_us, floor_us.map(|floor_us| Estimate::exact(y / floor_us)));
+                let y = estimate_cells(Some(Estimate::exact(y)));
+                row([name.clone(), x.to_string()], y, String::new(), copies)
+            }));
+        }
+        rows
+    }
+}
+
 impl Plot {
     /// The plotted numbers, under a header.
     pub fn data(&self) -> Vec<Vec<String>> {
-        let estimate_of = |column| ESTIMATE_COLUMNS.map(|part| format!("{column}_{part}"));
-        let row = |before: [String; 2], estimate: [String; 3], runs: String| {
-            [&before[..], &estimate, &[runs]].concat()
-        };
         match self {
-            Self::Lines(lines) => {
-                let mut rows = vec![row(
-                    ["series".into(), lines.x.column.into()],
-                    estimate_of(lines.y.column),
-                    "runs".into(),
-                )];
-                for Series { name, points } in &lines.series {
-                    rows.extend(points.iter().map(|Point { x, y, runs }| {
-                        row([name.clone(), x.to_string()], estimate_cells(Some(*y)), runs.to_string())
-                    }));
-                }
-                for guide in &lines.guides {
-                    let name = format!("{}: {}", guide.name, lines.series[guide.series].name);
-                    rows.extend(guide.points.iter().map(|&(x, value)| {
-                        let cells =
-                            estimate_cells(Some(Estimate { value, interval: None, within_launch: false }));
-                        row([name.clone(), x.to_string()], cells, String::new())
-                    }));
-                }
-                rows
-            }
+            Self::Lines(lines) => lines.data(),
             Self::Bars(bars) => {
-                let header = row(["case".into(), "failed".into()], estimate_of("iter_us"), "runs".into());
+                let names = ["case".to_owned(), "failed".into()];
+                let header =
+                    [&names[..], &estimate_columns("iter_us"), &["runs".into()], &copy_columns()].concat();
                 let rows = bars.iter().map(|bar| {
                     let failed = u8::from(bar.time_us.is_none()).to_string();
-                    row([bar.name.clone(), failed], estimate_cells(bar.time_us), bar.runs.to_string())
+                    [
+                        &[bar.name.clone(), failed][..],
+                        &estimate_cells(bar.time_us),
+                        &[bar.runs.to_string()],
+                        &copy_cells(bar.floor_us, bar.times_copy),
+                    ]
+                    .concat()
                 });
                 std::iter::once(header).chain(rows).collect()
             }

@@ -1,10 +1,16 @@
-//! `halobench report`: answers, a table, plots and one page.
+//! `halobench report`: answers, tables, plots and one page.
+//!
+//! A number is worked out in one place, on the case or in its topic, and answers, tables and plots all read it there.
 
 mod draw;
 mod family;
 mod figure;
+mod floors;
+mod styles;
 mod summary;
+mod table;
 mod topics;
+mod warnings;
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -16,34 +22,39 @@ use minijinja::{Environment, Value, context};
 
 use crate::results::{self, Results};
 use crate::{console, spreadsheet};
-use topics::Topic;
+use topics::{Findings, Topic};
 
 const MOST_ROWS_IN_TERMINAL: usize = 100;
 const MOST_ROWS_IN_PAGE: usize = 2000;
 const PAGE: &str = "report.html";
+const COPY_KEY: &str = "\
+× copy: an iteration's time as a multiple of the time to copy the grid once, so 1 is about the best possible.
+A chare is one block of the grid. ";
 
 /// A file's path below the output directory, and its contents.
 type Output = (String, Vec<u8>);
 
 pub fn run(files: &[PathBuf], out: &Path) -> Result<()> {
-    let results = Results::load(files)?;
+    let mut results = Results::load(files)?;
     ensure!(
         !results.cases.is_empty() || !results.failed_launches.is_empty(),
         "there is a header but no rows; run a benchmark with --csv, or a sweep"
     );
-    let topics = topics::all(&results.cases);
+    floors::share(&mut results.cases);
+    let mut findings = topics::all(&results.cases);
+    styles::deal(findings.topics.iter_mut().flat_map(|topic| &mut topic.figures));
     let mut outputs = vec![("summary.csv".to_owned(), spreadsheet::to_csv(summary::data(&results.cases))?)];
-    let page = page(&results, &topics, &mut outputs)?;
+    let page = page(&results, &findings, &mut outputs)?;
     outputs.push((PAGE.into(), page.into_bytes()));
     write(&outputs, out, files)?;
-    console::print(terminal_text(&results, &topics, out)?)
+    console::print(terminal_text(&results, &findings, out)?)
 }
 
 /// Renders the page, and adds each figure on it to `outputs` with its data.
-fn page(results: &Results, topics: &[Topic], outputs: &mut Vec<Output>) -> Result<String> {
+fn page(results: &Results, findings: &Findings, outputs: &mut Vec<Output>) -> Result<String> {
     let mut uses: HashMap<&str, usize> = HashMap::new();
     let mut sections = Vec::new();
-    for topic in topics {
+    for topic in &findings.topics {
         let mut figures = Vec::new();
         for figure in &topic.figures {
             let stem = match *uses.entry(figure.name).and_modify(|uses| *uses += 1).or_insert(1) {
@@ -64,10 +75,8 @@ fn page(results: &Results, topics: &[Topic], outputs: &mut Vec<Output>) -> Resul
         verdict => summary::verdict(results),
         alarming => !results.failed_launches.is_empty() || results.cases.iter().any(|case| case.failed_unexpectedly()),
         failed_launches => failed_launches.map(|failed| [&failed.command, &failed.detail]).collect::<Vec<_>>(),
-        caption => summary::caption(&results.cases),
-        header => summary::HEADER,
-        rows => summary::rows(&results.cases, MOST_ROWS_IN_PAGE),
-        cases => results.cases.len(),
+        warnings => summary::warnings(&results.cases),
+        tables => table::all(&results.cases, &findings.hidden_latency, MOST_ROWS_IN_PAGE),
         environments => summary::environments(&results.cases).into_iter().take(MOST_ROWS_IN_PAGE).collect::<Vec<_>>(),
     };
     // The name's .html turns escaping on.
@@ -110,23 +119,44 @@ fn remove_old_plots(out: &Path) {
 }
 
 /// The answers come last, where they stay on the screen.
-fn terminal_text(results: &Results, topics: &[Topic], out: &Path) -> Result<String> {
+fn terminal_text(results: &Results, findings: &Findings, out: &Path) -> Result<String> {
     let mut text = String::new();
-    let rows = summary::rows(&results.cases, MOST_ROWS_IN_TERMINAL);
-    if !rows.is_empty() {
-        writeln!(text, "{}\n{}", summary::caption(&results.cases), console::table(summary::HEADER, &rows))?;
+    for table in table::all(&results.cases, &findings.hidden_latency, MOST_ROWS_IN_TERMINAL) {
+        let separator = if table.caption.is_empty() { "" } else { ": " };
+        writeln!(text, "{}{separator}{}", table.title, table.caption)?;
+        writeln!(text, "{}", console::table(&table.header, &table.rows))?;
+        if table.omitted > 0 {
+            writeln!(text, "... and {} more in summary.csv", table.omitted)?;
+        }
+        writeln!(text)?;
     }
-    if rows.len() < results.cases.len() {
-        writeln!(text, "... and {} more in summary.csv", results.cases.len() - rows.len())?;
+    if results.cases.iter().any(|case| case.times_copy().is_some()) {
+        write!(text, "{COPY_KEY}")?;
+    }
+    if results.cases.iter().any(|case| case.time_us.is_some()) {
+        writeln!(text, "Values are medians, with their 95% intervals in brackets.")?;
     }
     for failed in results.failed_launches.iter().take(MOST_ROWS_IN_TERMINAL) {
         writeln!(text, "Did not finish: {}\n    {}", failed.command, failed.detail)?;
     }
-    for topic in topics.iter().filter(|topic| !topic.answers.is_empty()) {
+    for topic in findings.topics.iter().filter(|topic| !topic.answers.is_empty()) {
         writeln!(text, "\n{}", topic.question)?;
         for answer in &topic.answers {
-            writeln!(text, "  {}:\n    {}", answer.subject, answer.text)?;
+            writeln!(text, "  {}:", answer.subject)?;
+            let caveats = (!answer.caveats.is_empty()).then(|| answer.caveats.join(" "));
+            for line in answer.findings.iter().chain(&caveats) {
+                writeln!(text, "    {line}")?;
+            }
         }
+        if topic.is_cut_short {
+            writeln!(
+                text,
+                "  There are more answers or plots than fit here. Report on fewer rows to see them."
+            )?;
+        }
+    }
+    for (index, (name, meaning)) in summary::warnings(&results.cases).into_iter().enumerate() {
+        writeln!(text, "{}  {name}: {meaning}", if index == 0 { "\nWarnings\n" } else { "" })?;
     }
     write!(text, "\n{}\nReport: {}", summary::verdict(results), out.join(PAGE).display())?;
     Ok(text)

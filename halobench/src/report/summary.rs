@@ -1,60 +1,19 @@
-//! Every case in a table, and the verdict on the whole.
+//! `summary.csv`, and what can be said of the results as a whole.
 
 use std::collections::BTreeSet;
 
-use super::family::{agreed, naming_columns};
-use super::figure::{ESTIMATE_COLUMNS, estimate_cells, number_cell};
+use super::figure::{estimate_cells, estimate_columns, number_cell};
+use super::warnings;
 use crate::results::{Case, Column, Column::*, Results, Verdict};
 use crate::stats::MIN_REPETITIONS;
-use crate::wording::{count, number};
-
-pub const HEADER: [&str; 7] = ["verdict", "runs", "median µs", "95% interval", "× floor", "MB/s", "case"];
-
-/// What all cases share, and [`rows`] therefore leaves out.
-pub fn caption(cases: &[Case]) -> String {
-    agreed(cases.iter().map(|case| &case.setup)).describe(&naming_columns(std::iter::empty()))
-}
-
-/// The first `most` cases under [`HEADER`]. Unexpected failures lead, so that no cut hides them.
-pub fn rows(cases: &[Case], most: usize) -> Vec<[String; 7]> {
-    let mut shown: Vec<_> = cases.iter().collect();
-    shown.sort_by_key(|case| (!case.failed_unexpectedly(), case.setup.is_pingpong()));
-    shown.truncate(most);
-    let setups = || cases.iter().map(|case| &case.setup);
-    let agreed = agreed(setups());
-    let [pingpong_columns, stencil_columns] = [true, false].map(|pingpong| {
-        let mut columns = naming_columns(setups().filter(|setup| setup.is_pingpong() == pingpong));
-        columns.retain(|&column| agreed[column].is_empty());
-        columns
-    });
-    let row = |case: &Case| {
-        let verdict = match case.verdict {
-            Verdict::Pass => "pass".into(),
-            Verdict::Unverified => "unverified".into(),
-            Verdict::Fail if case.setup.may_fail() => format!("FAIL in {} (caught)", case.failed_runs),
-            Verdict::Fail => format!("FAIL in {}", case.failed_runs),
-        };
-        let interval = case.time_us.as_ref().and_then(|time| time.median.interval);
-        [
-            verdict,
-            case.runs.to_string(),
-            case.median_us().map(number).unwrap_or_default(),
-            interval.map(|(low, high)| format!("{} to {}", number(low), number(high))).unwrap_or_default(),
-            case.share_of_floor_speed().map(|share| format!("{:.2}", 1.0 / share)).unwrap_or_default(),
-            case.bandwidth_mb_s.as_ref().map(|rate| number(rate.median.value)).unwrap_or_default(),
-            case.setup.describe(if case.setup.is_pingpong() { &pingpong_columns } else { &stencil_columns }),
-        ]
-    };
-    shown.into_iter().map(row).collect()
-}
+use crate::wording::count;
 
 /// The rows of `summary.csv`: each case with every column that defines it.
 pub fn data(cases: &[Case]) -> impl Iterator<Item = Vec<String>> {
     let mut header: Vec<_> = Column::ALL.iter().map(|column| column.name().to_owned()).collect();
     header.extend(["verified", "runs", "failed_runs", "floor_us", "p99_us"].map(str::to_owned));
-    for measure in ["time_us", "bandwidth_mb_s"] {
-        header.extend(ESTIMATE_COLUMNS.map(|part| format!("{measure}_{part}")));
-    }
+    header.extend(["time_us", "bandwidth_mb_s", "times_copy"].into_iter().flat_map(estimate_columns));
+    header.extend(["launches", "warnings"].map(str::to_owned));
     std::iter::once(header).chain(cases.iter().map(|case| {
         let mut row: Vec<_> = Column::ALL.iter().map(|&column| case.setup[column].to_owned()).collect();
         let verified = match case.verdict {
@@ -63,10 +22,10 @@ pub fn data(cases: &[Case]) -> impl Iterator<Item = Vec<String>> {
             Verdict::Unverified => "off",
         };
         row.extend([verified.into(), case.runs.to_string(), case.failed_runs.to_string()]);
-        row.extend([case.floor_us, case.p99_us].map(number_cell));
-        for sample in [&case.time_us, &case.bandwidth_mb_s] {
-            row.extend(estimate_cells(sample.as_ref().map(|sample| sample.median)));
-        }
+        row.extend([case.floor_us.map(|floor| floor.median.value), case.p99_us].map(number_cell));
+        let [time, bandwidth] = [case.time_us, case.bandwidth_mb_s].map(|sample| Some(sample?.median));
+        row.extend([time, bandwidth, case.times_copy()].into_iter().flat_map(estimate_cells));
+        row.extend([case.launches.to_string(), warnings::names([case]).join("+")]);
         row
     }))
 }
@@ -87,6 +46,7 @@ pub fn verdict(results: &Results) -> String {
         ),
         (cases(|case| case.verdict == Verdict::Unverified), "case", "went unverified"),
         (cases(too_few), "case", "had too few repetitions for an interval"),
+        (cases(|case| !case.warnings.is_empty()), "case", "had a measurement warning"),
     ];
     let sentences = findings.into_iter().filter(|(how_many, ..)| *how_many > 0);
     let sentences: Vec<_> =
@@ -94,9 +54,17 @@ pub fn verdict(results: &Results) -> String {
     if sentences.is_empty() { "There are no results yet.".into() } else { sentences.join(" ") }
 }
 
+/// Each warning that any case has: its name and how many have it, and what it means.
+pub fn warnings(cases: &[Case]) -> Vec<(String, &'static str)> {
+    const MOST: usize = 30;
+    let having = |name: &str| count(cases.iter().filter(|case| case.warnings.contains(name)).count(), "case");
+    let names = warnings::names(cases).into_iter().take(MOST);
+    names.map(|name| (format!("{name}, in {}", having(name)), warnings::meaning(name))).collect()
+}
+
 /// Each machine and build that the cases ran on.
 pub fn environments(cases: &[Case]) -> BTreeSet<String> {
-    let columns = [Label, Host, Device, DeviceName, Driver, MpiLibrary, Version, Commit];
+    let columns = [Host, Device, DeviceName, Driver, MpiLibrary, Version, Commit];
     // Cases are sorted by environment first.
     let runs_alike = cases.chunk_by(|a, b| columns.iter().all(|&column| a.setup[column] == b.setup[column]));
     runs_alike.map(|alike| alike[0].setup.describe(&columns)).filter(|text| !text.is_empty()).collect()

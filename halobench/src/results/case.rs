@@ -2,8 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Column, Setup};
-use crate::stats::{self, Sample};
+use super::{Column::*, Setup, group_by};
+use crate::stats::{self, Estimate, Sample};
+
+// The limits at which the benchmarks warn.
+const SHORTEST_TRUSTED_US: f64 = 5000.0;
+const WIDEST_TRUSTED_SPREAD: f64 = 1.15;
+const HIGHEST_TRUSTED_TAIL: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Verdict {
@@ -21,9 +26,7 @@ pub struct Run {
     pub verdict: Verdict,
     /// Per iteration, or for `pingpong` the median latency.
     pub time_us: Option<f64>,
-    #[allow(dead_code)]
     pub p50_us: Option<f64>,
-    #[allow(dead_code)]
     pub offrank_fraction: Option<f64>,
     pub p99_us: Option<f64>,
     pub floor_us: Option<f64>,
@@ -38,15 +41,20 @@ pub struct Run {
 pub struct Case {
     pub setup: Setup,
     pub runs: usize,
+    /// How many times the benchmark was started for those runs.
+    pub launches: usize,
     pub failed_runs: usize,
     pub verdict: Verdict,
     /// `None` if any run failed verification: a case that can be wrong has no timing.
     pub time_us: Option<Sample>,
     pub bandwidth_mb_s: Option<Sample>,
     pub p99_us: Option<f64>,
-    pub floor_us: Option<f64>,
+    /// The times that each launch measured for one copy of the grid.
+    pub copies_us: Vec<Vec<f64>>,
+    /// The time of that copy, from all cases that share it. A report sets it.
+    pub floor_us: Option<Sample>,
     pub used_mpi: bool,
-    /// Every warning that any repetition raised, by name.
+    /// Every warning that any repetition raised, or that their rows imply, by name.
     pub warnings: BTreeSet<String>,
 }
 
@@ -59,22 +67,32 @@ impl Case {
             (0, _) => Verdict::Unverified,
             _ => Verdict::Fail,
         };
-        let trusted = if failed_runs == 0 { runs } else { &[] };
-        let values = |measure: fn(&Run) -> Option<f64>| -> Vec<f64> {
-            trusted.iter().filter_map(measure).filter(|value| *value > 0.0).collect()
+        // A run that does not name its launch had one to itself.
+        let launches = group_by(runs.iter().enumerate(), |(index, run)| {
+            run.identity.rsplit_once(' ').map(|(launch, _)| launch).ok_or(*index)
+        });
+        let trusted = if failed_runs == 0 { &launches[..] } else { &[] };
+        let values = |measure: fn(&Run) -> Option<f64>| -> Vec<Vec<f64>> {
+            let of_launch = |launch: &Vec<(usize, &Run)>| {
+                launch.iter().filter_map(|(_, run)| measure(run)).filter(|value| *value > 0.0).collect()
+            };
+            trusted.iter().map(of_launch).collect()
         };
-        let transport = &setup[Column::Transport];
+        let raised = runs.iter().flat_map(|run| &run.warnings).cloned();
+        let transport = &setup[Transport];
         let names_mpi = transport.contains("mpi") || transport == "staged";
         Self {
             runs: runs.len(),
+            launches: launches.len(),
             failed_runs,
             verdict,
-            time_us: Sample::new(values(|run| run.time_us)),
-            bandwidth_mb_s: Sample::new(values(|run| run.bandwidth_mb_s)),
-            p99_us: stats::median(&mut values(|run| run.p99_us)),
-            floor_us: stats::median(&mut values(|run| run.floor_us)),
+            time_us: Sample::of_launches(values(|run| run.time_us)),
+            bandwidth_mb_s: Sample::of_launches(values(|run| run.bandwidth_mb_s)),
+            p99_us: stats::median(&mut values(|run| run.p99_us).concat()),
+            copies_us: values(|run| run.floor_us),
+            floor_us: None,
             used_mpi: runs.iter().any(|run| run.bytes_mpi.map_or(names_mpi, |bytes| bytes > 0.0)),
-            warnings: runs.iter().flat_map(|run| &run.warnings).cloned().collect(),
+            warnings: raised.chain(implied_warnings(&setup, runs).map(str::to_owned)).collect(),
             setup,
         }
     }
@@ -83,14 +101,43 @@ impl Case {
         self.time_us.as_ref().map(|time| time.median.value)
     }
 
-    /// 1 is as fast as copying the grid once.
-    pub fn share_of_floor_speed(&self) -> Option<f64> {
-        Some(self.floor_us.filter(|_| !self.setup.is_provoked())? / self.median_us()?)
+    /// Its time as a multiple of the floor. The interval allows for the noise of both.
+    pub fn times_copy(&self) -> Option<Estimate> {
+        Some(self.time_us?.over(&self.floor_us?))
     }
 
     pub fn failed_unexpectedly(&self) -> bool {
         self.verdict == Verdict::Fail && !self.setup.may_fail()
     }
+}
+
+/// The warnings that rows show by themselves. A file may lack the `warnings` column, and no launch knows how far it
+/// differed from another.
+fn implied_warnings(setup: &Setup, runs: &[Run]) -> impl Iterator<Item = &'static str> {
+    let is_timed = !setup.is_provoked() && runs.iter().all(|run| run.verdict != Verdict::Fail);
+    let times = || runs.iter().filter_map(|run| run.time_us).filter(|_| is_timed);
+    let (least, most) = (times().fold(f64::INFINITY, f64::min), times().fold(0.0, f64::max));
+    let is_stencil = is_timed && !setup.is_pingpong();
+    let has_tail = |run: &Run| {
+        run.p99_us.zip(run.p50_us).is_some_and(|(p99, p50)| p50 > 0.0 && p99 > HIGHEST_TRUSTED_TAIL * p50)
+    };
+    let stays_on_rank = setup.is(Ranks, "1")
+        || setup.is(Transport, "none")
+        || setup.is(Exchange, "none")
+        || runs.iter().all(|run| run.offrank_fraction == Some(0.0));
+    [
+        ("simulated-device", setup.is(DeviceName, "cuda-sim")),
+        ("idle-pes", setup.number(Chares).zip(setup.number(Pes)).is_some_and(|(chares, pes)| chares < pes)),
+        (
+            "too-short",
+            is_stencil && setup.number(Iters).is_some_and(|iters| iters * least < SHORTEST_TRUSTED_US),
+        ),
+        ("long-tail", is_stencil && runs.iter().any(has_tail)),
+        ("noisy", most > WIDEST_TRUSTED_SPREAD * least),
+        ("latency-unused", !setup.is_usual(LatencyUs) && stays_on_rank),
+    ]
+    .into_iter()
+    .filter_map(|(name, applies)| applies.then_some(name))
 }
 
 /// A sweep's record of a launch that left no rows.

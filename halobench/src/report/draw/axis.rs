@@ -2,12 +2,9 @@
 
 use std::ops::Range;
 
-use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
-
 use crate::report::figure::Scale;
 use crate::wording;
 
-#[derive(Clone)]
 pub struct Axis {
     scale: Scale,
     range: Range<f64>,
@@ -19,14 +16,12 @@ impl Axis {
     pub fn new(scale: Scale, values: impl Iterator<Item = f64>, most_ticks: usize) -> Self {
         let (low, high) =
             values.fold((f64::MAX, 0.0_f64), |(low, high), value| (low.min(value), high.max(value)));
-        if scale == Scale::Linear {
-            let high = if high > 0.0 { high * 1.04 } else { 1.0 };
-            let least_step = high / (most_ticks as f64 - 0.5);
-            let decade = 10_f64.powf(least_step.log10().floor());
-            let step =
-                [1.0, 2.0, 5.0].into_iter().find(|step| step * decade >= least_step).unwrap_or(10.0) * decade;
-            let ticks = (0..=(high / step) as u32).map(|index| f64::from(index) * step).collect();
-            return Self { scale, range: 0.0..high, ticks };
+        match scale {
+            Scale::Linear => {
+                return Self::between(0.0, if high > 0.0 { high * 1.04 } else { 1.0 }, most_ticks);
+            }
+            Scale::Percent => return Self::between(-4.0, 104.0, most_ticks),
+            Scale::Log2 | Scale::Log10 | Scale::Bytes => {}
         }
         // Small differences must not be stretched to look large.
         let span = (high / low).max(1.0);
@@ -53,38 +48,52 @@ impl Axis {
         Self { scale, range, ticks }
     }
 
+    /// Moves the ticks of a logarithmic axis to the `places` that were measured, if those are far enough apart.
+    pub fn marking(mut self, places: impl Iterator<Item = f64>, most_ticks: usize) -> Self {
+        let mut places: Vec<_> = places.collect();
+        places.sort_by(f64::total_cmp);
+        places.dedup();
+        let least_factor = (self.range.end / self.range.start).powf(1.0 / most_ticks as f64);
+        if places.windows(2).all(|pair| pair[1] >= pair[0] * least_factor) {
+            self.ticks = places;
+        }
+        self
+    }
+
+    /// A linear axis from `low` to `high`.
+    pub fn between(low: f64, high: f64, most_ticks: usize) -> Self {
+        let least_step = (high - low) / (most_ticks as f64 - 0.5);
+        let decade = 10_f64.powf(least_step.log10().floor());
+        let step =
+            [1.0, 2.0, 5.0].into_iter().find(|step| step * decade >= least_step).unwrap_or(10.0) * decade;
+        let ticks = ((low / step).ceil() as i32..=(high / step) as i32).map(|index| f64::from(index) * step);
+        Self { scale: Scale::Linear, range: low..high, ticks: ticks.collect() }
+    }
+
+    /// Where `value` lies if the axis runs between two pixels. That may be outside them.
+    pub fn pixel(&self, value: f64, (first, last): (i32, i32)) -> i32 {
+        let [value, start, end] = [value, self.range.start, self.range.end]
+            .map(|value| if self.scale.is_log() { value.ln() } else { value });
+        // Far enough out for a line towards it to look right, and near enough not to overflow.
+        let share = ((value - start) / (end - start)).clamp(-1e4, 1e4);
+        first + (f64::from(last - first) * share).round() as i32
+    }
+
+    /// Each tick's pixel and label.
+    pub fn ticks(&self, span: (i32, i32)) -> impl Iterator<Item = (i32, String)> {
+        self.ticks.iter().map(move |&tick| {
+            let label = match self.scale {
+                _ if tick >= 1e9 => format!("{tick:.1e}"),
+                Scale::Bytes => wording::bytes(tick),
+                _ => wording::number(tick),
+            };
+            (self.pixel(tick, span), label)
+        })
+    }
+
     /// In characters.
     pub fn longest_label(&self) -> usize {
-        self.ticks.iter().map(|tick| self.format_ext(tick).chars().count()).max().unwrap_or(0)
-    }
-}
-
-impl Ranged for Axis {
-    type FormatOption = NoDefaultFormatting;
-    type ValueType = f64;
-
-    fn map(&self, value: &f64, (first, last): (i32, i32)) -> i32 {
-        let [value, start, end] = [*value, self.range.start, self.range.end]
-            .map(|value| if self.scale == Scale::Linear { value } else { value.ln() });
-        first + (f64::from(last - first) * (value - start) / (end - start)).round() as i32
-    }
-
-    fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
-        if hint.weight().allow_light_points() { Vec::new() } else { self.ticks.clone() }
-    }
-
-    fn range(&self) -> Range<f64> {
-        self.range.clone()
-    }
-}
-
-impl ValueFormatter<f64> for Axis {
-    fn format_ext(&self, value: &f64) -> String {
-        match self.scale {
-            _ if *value >= 1e9 => format!("{value:.1e}"),
-            Scale::Bytes => wording::bytes(*value),
-            _ => wording::number(*value),
-        }
+        self.ticks((0, 1)).map(|(_, label)| label.chars().count()).max().unwrap_or(0)
     }
 }
 
@@ -106,7 +115,7 @@ mod tests {
             let values = || exponents.iter().map(|exponent| 10_f64.powf(*exponent));
             let axis = Axis::new([Scale::Linear, Scale::Log2, Scale::Log10, Scale::Bytes][scale], values(), 6);
             prop_assert!((1..=6).contains(&axis.ticks.len()), "{:?}", axis.ticks);
-            prop_assert!(values().all(|value| (0..=400).contains(&axis.map(&value, (0, 400)))));
+            prop_assert!(values().all(|value| (0..=400).contains(&axis.pixel(value, (0, 400)))));
         }
     }
 }

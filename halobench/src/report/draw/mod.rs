@@ -4,9 +4,12 @@ mod axis;
 mod bars;
 mod lines;
 mod matrix;
+mod panel;
+mod series;
 
 use anyhow::Result;
 use plotters::coord::Shift;
+use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 use textwrap::{Options, WordSplitter};
@@ -14,6 +17,7 @@ use textwrap::{Options, WordSplitter};
 use super::figure::{Figure, MOST_SERIES, Plot};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Pixel = (i32, i32);
 
 /// Narrow enough to stay readable in a journal's column, or on a phone.
 const WIDTH: i32 = 500;
@@ -22,6 +26,8 @@ const FONT_SIZE: f64 = 15.0;
 const LINE_HEIGHT: i32 = 19;
 /// Of a digit, and of most small letters.
 const CHARACTER_WIDTH: f64 = FONT_SIZE * 0.56;
+/// The axis follows a whisker only this factor past its value, so that one wide interval squashes nothing.
+const LONGEST_WHISKER: f64 = 2.0;
 
 const INK: RGBColor = RGBColor(25, 25, 25);
 const FAINT_INK: RGBColor = RGBColor(85, 85, 85);
@@ -83,6 +89,15 @@ impl Paragraph {
     }
 }
 
+/// One line of text.
+fn label(area: &Area, text: &str, top: Pixel, align: HPos, colour: &RGBColor) -> Result<()> {
+    Paragraph(vec![text.to_owned()]).draw(area, top, align, &font(colour))
+}
+
+fn draw_dashes(area: &Area, path: Vec<Pixel>, colour: RGBColor) -> Result<()> {
+    Ok(area.draw(&DashedPathElement::new(path, 6, 4, colour.stroke_width(1)))?)
+}
+
 /// A plot that has been laid out for the figure's width.
 trait Drawing {
     fn height(&self) -> i32;
@@ -95,10 +110,12 @@ pub fn svg(figure: &Figure) -> Result<String> {
         Plot::Bars(bars) => Box::new(bars::Layout::new(bars)),
         Plot::Matrix(cells) => Box::new(matrix::Layout::new(cells)),
     };
-    let [title, subtitle] =
-        [&figure.title, &figure.subtitle].map(|text| Paragraph::new(text, WIDTH - 2 * MARGIN));
+    let paragraph = |text: &String| Paragraph::new(text, WIDTH - 2 * MARGIN);
+    let [title, subtitle] = [&figure.title, &figure.subtitle].map(paragraph);
+    let remarks = Paragraph(figure.remarks.iter().flat_map(|remark| paragraph(remark).0).collect());
     let heading_height = MARGIN + title.height() + subtitle.height() + MARGIN;
-    let size = (WIDTH as u32, (heading_height + drawing.height() + MARGIN) as u32);
+    let remarks_top = heading_height + drawing.height() + MARGIN / 2;
+    let size = (WIDTH as u32, (remarks_top + remarks.height() + MARGIN) as u32);
     let mut svg = String::new();
     {
         let page = SVGBackend::with_string(&mut svg, size).into_drawing_area();
@@ -107,6 +124,7 @@ pub fn svg(figure: &Figure) -> Result<String> {
         title.draw(&page, (MARGIN, MARGIN), HPos::Left, &bold)?;
         subtitle.draw(&page, (MARGIN, MARGIN + title.height()), HPos::Left, &font(&FAINT_INK))?;
         drawing.draw(&page.split_vertically(heading_height).1)?;
+        remarks.draw(&page, (MARGIN, remarks_top), HPos::Left, &font(&FAINT_INK))?;
         page.present()?;
     }
     Ok(svg)

@@ -1,11 +1,10 @@
 //! The cost of each reuse policy, and of each transport.
 
-use super::{Topic, microseconds, subtitled, time_of};
+use super::judge::{Finding, claim, time_of};
+use super::{Draft, Judge, plots, subtitled};
 use crate::report::family::{Axis, Family, PATH};
 use crate::report::figure::{Bar, Figure, Plot};
 use crate::results::{Case, Column, Column::*, Verdict, varying};
-use crate::stats::Sample;
-use crate::wording::change;
 
 /// From the least guarded to the most.
 pub const POLICIES: [&str; 5] = ["unguarded", "double", "callback", "callback-double", "staged"];
@@ -18,23 +17,28 @@ pub fn policy_rank(policy: &str) -> usize {
     POLICIES.iter().position(|known| *known == policy).unwrap_or(POLICIES.len())
 }
 
-pub fn policies(cases: &[&Case]) -> Topic {
+pub fn policies<'a>(cases: &[&'a Case]) -> Draft<'a> {
     let mut families = POLICY_AXIS.families(cases.iter().copied().filter(|case| !case.setup.is_charm()));
     families.retain(|family| family.len() > 1);
     for family in &mut families {
         family.sort_by_key(|case| policy_rank(&case.setup[Reuse]));
     }
-    let figures = bar_figures("reuse", "Cost of each reuse policy", &families, &[Reuse]);
-    Topic::new("What does safe buffer reuse cost?", &families, policy_answer, figures.into_iter())
+    let figures = bar_figures("reuse", "Cost of each way to reuse a send buffer", &families, &[Reuse]);
+    Draft::new(
+        "What does it cost to reuse send buffers safely?",
+        families,
+        policy_answer,
+        figures.into_iter(),
+    )
 }
 
-pub fn transports(cases: &[&Case]) -> Topic {
+pub fn transports<'a>(cases: &[&'a Case]) -> Draft<'a> {
     let zero_copy =
         cases.iter().copied().filter(|case| !case.setup.is_charm() && !case.setup.is(Reuse, "staged"));
     let mut families = Axis::along(&PATH).families(zero_copy);
     families.retain(|family| family.len() > 1);
     let figures = bar_figures("transports", "Cost of each transport", &families, &PATH);
-    Topic::new("Which transport is fastest?", &families, transport_answer, figures.into_iter())
+    Draft::new("Which transport between ranks is fastest?", families, transport_answer, figures.into_iter())
 }
 
 fn bar_name(case: &Case, family: &Family, axis: &[Column]) -> String {
@@ -42,13 +46,15 @@ fn bar_name(case: &Case, family: &Family, axis: &[Column]) -> String {
         return case.setup.describe(axis);
     }
     let mut columns = varying(family.iter().take(MOST_BARS).map(|case| &case.setup));
-    columns.retain(|column| ![Transport, Registration].contains(column));
+    columns.retain(|column| ![Label, Transport, Registration].contains(column));
     let parts = [
         case.setup[Transport].to_owned(),
         case.setup[Registration].to_owned(),
         case.setup.describe(&columns),
     ];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+    let mut parts = parts.into_iter().filter(|part| !part.is_empty());
+    let (transport, details) = (parts.next().unwrap_or_default(), parts.collect::<Vec<_>>().join(", "));
+    if details.is_empty() { transport } else { format!("{transport} ({details})") }
 }
 
 fn bar_figures(name: &'static str, title: &str, families: &[Family], axis: &[Column]) -> Vec<Figure> {
@@ -56,72 +62,75 @@ fn bar_figures(name: &'static str, title: &str, families: &[Family], axis: &[Col
     for (family, subtitle) in subtitled(families) {
         let bar = |case: &&Case| Bar {
             name: bar_name(case, family, axis),
-            time_us: time_of(case).map(|time| time.median),
+            time_us: case.time_us.map(|time| time.median),
+            times_copy: case.times_copy(),
+            floor_us: case.floor_us.map(|floor| floor.median.value),
             runs: case.runs,
             is_safe: !case.setup.can_race(),
         };
+        let dashes =
+            family.iter().any(|case| case.times_copy().is_some()).then_some("Dashed: one copy of the grid.");
         figures.extend(family.chunks(MOST_BARS).map(|cases| Figure {
             name,
             title: title.into(),
             subtitle: subtitle.clone(),
             plot: Plot::Bars(cases.iter().map(bar).collect()),
+            remarks: dashes.map(str::to_owned).into_iter().chain(plots::remarks(cases)).collect(),
         }));
     }
     figures
 }
 
-/// `+3.1% (95% interval +2.0% to +4.4%)`, and whether that is a difference at all.
-fn cost(time: &Sample, base: &Sample) -> String {
-    let ratio = time.over(base);
-    let certainty = match ratio.interval {
-        None => "too few repetitions for an interval".into(),
-        Some((low, high)) => {
-            let noise = if (low..=high).contains(&1.0) { ", so within noise" } else { "" };
-            format!("95% interval {} to {}{noise}", change(low), change(high))
-        }
+/// The cases that may be recommended, each with its name.
+fn candidates<'a>(
+    family: &Family<'a>,
+    axis: &[Column],
+    is_safe: fn(&Case) -> bool,
+) -> Vec<(&'a Case, String)> {
+    let eligible = family.iter().filter(|case| case.verdict == Verdict::Pass && is_safe(case));
+    eligible.map(|&case| (case, bar_name(case, family, axis))).collect()
+}
+
+fn policy_answer(family: &Family, judge: Judge) -> Vec<String> {
+    let is_safe = |case: &Case| matches!(&case.setup[Reuse], "callback" | "callback-double" | "staged");
+    let safe = candidates(family, &[Reuse], is_safe);
+    let by_time = |a: &&(&Case, String), b: &&(&Case, String)| {
+        a.0.median_us().partial_cmp(&b.0.median_us()).unwrap_or(std::cmp::Ordering::Equal)
     };
-    format!("{} ({certainty})", change(ratio.value))
-}
-
-/// The cases that may be recommended, fastest first.
-fn ranking<'a>(family: &Family<'a>, is_eligible: impl Fn(&Case) -> bool) -> Vec<(&'a Case, &'a Sample)> {
-    let eligible = family.iter().filter(|case| case.verdict == Verdict::Pass && is_eligible(case));
-    let mut ranking: Vec<_> = eligible.filter_map(|case| Some((*case, time_of(case)?))).collect();
-    ranking.sort_by(|a, b| a.1.median.value.total_cmp(&b.1.median.value));
-    ranking
-}
-
-fn policy_answer(family: &Family) -> Option<String> {
-    let always_safe = |case: &Case| matches!(&case.setup[Reuse], "callback" | "callback-double" | "staged");
-    let Some(&(best, time)) = ranking(family, always_safe).first() else {
-        return Some(
+    let Some((best, name)) = safe.iter().min_by(by_time) else {
+        return vec![
             "No policy that is safe on every stencil was verified here; measure callback-double.".into(),
-        );
+        ];
     };
-    let mut text = format!(
-        "Use {}, the fastest always-safe policy here, at {}.",
-        &best.setup[Reuse],
-        microseconds(time)
-    );
+    let mut findings = vec![match judge.fastest("safe policy", &safe) {
+        Some((text, Some(winner))) => format!("Use {}. {text}", &winner.setup[Reuse]),
+        Some((text, None)) => text,
+        None => format!("The only safe policy timed, {name}, takes {}.", time_of(best)),
+    }];
     // The family is sorted from the least guarded policy up.
-    let mut others = family.iter().filter(|case| case.setup != best.setup);
-    if let Some((base, base_time)) = others.find_map(|case| Some((case, time_of(case)?))) {
-        text +=
-            &format!(" Against {}, its time is {}.", base.setup.describe(&[Reuse]), cost(time, base_time));
+    let unsafe_base =
+        family.iter().filter(|case| !is_safe(case)).find_map(|case| Some((case, case.time_us?)));
+    if let Some(((base, base_time), time)) = unsafe_base.zip(best.time_us) {
+        let comparison = judge.compare(&time, &base_time);
+        let (gap, base) = (comparison.gap(), &base.setup[Reuse]);
+        let against = format!("against {base}, which can give wrong values, {name} takes {gap}");
+        let costs = |what| claim(&format!("Safety costs {what}: {against}."), comparison.ratio.within_launch);
+        findings.push(match &comparison.finding {
+            Finding::Differs => costs(if comparison.ratio.value > 1.0 { "time" } else { "nothing" }),
+            Finding::Alike => costs("little or nothing"),
+            Finding::Unknown(remedy) => {
+                format!("The data cannot tell what safety costs: {against}. {remedy}")
+            }
+        });
     }
-    for failed in family.iter().filter(|case| case.verdict == Verdict::Fail) {
-        text += &format!(" Policy {} gave wrong values, so it has no time.", &failed.setup[Reuse]);
-    }
-    Some(text)
+    let failed = family.iter().filter(|case| case.verdict == Verdict::Fail);
+    findings.extend(
+        failed.map(|case| format!("Policy {} gave wrong values, so it has no time.", &case.setup[Reuse])),
+    );
+    findings
 }
 
-fn transport_answer(family: &Family) -> Option<String> {
-    let ranking = ranking(family, |case| !case.setup.can_race());
-    let [(best, time), (next, next_time), ..] = ranking[..] else { return None };
-    let [best, next] = [best, next].map(|case| bar_name(case, family, &PATH));
-    Some(format!(
-        "The fastest is {best}, at {}. Next is {next}, at {}.",
-        microseconds(time),
-        cost(next_time, time)
-    ))
+fn transport_answer(family: &Family, judge: Judge) -> Vec<String> {
+    let safe = candidates(family, &PATH, |case| !case.setup.can_race());
+    Vec::from_iter(judge.fastest("transport", &safe).map(|(text, _)| text))
 }

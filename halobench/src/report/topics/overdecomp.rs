@@ -1,31 +1,37 @@
-//! Iteration time against chares per device.
+//! Iteration time against blocks per device.
 
-use super::{ITERATION_TIME, LinePlot, Topic, time_of};
-use crate::report::family::{Axis, Family};
-use crate::report::figure::{Point, Quantity, Scale};
-use crate::results::{Case, Column::*, group_by};
-use crate::stats;
-use crate::wording::{number, percent};
+use super::judge::{could_tell, time_of};
+use super::plots::{self, CHARES_PER_DEVICE, ITERATION_TIME, LinePlot};
+use super::{Draft, Judge};
+use crate::report::family::{Axis, BLOCKS, Family};
+use crate::report::figure::Point;
+use crate::results::{Case, Column::*, Verdict, group_by};
+use crate::stats::{Estimate, USUAL_RISK};
+use crate::wording::{count, number};
+
+/// In multiples of the copy: nearly free, and still affordable.
+const BUDGETS: [f64; 2] = [1.2, 2.0];
 
 const PLOT: LinePlot = LinePlot {
     name: "overdecomp",
-    title: "Iteration time against chares per device",
-    x: Quantity { title: "Chares per device", column: "chares_per_device", scale: Scale::Log2 },
+    title: "Cost of cutting the grid into more blocks",
+    x: CHARES_PER_DEVICE,
     y: ITERATION_TIME,
+    copy_unit: Some("× copy"),
+    has_close_up: true,
     x_of: |case| case.setup.chares_per_device(),
-    y_of: time_of,
+    y_of: &plots::time_us,
     guide: Some(("floor (one copy of the grid)", floor)),
 };
 
-fn floor(family: &Family, points: &[Point]) -> Option<Vec<(f64, f64)>> {
-    let floor_us = stats::median(&mut family.iter().filter_map(|case| case.floor_us).collect::<Vec<_>>())?;
-    let (first, last) = (points.first()?.x, points.last()?.x);
+fn floor(points: &[Point], floor_us: Option<f64>) -> Vec<(f64, f64)> {
+    let (first, last) = (points[0].x, points[points.len() - 1].x);
     let overhang = if first == last { 2.0 } else { 1.0 };
-    Some(vec![(first / overhang, floor_us), (last * overhang, floor_us)])
+    floor_us.map_or_else(Vec::new, |floor_us| vec![(first / overhang, floor_us), (last * overhang, floor_us)])
 }
 
-pub fn topic(cases: &[&Case], fewest_points: usize) -> Topic {
-    let families = Axis::along(&[Chares, BlockW, BlockH, BlockD]).families(cases.iter().copied());
+pub fn draft<'a>(cases: &[&'a Case], fewest_points: usize) -> Draft<'a> {
+    let families = Axis::along(&BLOCKS).families(cases.iter().copied());
     // A result line alone does not name its grid, so it stands beside every grid.
     let (gridless, rest): (Vec<_>, Vec<_>) =
         families.into_iter().partition(|family| family[0].setup[GridW].is_empty());
@@ -43,46 +49,80 @@ pub fn topic(cases: &[&Case], fewest_points: usize) -> Topic {
     if panels.is_empty() {
         panels.push(Vec::new());
     }
-    let families = panels.concat();
+    let families = [panels.concat(), gridless.clone()].concat();
     panels.iter_mut().for_each(|panel| panel.extend(gridless.iter().cloned()));
     let figures = panels.iter().flat_map(|panel| PLOT.figures(panel));
-    Topic::new("How many chares per device can I afford?", &families, answer, figures)
+    Draft::new("How many blocks (chares) per device can I afford?", families, answer, figures)
 }
 
-fn answer(family: &Family) -> Option<String> {
+/// `256×256 (64 per device)`
+fn name(case: &Case) -> String {
+    let block = case.setup.describe(&[BlockW]);
+    match (block.strip_prefix("block "), case.setup.chares_per_device()) {
+        (Some(size), Some(chares)) => format!("{size} ({} per device)", number(chares)),
+        (Some(size), None) => size.into(),
+        (None, _) => format!("one of {}", case.setup.describe(&[Chares])),
+    }
+}
+
+fn answer(family: &Family, judge: Judge) -> Vec<String> {
     // The speed of a mode that races, or that exchanges nothing, is not on offer.
     if family[0].setup.can_race() || !family[0].setup.is_usual(Exchange) {
-        return None;
+        return Vec::new();
     }
-    let measured = || {
-        family
-            .iter()
-            .filter_map(|case| Some((*case, case.setup.chares_per_device()?, case.share_of_floor_speed()?)))
+    let mut timed: Family = family.iter().copied().filter(|case| case.time_us.is_some()).collect();
+    timed.sort_by_key(|case| case.setup.number(Chares).map(|chares| chares as u64));
+    let mut findings = match timed[..] {
+        [only] if only.floor_us.is_some() => {
+            vec![format!("Blocks of {} take {}. No other size was timed.", name(only), time_of(only))]
+        }
+        [] | [_] => return Vec::new(),
+        _ => affordable(&timed),
     };
-    let block = |case: &Case, chares: f64| {
-        let noun = if chares == 1.0 { "chare" } else { "chares" };
-        format!("{} ({} {noun} per device)", case.setup.describe(&[BlockW]), number(chares))
-    };
-    let smallest = |share: f64| {
-        let keeping = measured().filter(|measured| measured.2 >= share).max_by(|a, b| a.1.total_cmp(&b.1))?;
-        let limit = if measured().all(|other| other.1 <= keeping.1) { ", the smallest measured" } else { "" };
-        Some(format!("{}{limit}", block(keeping.0, keeping.1)))
-    };
-    let (best, chares, share) = measured().max_by(|a, b| a.2.total_cmp(&b.2))?;
-    let best = format!("{}, with {}", percent(share), block(best, chares));
-    Some(match (smallest(0.9), smallest(0.5)) {
-        _ if family.len() == 1 => {
-            format!("The share of the floor's speed is {best}. No other block was measured.")
+    let named: Vec<_> = timed.iter().map(|&case| (case, name(case))).collect();
+    findings.extend(judge.fastest("block", &named).map(|(text, _)| text));
+    let failed = family.iter().filter(|case| case.verdict == Verdict::Fail).count();
+    findings.extend(
+        (failed > 0).then(|| format!("{} gave wrong values, and so no time.", count(failed, "size"))),
+    );
+    findings
+}
+
+/// The smallest block within each budget, of `cases` that run from the largest block to the smallest.
+fn affordable(cases: &[&Case]) -> Vec<String> {
+    let costs: Vec<_> = cases.iter().filter_map(|&case| Some((case, case.times_copy()?))).collect();
+    let bounds = |cost: &Estimate| cost.interval.unwrap_or((0.0, f64::INFINITY));
+    let mut findings = Vec::new();
+    let (mut named, mut doubted, mut ruled_out) = (None, None, None);
+    for budget in BUDGETS {
+        let limit = format!("within {} × the copy", number(budget));
+        let smallest = costs.iter().rposition(|(_, cost)| bounds(cost).1 <= budget);
+        if let Some(index) = smallest.filter(|_| smallest != named) {
+            let (name, time) = (name(costs[index].0), time_of(costs[index].0));
+            let end = if index + 1 == costs.len() { " No smaller block was timed." } else { "" };
+            findings.push(format!("The smallest block shown to be {limit} is {name}, at {time}.{end}"));
         }
-        (Some(most), Some(half)) if most == half => {
-            format!("Both 90% and 50% of the floor's speed hold down to {most}.")
+        named = smallest;
+
+        // A smaller block may yet fit: the smallest whose median does, or as a last resort any that might.
+        let smaller = || (smallest.map_or(0, |index| index + 1)..costs.len()).rev();
+        let possible = smaller().find(|&index| bounds(&costs[index].1).0 <= budget);
+        let is_last_resort = smallest.is_none() && budget == BUDGETS[BUDGETS.len() - 1];
+        let open =
+            smaller().find(|&index| costs[index].1.value <= budget).or(possible.filter(|_| is_last_resort));
+        if let Some(index) = open.filter(|_| open != doubted) {
+            let (case, cost) = costs[index];
+            let noise = case.time_us.and_then(|time| time.noise());
+            let remedy = could_tell((cost.value / budget).ln(), noise, USUAL_RISK, case.launches);
+            let (name, time) = (name(case), time_of(case));
+            findings.push(format!(
+                "The data cannot tell whether block {name} is {limit}: it takes {time}. {remedy}"
+            ));
         }
-        (Some(most), Some(half)) => {
-            format!("90% of the floor's speed holds down to {most}, and 50% down to {half}.")
+        doubted = open;
+        if !costs.is_empty() && smallest.is_none() && possible.is_none() {
+            ruled_out = Some(format!("No block is {limit}."));
         }
-        (None, Some(half)) => {
-            format!("50% of the floor's speed holds down to {half}. No block keeps 90%: the best is {best}.")
-        }
-        (_, None) => format!("No block keeps 50% of the floor's speed: the best is {best}."),
-    })
+    }
+    ruled_out.into_iter().chain(findings).collect()
 }

@@ -1,6 +1,8 @@
 //! Latency and bandwidth against message size.
 
-use super::{LinePlot, Topic, ends, microseconds, time_of};
+use super::judge::with_interval;
+use super::plots::{self, LinePlot};
+use super::{Draft, Judge, ends};
 use crate::report::family::{Axis, Family};
 use crate::report::figure::{MOST_SERIES, Quantity, Scale};
 use crate::results::{Case, Column::*, group_by};
@@ -9,23 +11,25 @@ use crate::wording::{bytes, number};
 const LATENCY: LinePlot = LinePlot {
     name: "pingpong-latency",
     title: "Message latency",
-    x: Quantity { title: "Message size", column: "bytes", scale: Scale::Bytes },
-    y: Quantity { title: "Median latency (µs)", column: "latency_p50_us", scale: Scale::Log10 },
+    x: Quantity { title: "Message size", unit: "", column: "bytes", scale: Scale::Bytes },
+    y: Quantity { title: "Latency", unit: "µs", column: "latency_p50_us", scale: Scale::Log10 },
+    copy_unit: None,
+    has_close_up: false,
     x_of: |case| case.setup.number(Bytes),
-    y_of: time_of,
+    y_of: &plots::time_us,
     guide: None,
 };
 
 const BANDWIDTH: LinePlot = LinePlot {
     name: "pingpong-bandwidth",
     title: "Message bandwidth",
-    y: Quantity { title: "Bandwidth (MB/s)", column: "bandwidth_mb_s", scale: Scale::Linear },
-    y_of: |case| case.bandwidth_mb_s.as_ref(),
+    y: Quantity { title: "Bandwidth", unit: "MB/s", column: "bandwidth_mb_s", scale: Scale::Log10 },
+    y_of: &|case| Some((case.bandwidth_mb_s?.median, true)),
     ..LATENCY
 };
 
-pub fn topic(cases: &[&Case]) -> Topic {
-    let families = Axis { followers: &[Window], ..Axis::along(&[Bytes]) }.families(cases.iter().copied());
+pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
+    let mut families = Axis { followers: &[Window], ..Axis::along(&[Bytes]) }.families(cases.iter().copied());
     let mut figures = Vec::new();
     for machine in group_by(families.clone(), |family| family[0].setup.key(&[Host, DeviceName])) {
         // Plain MPI has no completions to choose, and is the yardstick in every figure.
@@ -40,25 +44,30 @@ pub fn topic(cases: &[&Case]) -> Topic {
             figures.extend([LATENCY, BANDWIDTH].iter().flat_map(|plot| plot.figures(&families)));
         }
     }
-    Topic::new("What does one message cost?", &families, answer, figures.into_iter())
+    // The modes that the stencils use by default get the answers. The others are in the figures.
+    let is_default =
+        |family: &Family| !family[0].setup.is(Completions, "0") && family[0].setup.is_usual(Registration);
+    if families.iter().any(|family| is_default(family) && !family[0].setup.is_yardstick()) {
+        families.retain(is_default);
+    }
+    let draft =
+        Draft::new("What does one message between two ranks cost?", families, answer, figures.into_iter());
+    Draft { compares: false, ..draft }
 }
 
-fn answer(family: &Family) -> Option<String> {
-    // The other modes are in the figures; these are the ones that the stencils use by default.
-    if family[0].setup.is(Completions, "0") || !family[0].setup.is_usual(Registration) {
-        return None;
-    }
-    let [(smallest, latency), _] = ends(family, Bytes)?;
-    let rates = family
-        .iter()
-        .filter_map(|case| Some((case.setup.number(Bytes)?, case.bandwidth_mb_s.as_ref()?.median.value)));
-    let peak = rates.max_by(|a, b| a.1.total_cmp(&b.1));
-    let peak =
-        peak.map(|(size, rate)| format!(" Bandwidth peaks at {} MB/s, at {}.", number(rate), bytes(size)));
-    let start = if family[0].setup[Registration].is_empty() {
-        "Latency"
-    } else {
-        "From the registered pool, latency"
-    };
-    Some(format!("{start} is {} at {}.{}", microseconds(latency), bytes(smallest), peak.unwrap_or_default()))
+fn answer(family: &Family, _: Judge) -> Vec<String> {
+    let latency = ends(family, Bytes).and_then(|[(smallest, case), _]| {
+        let time = with_interval(case.time_us?.median, number, " µs");
+        Some(format!("A message of {} arrives in {time}.", bytes(smallest)))
+    });
+    let rates =
+        family.iter().filter_map(|case| Some((case.setup.number(Bytes)?, case.bandwidth_mb_s?.median)));
+    let peak = rates.max_by(|a, b| a.1.value.total_cmp(&b.1.value)).map(|(size, rate)| {
+        format!(
+            "The highest bandwidth measured is {}, at {}.",
+            with_interval(rate, number, " MB/s"),
+            bytes(size)
+        )
+    });
+    latency.into_iter().chain(peak).collect()
 }

@@ -1,12 +1,12 @@
-//! Each policy's verdict on each stencil while some chares lag.
+//! Each policy's verdict on each stencil while some blocks lag.
 
 use super::choices::{POLICY_AXIS, policy_rank};
-use super::{Topic, subtitled};
+use super::{Draft, Judge, subtitled};
 use crate::report::family::{Axis, Family};
 use crate::report::figure::{Figure, Plot, RaceCell};
 use crate::results::{Case, Column::*, Verdict, group_by};
 
-pub fn topic(provoked: &[&Case]) -> Topic {
+pub fn draft<'a>(provoked: &[&'a Case]) -> Draft<'a> {
     let checked = provoked
         .iter()
         .copied()
@@ -23,13 +23,20 @@ pub fn topic(provoked: &[&Case]) -> Topic {
             runs: case.runs,
         };
         let plot = Plot::Matrix(family.iter().map(cell).collect());
-        Figure { name: "race", title: "Verdict when some chares lag".into(), subtitle, plot }
+        Figure {
+            name: "race",
+            title: "Verdict when some blocks run late".into(),
+            subtitle,
+            plot,
+            remarks: Vec::new(),
+        }
     };
     let figures = subtitled(&families).map(figure);
-    Topic::new("Which policies survive a lagging chare?", &families, answer, figures)
+    let question = "Which ways to reuse a send buffer stay right when some blocks run late?";
+    Draft { compares: false, ..Draft::new(question, families.clone(), answer, figures) }
 }
 
-fn answer(family: &Family) -> Option<String> {
+fn answer(family: &Family, _: Judge) -> Vec<String> {
     let sentence = |opening: &str, belongs: fn(&Case) -> bool| {
         let cases = family.iter().filter(|case| belongs(case));
         let name = |cases: &Vec<&&Case>| {
@@ -47,5 +54,5 @@ fn answer(family: &Family) -> Option<String> {
         }),
         sentence("Right in every run", |case| case.verdict == Verdict::Pass && !case.setup.can_race()),
     ];
-    Some(sentences.into_iter().flatten().collect::<Vec<_>>().join(" "))
+    sentences.into_iter().flatten().collect()
 }

@@ -1,0 +1,20 @@
+//! One floor for all cases that copy the same grid with the same hardware.
+//!
+//! Every repetition times its own copy, and that time is as noisy as any. Divided each by its own, a slower case
+//! could come out ahead of a faster one. Divided by a shared floor, cases rank as their times do.
+
+use crate::results::{Case, Column, Column::*, group_by};
+use crate::stats::Sample;
+
+/// All that the time of a copy depends on.
+const COPY: [Column; 12] =
+    [Host, Device, DeviceName, Driver, Hosts, GridW, GridH, GridD, Ranks, Pes, Devices, Threads];
+
+/// Sets each case's `floor_us`. Another program's case, and one that is slowed on purpose, get none.
+pub fn share(cases: &mut [Case]) {
+    let timed = cases.iter_mut().filter(|case| !case.setup.is_yardstick() && !case.setup.is_provoked());
+    for alike in group_by(timed, |case| case.setup.key(&COPY)) {
+        let floor = Sample::of_launches(alike.iter().flat_map(|case| case.copies_us.iter().cloned()));
+        alike.into_iter().for_each(|case| case.floor_us = floor);
+    }
+}

@@ -1,0 +1,148 @@
+//! When two times may be said to differ, and the words for a value with its interval.
+
+use crate::results::Case;
+use crate::stats::{self, Estimate, MIN_REPETITIONS, Sample};
+use crate::wording::{change, multiple, number};
+
+/// The chance that a report on equal cases claims any difference is to stay under 5%. An answer can test each of
+/// its cases one and a half times, and real noise is not quite log-normal, so half of that is dealt out.
+const RISK_OF_A_REPORT: f64 = 0.025;
+/// Times closer than this factor are as good as equal, and no repetitions are advised to tell them apart.
+const NEGLIGIBLE: f64 = 1.05;
+
+/// Decides which differences are real. The more comparisons a report makes, the more each must show.
+#[derive(Clone, Copy)]
+pub struct Judge {
+    risk: f64,
+}
+
+pub enum Finding {
+    Differs,
+    /// The interval rules out any difference that matters.
+    Alike,
+    /// With a sentence on how many repetitions could tell.
+    Unknown(String),
+}
+
+pub struct Comparison {
+    pub ratio: Estimate,
+    pub finding: Finding,
+}
+
+impl Judge {
+    pub fn among(cases: usize) -> Self {
+        Self { risk: RISK_OF_A_REPORT / cases.max(1) as f64 }
+    }
+
+    pub fn compare(self, time: &Sample, base: &Sample) -> Comparison {
+        let ratio = time.over(base);
+        let finding = match (time.over_at(base, self.risk).interval, ratio.interval) {
+            (Some((low, high)), _) if low > 1.0 || high < 1.0 => Finding::Differs,
+            (_, Some((low, high))) if low > 1.0 / NEGLIGIBLE && high < NEGLIGIBLE => Finding::Alike,
+            _ => {
+                let effect = ratio.value.ln().abs().max(NEGLIGIBLE.ln());
+                let noise = time.noise().zip(base.noise()).map(|(a, b)| a.hypot(b));
+                let chance = match ratio.interval {
+                    Some((low, high)) if low > 1.0 || high < 1.0 => {
+                        "Among so many comparisons, that could be chance. "
+                    }
+                    _ => "",
+                };
+                let so_far = time.launches().min(base.launches());
+                Finding::Unknown(format!("{chance}{}", could_tell(effect, noise, self.risk, so_far)))
+            }
+        };
+        Comparison { ratio, finding }
+    }
+
+    /// Which of two or more named cases is the fastest `kind` of thing. It is returned if that is beyond doubt.
+    pub fn fastest<'a>(self, kind: &str, cases: &[(&'a Case, String)]) -> Option<(String, Option<&'a Case>)> {
+        let mut ranking: Vec<_> =
+            cases.iter().filter_map(|(case, name)| Some((*case, name, case.time_us?))).collect();
+        ranking.sort_by(|a, b| a.2.median.value.total_cmp(&b.2.median.value));
+        let ((best, name, time), rest) = ranking.split_first()?;
+        let comparisons = || rest.iter().map(|(_, name, other)| (name, self.compare(other, time)));
+        let closest = comparisons().find(|(_, comparison)| !matches!(comparison.finding, Finding::Differs));
+        let (rival, comparison) = closest.or_else(|| comparisons().next())?;
+        let (time, gap) = (time_of(best), comparison.gap());
+        let within_launch = ranking.iter().any(|ranked| ranked.2.median.within_launch);
+        let text = match &comparison.finding {
+            Finding::Differs => claim(
+                &format!("The fastest {kind} is {name}, at {time}. The next, {rival}, takes {gap}."),
+                within_launch,
+            ),
+            Finding::Alike => {
+                format!("No {kind} is clearly fastest: {name} takes {time}, and {rival} only {gap}.")
+            }
+            Finding::Unknown(remedy) => format!(
+                "The data cannot tell which {kind} is fastest: {name} takes {time}, and {rival} takes {gap}. {remedy}"
+            ),
+        };
+        Some((text, (matches!(comparison.finding, Finding::Differs) && !within_launch).then_some(*best)))
+    }
+}
+
+impl Comparison {
+    /// `3.1% more time (95% interval +2.0% to +4.4%)`, or for a wide gap `25.7 times as long (95% interval 24 to 27)`.
+    pub fn gap(&self) -> String {
+        let ratio = self.ratio.value;
+        if ratio >= 3.0 {
+            return with_interval(self.ratio, number, " times as long");
+        }
+        let (percent, direction) = ((ratio - 1.0).abs() * 100.0, if ratio < 1.0 { "less" } else { "more" });
+        format!("{percent:.1}% {direction} time ({})", certainty(self.ratio, change))
+    }
+}
+
+/// A sentence that claims something of the cases, or only of their launches if each had but one.
+pub fn claim(sentence: &str, within_launch: bool) -> String {
+    if within_launch {
+        format!("In these launches, {}{}", sentence[..1].to_lowercase(), &sentence[1..])
+    } else {
+        sentence.into()
+    }
+}
+
+/// How many repetitions could show an `effect`; see [`stats::launches_to_show`]. The `noise` is unknown where
+/// there were too few for an interval.
+pub fn could_tell(effect: f64, noise: Option<f64>, risk: f64, so_far: usize) -> String {
+    match noise.map(|noise| stats::launches_to_show(effect, noise, risk, so_far)) {
+        None => format!("It takes at least {MIN_REPETITIONS} repetitions of each case to tell."),
+        Some(None) => "Even 1,000 repetitions would not tell at this noise.".into(),
+        Some(Some(launches)) if so_far == 1 => {
+            format!("About {} repetitions, launched separately, could tell.", number(launches as f64))
+        }
+        Some(Some(launches)) => format!("About {} repetitions could tell.", number(launches as f64)),
+    }
+}
+
+/// `1.06 × the copy (95% interval 1.05 to 1.07)`, from `show` and the `unit`.
+pub fn with_interval(estimate: Estimate, show: fn(f64) -> String, unit: &str) -> String {
+    format!("{}{unit} ({})", show(estimate.value), certainty(estimate, show))
+}
+
+fn certainty(estimate: Estimate, show: fn(f64) -> String) -> String {
+    let Some((low, high)) = estimate.interval else {
+        return format!("an interval needs {MIN_REPETITIONS} repetitions");
+    };
+    let scope = if estimate.within_launch { ", one launch" } else { "" };
+    format!("95% interval {} to {}{scope}", show(low), show(high))
+}
+
+/// A case's time as a multiple of the copy, or in microseconds if no copy was timed.
+pub fn time_of(case: &Case) -> String {
+    match (case.times_copy(), case.time_us) {
+        (Some(times_copy), _) => with_interval(times_copy, multiple, " × the copy"),
+        (None, Some(time)) => with_interval(time.median, number, " µs"),
+        (None, None) => "no time".into(),
+    }
+}
+
+/// `from 1.06 to 1.35 × the copy`, by the floor of `before`, or `from 275 µs to 351 µs`.
+pub fn from_to(before: &Case, after: &Case) -> String {
+    let [from, to] = [before, after].map(|case| case.median_us().unwrap_or(f64::NAN));
+    match before.floor_us.map(|floor| floor.median.value) {
+        Some(floor) => format!("from {} to {} × the copy", multiple(from / floor), multiple(to / floor)),
+        None => format!("from {} µs to {} µs", number(from), number(to)),
+    }
+}

@@ -1,0 +1,133 @@
+//! Makes line figures from families.
+
+use crate::report::family::{self, BLOCKS, Family};
+use crate::report::figure::{Figure, Lines, MOST_SERIES, Plot, Point, Quantity, Scale, Series};
+use crate::report::warnings;
+use crate::results::{Case, Column, Column::*, Verdict, all_except};
+use crate::stats::{Estimate, Sample};
+use crate::wording::count;
+
+pub const ITERATION_TIME: Quantity =
+    Quantity { title: "Time per iteration", unit: "µs", column: "iter_us", scale: Scale::Log10 };
+pub const CHARES_PER_DEVICE: Quantity = Quantity {
+    title: "Blocks (chares) per device",
+    unit: "",
+    column: "chares_per_device",
+    scale: Scale::Log2,
+};
+
+/// These tell one plot from another, and not one series from another.
+const PLOT_COLUMNS: [Column; 14] = [
+    Benchmark,
+    GridW,
+    GridH,
+    GridD,
+    Ranks,
+    Pes,
+    Devices,
+    Hosts,
+    Threads,
+    Iters,
+    Warmup,
+    Completions,
+    Bytes,
+    Window,
+];
+const KIN: [Column; 3] = [Engine, Reuse, Registration];
+
+/// A case's value on the vertical axis, and whether the data can tell it.
+type Height<'a> = &'a dyn Fn(&Case) -> Option<(Estimate, bool)>;
+/// A dashed line for a series, from its points and its floor.
+type Guide = fn(&[Point], Option<f64>) -> Vec<(f64, f64)>;
+
+pub struct LinePlot<'a> {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub x: Quantity,
+    pub y: Quantity,
+    /// See [`Lines`], for this and the next.
+    pub copy_unit: Option<&'static str>,
+    pub has_close_up: bool,
+    pub x_of: fn(&Case) -> Option<f64>,
+    pub y_of: Height<'a>,
+    pub guide: Option<(&'static str, Guide)>,
+}
+
+pub fn time_us(case: &Case) -> Option<(Estimate, bool)> {
+    Some((case.time_us?.median, true))
+}
+
+impl LinePlot<'_> {
+    /// One figure for the `families`, or several if they are too many to tell apart.
+    pub fn figures(&self, families: &[Family]) -> impl Iterator<Item = Figure> {
+        families.chunks(MOST_SERIES).filter_map(|families| self.figure(families))
+    }
+
+    fn figure(&self, families: &[Family]) -> Option<Figure> {
+        let place = |case: &Case| (self.x_of)(case).filter(|x| *x > 0.0);
+        let is_drawn = |case: &&Case| place(case).is_some() && (self.y_of)(case).is_some();
+        let drawn: Vec<Family> =
+            families.iter().filter(|family| family.iter().any(is_drawn)).cloned().collect();
+        if drawn.is_empty() {
+            return None;
+        }
+        let (subtitle, names) = family::legend(&drawn);
+        let series = drawn.iter().zip(names).map(|(family, name)| {
+            let mut placed: Vec<_> =
+                family.iter().filter_map(|&case| Some((place(case)?, (self.y_of)(case)?, case))).collect();
+            placed.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let floor = self.copy_unit.and(placed[0].2.floor_us);
+            let points: Vec<_> = placed.into_iter().map(|(x, y, case)| point(x, y, case, floor)).collect();
+            let floor_us = floor.map(|floor| floor.median.value);
+            let guide = self.guide.map(|(_, guide)| guide(&points, floor_us)).unwrap_or_default();
+            let kin = family[0].setup.key(&KIN);
+            Series { name, kin, identity: identity(family), style: 0, floor_us, points, guide }
+        });
+        let series: Vec<_> = series.collect();
+
+        let cases = families.concat();
+        let mut remarks = remarks(&cases.iter().copied().filter(is_drawn).collect::<Vec<_>>());
+        if series.iter().flat_map(|series| &series.points).any(|point| !point.is_known) {
+            remarks.insert(1, "A whisker without a marker: the data cannot tell.".into());
+        }
+        let failed = cases.iter().filter(|case| case.verdict == Verdict::Fail).count();
+        let unplaced = cases.iter().filter(|case| case.time_us.is_some() && place(case).is_none()).count();
+        for (how_many, why) in
+            [(failed, "that failed verification"), (unplaced, "whose place on this axis is unknown")]
+        {
+            if how_many > 0 {
+                remarks.push(format!("Not drawn: {} {why}.", count(how_many, "case")));
+            }
+        }
+        let Self { name, x, y, copy_unit, has_close_up, .. } = *self;
+        let guide = self.guide.map(|(name, _)| name);
+        let plot = Plot::Lines(Lines { x, y, copy_unit, has_close_up, guide, series });
+        Some(Figure { name, title: self.title.into(), subtitle, plot, remarks })
+    }
+}
+
+fn point(x: f64, (y, is_known): (Estimate, bool), case: &Case, floor: Option<Sample>) -> Point {
+    let times_copy = case.time_us.zip(floor).map(|(time, floor)| time.over(&floor));
+    Point { x, y, times_copy, is_known, runs: case.runs }
+}
+
+fn identity(family: &Family) -> String {
+    let setup = family::shared(family);
+    format!("{} {}", setup.is_charm(), setup.key(&all_except(&[&PLOT_COLUMNS, &BLOCKS])))
+}
+
+/// What a figure of these cases must say of its whiskers and their warnings.
+pub fn remarks(cases: &[&Case]) -> Vec<String> {
+    let intervals =
+        || cases.iter().filter_map(|case| case.time_us).filter(|time| time.median.interval.is_some());
+    let within_launch = intervals().filter(|time| time.median.within_launch).count();
+    let whiskers = match (intervals().count(), within_launch) {
+        (0, _) => "Too few repetitions for intervals.",
+        (_, 0) => "Medians with 95% intervals.",
+        (all, some) if all == some => "Medians with 95% intervals, each within one launch.",
+        _ => "Medians with 95% intervals, some within one launch.",
+    };
+    let warnings = warnings::names(cases.iter().copied());
+    let warnings = (!warnings.is_empty()).then(|| format!("Warnings: {}.", warnings.join(", ")));
+    std::iter::once(whiskers.to_owned()).chain(warnings).collect()
+}
