@@ -85,6 +85,29 @@ fn first_on_loaders_path(folder: &Path) -> String {
 }
 
 #[test]
+fn the_first_nvrtc_that_suits_is_taken_on_cuda() {
+    need!(Need::Cuda);
+    let Some(toolkits) = Toolkits::new() else { return };
+    for (versions, gpu, driver, taken, because) in [
+        (["12.9", "13.0"], "90", "12090", "12.9", "for sm_90"),
+        (["12.9", "13.0"], "90", "13000", "12.9", "for sm_90"),
+        (["13.0", "12.9"], "90", "13000", "13.0", "for sm_90"),
+        (["13.0", "12.9"], "90", "12040", "12.9", "is too new for the driver"),
+        (["12.9", "13.0"], "70", "13000", "12.9", "for sm_70"),
+        (["13.0", "12.9"], "70", "13000", "12.9", "no longer supports this GPU"),
+        (["none", "12.0"], "100", "12080", "12.0", "as PTX for compute_90"),
+    ] {
+        let named =
+            format!("NVRTC {taken} ({}/libnvrtc.so.{})", toolkits.libraries(taken).display(), &taken[..2]);
+        let target = if gpu == "100" { "as PTX" } else { "for" };
+        toolkits
+            .launch("--doctor", versions, gpu, driver)
+            .exits(0)
+            .says(&[&format!("{named} {target}"), because]);
+    }
+}
+
+#[test]
 fn gpus_older_and_newer_than_an_nvrtc_run_on_cuda() {
     need!(Need::Cuda);
     let Some(toolkits) = Toolkits::new() else { return };
