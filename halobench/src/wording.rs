@@ -30,11 +30,6 @@ pub fn bytes(count: f64) -> String {
     format!("{} {unit}", number(count / f64::from(size)))
 }
 
-/// A ratio as a signed change: 1.05 is `+5.0%`.
-pub fn change(ratio: f64) -> String {
-    format!("{:+.1}%", (ratio - 1.0) * 100.0)
-}
-
 /// `1 case`, `2 cases`, `3 launches`.
 pub fn count(how_many: usize, noun: &str) -> String {
     let ending = match how_many {

@@ -171,6 +171,7 @@ fn legend_colour<'a>(svg: &'a str, name: &str) -> &'a str {
 fn noisy_floors_never_make_a_slower_block_look_better() {
     let report = Report::of(include_str!("data/noisy-floors.csv"));
     report.says("cannot tell which block is fastest: 1024×1024 (4 per device) takes 0.81 × the copy");
+    report.says("34.6% more time (95% interval 19.8% less to 156.3% more)").says("did not mean more cores");
     let points = report.points("overdecomp");
     assert!(points.len() == 5 && points.iter().all(|point| point["floor_us"] == points[0]["floor_us"]));
     assert!(points.iter().map(|point| number(point, "times_copy_median")).is_sorted());
@@ -496,8 +497,22 @@ fn a_table_has_a_column_for_what_differs_and_none_that_is_empty() {
         Rows::default().add(1024, &[], &steady(1100.0)).add(256, &per_chare, &steady(1500.0)).report();
     let columns = ["verdict", "engine", "chares", "block", "repetitions", "× copy", "µs", "copy µs"];
     assert_eq!(BTreeSet::from_iter(report.table()[0].keys().map(String::as_str)), columns.into());
-    report
-        .says("Time per iteration: jacobi-overdecomp, grid 4096×4096, 2 ranks, callback-double, over ipc\n");
+    report.says("records it: jacobi-overdecomp, grid 4096×4096, 2 ranks, callback-double, over ipc\n");
+}
+
+#[test]
+fn scaling_starts_from_a_rank_without_mpi_and_never_mixes_two_libraries() {
+    let mut rows = Rows::default();
+    rows.add(256, &[("ranks", "1"), ("transport", "none"), ("mpi_library", "")], &steady(4000.0));
+    rows.add(256, &[], &steady(2000.0)).add(
+        256,
+        &[("ranks", "4"), ("mpi_library", "MPICH")],
+        &steady(1600.0),
+    );
+    let report = rows.report();
+    report.says("from 1 rank to 2 an iteration goes from 4.00 to 2.00");
+    report.says("from 1 rank to 4 an iteration goes from 4.00 to 1.60");
+    report.says("takes 60.0% less time (95% interval 59.9% to 60.1%)").says("  MPICH, ").says("  Open MPI, ");
 }
 
 #[test]

@@ -92,8 +92,9 @@ pub fn shared(family: &[&Case]) -> Setup {
     let mut setup = family[0].setup.clone();
     for &column in Column::ALL {
         let values = family.iter().map(|case| &case.setup[column]);
-        // One rank has no transport, which says nothing about the transport of the others.
-        let mut known = values.filter(|value| column != Transport || *value != "none");
+        // One rank has no transport, NIC or MPI library, which says nothing about those of the others.
+        let is_between_ranks = [Transport, Nic, MpiLibrary].contains(&column);
+        let mut known = values.filter(|value| !is_between_ranks || *value != column.usual());
         let first = known.next();
         setup.set(column, first.filter(|first| known.all(|value| value == *first)).unwrap_or_default());
     }

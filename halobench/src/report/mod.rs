@@ -122,7 +122,7 @@ fn remove_old_plots(out: &Path) {
 fn terminal_text(results: &Results, findings: &Findings, out: &Path) -> Result<String> {
     let mut text = String::new();
     for table in table::all(&results.cases, &findings.hidden_latency, MOST_ROWS_IN_TERMINAL) {
-        let separator = if table.caption.is_empty() { "" } else { ": " };
+        let separator = if table.caption.is_empty() { "" } else { ". In every case that records it: " };
         writeln!(text, "{}{separator}{}", table.title, table.caption)?;
         writeln!(text, "{}", console::table(&table.header, &table.rows))?;
         if table.omitted > 0 {

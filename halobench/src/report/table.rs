@@ -69,11 +69,12 @@ fn table(
     let caption = agreed(cases.iter().map(|case| &case.setup)).describe(&shared);
 
     let mut columns: Vec<(_, Cell)> = vec![("verdict", Box::new(|case| Some(verdict(case))))];
+    // The measures come first, where a narrow screen still shows them.
+    columns.extend(measures);
+    columns.push(("repetitions", Box::new(|case| Some(repetitions(case)))));
     for column in differing {
         columns.push((heading(column), Box::new(move |case| setting(&case.setup, column))));
     }
-    columns.push(("repetitions", Box::new(|case| Some(repetitions(case)))));
-    columns.extend(measures);
     columns.push((
         "warnings",
         Box::new(|case| case.warnings.iter().cloned().reduce(|names, name| names + ", " + &name)),

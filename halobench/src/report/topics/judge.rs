@@ -2,7 +2,7 @@
 
 use crate::results::Case;
 use crate::stats::{self, Estimate, MIN_REPETITIONS, Sample};
-use crate::wording::{change, multiple, number};
+use crate::wording::{multiple, number};
 
 /// The chance that a report on equal cases claims any difference is to stay under 5%. An answer can test each of
 /// its cases one and a half times, and real noise is not quite log-normal, so half of that is dealt out.
@@ -83,14 +83,26 @@ impl Judge {
 }
 
 impl Comparison {
-    /// `3.1% more time (95% interval +2.0% to +4.4%)`, or for a wide gap `25.7 times as long (95% interval 24 to 27)`.
+    /// `3.1% more time (95% interval 2.0% to 4.4%)`, or for a wide gap `25.7 times as long (95% interval 24 to 27)`.
     pub fn gap(&self) -> String {
         let ratio = self.ratio.value;
         if ratio >= 3.0 {
             return with_interval(self.ratio, number, " times as long");
         }
-        let (percent, direction) = ((ratio - 1.0).abs() * 100.0, if ratio < 1.0 { "less" } else { "more" });
-        format!("{percent:.1}% {direction} time ({})", certainty(self.ratio, change))
+        fn size(ratio: f64) -> String {
+            format!("{:.1}%", (ratio - 1.0).abs() * 100.0)
+        }
+        fn change(ratio: f64) -> String {
+            format!("{} {}", size(ratio), if ratio < 1.0 { "less" } else { "more" })
+        }
+        let (low, high) = self.ratio.bounds();
+        let certainty = if low < 1.0 && high >= 1.0 {
+            certainty(self.ratio, change)
+        } else {
+            // Mirrored above 1, so that the smaller gap comes first.
+            certainty(self.ratio.map(|ratio| 1.0 + (ratio - 1.0).abs()), size)
+        };
+        format!("{} time ({certainty})", change(ratio))
     }
 }
 

@@ -61,7 +61,7 @@ fn name(case: &Case) -> String {
     match (block.strip_prefix("block "), case.setup.chares_per_device()) {
         (Some(size), Some(chares)) => format!("{size} ({} per device)", number(chares)),
         (Some(size), None) => size.into(),
-        (None, _) => format!("one of {}", case.setup.describe(&[Chares])),
+        (None, _) => format!("a cut into {}", case.setup.describe(&[Chares])),
     }
 }
 

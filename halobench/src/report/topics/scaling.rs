@@ -116,12 +116,21 @@ fn answer(family: &Family, judge: Judge, is_strong: bool) -> Vec<String> {
         ),
         format!("The speed is {} of the ideal.", with_interval(efficiency, percent, "")),
     ];
+    if !is_strong {
+        let [from, to] = [before, after].map(|case| case.setup.describe(&[GridW]));
+        findings.push(format!("That is from {from} to {to}."));
+    }
+    let threads = |case: &Case| Some(case.setup.number(Threads)? * case.setup.number(Ranks)?);
     let shares_gpu = |case: &&Case| {
         case.setup.is(Device, "cuda")
             && case.setup.number(Devices).is_some_and(|gpus| Some(gpus) < case.setup.number(Ranks))
     };
     if family.iter().any(shares_gpu) {
         findings.push("Ranks shared a GPU, so more ranks did not mean more hardware.".into());
+    } else if threads(before).is_some_and(|all| Some(all) == threads(after)) {
+        findings.push(
+            "The ranks divided the same number of threads, so more ranks did not mean more cores.".into(),
+        );
     } else if family.iter().any(|case| case.setup[Threads] != family[0].setup[Threads]) {
         findings.push("The threads per rank changed too.".into());
     }
