@@ -7,12 +7,16 @@ use clap::{Args, Parser, Subcommand};
 const VERSION: &str =
     concat!(env!("CARGO_PKG_VERSION"), " (commit ", env!("HALOBENCH_COMMIT"), "; features: none)");
 
-/// Sweep the halo-exchange benchmarks, plot their results and compare two sets of them.
+/// Run the halo-exchange benchmarks over many settings, plot the results, and compare two sets of them
+///
+/// The benchmarks cut a grid into blocks, usually many more than there are GPUs. In each iteration, every block
+/// trades its edge cells (its halo) with its neighbours. Results call a block a chare, as Charm++ does. A case is
+/// one command line, and each repetition of it is a launch.
 #[derive(Parser)]
-#[command(version = VERSION, after_help = "\
+#[command(version = VERSION, max_term_width = 110, after_help = "\
 Examples:
   halobench sweep quick --out out/quick
-  halobench report results.csv charm.log --out out/report
+  halobench report results.csv --out out/report
   halobench compare out/before out/after")]
 pub struct Cli {
     #[command(subcommand)]
@@ -21,37 +25,47 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run every case of a plan, then report. Run it again to resume
+    /// Run every command line of a plan several times, then report. Run it again to resume
     #[command(after_help = "\
-Built-in plans:
-  quick           chare counts, reuse policies and the race, in under a minute
-  overdecomp      how many chares per device, in 2D and 3D
-  reuse           each policy's cost, and its verdict under lag on both stencils
-  transports      each path between ranks, under the stencil and under pingpong
-  latency-hiding  how much added latency more chares hide
-  scaling         strong and weak
+Built-in plans, and what each asks:
+  quick           A little of overdecomp and reuse, in under a minute
+  overdecomp      How finely can a device's share of the grid be cut into blocks before it slows down?
+  reuse           When may a block refill its send buffer? What does each rule cost, and which corrupt halos?
+  transports      How fast is each path between two ranks: shared memory, MPI or RDMA?
+  latency-hiding  How much network delay is hidden by having other blocks to compute meanwhile?
+  scaling         Do more ranks finish one grid sooner, and keep up with a growing one?
 
-Exit status: 0 all as expected, races caught in unsafe modes included; 1 a launch failed; 2 bad plan;
-3 a safe mode failed verification; 4 a launch hung or lost a peer.
+Exit status:
+  0  All went as expected. That includes wrong values caught in a mode that is unsafe on purpose
+  1  A launch failed
+  2  The plan has a mistake
+  3  A safe mode gave wrong values, or a check missed a halo that was corrupted on purpose
+  4  A launch hung, or lost one of its ranks
 
 Examples:
   halobench sweep quick --out out/quick
   halobench sweep scaling --launcher 'srun --gpus-per-node 4' --out out/scaling
   halobench sweep my-plan.toml --dry-run")]
     Sweep(SweepArgs),
-    /// Turn results into answers, a table, plots and one page
+    /// Turn results into answers, a table and plots, on one web page
     #[command(after_help = "\
 Examples:
   halobench report results.csv --out out/report
   halobench report out/quick charm-logs/*.log --out out/both")]
     Report(ReportArgs),
-    /// Tell whether NEW is slower than OLD, or newly wrong
+    /// Tell whether the results in NEW are slower than those in OLD, or newly wrong
     #[command(after_help = "\
-Exit status: 0 no regression; 1 cannot tell (no match, too few repetitions, a launch newly failed);
-3 a regression.
+Each case of OLD is set against the case of NEW with the same flags. It is unsettled if its times are too
+noisy to show a slowdown or to rule one out. The last line says what could not be judged.
+
+Exit status:
+  0  No regression was found in the cases that could be judged
+  1  It cannot tell: no case matches, one has under 3 repetitions, or a launch failed only in NEW.
+     With --strict, also if a case of OLD is missing from NEW, or is unsettled
+  3  A case is slower, a safe mode newly gives wrong values, or a check missed a corrupted halo
 
 Examples:
-  halobench compare old.csv new.csv --threshold 10%
+  halobench compare old.csv new.csv --threshold 10% --strict
   halobench compare out/mpis out/mpis --old-label openmpi --new-label mpich")]
     Compare(CompareArgs),
     /// Print shell completions
@@ -61,18 +75,18 @@ Examples:
 
 #[derive(Args)]
 pub struct SweepArgs {
-    /// A built-in plan's name, or a TOML file
+    /// What to run: a built-in plan's name, or a TOML file that lists command lines
     pub plan: PathBuf,
     /// Where results.csv and report.html go
     #[arg(long, value_name = "DIR", required_unless_present = "dry_run")]
     pub out: Option<PathBuf>,
-    /// mpirun or srun, with any flags of its own, or none [default: mpirun for several ranks, if installed]
+    /// What starts the ranks: mpirun or srun, with any flags of its own, or none [default: mpirun for several ranks, if installed]
     #[arg(long, value_name = "COMMAND")]
     pub launcher: Option<String>,
-    /// Print each case's command, and measure nothing
+    /// Print each command line, and measure nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Run again the launches that are recorded as failed or hung
+    /// Run again the launches that crashed or hung, but never one that gave wrong values
     #[arg(long)]
     pub retry_failed: bool,
 }
@@ -96,6 +110,9 @@ pub struct CompareArgs {
     /// The slowdown that counts as a regression
     #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = percent)]
     pub threshold: f64,
+    /// Also exit 1 if a case of OLD is missing from NEW, or is too noisy to judge
+    #[arg(long)]
+    pub strict: bool,
     /// Use only the rows of OLD with this label
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub old_label: Option<String>,

@@ -5,9 +5,14 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
 
-/// Writes a result to standard output. A reader that has left, such as `head`, is no error.
+/// Writes a result to standard output.
 pub fn print(text: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
+    delivered(writeln!(io::stdout(), "{text}"))
+}
+
+/// Judges a write to standard output. A reader that has left, such as `head`, is no error.
+pub fn delivered(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }

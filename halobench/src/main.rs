@@ -31,7 +31,14 @@ enum Status {
     Interrupted = 130,
 }
 
-fn run(command: Command) -> Result<Status> {
+fn run() -> Result<Status> {
+    // With a handler, a write past `ulimit -f` fails with a cause instead of ending the process.
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default())?;
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(usage) if usage.use_stderr() => usage.exit(),
+        Err(help) => return console::delivered(help.print()).map(|()| Status::Success),
+    };
     match command {
         Command::Sweep(args) => sweep::run(&args),
         Command::Report(args) => report::run(&args.files, &args.out).map(|()| Status::Success),
@@ -45,7 +52,7 @@ fn run(command: Command) -> Result<Status> {
 }
 
 fn main() -> ExitCode {
-    let status = run(Cli::parse().command).unwrap_or_else(|error| {
+    let status = run().unwrap_or_else(|error| {
         console::note(format_args!("error: {error:#}"));
         if error.is::<sweep::BadPlan>() { Status::BadUsage } else { Status::CouldNotRun }
     });

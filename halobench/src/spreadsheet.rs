@@ -1,8 +1,60 @@
-//! CSV cells that a spreadsheet shows as text instead of running them as formulas.
+//! CSV as spreadsheets use it: rows of any width, and cells that show as text instead of running as formulas.
 
 use std::borrow::Cow;
+use std::fmt;
+use std::io::Read;
+use std::ops::Range;
 
 use anyhow::Result;
+use csv::{ByteRecord, ReaderBuilder, StringRecord};
+
+/// Each cell of a row takes memory, so a file of nothing but commas would take many times its size.
+pub const MOST_ROW_BYTES: usize = 1 << 20;
+
+pub struct Row {
+    /// Counted from 1.
+    pub line: usize,
+    /// Where it stands in the text, without its line break.
+    pub span: Range<usize>,
+    pub cells: StringRecord,
+}
+
+/// A row past [`MOST_ROW_BYTES`].
+pub struct RowTooLong {
+    pub line: usize,
+}
+
+impl fmt::Display for RowTooLong {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(
+            "the row is longer than 1 MiB, the most that halobench reads; close its quotes, or delete it",
+        )
+    }
+}
+
+/// The rows of `text`, without blank lines. The caller stops at an error.
+pub fn rows(text: &[u8], delimiter: u8) -> impl Iterator<Item = Result<Row, RowTooLong>> {
+    let mut reader =
+        ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(text.take(0));
+    let is_break = |byte: &&u8| matches!(byte, b'\n' | b'\r');
+    std::iter::from_fn(move || {
+        let (line, offset) = (reader.position().line() as usize, reader.position().byte() as usize);
+        let blank = &text[offset..][..text[offset..].iter().take_while(is_break).count()];
+        let line = line + blank.iter().filter(|&&byte| byte == b'\n').count();
+        reader.get_mut().set_limit((blank.len() + MOST_ROW_BYTES) as u64);
+        let mut record = ByteRecord::with_capacity(1024, 128);
+        // The text is in memory and rows may have any width, so reading cannot fail.
+        if !reader.read_byte_record(&mut record).ok()? {
+            return None;
+        }
+        let (start, end) = (offset + blank.len(), reader.position().byte() as usize);
+        if end - start >= MOST_ROW_BYTES {
+            return Some(Err(RowTooLong { line }));
+        }
+        let span = start..end - text[start..end].iter().rev().take_while(is_break).count();
+        Some(Ok(Row { line, span, cells: StringRecord::from_byte_record_lossy(record) }))
+    })
+}
 
 /// Undoes the protection that [`to_csv`] and the benchmarks add.
 pub fn unprotect(cell: &str) -> &str {

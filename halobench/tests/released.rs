@@ -4,8 +4,11 @@ mod common;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
 
-use common::Scratch;
+use common::sweeping::{column, command, install, sweep, wait_until};
+use common::{Outcome, Scratch};
 
 fn released(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../test-support/data/released-6a09937").join(name)
@@ -61,4 +64,77 @@ fn the_warnings_of_a_run_reach_the_comparison() {
         .run("compare old.csv new.csv")
         .exits(0)
         .says("warned of:\n  debug-build\n  long-tail\n  noisy\n  too-short\n");
+}
+
+/// The released sweep's directory, beside stand-ins. Also returns its plan.
+fn old_sweep(results: &str) -> (Scratch, String) {
+    let scratch = install(true);
+    fs::create_dir(scratch.path("out")).unwrap();
+    scratch.write("out/results.csv", results);
+    (scratch, fs::read_to_string(released("plan.toml")).unwrap())
+}
+
+/// `pingpong` brings columns that the released sweep lacks.
+const ANOTHER_CASE: &str = "[[case]]\nbenchmark = 'pingpong'\nrepetitions = 1\n";
+
+/// Asserts that the file has one header, begins with every line of `old` and empty cells, and has `added` rows more.
+#[track_caller]
+fn assert_widened(scratch: &Scratch, old: &str, added: usize) {
+    let new = scratch.read("out/results.csv");
+    let [old_header, new_header] = [old, &new].map(|text| text.lines().next().unwrap());
+    let new_columns = new_header.strip_prefix(old_header).unwrap().matches(',').count();
+    assert!(new_columns > 0 && new.matches("launch_rows").count() == 1);
+    for (old, new) in old.lines().zip(new.lines()).skip(1) {
+        assert_eq!(new, format!("{old}{}", ",".repeat(new_columns)));
+    }
+    assert_eq!(scratch.rows("out/results.csv").len(), old.lines().count() - 1 + added);
+}
+
+#[test]
+fn an_old_sweep_resumes_without_repeating_a_launch() {
+    let old = fs::read_to_string(released("sweep/results.csv")).unwrap();
+    let (scratch, plan) = old_sweep(&old);
+    sweep(&scratch, &plan).exits(0).says("already holds 12 launches");
+    assert!(!scratch.path("calls").exists() && scratch.read("out/results.csv") == old);
+
+    let launches = column(&scratch, "launch");
+    scratch.write("out/results.csv", old.split_inclusive('\n').take(8).collect::<String>());
+    sweep(&scratch, &plan).exits(0);
+    assert_eq!(scratch.read("calls").lines().count(), 5);
+    assert_eq!(column(&scratch, "launch"), launches);
+}
+
+#[test]
+fn rows_with_more_columns_widen_an_old_sweep() {
+    // Cells as a person may have edited them, too.
+    let old =
+        fs::read_to_string(released("sweep/results.csv")).unwrap().replacen(",,vm,", ",\"-'a, b\",'vm,", 1);
+    let (scratch, plan) = old_sweep(&old);
+    sweep(&scratch, &(plan + ANOTHER_CASE)).exits(0);
+    assert_widened(&scratch, &old, 20);
+    assert_eq!(scratch.read("calls").lines().count(), 1);
+}
+
+#[test]
+fn a_sweep_that_is_killed_as_it_widens_loses_no_row() {
+    // So many rows that widening takes long enough to be hit.
+    let released = fs::read_to_string(released("sweep/results.csv")).unwrap();
+    let old = released.clone() + &released.split_once('\n').unwrap().1.repeat(100);
+    let (scratch, plan) = old_sweep(&old);
+    scratch.write("plan.toml", plan + ANOTHER_CASE);
+    for delay_ms in [0, 10, 20, 30, 45, 60, 90, 130] {
+        scratch.write("out/results.csv", &old);
+        scratch.write("calls", "");
+        let mut command = command(&scratch, "plan.toml");
+        let mut sweep = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        wait_until("the launch starts", || !scratch.read("calls").is_empty());
+        std::thread::sleep(Duration::from_millis(delay_ms));
+        sweep.kill().unwrap();
+        sweep.wait().unwrap();
+        if scratch.read("out/results.csv") != old {
+            assert_widened(&scratch, &old, 20);
+        }
+    }
+    Outcome::of(&mut command(&scratch, "plan.toml")).exits(0);
+    assert_widened(&scratch, &old, 20);
 }

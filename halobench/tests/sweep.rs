@@ -4,56 +4,12 @@ mod common;
 
 use std::collections::HashSet;
 use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
+use common::sweeping::{column, command, install, sweep, wait_until};
 use common::{Outcome, Scratch};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-
-/// `halobench` beside the stand-ins in a directory of their own, which is all of PATH.
-fn install(with_mpirun: bool) -> Scratch {
-    let scratch = Scratch::new();
-    let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/common");
-    fs::create_dir(scratch.path("my bin")).unwrap();
-    fs::hard_link(env!("CARGO_BIN_EXE_halobench"), scratch.path("my bin/halobench")).unwrap();
-    let link = |target: &Path, name: &str| symlink(target, scratch.path("my bin").join(name)).unwrap();
-    for benchmark in ["jacobi-overdecomp", "jacobi3d", "pingpong"] {
-        link(&scripts.join("stand-in"), benchmark);
-    }
-    link(&which::which("sleep").unwrap(), "sleep");
-    link(&scripts.join("launcher"), "srun");
-    if with_mpirun {
-        link(&scripts.join("launcher"), "mpirun");
-    }
-    scratch
-}
-
-fn command(scratch: &Scratch, plan: &str) -> Command {
-    let mut command = Command::new(scratch.path("my bin/halobench"));
-    command.args(["sweep", plan, "--out", "out"]).current_dir(scratch.path(""));
-    command.env("PATH", scratch.path("my bin")).env("CALLS", scratch.path("calls"));
-    command
-}
-
-fn sweep(scratch: &Scratch, plan: &str) -> Outcome {
-    scratch.write("plan.toml", plan);
-    Outcome::of(&mut command(scratch, "plan.toml"))
-}
-
-fn column(scratch: &Scratch, name: &str) -> Vec<String> {
-    scratch.rows("out/results.csv").iter().map(|row| row[name].clone()).collect()
-}
-
-fn wait_until(what: &str, is_done: impl Fn() -> bool) {
-    let happened = (0..3000).any(|_| {
-        std::thread::sleep(Duration::from_millis(10));
-        is_done()
-    });
-    assert!(happened, "gave up waiting until {what}");
-}
 
 /// The stand-in that hangs, and its child.
 fn hung_processes(scratch: &Scratch) -> Vec<Pid> {
@@ -184,7 +140,7 @@ fn a_results_file_cut_anywhere_resumes_with_every_row_once() {
 #[test]
 fn a_failure_is_recorded_and_the_sweep_goes_on() {
     let cases = [
-        ("--reuse unguarded --lag 5ms", "caught", 0, "as expected"),
+        ("--reuse unguarded --lag 5ms", "caught", 0, "as it should in this unsafe mode"),
         ("--reuse double --then go-wrong", "wrong", 3, "should be safe"),
         ("--then crash", "failed", 1, "error: out of memory"),
         ("--then say-nothing", "failed", 1, "no CSV rows"),
@@ -201,6 +157,70 @@ fn a_failure_is_recorded_and_the_sweep_goes_on() {
         sweep(&scratch, &plan).exits(code);
         assert_eq!(scratch.read("calls").lines().count(), 2);
     }
+}
+
+#[test]
+fn a_wrong_row_is_kept_and_never_retried_however_its_launch_ends() {
+    for ending in ["crash", "hang", "die-in-a-row", "garble"] {
+        let scratch = install(false);
+        let timeout = if ending == "hang" { "3s" } else { "5m" };
+        let plan = format!(
+            "repetitions = 1\ntimeout = '{timeout}'\ncase = [{{ args = '--then go-wrong-and-{ending}' }}]"
+        );
+        sweep(&scratch, &plan).exits(3).says("should be safe; then");
+        // Not even a sweep that was killed as it wrote the row may lose it.
+        scratch.write("out/results.csv", scratch.read("out/results.csv").trim_end());
+        Outcome::of(command(&scratch, "plan.toml").arg("--retry-failed").env("MENDED", "1")).exits(3);
+        assert_eq!(
+            [column(&scratch, "outcome"), column(&scratch, "verified")],
+            [["wrong"], ["fail"]],
+            "{ending}"
+        );
+        assert_eq!(scratch.read("calls").lines().count(), 1);
+    }
+}
+
+#[test]
+fn a_launch_that_passes_with_a_corrupted_halo_is_wrong() {
+    let scratch = install(false);
+    let plan = "repetitions = 1\ncase = [{ args = '--fault corrupt:0@2', vary = [['', '--then go-wrong']] }]";
+    sweep(&scratch, plan).exits(3).says("passed although a halo was corrupted");
+    assert_eq!(column(&scratch, "outcome"), ["wrong", "caught"]);
+}
+
+#[test]
+fn a_race_that_was_caught_does_not_excuse_a_crash() {
+    let scratch = install(false);
+    sweep(&scratch, "repetitions = 1\ncase = [{ args = '--reuse unguarded --then go-wrong-and-crash' }]")
+        .exits(1);
+    assert_eq!([column(&scratch, "outcome"), column(&scratch, "verified")], [["failed"], ["fail"]]);
+    assert!(scratch.read("out/report.html").contains("cannot write the dump"));
+}
+
+#[test]
+fn an_interrupt_does_not_lose_a_wrong_row() {
+    let scratch = install(false);
+    scratch.write("plan.toml", "case = [{ args = '--then go-wrong-and-hang' }]");
+    let mut sweep = command(&scratch, "plan.toml").stderr(Stdio::null()).spawn().unwrap();
+    wait_until("the launch hangs", || hung_processes(&scratch).len() == 2);
+    kill(Pid::from_raw(sweep.id().cast_signed()), Signal::SIGINT).unwrap();
+    assert_eq!(sweep.wait().unwrap().code(), Some(130));
+    assert_eq!(column(&scratch, "outcome"), ["wrong"]);
+}
+
+#[test]
+fn a_variants_environment_passes_a_launcher_that_drops_its_own() {
+    let scratch = install(true);
+    fs::rename(scratch.path("my bin"), scratch.path("a=b")).unwrap();
+    std::os::unix::fs::symlink("a=b", scratch.path("my bin")).unwrap();
+    for launcher in ["srun --export=NONE", "mpirun --export=NONE"] {
+        let plan = format!(
+            "repetitions = 1\ncase = [{{ ranks = 2, args = '--then crash' }}]\n\
+             variant = [{{ label = '{launcher}', binary = 'a=b', launcher = '{launcher}', env.MENDED = 'yes $it is' }}]"
+        );
+        sweep(&scratch, &plan).exits(0);
+    }
+    assert_eq!(column(&scratch, "ranks"), ["2", "2"]);
 }
 
 #[test]
@@ -277,6 +297,7 @@ fn a_bad_plan_is_refused_before_anything_runs() {
         ("[case]\nranks = 2", "write it like [[case]]"),
         ("[[case]]\nvary = ['-w 8', '-w 16']", "write it like vary = [["),
         ("[[case]]\n  args = ['-a']", "write it like args = \"-a"),
+        ("variant = [{ label = 'a', env = { 'A=B' = '' } }]\n[[case]]", "not the name of a variable"),
         ("", "no cases"),
         (&huge, "more than 100,000 cases"),
     ];

@@ -106,6 +106,11 @@ impl Case {
         Some(self.time_us?.over(&self.floor_us?))
     }
 
+    /// Whether a repetition passed a check that it had to fail, so that no other pass can be trusted.
+    pub fn check_missed_a_fault(&self) -> bool {
+        self.setup.must_fail() && self.verdict != Verdict::Unverified && self.failed_runs < self.runs
+    }
+
     pub fn failed_unexpectedly(&self) -> bool {
         self.verdict == Verdict::Fail && !self.setup.may_fail()
     }

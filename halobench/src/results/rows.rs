@@ -39,7 +39,8 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
     let numeric = numeric.map(|(_, position)| *position);
     let numeric: Vec<_> = numeric.chain(MEASURES.iter().filter_map(|name| table.position(name))).collect();
     let mut evidence = Evidence::default();
-    for (_, record) in table.records() {
+    for record in table.records() {
+        let (_, record) = record?;
         numeric.iter().filter_map(|&position| record.get(position)).for_each(|cell| evidence.add(cell));
     }
     let notation = evidence.notation(table.delimiter);
@@ -50,7 +51,9 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
         let row = Row { table, notation, line, record };
         if let Some(launch) = row.failed_launch() {
             collector.failed_launches.push(launch);
-            return Ok(());
+            if row.text("verified").is_empty() {
+                return Ok(());
+            }
         }
         for &(column, position) in &key_columns {
             row.write_canonical(column.kind(), position, &mut value)?;
@@ -136,15 +139,19 @@ impl Row<'_> {
         Ok(())
     }
 
+    /// A launch that left no rows, or crashed or hung after those that it left.
     fn failed_launch(&self) -> Option<FailedLaunch> {
         let text = |name| printable(self.text(name)).collect();
-        let left_no_rows = self.text("verified").is_empty() && !self.text("detail").is_empty();
-        (left_no_rows && !self.text("launch").is_empty()).then(|| FailedLaunch {
-            launch: text("launch"),
-            label: text("label"),
-            command: text("command"),
-            outcome: text("outcome"),
-            detail: text("detail"),
+        let went_amiss =
+            self.text("verified").is_empty() || matches!(self.text("outcome"), "failed" | "timeout");
+        (went_amiss && !self.text("detail").is_empty() && !self.text("launch").is_empty()).then(|| {
+            FailedLaunch {
+                launch: text("launch"),
+                label: text("label"),
+                command: text("command"),
+                outcome: text("outcome"),
+                detail: text("detail"),
+            }
         })
     }
 

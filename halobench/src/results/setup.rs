@@ -85,6 +85,12 @@ impl Setup {
         self.can_race() || self[Fault].starts_with("corrupt")
     }
 
+    /// Whether a halo is corrupted on purpose, with every message checked. The check of the final field alone
+    /// may miss the damage once it has faded.
+    pub fn must_fail(&self) -> bool {
+        self[Fault].starts_with("corrupt") && matches!(&self[Verify], "" | "full" | "messages")
+    }
+
     /// A run with lag or a fault is there for its verdict; its time means nothing.
     pub fn is_provoked(&self) -> bool {
         !self.is_usual(LagUs) || !self.is_usual(Fault)

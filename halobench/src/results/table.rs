@@ -1,9 +1,10 @@
 //! Finds the tables in a CSV file, whatever a spreadsheet or `cat` has done to it.
 
 use anyhow::{Result, bail};
-use csv::{ReaderBuilder, StringRecord};
+use csv::StringRecord;
 
 use crate::console;
+use crate::spreadsheet::{self, MOST_ROW_BYTES};
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// A header names `benchmark` and one of these.
@@ -22,13 +23,10 @@ pub struct Table<'a> {
     is_last: bool,
 }
 
-fn records(text: &str, delimiter: char) -> csv::Reader<&[u8]> {
-    let mut builder = ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).delimiter(delimiter as u8).from_reader(text.as_bytes())
-}
-
 fn as_header(line: &str) -> Option<(Vec<String>, char)> {
-    if !line.as_bytes().windows(9).any(|word| word.eq_ignore_ascii_case(b"benchmark")) {
+    if line.len() > MOST_ROW_BYTES
+        || !line.as_bytes().windows(9).any(|word| word.eq_ignore_ascii_case(b"benchmark"))
+    {
         return None;
     }
     DELIMITERS.into_iter().filter(|delimiter| line.contains(*delimiter)).find_map(|delimiter| {
@@ -37,7 +35,7 @@ fn as_header(line: &str) -> Option<(Vec<String>, char)> {
         if !has("benchmark") || !TELLTALE_COLUMNS.into_iter().any(has) {
             return None;
         }
-        let cells = records(line, delimiter).records().next()?.ok()?;
+        let cells = spreadsheet::rows(line.as_bytes(), delimiter as u8).next()?.ok()?.cells;
         let names: Vec<_> = cells.iter().map(canonical).collect();
         // The words may all have been inside one quoted label.
         names.iter().any(|name| name == "benchmark").then_some((names, delimiter))
@@ -86,14 +84,10 @@ impl Table<'_> {
     }
 
     /// Every record with its line number, whether it is data or not.
-    pub fn records(&self) -> impl Iterator<Item = (usize, StringRecord)> {
-        // The body is valid UTF-8 in memory and rows may have any length, so reading cannot fail.
-        records(self.body, self.delimiter).into_records().map_while(Result::ok).map(|record| {
-            // A record's position is where the last one ended, before any blank lines.
-            let (line, byte) =
-                record.position().map_or((1, 0), |at| (at.line() as usize, at.byte() as usize));
-            let blank_lines = self.body.as_bytes()[byte..].iter().take_while(|&&byte| byte == b'\n').count();
-            (self.header_line + line + blank_lines, record)
+    pub fn records(&self) -> impl Iterator<Item = Result<(usize, StringRecord)>> {
+        spreadsheet::rows(self.body.as_bytes(), self.delimiter as u8).map(|row| match row {
+            Ok(row) => Ok((self.header_line + row.line, row.cells)),
+            Err(long) => bail!("{}, line {}: {long}", self.source, self.header_line + long.line),
         })
     }
 
@@ -101,7 +95,8 @@ impl Table<'_> {
     pub fn for_each_row(&self, mut visit: impl FnMut(usize, &StringRecord) -> Result<()>) -> Result<()> {
         let width = self.header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let mut notes = Vec::new();
-        for (line, record) in self.records() {
+        for record in self.records() {
+            let (line, record) = record?;
             let filled = || record.iter().map(str::trim).filter(|cell| !cell.is_empty());
             let Some(first) = filled().next() else { continue };
             if self.is_note(&record, first, filled().take(MOST_CELLS_IN_A_NOTE + 1).count()) {

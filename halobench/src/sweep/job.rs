@@ -133,7 +133,7 @@ impl<'a> Site<'a> {
         }
         if needs.contains(&Need::CorePerRank) && !self.launcher_is_chosen && *ranks as usize > self.cores {
             return skip(format!(
-                "more ranks than the {} cores here; --launcher runs them anyway",
+                "they need a core for each rank, and this machine has {}; --launcher runs them anyway",
                 self.cores
             ));
         }
@@ -210,18 +210,45 @@ impl<'a> Site<'a> {
         let is_root = nix::unistd::geteuid().is_root();
         let is_mpirun = !self.launcher[0].ends_with("srun");
         let is_bound = self.launcher.iter().any(|word| word.contains("-bind-to") || word.contains("-map-by"));
+        // It also gives up in a Slurm job whose environment does not say how many tasks each node may run.
+        let is_set = |name| std::env::var_os(name).is_some();
+        let lacks_allocation = is_set("SLURM_JOBID") && !is_set("SLURM_TASKS_PER_NODE");
         let open_mpi_defaults = [
+            ("OMPI_MCA_ras", "^slurm", lacks_allocation),
+            ("OMPI_MCA_plm", "^slurm", lacks_allocation),
             ("OMPI_ALLOW_RUN_AS_ROOT", "1", is_root),
             ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", is_root),
             ("OMPI_MCA_rmaps_base_oversubscribe", "1", true),
             ("OMPI_MCA_hwloc_base_binding_policy", "none", !is_bound),
         ];
         for (name, value, applies) in open_mpi_defaults {
-            if is_mpirun && applies && std::env::var_os(name).is_none() {
+            if is_mpirun && applies && !is_set(name) {
                 env.entry(name.into()).or_insert_with(|| value.into());
             }
         }
-        Invocation::new(&[&self.launcher[..], &["-n".into(), ranks.to_string()]].concat(), program, args, env)
+        let words =
+            [self.launcher.clone(), vec!["-n".into(), ranks.to_string()], self.env_for_each_rank(program)];
+        Invocation::new(&words.concat(), program, args, env)
+    }
+
+    /// A command that each rank runs first, to get the variant's environment. Open MPI's `mpirun` does not pass its
+    /// own on to other hosts, and every launcher has another flag for that. `srun` does, unless it is told not to.
+    fn env_for_each_rank(&self, program: &Path) -> Vec<String> {
+        let srun_exports_all = self.launcher[0].ends_with("srun")
+            && !self.launcher.iter().any(|word| word.starts_with("--export"))
+            && ["SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV"]
+                .iter()
+                .all(|name| std::env::var_os(name).is_none_or(|which| which == "ALL"));
+        if self.variant.env.is_empty() || srun_exports_all {
+            return Vec::new();
+        }
+        let mut words = vec!["/usr/bin/env".to_owned()];
+        words.extend(self.variant.env.iter().map(|(name, value)| format!("{name}={value}")));
+        // `env` would take such a path for one more variable.
+        if program.to_string_lossy().contains('=') {
+            words.extend(["/bin/sh", "-c", r#"exec "$0" "$@""#].map(str::to_owned));
+        }
+        words
     }
 }
 

@@ -1,11 +1,12 @@
 //! `results.csv` while a sweep writes it. It is also the only record of what is done, so the two cannot disagree.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::outcome::{Outcome, Row};
 use crate::results::SWEEP_FILE;
@@ -21,6 +22,23 @@ pub struct Journal {
     _lock: File,
 }
 
+/// The file as it is on disk. Its rows are copied byte for byte, so whatever wrote them, they stay as they were.
+#[derive(Default)]
+struct Stored {
+    text: Vec<u8>,
+    header: Vec<String>,
+    launches: Vec<StoredLaunch>,
+    /// Whether it ends in a launch that was written only in part.
+    is_torn: bool,
+}
+
+struct StoredLaunch {
+    id: String,
+    outcome: Outcome,
+    expected_rows: usize,
+    rows: Vec<Range<usize>>,
+}
+
 impl Journal {
     pub fn open(directory: &Path) -> Result<Self> {
         let lock = fs::create_dir_all(directory).and_then(|()| File::create(directory.join(".lock")));
@@ -33,13 +51,15 @@ impl Journal {
                 directory.display()
             );
         }
-        let header = OWN_COLUMNS.map(str::to_owned).to_vec();
-        let mut journal =
-            Self { path: directory.join(SWEEP_FILE), header, outcomes: HashMap::new(), _lock: lock };
-        let (rows, is_torn) = journal.read()?;
-        if is_torn {
-            console::note("note: the last launch was recorded only in part, and will run again");
-            journal.replace(rows)?;
+        let path = directory.join(SWEEP_FILE);
+        let stored = Stored::read(&path)?;
+        let outcomes = stored.launches.iter().map(|launch| (launch.id.clone(), launch.outcome)).collect();
+        let journal = Self { path, header: stored.header.clone(), outcomes, _lock: lock };
+        if stored.is_torn {
+            console::note(
+                "note: the last launch was recorded only in part; unless it gave wrong values, it runs again",
+            );
+            journal.rewrite(&stored, &[])?;
         }
         Ok(journal)
     }
@@ -54,35 +74,29 @@ impl Journal {
 
     /// Removes the rows of the launches that `is_forgotten` picks, so that they run again.
     pub fn forget(&mut self, is_forgotten: impl Fn(&str, Outcome) -> bool) -> Result<()> {
-        let (mut rows, _) = self.read()?;
-        let before = rows.len();
+        let before = self.outcomes.len();
         self.outcomes.retain(|launch, outcome| !is_forgotten(launch, *outcome));
-        rows.retain(|row| self.outcomes.contains_key(&row[0]));
-        if rows.len() < before { self.replace(rows) } else { Ok(()) }
+        if self.outcomes.len() < before { self.rewrite(&Stored::read(&self.path)?, &[]) } else { Ok(()) }
     }
 
     pub fn record(&mut self, launch: &str, outcome: Outcome, detail: &str, rows: &[Row]) -> Result<()> {
-        let is_new = |header: &[String], name: &String| !header.contains(name);
         // A new kind of row widens the one header, so that any CSV reader can open the file.
-        let widens = rows.iter().flatten().any(|(name, _)| is_new(&self.header, name));
-        let mut lines = if widens { self.read()?.0 } else { Vec::new() };
-        for (name, _) in rows.iter().flatten() {
-            if is_new(&self.header, name) {
-                self.header.push(name.clone());
-            }
-        }
-        let own = [launch, &rows.len().to_string(), outcome.name(), detail].map(str::to_owned);
-        for row in rows {
-            let cell = |column| row.iter().rfind(|(name, _)| name == column).map(|(_, value)| value.clone());
-            let cells = self.header[own.len()..].iter().map(|column| cell(column).unwrap_or_default());
-            lines.push(own.iter().cloned().chain(cells).collect());
-        }
-        if widens {
-            self.replace(lines)?;
+        let (width, mut known) = (self.header.len(), self.header.iter().cloned().collect::<HashSet<_>>());
+        let names = OWN_COLUMNS.into_iter().chain(rows.iter().flatten().map(|(name, _)| name.as_str()));
+        self.header.extend(names.map(str::to_owned).filter(|name| known.insert(name.clone())));
+
+        let count = rows.len().to_string();
+        let own = [launch, &count, outcome.name(), detail];
+        let text = spreadsheet::to_csv(rows.iter().map(|row| {
+            let cells: HashMap<_, _> = row.iter().map(|(name, value)| (name, value.as_str())).collect();
+            let theirs =
+                self.header[own.len()..].iter().map(|column| cells.get(column).copied().unwrap_or_default());
+            own.into_iter().chain(theirs).collect()
+        }))?;
+        if self.header.len() > width {
+            self.rewrite(&Stored::read(&self.path)?, &text)?;
         } else {
-            let text = spreadsheet::to_csv(lines)?;
-            let file = File::options().append(true).open(&self.path);
-            file.and_then(|mut file| file.write_all(&text)).with_context(|| self.unwritable())?;
+            self.append(&text).with_context(|| self.unwritable())?;
         }
         self.outcomes.insert(launch.into(), outcome);
         Ok(())
@@ -92,59 +106,82 @@ impl Journal {
         format!("cannot write {}; once that is mended, the same command resumes", self.path.display())
     }
 
-    /// All or nothing, whenever the sweep is killed.
-    fn replace(&self, mut rows: Vec<Vec<String>>) -> Result<()> {
-        rows.iter_mut().for_each(|row| row.resize(self.header.len(), String::new()));
-        let text = spreadsheet::to_csv(std::iter::once(self.header.clone()).chain(rows))?;
-        text_file::replace(&self.path, &text).with_context(|| self.unwritable())
+    fn append(&self, text: &[u8]) -> std::io::Result<()> {
+        let mut file = File::options().append(true).open(&self.path)?;
+        let length = file.metadata()?.len();
+        // If the cut fails too, the next sweep finds the half row and drops it.
+        file.write_all(text).inspect_err(|_| _ = file.set_len(length))
     }
 
-    /// Loads the header and the outcomes. Returns the rows of whole launches, and whether a torn one followed.
-    fn read(&mut self) -> Result<(Vec<Vec<String>>, bool)> {
-        let bytes = match fs::read(&self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            bytes => bytes.with_context(|| format!("cannot read {}", self.path.display()))?,
-        };
-        let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(&bytes[..]);
-        let mut rows: Vec<Vec<String>> = Vec::new();
-        for record in reader.byte_records() {
-            let cell = |cell| spreadsheet::unprotect(&String::from_utf8_lossy(cell)).to_owned();
-            rows.push(record?.iter().map(cell).collect());
+    /// Writes the header, the stored launches that are not forgotten, and then `added`. It is all or nothing,
+    /// whenever the sweep is killed.
+    fn rewrite(&self, stored: &Stored, added: &[u8]) -> Result<()> {
+        let mut text = spreadsheet::to_csv([self.header.clone()])?;
+        let ending = ",".repeat(self.header.len().saturating_sub(stored.header.len())) + "\n";
+        let kept = stored.launches.iter().filter(|launch| self.outcomes.contains_key(&launch.id));
+        for row in kept.flat_map(|launch| &launch.rows) {
+            text.extend_from_slice(&stored.text[row.clone()]);
+            text.extend_from_slice(ending.as_bytes());
         }
-        if rows.is_empty() {
-            return Ok((rows, false));
-        }
-        let foreign = |what: String| {
-            format!(
-                "cannot resume from {}: {what}; move it away, or choose another --out",
-                self.path.display()
-            )
-        };
-        let header = rows.remove(0);
-        ensure!(
-            header.iter().take(OWN_COLUMNS.len()).eq(&OWN_COLUMNS),
-            foreign("it is not as a sweep wrote it".into())
-        );
+        text.extend_from_slice(added);
+        text_file::replace(&self.path, &text).with_context(|| self.unwritable())
+    }
+}
 
-        let total = rows.len();
-        if rows.last().is_some_and(|last| last.len() < header.len() || !bytes.ends_with(b"\n")) {
-            rows.pop();
-        }
-        let mut whole = 0;
-        for launch in rows.chunk_by(|a, b| a[0] == b[0]) {
-            let is_intact = launch.iter().all(|row| row.len() == header.len());
-            let outcome = launch[0].get(2).and_then(|name| Outcome::named(name)).filter(|_| is_intact);
-            let outcome =
-                outcome.with_context(|| foreign(format!("the launch at row {} is damaged", whole + 2)))?;
-            let is_last = whole + launch.len() == rows.len();
-            if is_last && launch[0][1].parse().is_ok_and(|expected: usize| launch.len() < expected) {
-                break;
+impl Stored {
+    fn read(path: &Path) -> Result<Self> {
+        let text = match fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            text => text.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let mut stored = Self::parse(&text).map_err(|why| {
+            anyhow!("cannot resume from {}: {why}; move it away, or choose another --out", path.display())
+        })?;
+        stored.text = text;
+        Ok(stored)
+    }
+
+    fn parse(text: &[u8]) -> Result<Self> {
+        let rows = spreadsheet::rows(text, b',')
+            .map(|row| row.map_err(|long| anyhow!("line {}: {long}", long.line)));
+        let (mut rows, mut stored) = (rows.peekable(), Self::default());
+        let Some(header) = rows.next().transpose()? else { return Ok(stored) };
+        stored.header = header.cells.iter().map(|name| spreadsheet::unprotect(name).to_owned()).collect();
+        ensure!(
+            stored.header.iter().take(OWN_COLUMNS.len()).eq(&OWN_COLUMNS),
+            "it is not as a sweep wrote it"
+        );
+        stored.is_torn = !text.ends_with(b"\n");
+
+        while let Some(spreadsheet::Row { line, span, cells }) = rows.next().transpose()? {
+            let outcome = cells.get(2).and_then(Outcome::named);
+            let is_short = cells.len() < stored.header.len();
+            if rows.peek().is_none() && (is_short || stored.is_torn) {
+                stored.is_torn = true;
+                // A row with all its cells may have lost no more than its line break, and this one must not be lost.
+                if is_short || outcome != Some(Outcome::Wrong) {
+                    break;
+                }
             }
-            whole += launch.len();
-            self.outcomes.insert(launch[0][0].clone(), outcome);
+            let outcome = outcome.filter(|_| cells.len() == stored.header.len());
+            let outcome = outcome.with_context(|| format!("the launch at line {line} is damaged"))?;
+            match stored.launches.last_mut().filter(|launch| launch.id == cells[0]) {
+                Some(launch) => launch.rows.push(span),
+                None => {
+                    let expected_rows = cells[1].parse::<f64>().map_or(0, |rows| rows as usize);
+                    stored.launches.push(StoredLaunch {
+                        id: cells[0].into(),
+                        outcome,
+                        expected_rows,
+                        rows: vec![span],
+                    });
+                }
+            }
         }
-        rows.truncate(whole);
-        self.header = header;
-        Ok((rows, whole < total))
+        let is_partial = |launch: &mut StoredLaunch| {
+            launch.rows.len() < launch.expected_rows && launch.outcome != Outcome::Wrong
+        };
+        stored.is_torn |= stored.launches.pop_if(is_partial).is_some();
+        Ok(stored)
     }
 }

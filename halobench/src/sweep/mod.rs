@@ -18,6 +18,7 @@ use crate::wording::count;
 use crate::{Status, console, report};
 use job::Job;
 use journal::Journal;
+use outcome::Judgement;
 pub use outcome::Outcome;
 use plan::Plan;
 
@@ -91,11 +92,14 @@ pub fn run(args: &SweepArgs) -> Result<Status> {
         }
         console::note(format_args!("{progress} {}", launch.job.invocation));
         let finished = launch.job.invocation.run(plan.timeout)?;
-        if process::is_interrupted() {
+        let (judgement, is_interrupted) = (outcome::judge(&finished), process::is_interrupted());
+        if !is_interrupted || judgement.outcome == Outcome::Wrong {
+            record(&launch, &finished, judgement, &mut journal, out)?;
+        }
+        if is_interrupted {
             console::note("interrupted; the same command resumes");
             return Ok(Status::Interrupted);
         }
-        record(&launch, &finished, &mut journal, out)?;
         refused.extend(finished.was_bad_usage().then_some(&launch.job.id));
         progress.done_now += 1;
     }
@@ -105,7 +109,9 @@ pub fn run(args: &SweepArgs) -> Result<Status> {
     if outcomes().any(Outcome::is_worth_retrying) {
         let remedy = match refused.len() {
             0 => "--retry-failed runs them again".into(),
-            cases => format!("the flags of {} were refused, so correct the plan", count(cases, "case")),
+            cases => {
+                format!("the benchmark refused the flags of {}, so correct the plan", count(cases, "case"))
+            }
         };
         console::note(format_args!("note: see {} for the failures; {remedy}", out.join("logs").display()));
     }
@@ -128,17 +134,33 @@ fn note_what_is_kept(out: &Path, of_this_plan: usize, of_others: usize) {
     }
 }
 
-fn record(launch: &Launch, finished: &process::Finished, journal: &mut Journal, out: &Path) -> Result<()> {
+fn record(
+    launch: &Launch,
+    finished: &process::Finished,
+    judgement: Judgement,
+    journal: &mut Journal,
+    out: &Path,
+) -> Result<()> {
     let Launch { job, rep } = launch;
     let cell = |name: &str, value: String| (name.to_owned(), value);
-    let (outcome, rows) = outcome::judge(finished);
-    let (mut rows, detail) = match rows {
-        Ok(rows) => (rows, String::new()),
-        Err(why) => (
-            vec![vec![cell("benchmark", job.benchmark.clone()), cell("command", job.invocation.to_string())]],
-            why,
-        ),
+    let Judgement { outcome, mut rows, detail } = judgement;
+    let has_failed_check = rows.iter().flatten().any(|(name, value)| name == "verified" && value == "fail");
+    let remark = match outcome {
+        Outcome::Caught => "the check found wrong values, as it should in this unsafe mode",
+        Outcome::Wrong if has_failed_check => "the check found wrong values in a mode that should be safe",
+        Outcome::Wrong if !rows.is_empty() => "the check passed although a halo was corrupted on purpose",
+        _ => "",
     };
+    if outcome != Outcome::Ok {
+        let separator = if remark.is_empty() || detail.is_empty() { "" } else { "; then " };
+        console::note(format_args!("    {}: {remark}{separator}{detail}", outcome.name()));
+    }
+    if rows.is_empty() {
+        rows.push(vec![
+            cell("benchmark", job.benchmark.clone()),
+            cell("command", job.invocation.to_string()),
+        ]);
+    }
     for row in &mut rows {
         // Each launch calls itself repetition 0. Of two cells with one name, the later is kept.
         row.extend([cell("rep", rep.to_string()), cell("label", job.label.clone())]);
@@ -152,12 +174,6 @@ fn record(launch: &Launch, finished: &process::Finished, journal: &mut Journal, 
     fs::create_dir_all(out.join("logs"))
         .and_then(|()| fs::write(&log, text))
         .with_context(|| format!("cannot write {}", log.display()))?;
-    let remark = match outcome {
-        Outcome::Caught => "wrong values, as expected of this mode",
-        _ if detail.is_empty() => "verification failed in a mode that should be safe",
-        _ => &detail,
-    };
-    console::note(format_args!("    {}: {remark}", outcome.name()));
     Ok(())
 }
 

@@ -18,6 +18,10 @@ pub const BUILT_IN: [(&str, &str); 6] = [
     ("scaling", include_str!("../../plans/scaling.toml")),
 ];
 const MOST_CASES: usize = 100_000;
+/// The limits on the file, and on the command lines of all its cases together, bound the memory that a plan takes.
+const MOST_FILE_BYTES: usize = 16 << 20;
+const MOST_WORDS: f64 = 5e6;
+const MOST_TEXT_BYTES: f64 = 2e8;
 const MOST_REPETITIONS: u32 = 1000;
 /// Flags that the sweep sets itself, and the plan key that does their job.
 const RESERVED_FLAGS: [(&str, &str); 3] = [
@@ -125,6 +129,10 @@ impl Plan {
     }
 
     fn parse(text: &str, directory: &Path) -> Result<Self> {
+        ensure!(
+            text.len() <= MOST_FILE_BYTES,
+            "it is larger than 16 MiB; use `vary` lists, or split the plan"
+        );
         let mut file: PlanFile = toml::from_str(text).map_err(|error| explain(&error, text))?;
         let timeout = file.timeout.as_deref().unwrap_or("30m");
         let timeout = humantime::parse_duration(timeout).ok().filter(|timeout| !timeout.is_zero());
@@ -142,6 +150,13 @@ impl Plan {
                 labels.insert(label.trim().to_owned()),
                 "two variants have the label {label:?}; rename one"
             );
+            for name in variant.env.keys() {
+                let is_name = !name.is_empty() && !name.starts_with('-') && !name.contains(['=', '\0']);
+                ensure!(
+                    is_name,
+                    "{name:?} in `env` is not the name of a variable; write env = {{ NAME = \"value\" }}"
+                );
+            }
             variant.binary = variant.binary.take().map(|binary| directory.join(binary));
         }
 
@@ -151,12 +166,30 @@ impl Plan {
             "it has more than {}; shorten a `vary` list, or split the plan",
             wording::count(MOST_CASES, "case")
         );
+        let total = |length: fn(&str) -> usize| {
+            let of_cases: f64 = file.case.iter().map(|table| table.size() as f64 * table.mean(length)).sum();
+            let of_variants: usize = file.variant.iter().flat_map(Variant::texts).map(length).sum();
+            of_cases * file.variant.len() as f64 + of_variants as f64 * size as f64
+        };
+        ensure!(
+            total(|text| text.split_whitespace().count().max(1)) <= MOST_WORDS
+                && total(str::len) <= MOST_TEXT_BYTES,
+            "its command lines come to more than 5,000,000 words or 200 MB; shorten a `vary` list, or split the plan"
+        );
         let mut cases = Vec::with_capacity(size);
         for (table, number) in file.case.iter().zip(1..) {
             let repetitions = table.repetitions.or(file.repetitions).unwrap_or(5);
             table.expand(repetitions, &mut cases).with_context(|| format!("[[case]] number {number}"))?;
         }
         Ok(Self { is_built_in: false, timeout, variants: file.variant, cases })
+    }
+}
+
+impl Variant {
+    /// What it adds to the command of every case.
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        let env = self.env.iter().flat_map(|(name, value)| [name, value]);
+        env.chain([&self.label]).chain(&self.launcher).map(String::as_str)
     }
 }
 
@@ -174,6 +207,15 @@ impl CaseTable {
         self.vary.iter().map(Vec::len).fold(self.ranks().len(), usize::saturating_mul)
     }
 
+    /// The mean of `length` over its cases' command lines, found without making them.
+    fn mean(&self, length: fn(&str) -> usize) -> f64 {
+        let of_list = |list: &Vec<String>| {
+            list.iter().map(|text| length(text)).sum::<usize>() as f64 / list.len().max(1) as f64
+        };
+        let fixed = length(&self.args) + self.benchmark.as_deref().map_or(0, length) + self.needs.len();
+        fixed as f64 + self.vary.iter().map(of_list).sum::<f64>()
+    }
+
     fn expand(&self, repetitions: u32, cases: &mut Vec<Case>) -> Result<()> {
         ensure!(
             (1..=MOST_REPETITIONS).contains(&repetitions),
@@ -181,23 +223,27 @@ impl CaseTable {
         );
         ensure!(self.size() > 0, "`ranks` or `vary` has an empty list; fill it or remove it");
         ensure!(!self.ranks().contains(&0), "`ranks` must be 1 or more");
-        let mut combinations = vec![split_flags(&self.args)?];
-        for choices in &self.vary {
-            let choices = choices.iter().map(|choice| split_flags(choice)).collect::<Result<Vec<_>>>()?;
-            let extend = |start: &Vec<String>| {
-                choices.iter().map(|choice| [&start[..], choice].concat()).collect::<Vec<_>>()
-            };
-            combinations = combinations.iter().flat_map(extend).collect();
-        }
+        let fixed = split_flags(&self.args)?;
+        let split_list = |list: &Vec<String>| list.iter().map(|choice| split_flags(choice)).collect();
+        let lists = self.vary.iter().map(split_list).collect::<Result<Vec<Vec<_>>>>()?;
+        let combinations = self.size() / self.ranks().len();
         let benchmark = self.benchmark.as_deref().unwrap_or("jacobi-overdecomp");
         for &ranks in self.ranks() {
-            cases.extend(combinations.iter().map(|args| Case {
-                benchmark: benchmark.into(),
-                ranks,
-                args: args.clone(),
-                needs: self.needs.clone(),
-                repetitions,
-            }));
+            for combination in 0..combinations {
+                // Its number has a digit for each list, and the last list turns fastest.
+                let (mut args, mut stride) = (fixed.clone(), combinations);
+                for list in &lists {
+                    stride /= list.len();
+                    args.extend_from_slice(&list[combination / stride % list.len()]);
+                }
+                cases.push(Case {
+                    benchmark: benchmark.into(),
+                    ranks,
+                    args,
+                    needs: self.needs.clone(),
+                    repetitions,
+                });
+            }
         }
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+pub mod sweeping;
+
 use std::collections::HashMap;
 use std::fs;
 use std::path::PathBuf;

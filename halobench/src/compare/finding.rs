@@ -1,0 +1,139 @@
+//! What became of each matched case.
+
+use crate::results::{Case, Verdict};
+use crate::stats::{Estimate, Sample, USUAL_RISK};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Finding {
+    Same,
+    Faster,
+    /// The interval holds both a regression and none.
+    Unsettled,
+    /// The interval is past the threshold, but among so many comparisons one may be by chance.
+    MaybeSlower,
+    Slower,
+    TooFewRuns,
+    NewFailure,
+    /// NEW passed although a halo was corrupted on purpose.
+    CheckBroke,
+    RaceCaught,
+    StillFails,
+    Fixed,
+    StillRight,
+}
+
+impl Finding {
+    fn of_ratio(ratio: Estimate, limit: f64) -> Self {
+        match ratio.interval {
+            None => Self::TooFewRuns,
+            Some((low, _)) if low > limit => Self::Slower,
+            Some((_, high)) if high < 1.0 / limit => Self::Faster,
+            Some((_, high)) if high > limit => Self::Unsettled,
+            Some(_) => Self::Same,
+        }
+    }
+
+    /// `None` if both sides have a time that is worth comparing.
+    fn of_verdicts(old: &Case, new: &Case) -> Option<Self> {
+        Some(match (old.verdict == Verdict::Fail, new.verdict == Verdict::Fail) {
+            _ if new.check_missed_a_fault() => Self::CheckBroke,
+            (true, true) => Self::StillFails,
+            // Whether a race strikes is luck, in a mode that was never safe.
+            (false, true) if new.setup.may_fail() => Self::RaceCaught,
+            (false, true) => Self::NewFailure,
+            (true, false) => Self::Fixed,
+            (false, false) if new.setup.is_provoked() => Self::StillRight,
+            (false, false) => return None,
+        })
+    }
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Same => "same",
+            Self::Faster => "faster",
+            Self::Unsettled => "unsettled",
+            Self::MaybeSlower => "unsettled, maybe slower",
+            Self::Slower => "SLOWER",
+            Self::TooFewRuns => "too few runs",
+            Self::NewFailure => "NEW FAILURE",
+            Self::CheckBroke => "BROKEN CHECK",
+            Self::RaceCaught => "caught (unsafe mode)",
+            Self::StillFails => "fails in both",
+            Self::Fixed => "no longer fails",
+            Self::StillRight => "fails in neither",
+        }
+    }
+}
+
+/// One quantity that both sides measured.
+pub struct Measured<'a> {
+    pub old: &'a Sample,
+    pub new: &'a Sample,
+    pub unit: &'static str,
+    more_is_better: bool,
+}
+
+impl Measured<'_> {
+    /// Above 1 if NEW is slower, with an interval that misses the truth with chance `risk`.
+    pub fn slowdown(&self, risk: f64) -> Estimate {
+        if self.more_is_better { self.old.over_at(self.new, risk) } else { self.new.over_at(self.old, risk) }
+    }
+}
+
+/// A line of the table: a pair's verdicts, or one thing that both measured.
+pub struct Comparison<'a> {
+    pub old: &'a Case,
+    pub new: &'a Case,
+    pub measured: Option<Measured<'a>>,
+    pub finding: Finding,
+}
+
+/// The comparisons of one pair follow each other.
+pub fn judge<'a>(pairs: &[(&'a Case, &'a Case)], threshold_percent: f64) -> Vec<Comparison<'a>> {
+    let limit = 1.0 + threshold_percent / 100.0;
+    let mut comparisons = Vec::new();
+    for &(old, new) in pairs {
+        if let Some(finding) = Finding::of_verdicts(old, new) {
+            comparisons.push(Comparison { old, new, measured: None, finding });
+            continue;
+        }
+        let quantities = [
+            (&old.time_us, &new.time_us, "µs", false),
+            (&old.bandwidth_mb_s, &new.bandwidth_mb_s, "MB/s", true),
+        ];
+        for (was, is, unit, more_is_better) in quantities {
+            let (Some(was), Some(is)) = (was, is) else { continue };
+            let measured = Measured { old: was, new: is, unit, more_is_better };
+            let finding = Finding::of_ratio(measured.slowdown(USUAL_RISK), limit);
+            comparisons.push(Comparison { old, new, measured: Some(measured), finding });
+        }
+    }
+    allow_for_chance(&mut comparisons, limit);
+    comparisons
+}
+
+/// Among many comparisons of equal cases, some 95% interval is bound to miss. Benjamini and Hochberg's rule holds
+/// false alarms to 5% of such runs: the smaller the share of comparisons that look slower, the surer each must be.
+fn allow_for_chance(comparisons: &mut [Comparison], limit: f64) {
+    let total = comparisons.iter().filter(|comparison| comparison.measured.is_some()).count();
+    let mut slower: Vec<_> =
+        comparisons.iter_mut().filter(|comparison| comparison.finding == Finding::Slower).collect();
+    loop {
+        let before = slower.len();
+        // Only an interval's lower end can raise an alarm, and it takes half of the risk.
+        let risk = (2.0 * USUAL_RISK * before as f64 / total as f64).min(USUAL_RISK);
+        slower.retain_mut(|comparison| {
+            if comparison
+                .measured
+                .as_ref()
+                .is_some_and(|measured| measured.slowdown(risk).bounds().0 <= limit)
+            {
+                comparison.finding = Finding::MaybeSlower;
+            }
+            comparison.finding == Finding::Slower
+        });
+        if slower.len() == before {
+            return;
+        }
+    }
+}

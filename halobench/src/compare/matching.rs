@@ -1,0 +1,59 @@
+//! Pairs each case of OLD with the case of NEW that is the same experiment.
+
+use std::collections::HashMap;
+
+use crate::results::{Case, Column, Column::*, group_by};
+
+/// Columns that a benchmark fills in from what it finds, so that one command line can give different values.
+/// A fall to a slower path, or to fewer GPUs or cores, is just what a comparison is there to notice.
+pub const FOUND_AT_RUN_TIME: [Column; 3] = [Transport, Devices, Threads];
+
+/// Where one configuration ran in several environments, these decide in turn which go together.
+const TIE_BREAKERS: [&[Column]; 5] =
+    [&[], Column::ENVIRONMENT, &[Label, Host, DeviceName], &[Label, DeviceName], &[Label]];
+
+pub struct Matching<'a> {
+    pub pairs: Vec<(&'a Case, &'a Case)>,
+    pub only_old: Vec<&'a Case>,
+    pub only_new: Vec<&'a Case>,
+}
+
+impl<'a> Matching<'a> {
+    /// Equal configurations go first. Those left over may then differ in one more of [`FOUND_AT_RUN_TIME`] each round.
+    pub fn of(old: &'a [Case], new: &'a [Case]) -> Self {
+        let mut matching =
+            Self { pairs: Vec::new(), only_old: old.iter().collect(), only_new: new.iter().collect() };
+        for free in 0..=FOUND_AT_RUN_TIME.len() {
+            for tie_breaker in TIE_BREAKERS {
+                let mut columns = [Column::CONFIGURATION, tie_breaker].concat();
+                columns.retain(|column| !FOUND_AT_RUN_TIME[..free].contains(column));
+                matching.pair_by(&columns);
+            }
+        }
+        matching.pairs.sort_by(|a, b| a.1.setup.order(&b.1.setup));
+        matching
+    }
+
+    /// Pairs the unmatched cases that agree on `columns` with exactly one case of each side.
+    fn pair_by(&mut self, columns: &[Column]) {
+        if self.only_old.is_empty() || self.only_new.is_empty() {
+            return;
+        }
+        let alone = |cases: &[&'a Case]| -> HashMap<String, &'a Case> {
+            let groups = group_by(cases.iter().copied(), |case| case.setup.key(columns));
+            groups
+                .iter()
+                .filter(|group| group.len() == 1)
+                .map(|one| (one[0].setup.key(columns), one[0]))
+                .collect()
+        };
+        let (old, new) = (alone(&self.only_old), alone(&self.only_new));
+        self.pairs.extend(old.iter().filter_map(|(key, case)| Some((*case, *new.get(key)?))));
+        for side in [&mut self.only_old, &mut self.only_new] {
+            side.retain(|case| {
+                let key = case.setup.key(columns);
+                !(old.contains_key(&key) && new.contains_key(&key))
+            });
+        }
+    }
+}
