@@ -57,7 +57,7 @@ pub(crate) trait Wire: Send {
     fn poll(&mut self, news: &mut WireNews);
     /// Takes back the newest `count` receives from `peer` on `lane`, which no send will ever match.
     /// `poll` reports each once its memory can no longer be written.
-    fn withdraw_receives(&mut self, _peer: Rank, _lane: Lane, _count: usize) {}
+    fn withdraw_receives(&mut self, peer: Rank, lane: Lane, count: usize);
     /// Whether the wire itself knows that the peer has ended.
     fn knows_dead(&self, _peer: Rank) -> bool {
         false

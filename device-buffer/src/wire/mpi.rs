@@ -41,6 +41,8 @@ struct Pieces {
     /// With the payload's id on its last piece.
     posted: VecDeque<(Request, Option<u64>)>,
     waiting: VecDeque<Payload>,
+    /// The ids of receives that were withdrawn before MPI had them.
+    withdrawn: Vec<u64>,
 }
 
 impl MpiWire {
@@ -81,6 +83,7 @@ impl Pieces {
     /// Returns how many payloads it finished.
     fn advance(&mut self, channel: &Channel, moved: &mut Vec<u64>) -> Result<usize> {
         let before = moved.len();
+        moved.append(&mut self.withdrawn);
         loop {
             self.refill(channel)?;
             let Some((request, id)) = self.posted.front_mut() else { break };
@@ -91,6 +94,35 @@ impl Pieces {
             self.posted.pop_front();
         }
         Ok(moved.len() - before)
+    }
+
+    /// Takes back the newest `count` receives. A cancelled piece completes like any other.
+    fn withdraw(&mut self, mut count: usize) -> Result<()> {
+        while count > 0
+            && let Some(payload) = self.waiting.pop_back()
+        {
+            match self.posted.back_mut() {
+                // Its first pieces are posted, and the last of them ends it.
+                Some((_, id @ None)) if self.waiting.is_empty() => *id = Some(payload.id),
+                _ => {
+                    self.withdrawn.push(payload.id);
+                    count -= 1;
+                }
+            }
+        }
+        if count == 0 {
+            return Ok(());
+        }
+        for (request, id) in self.posted.iter_mut().rev() {
+            match (id, count) {
+                (Some(_), 0) => break,
+                (Some(_), _) => count -= 1,
+                (None, _) => {}
+            }
+            // SAFETY: the request is live until it is tested.
+            unsafe { call!(MPI_Cancel(&mut request.0))? };
+        }
+        Ok(())
     }
 
     fn refill(&mut self, channel: &Channel) -> Result<()> {
@@ -180,6 +212,13 @@ impl Wire for MpiWire {
         self.unfinished += 1;
         if let Err(error) = pieces.refill(&self.channel) {
             self.broken.push((payload.peer, error.to_string()));
+        }
+    }
+
+    fn withdraw_receives(&mut self, peer: Rank, lane: Lane, count: usize) {
+        let pieces = self.payloads.get_mut(&(peer, lane, Direction::Receive));
+        if let Some(Err(error)) = pieces.map(|pieces| pieces.withdraw(count)) {
+            self.broken.push((peer, error.to_string()));
         }
     }
 

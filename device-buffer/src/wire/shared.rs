@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{MAX_FRAME, Payload, Wire, WireNews};
+use super::{Lane, MAX_FRAME, Payload, Wire, WireNews};
 use crate::device::Placement;
 use crate::transport::ipc::{Export, Mapping};
 use crate::{Buffer, Device, Path, Patience, Rank, Result, World};
@@ -195,6 +195,10 @@ impl Wire for SharedWire {
     unsafe fn post(&mut self, payload: Payload) {
         // SAFETY: the caller's promise is passed on.
         unsafe { self.inner.post(payload) }
+    }
+
+    fn withdraw_receives(&mut self, peer: Rank, lane: Lane, count: usize) {
+        self.inner.withdraw_receives(peer, lane, count);
     }
 
     fn poll(&mut self, news: &mut WireNews) {

@@ -19,9 +19,7 @@ fn whole_suite(world: &World, device: &Device, transport: Transport, modes: &[Re
     for &mode in modes {
         conformance::run(&mut Pair::new(world, device, transport, mode));
     }
-    if transport != Transport::Mpi {
-        recovery::a_purge_cuts_a_get_short(&mut Pair::new(world, device, transport, modes[0]));
-    }
+    recovery::a_purge_cuts_a_get_short(&mut Pair::new(world, device, transport, modes[0]));
     recovery::quiet_leaves_no_poison(&Pair::new(world, device, transport, modes[0]), 5);
     recovery::run(&mut Pair::new(world, device, transport, modes[0]));
 }
