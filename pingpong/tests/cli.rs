@@ -50,6 +50,15 @@ fn every_registration_passes_on_verbs() {
 }
 
 #[test]
+fn the_flags_of_the_network_are_recorded() {
+    need!(Need::Mpi);
+    let flags = "--device host --transport mpi --max-size 1 -i 2 --mpi-device-pointers=off --gpudirect off --nic-pkey 18";
+    let row = pingpong(flags).ranks(2).passes();
+    let columns = ["mpi_device_pointers", "gpudirect", "nic_pkey", "nic_service_level", "nic_traffic_class"];
+    assert_eq!(columns.map(|column| row.text(column)), ["off", "off", "0x0012", "", ""]);
+}
+
+#[test]
 fn mistakes_are_named() {
     pingpong("").exits(2).says(&["needs", "ranks"]);
     pingpong("--min-size 9 --max-size 8").exits(2).says(&["--min-size is more than --max-size"]);

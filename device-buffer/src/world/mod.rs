@@ -227,3 +227,17 @@ impl World {
         unsafe { libc::_exit(status) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deadline_outlasts_a_suspension_and_then_passes() {
+        let limit = LONGEST_GAP + Duration::from_millis(100);
+        let mut patience = deadline(limit);
+        std::thread::sleep(limit + Duration::from_millis(100));
+        assert_eq!(patience(), Ok(()));
+        assert_eq!(std::iter::repeat_with(patience).find_map(Result::err), Some(Error::Timeout(limit)));
+    }
+}

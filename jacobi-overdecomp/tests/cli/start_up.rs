@@ -2,7 +2,7 @@
 
 use test_support::{Launch, Need, need};
 
-use crate::{PROGRAM, SMALL, host, small_digest};
+use crate::{PROGRAM, SMALL, host, small_digest, stand_ins};
 
 /// What `srun --pty bash` leaves in the shell's environment.
 fn in_slurm_shell(launch: Launch, tasks: &str) -> Launch {
@@ -39,6 +39,22 @@ fn a_rank_that_stops_before_mpi_starts_ends_the_job() {
         .env("HALOBENCH_START_UP_LIMIT", "soon")
         .exits(2)
         .says(&["HALOBENCH_START_UP_LIMIT", "with its unit"]);
+}
+
+#[test]
+fn a_rank_that_stops_later_in_the_start_ends_the_job() {
+    need!(Need::Mpi);
+    let folder = tempfile::tempdir().unwrap();
+    let launch =
+        stand_ins::preloaded(host(&format!("{SMALL} --timeout 1s")), &stand_ins::build("mpi", folder.path()));
+    // The limit must also cover MPI_Init, on a busy machine too.
+    let launch = launch.ranks(2).env("HALOBENCH_START_UP_LIMIT", "4s");
+    let stops = [("MPI_Iallgather", "to read their flags"), ("MPI_Irecv", "while trying the transports")];
+    let children = stops.map(|(function, _)| launch.clone().env("STAND_IN_STOP_IN", function).spawn());
+    for (child, (_, place)) in children.into_iter().zip(stops) {
+        let ran = launch.finish(child);
+        assert_eq!(ran.says(&[&format!("waited 4s for the other ranks {place}")]).status, Some(4), "{ran}");
+    }
 }
 
 #[test]

@@ -4,6 +4,8 @@
 //   mistaken  Says that it is CUDA-aware, and crashes on a GPU address
 //   aborting  Aborts when it is asked whether it is CUDA-aware
 //   cray      Cray MPICH, which aborts likewise. It takes GPU addresses
+//
+// Rank 1 stops itself, as by SIGSTOP, in the function that STAND_IN_STOP_IN names.
 #include "gpu.h"
 #include <mpi.h>
 #include <signal.h>
@@ -29,12 +31,25 @@ static void post(const char* function, const void* address) {
   require_context(function);
 }
 
+static void stop_if_asked(const char* function) {
+  int rank;
+  PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  if (rank == 1 && is_set_to("STAND_IN_STOP_IN", function)) raise(SIGSTOP);
+}
+
+int MPI_Iallgather(const void* from, int sent, MPI_Datatype sent_type, void* to, int count, MPI_Datatype type,
+                   MPI_Comm comm, MPI_Request* request) {
+  stop_if_asked(__func__);
+  return PMPI_Iallgather(from, sent, sent_type, to, count, type, comm, request);
+}
+
 int MPI_Isend(const void* from, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm, MPI_Request* request) {
   post(__func__, from);
   return PMPI_Isend(from, count, type, peer, tag, comm, request);
 }
 
 int MPI_Irecv(void* to, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm, MPI_Request* request) {
+  stop_if_asked(__func__);
   post(__func__, to);
   return PMPI_Irecv(to, count, type, peer, tag, comm, request);
 }
