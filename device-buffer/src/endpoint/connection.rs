@@ -38,6 +38,8 @@ impl Core {
     pub fn signal(&mut self, rank: Rank, header: &Header) {
         let mut bytes = Vec::new();
         header.append_to(&mut bytes);
+        // The next pass reports a failure.
+        let _ = self.enter_wire_context();
         let (due, peer) = (self.due(rank), self.peers.of(rank));
         let next_record = peer.link.next();
         emit(self.wires.to(rank), rank, peer, due, next_record, &bytes);

@@ -211,7 +211,7 @@ impl Core {
     }
 
     /// Hands an offer to the user. From here on, dropping it declines it.
-    #[inline]
+    #[inline(always)]
     pub fn deliver(&mut self, port: u16, mut offer: Offer) {
         offer.on_drop = self.spare_drop_log.take().or_else(|| Some(self.dropped_offers.clone()));
         self.notify(port, Notice::Offer(offer));
@@ -224,12 +224,10 @@ impl Core {
         log.map(|log| self.spare_drop_log = Some(log)).is_some()
     }
 
-    #[inline]
+    #[cold]
     pub fn decline_dropped_offers(&mut self) {
-        if self.dropped_offers.has_entries() {
-            for (rank, part) in self.dropped_offers.take() {
-                self.peer(rank).acknowledge(part, false);
-            }
+        for (rank, part) in self.dropped_offers.take() {
+            self.peer(rank).acknowledge(part, false);
         }
     }
 
@@ -249,7 +247,9 @@ impl Core {
             if !core.device_work.is_empty() {
                 core.take_device_steps()?;
             }
-            core.decline_dropped_offers();
+            if core.dropped_offers.has_entries() {
+                core.decline_dropped_offers();
+            }
             core.enter_wire_context()?;
             core.transmit()?;
             core.receive()?;

@@ -18,8 +18,8 @@ impl Core {
     }
 
     /// Comes before calls to the wire. Any thread may be the caller, with any context or none.
-    #[inline]
+    #[inline(always)]
     pub fn enter_wire_context(&self) -> Result<()> {
-        self.wire_gpu.as_ref().map_or(Ok(()), |gpu| gpu.make_current())
+        if let Some(gpu) = &self.wire_gpu { gpu.make_current() } else { Ok(()) }
     }
 }

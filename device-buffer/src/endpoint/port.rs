@@ -16,6 +16,7 @@ type Callback = Box<dyn FnOnce(&mut Port, Buffer, Outcome) + Send>;
 /// Posting never blocks and never fails: an operation that cannot be carried out completes as
 /// failed, with its buffer. Posts are gathered, and reach the device no later than the next
 /// [`flush`](Self::flush), [`poll`](Self::poll) or wait, where they share launches and events.
+/// Only a get that must first wait for its sender, or for room to map its source, comes later.
 ///
 /// Dropping a port declines the offers to it, then and later. Its sends and gets go on while other ports
 /// poll, and their buffers are freed as they complete; its callbacks never run.
