@@ -54,7 +54,7 @@ impl Nic {
     pub unsafe fn read(&mut self, _: u32, _: Read) {
         match *self {}
     }
-    #[expect(clippy::ptr_arg, reason = "a real NIC appends to it")]
+    #[allow(clippy::ptr_arg, reason = "a real NIC appends to it")]
     pub fn poll(&mut self, _: &mut Vec<(u64, u32, std::result::Result<(), String>)>) -> Result<()> {
         match *self {}
     }

@@ -180,7 +180,8 @@ fn gpu_memory_that_the_nic_cannot_read_is_found_by_a_trial_on_cuda() {
     };
     let launch = |flags| machine.run_by_verbs("cuda", flags);
     let cut_off = |flags, reads| launch(flags).env("STAND_IN_GPU_READS", reads);
-    passes(launch("--gpudirect on"), false);
+    // Scattered, some reads are short enough for an adapter to return them inside their completions.
+    passes(launch("--gpudirect on --map scatter"), false);
     assert!(!passes(launch("--gpudirect off"), true).stderr.contains("registered GPU memory"));
     passes(cut_off("", "errors"), true).says(&[
         "not using GPUDirect RDMA",
