@@ -13,7 +13,7 @@ const VERSION: &str =
 /// trades its edge cells (its halo) with its neighbours. Results call a block a chare, as Charm++ does. A case is
 /// one command line, and each repetition of it is a launch.
 #[derive(Parser)]
-#[command(version = VERSION, max_term_width = 110, after_help = "\
+#[command(version = VERSION, after_help = "\
 Examples:
   halobench sweep quick --out out/quick
   halobench report results.csv --out out/report
@@ -29,10 +29,10 @@ pub enum Command {
     #[command(after_help = "\
 Built-in plans, and what each asks:
   quick           A little of overdecomp and reuse, in under a minute
-  overdecomp      How finely can a device's share of the grid be cut into blocks before it slows down?
-  reuse           When may a block refill its send buffer? What does each rule cost, and which corrupt halos?
+  overdecomp      How finely can a device's share of the grid be cut before it slows down?
+  reuse           When may a block refill its send buffer, and what does waiting cost?
   transports      How fast is each path between two ranks: shared memory, MPI or RDMA?
-  latency-hiding  How much network delay is hidden by having other blocks to compute meanwhile?
+  latency-hiding  How much network delay is hidden by having other blocks to compute?
   scaling         Do more ranks finish one grid sooner, and keep up with a growing one?
 
 Exit status:
@@ -55,7 +55,7 @@ Examples:
     Report(ReportArgs),
     /// Tell whether the results in NEW are slower than those in OLD, or newly wrong
     #[command(after_help = "\
-Each case of OLD is set against the case of NEW with the same flags. It is unsettled if its times are too
+Each case of OLD is set against the case of NEW with the same flags. It is unsettled if its times are too \
 noisy to show a slowdown or to rule one out. The last line says what could not be judged.
 
 Exit status:

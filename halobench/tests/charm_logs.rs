@@ -146,6 +146,13 @@ fn what_differs_between_repetitions_does_not_split_them() {
 }
 
 #[test]
+fn colours_and_no_break_spaces_change_nothing() {
+    let coloured: String = plain_run().lines().map(|line| format!("\x1b[32m{line}\x1b[0m\n")).collect();
+    let log = [plain_run(), "\x1b]broken\n".into(), coloured, plain_run().replace(' ', "\u{a0}")].concat();
+    assert_eq!(cases_of(&log, &["ranks", "pes", "runs"]).0, ["2 8 3"]);
+}
+
+#[test]
 fn a_run_that_crashed_lends_nothing_to_the_next() {
     let crashed = [SMP, "CharmLB> MetisLB created.\n", TITLE, GRID, "Segmentation fault\n"].concat();
     assert_eq!(cases_of(&[plain_run(), crashed.clone(), plain_run()].concat(), &["runs"]).0, ["2"]);

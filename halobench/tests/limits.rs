@@ -63,7 +63,7 @@ fn a_row_of_commas_is_refused_at_a_stated_length() {
     sweep(&scratch, "repetitions = 1\n[[case]]").exits(0);
     let results = scratch.read("out/results.csv");
     let in_many_lines = format!("{}\"\n\"", ",".repeat(500_000)).repeat(4);
-    for row in [",".repeat(2 << 20), in_many_lines] {
+    for row in [",".repeat(2 << 20), in_many_lines, format!("benchmark,outcome{}", ",".repeat(2 << 20))] {
         scratch.write("out/results.csv", format!("{results}{row}\n"));
         for args in ["report out --out report", "compare out out", "sweep plan.toml --out out"] {
             limited(&scratch, MODEST, args).exits(1).says("line 3: the row is longer than 1 MiB");

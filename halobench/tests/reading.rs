@@ -44,6 +44,7 @@ fn a_spreadsheet_changes_nothing() {
         ("thousands", plain.replace("4096", "\"4,096\"").replace("1412.5", "\"1,412.5\"")),
         ("whole numbers as decimals", plain.replace(",4096,4096,1,", ",4096.0,4.096E+03,1.00,")),
         ("a driver taken for a number", plain.replace("580.1", "\"580,10\"")),
+        ("padding with NUL", plain.replacen("node1", "node1\0", 1)),
         ("reordered columns", edited(|_, row| row.reverse()).csv()),
         ("an extra column", edited(|index, row| row.insert(0, format!("note {index}"))).csv()),
         (

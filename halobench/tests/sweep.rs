@@ -298,6 +298,7 @@ fn a_bad_plan_is_refused_before_anything_runs() {
         ("[[case]]\nvary = ['-w 8', '-w 16']", "write it like vary = [["),
         ("[[case]]\n  args = ['-a']", "write it like args = \"-a"),
         ("variant = [{ label = 'a', env = { 'A=B' = '' } }]\n[[case]]", "not the name of a variable"),
+        ("repetitions =\u{a0}3\n[[case]]", "no-break space"),
         ("", "no cases"),
         (&huge, "more than 100,000 cases"),
     ];

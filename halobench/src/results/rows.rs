@@ -71,14 +71,18 @@ struct Row<'a> {
     record: &'a StringRecord,
 }
 
+fn is_blank(c: char) -> bool {
+    c.is_control() || c.is_whitespace()
+}
+
 /// Control characters would garble a terminal and make an SVG invalid. A no-break space would split a case.
 fn printable(text: &str) -> impl Iterator<Item = char> {
-    text.chars().map(|c| if c.is_control() || c.is_whitespace() { ' ' } else { c })
+    text.chars().map(|c| if is_blank(c) { ' ' } else { c })
 }
 
 impl Row<'_> {
     fn cell(&self, position: usize) -> &str {
-        spreadsheet::unprotect(self.record.get(position).unwrap_or("").trim())
+        spreadsheet::unprotect(self.record.get(position).unwrap_or("").trim_matches(is_blank))
     }
 
     fn text(&self, name: &str) -> &str {

@@ -1,10 +1,10 @@
 //! Finds the tables in a CSV file, whatever a spreadsheet or `cat` has done to it.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use csv::StringRecord;
 
 use crate::console;
-use crate::spreadsheet::{self, MOST_ROW_BYTES};
+use crate::spreadsheet::{self, MOST_ROW_BYTES, RowTooLong};
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// A header names `benchmark` and one of these.
@@ -24,9 +24,7 @@ pub struct Table<'a> {
 }
 
 fn as_header(line: &str) -> Option<(Vec<String>, char)> {
-    if line.len() > MOST_ROW_BYTES
-        || !line.as_bytes().windows(9).any(|word| word.eq_ignore_ascii_case(b"benchmark"))
-    {
+    if !line.as_bytes().windows(9).any(|word| word.eq_ignore_ascii_case(b"benchmark")) {
         return None;
     }
     DELIMITERS.into_iter().filter(|delimiter| line.contains(*delimiter)).find_map(|delimiter| {
@@ -49,6 +47,15 @@ pub fn find<'a>(source: &'a str, text: &'a str) -> Result<Vec<Table<'a>>> {
     for (line, header_line) in text.split_inclusive('\n').zip(1..) {
         let from_this_line = rest.len();
         rest = &rest[line.len()..];
+        if line.len() > MOST_ROW_BYTES {
+            // A log may have such lines. Below a header, the row's own reader refuses them.
+            ensure!(
+                !line.contains("benchmark"),
+                "{source}, line {header_line}: {}",
+                RowTooLong { line: header_line }
+            );
+            continue;
+        }
         let Some((header, delimiter)) = as_header(line) else { continue };
         if header
             .iter()

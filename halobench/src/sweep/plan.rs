@@ -275,6 +275,8 @@ fn explain(error: &toml::de::Error, text: &str) -> anyhow::Error {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let typed = quoted.next().filter(|_| message.starts_with("unknown"));
     let hint = typed.map(|typed| wording::suggestion(typed, quoted)).unwrap_or_default();
+    let is_pasted = text.lines().nth(line - 1).is_some_and(|line| line.contains('\u{a0}'));
+    let hint = if is_pasted { "; the line has a no-break space, so retype it".into() } else { hint };
     let key = text.lines().nth(line - 1).and_then(key_of).filter(|_| message.starts_with("invalid type"));
     let form = FORMS.iter().find(|form| key_of(form) == key).map(|form| format!("; write it like {form}"));
     anyhow!("line {line}: {message}{hint}{}", form.unwrap_or_default())

@@ -73,8 +73,24 @@ fn is_measurement(text: &str) -> bool {
     is_a_time && value.contains(['.', ',']) && !text.contains(GRID)
 }
 
+/// Without the colours of a terminal, or the no-break spaces of a web page.
+fn plain(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    // Line by line, so that a broken escape sequence cannot swallow the runs below it.
+    for line in text.lines() {
+        if line.contains('\x1b') {
+            plain.extend(anstream::adapter::strip_str(line));
+        } else {
+            plain.push_str(line);
+        }
+        plain.push('\n');
+    }
+    plain.replace('\u{a0}', " ")
+}
+
 /// Every run in the log. A log names no machine, so `label` keeps apart those that must not be pooled.
 pub fn read(source: &str, text: &str, label: &str) -> Result<Vec<(Setup, Run)>> {
+    let text = &plain(text);
     let mut runs = Vec::new();
     // The latest average, until it is clear that no result line restates it with more detail.
     let mut open: Option<(Description, Run)> = None;
