@@ -18,8 +18,8 @@ libclang_files() {
 
 # Prints "MAJOR_VERSION HAS_HEADERS FILE" for each of those that loads, oldest first.
 list_libclangs() {
-    local probe file
-    mkdir -p "$CARGO_TARGET_DIR" && probe=$(mktemp "$CARGO_TARGET_DIR/probe-libclang.XXXXXX") || return
+    local folder=${CARGO_TARGET_DIR:-$root/target} probe file
+    mkdir -p "$folder" && probe=$(mktemp "$folder/probe-libclang.XXXXXX") || return
     if cc -o "$probe" "$root/scripts/lib/probe-libclang.c" -ldl; then
         libclang_files | while read -r file; do
             [[ ! $("$probe" "$file" 2>/dev/null) =~ ^([01]).*version\ ([0-9]+) ]] ||
