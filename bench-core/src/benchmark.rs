@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::kernels::host::rows::AnyStencil;
+use crate::kernels::AnyStencil;
 use crate::{Exchange, Options, Stencil};
 
 /// A stencil, a grid and the flags: all that [`main`](crate::main) needs.

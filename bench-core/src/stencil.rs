@@ -1,6 +1,35 @@
 //! What a stencil is, and the ones that come with the suite.
 
-use crate::Faces;
+use halo_pattern::Directions;
+
+/// A set of a block's faces. Join them with `|`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Faces(pub(crate) Directions);
+
+impl Faces {
+    /// Towards lower x.
+    pub const LEFT: Self = Self(Directions::from_bits(1));
+    /// Towards higher x.
+    pub const RIGHT: Self = Self(Directions::from_bits(2));
+    /// Towards lower y.
+    pub const UP: Self = Self(Directions::from_bits(4));
+    /// Towards higher y.
+    pub const DOWN: Self = Self(Directions::from_bits(8));
+    /// Towards lower z.
+    pub const FRONT: Self = Self(Directions::from_bits(16));
+    /// Towards higher z.
+    pub const BACK: Self = Self(Directions::from_bits(32));
+    /// Every face that the grid's dimensions allow.
+    pub const ALL: Self = Self(Directions::FACES);
+}
+
+impl std::ops::BitOr for Faces {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
 
 /// A cell and its nearest neighbours. Those outside the grid are 1.
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,6 +1,6 @@
 //! Going through the transports, modes and sizes, and recording a row for each.
 
-use bench_core::harness::{EXIT_WRONG, Identity, Job, Neighbourhood, Sheet, rounded, word};
+use bench_core::harness::{CsvAppender, EXIT_WRONG, Identity, Job, Resources, rounded, word};
 use bench_core::{Failure, RegistrationMode, Result};
 use device_buffer::{Bytes, Config, Device, Pool, Transport};
 use serde::Serialize;
@@ -51,7 +51,7 @@ struct Series<'run> {
     cli: &'run Cli,
     device: Device,
     identity: Identity,
-    sheet: Option<Sheet>,
+    csv_file: Option<CsvAppender>,
     rep: u32,
     failed: bool,
 }
@@ -59,16 +59,18 @@ struct Series<'run> {
 /// Returns the exit status.
 pub fn run(job: &Job, cli: &Cli) -> u8 {
     let config = job.agree(check_flags(job, cli));
-    let around = job.agree(Neighbourhood::survey(job, cli.device));
-    let device = job.agree(around.open(1, 1)).swap_remove(0);
+    let resources = job.agree(Resources::discover(job, cli.device));
+    let device = job.agree(resources.open(1, 1)).swap_remove(0);
     let info = job.agree(check_memory(cli, &device).and_then(|()| Ok(device.info()?)));
-    let identity = Identity::new(job, &around, &info, cli.label.as_deref());
+    let identity = Identity::new(job, &resources, &info, cli.label.as_deref());
     let csv = cli.csv.as_ref().filter(|_| job.is_root());
-    let sheet = job.agree(
-        csv.map(|path| Sheet::open(path, (&identity, Mode::default(), Row::default(), network_cells(cli))))
-            .transpose(),
+    let csv_file = job.agree(
+        csv.map(|path| {
+            CsvAppender::open(path, (&identity, Mode::default(), Row::default(), network_cells(cli)))
+        })
+        .transpose(),
     );
-    if csv.is_some_and(|path| Sheet::is_stdout(path)) {
+    if csv.is_some_and(|path| CsvAppender::is_stdout(path)) {
         job.reserve_stdout();
     }
     let gpus = job.all_gather(&info.identity);
@@ -84,7 +86,7 @@ pub fn run(job: &Job, cli: &Cli) -> u8 {
         "{:<10} {:<12} {:<11} {:>10} {:>11} {:>11} {:>11}  check",
         "transport", "registration", "completions", "bytes", "p50 us", "p99 us", "MB/s"
     ));
-    let mut series = Series { job, cli, device, identity, sheet, rep: 0, failed: false };
+    let mut series = Series { job, cli, device, identity, csv_file, rep: 0, failed: false };
     for rep in 0..cli.reps {
         series.rep = rep;
         for &way in &ways {
@@ -232,8 +234,8 @@ impl Series<'_> {
                 messages_checked,
                 bad_messages,
             };
-            self.sheet.as_mut().map_or(Ok(()), |sheet| {
-                sheet.append(&[(self.identity.stamped(), &mode, row, network_cells(cli))])
+            self.csv_file.as_mut().map_or(Ok(()), |csv_file| {
+                csv_file.append(&[(self.identity.stamped(), &mode, row, network_cells(cli))])
             })?;
         }
         Ok(())

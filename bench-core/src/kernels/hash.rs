@@ -1,17 +1,11 @@
 //! The noise, the digest and the seal. `cuda/tables.cu` computes the same bits.
 
-use super::layout::Start;
-use crate::face::Face;
+use halo_pattern::Direction;
 
-/// The finaliser of SplitMix64.
-#[inline]
-pub(crate) fn mix(mut z: u64) -> u64 {
-    z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    z ^ (z >> 31)
-}
+use super::layout::InitialField;
+use crate::splitmix::mix;
 
-impl Start {
+impl InitialField {
     #[inline]
     pub fn index(&self, [x, y, z]: [u32; 3]) -> u64 {
         (u64::from(z) * u64::from(self.grid[1]) + u64::from(y)) * u64::from(self.grid[0]) + u64::from(x)
@@ -49,8 +43,13 @@ pub(crate) fn seal_term(key: u64, bits: u64) -> u32 {
     (product ^ (product >> 32)) as u32
 }
 
-pub(crate) fn seal(sum: u32, producer: u32, face: Face, iteration: u32) -> u64 {
-    let key = (8 * producer + u32::from(face.0) + 1)
+/// Each sender has this many keys, one for each direction.
+pub(crate) const KEYS_PER_SENDER: u32 = Direction::COUNT.next_power_of_two() as u32;
+
+/// The word that follows a stretch of a message: its iteration, above a checksum of its cells, its
+/// sender, its direction and its iteration.
+pub(crate) fn seal(sum: u32, sender: u32, direction: Direction, iteration: u32) -> u64 {
+    let key = (KEYS_PER_SENDER * sender + direction.index() as u32 + 1)
         .wrapping_mul(0xc2b2_ae35)
         .wrapping_add(iteration.wrapping_mul(0x27d4_eb2f));
     u64::from(iteration) << 32 | u64::from(sum.wrapping_add(key))
@@ -61,8 +60,8 @@ mod tests {
     use super::*;
 
     /// Noise, the zeros and ones of the classic start, and any bits at all.
-    fn cell(dice: &mut fastrand::Rng) -> u64 {
-        [dice.f64().to_bits(), 0, 1f64.to_bits(), dice.u64(..)][dice.usize(..4)]
+    fn cell(random: &mut fastrand::Rng) -> u64 {
+        [random.f64().to_bits(), 0, 1f64.to_bits(), random.u64(..)][random.usize(..4)]
     }
 
     fn change(key: u64, bits: u64, flip: u64) -> u32 {
@@ -71,9 +70,9 @@ mod tests {
 
     #[test]
     fn no_flip_of_one_or_two_bits_of_a_cell_is_missed_in_2000_trials() {
-        let mut dice = fastrand::Rng::with_seed(1);
+        let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
-            let (key, bits) = (seal_key(dice.usize(..1 << 12)), cell(&mut dice));
+            let (key, bits) = (seal_key(random.usize(..1 << 12)), cell(&mut random));
             for flip in (0..64).flat_map(|a| (0..=a).map(move |b| 1 << a | 1 << b)) {
                 assert_ne!(change(key, bits, flip), 0, "{bits:#x} ^ {flip:#x}");
             }
@@ -82,10 +81,10 @@ mod tests {
 
     #[test]
     fn nor_is_one_bit_that_flips_in_two_cells_or_a_swap_of_two() {
-        let mut dice = fastrand::Rng::with_seed(2);
+        let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..2000 {
-            let (first, [a, b]) = (dice.usize(..1 << 12), [(); 2].map(|()| cell(&mut dice)));
-            let (here, there) = (seal_key(first), seal_key(first + dice.usize(1..9)));
+            let (first, [a, b]) = (random.usize(..1 << 12), [(); 2].map(|()| cell(&mut random)));
+            let (here, there) = (seal_key(first), seal_key(first + random.usize(1..9)));
             for flip in (0..64).map(|bit| 1 << bit).chain((a != b).then_some(a ^ b)) {
                 assert_ne!(
                     change(here, a, flip).wrapping_add(change(there, b, flip)),

@@ -1,78 +1,96 @@
 //! How fields, messages and tables lie in device memory. `cuda/tables.cu` mirrors these types.
 //!
-//! A field holds no ghost cells, so its rows stay aligned. A send set and a ghost set each hold one
-//! message for every face. A message is its cells and then, if it is sealed, one word for each tile
-//! that borders the face: the iteration above a checksum of that tile's cells, the producer and the
-//! face. So the kernel that packs or consumes a tile seals or checks it alone, in the same pass.
+//! These kernels are *fused*: one pass checks, updates, packs and seals, for a halo of one-deep faces.
+//! A field holds no ghost cells, so its rows stay aligned. A chare's *send set* and its *ghost set* each
+//! have room for one message for every face. A message is its cells and then, if it is checked, one
+//! *seal* for each tile that borders the face (see `hash::seal`). So the thread or warp that packs or
+//! consumes a tile seals or checks it alone.
 
 use bytemuck::{Pod, Zeroable};
+use halo_pattern::{Direction, Directions, Grid, Halo, Pattern, Shape, volume};
 use serde::{Deserialize, Serialize};
 
-use crate::face::{Face, Faces};
-use crate::grid::Grid;
+use crate::{Failure, Result};
 
+pub(crate) const MAX_FACES: usize = 6;
 /// Rows are padded to whole cache lines.
 pub(crate) const ROW_ALIGNMENT: u32 = 8;
-/// A warp's tile; `cuda/update.cu` agrees.
-const GPU_TILE: [u32; 2] = [64, 8];
+/// The width and height of a warp's tile.
+pub(crate) const GPU_TILE: [u32; 2] = [64, 8];
 pub(crate) const HOST_TILE_CELLS: u32 = 16 << 10;
 
+/// The words from one row to the next.
 pub(crate) fn pitch(size: [u32; 3]) -> u32 {
     size[0].next_multiple_of(ROW_ALIGNMENT)
 }
 
 pub(crate) fn field_words(size: [u32; 3]) -> u64 {
-    u64::from(pitch(size)) * u64::from(size[1]) * u64::from(size[2])
+    volume([pitch(size), size[1], size[2]])
 }
 
-/// The cells of a message, with the padding of its rows.
-pub(crate) fn face_cells(size: [u32; 3], face: Face) -> u32 {
-    match face.axis() {
-        0 => size[1] * size[2],
-        1 => pitch(size) * size[2],
-        _ => pitch(size) * size[1],
+/// The words of one message.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct MessageSize {
+    /// With the padding of its rows.
+    pub cells: u32,
+    pub seals: u32,
+}
+
+impl MessageSize {
+    pub fn words(self) -> u32 {
+        self.cells + self.seals
     }
 }
 
 /// What is the same for every block. A tile lies in one plane of z.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
+    /// Those that the grid's dimensions have.
+    pub faces: Directions,
     pub tile: [u32; 2],
     /// The tiles along each axis of the largest block.
     pub tiles: [u32; 3],
+    /// By the block's shape, and by face.
+    pub messages: [[MessageSize; MAX_FACES]; Shape::COUNT],
     /// In words, within a send set or a ghost set.
-    pub face_offsets: [u32; 6],
+    pub face_offsets: [u32; MAX_FACES],
     pub set_words: u32,
     pub sealed: bool,
 }
 
 impl Layout {
-    pub fn new(grid: &Grid, on_gpu: bool, sealed: bool) -> Self {
-        let host_tile = [pitch(grid.block), (HOST_TILE_CELLS / pitch(grid.block)).max(16)];
-        let tile = if on_gpu { GPU_TILE } else { host_tile };
-        let mut layout = Self { tile, tiles: [0; 3], face_offsets: [0; 6], set_words: 0, sealed };
-        layout.tiles = layout.tiles_of(grid.block);
-        for face in grid.faces().iter() {
-            layout.face_offsets[face.index()] = layout.set_words;
-            layout.set_words += layout.message_words(grid.block, face).next_multiple_of(ROW_ALIGNMENT);
+    pub fn new(grid: Grid, dimensions: usize, on_gpu: bool, sealed: bool) -> Result<Self> {
+        // The kernels load every face, whether or not the rule uses it, so each has room.
+        let pattern = Pattern::new(grid, Halo::uniform(dimensions, 1)).map_err(Failure::internal)?;
+        let host_tile = [pitch(grid.block()), (HOST_TILE_CELLS / pitch(grid.block())).max(16)];
+        let (faces, tile) = (pattern.halo().reads(), if on_gpu { GPU_TILE } else { host_tile });
+        let tiles_of = |size: [u32; 3]| [size[0].div_ceil(tile[0]), size[1].div_ceil(tile[1]), size[2]];
+        let messages = pattern.shapes().map(|shape| {
+            let mut sizes = [MessageSize::default(); MAX_FACES];
+            for face in faces.iter() {
+                let size = shape.target(face).size;
+                // A face of x is packed as a column, and the others as padded rows.
+                let cells = if face.axis() == Some(0) { volume(size) } else { field_words(size) };
+                let seals = if sealed { volume(tiles_of(size)) } else { 0 };
+                sizes[face.index()] = MessageSize { cells: cells as u32, seals: seals as u32 };
+            }
+            sizes
+        });
+        let (mut face_offsets, mut set_words) = ([0; MAX_FACES], 0);
+        for face in faces.iter() {
+            face_offsets[face.index()] = set_words;
+            set_words += messages[0][face.index()].words().next_multiple_of(ROW_ALIGNMENT);
         }
-        layout
+        Ok(Self { faces, tile, tiles: tiles_of(grid.block()), messages, face_offsets, set_words, sealed })
     }
 
-    pub fn tiles_of(&self, size: [u32; 3]) -> [u32; 3] {
-        [size[0].div_ceil(self.tile[0]), size[1].div_ceil(self.tile[1]), size[2]]
+    /// The message that a block sends, or receives, through a face.
+    #[inline]
+    pub fn message(&self, block: &Block, face: Direction) -> MessageSize {
+        self.messages[usize::from(block.shape)][face.index()]
     }
 
-    pub fn seals(&self, size: [u32; 3], face: Face) -> u32 {
-        let tiles = self.tiles_of(size);
-        if self.sealed { tiles[(face.axis() + 1) % 3] * tiles[(face.axis() + 2) % 3] } else { 0 }
-    }
-
-    pub fn message_words(&self, size: [u32; 3], face: Face) -> u32 {
-        face_cells(size, face) + self.seals(size, face)
-    }
-
-    pub fn face_offset_bytes(&self, face: Face) -> usize {
+    pub fn face_offset_bytes(&self, face: Direction) -> usize {
         8 * self.face_offsets[face.index()] as usize
     }
 
@@ -95,44 +113,76 @@ pub(crate) struct Block {
     /// Where neighbours on this PE read: the send set, or its copy in host memory.
     pub source: [u64; 2],
     pub origin: [u32; 3],
-    pub local: u32,
-    /// Each neighbour's slot, for the faces in `local`.
-    pub neighbours: [u32; 6],
+    /// The faces whose neighbour is on this PE.
+    pub local: u16,
+    /// The index of its [`Shape`].
+    pub shape: u16,
+    /// Each neighbour's slot, for the faces in `local`, and else [`NO_SLOT`].
+    pub neighbours: [u32; MAX_FACES],
     /// Each neighbour's id.
-    pub producers: [u32; 6],
+    pub senders: [u32; MAX_FACES],
+}
+
+pub(crate) const NO_SLOT: u32 = u32::MAX;
+
+impl Block {
+    pub fn receives(&self) -> Directions {
+        Directions::from_bits(self.receives)
+    }
+
+    pub fn sends(&self) -> Directions {
+        Directions::from_bits(self.sends)
+    }
+
+    pub fn local(&self) -> Directions {
+        Directions::from_bits(self.local.into())
+    }
 }
 
 /// Consecutive slots at one iteration: the descriptor of a launch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Run {
+pub(crate) struct SlotRange {
     pub first: u32,
     pub count: u32,
     pub iteration: u32,
-    /// For gets. Faces that a chare does not receive from its own PE are ignored.
-    pub faces: u32,
+    /// For gets. Those that a chare does not receive from its own PE are ignored.
+    pub directions: u32,
 }
 
-impl Run {
-    pub fn one(slot: u32, iteration: u32, faces: Faces) -> Self {
-        Self { first: slot, count: 1, iteration, faces: faces.0.into() }
+impl SlotRange {
+    pub fn one(slot: u32, iteration: u32, directions: Directions) -> Self {
+        Self { first: slot, count: 1, iteration, directions: directions.bits() }
+    }
+
+    /// The first `count` slots, with every direction.
+    pub fn all(count: usize, iteration: u32) -> Self {
+        Self { count: count as u32, ..Self::one(0, iteration, Directions::ALL) }
     }
 
     pub fn slots(&self) -> std::ops::Range<u32> {
         self.first..self.first + self.count
     }
 
-    pub fn faces(&self) -> Faces {
-        Faces(self.faces as u8)
+    /// The same, one slot at a time.
+    pub fn singly(self) -> impl Iterator<Item = Self> {
+        self.slots().map(move |first| Self { first, count: 1, ..self })
     }
 
-    /// Adds a slot to a list of runs.
-    pub fn append(runs: &mut Vec<Self>, slot: u32, iteration: u32, faces: Faces) {
-        match runs.last_mut() {
-            Some(run) if run.slots().end == slot && run.iteration == iteration && run.faces() == faces => {
-                run.count += 1
+    pub fn directions(&self) -> Directions {
+        Directions::from_bits(self.directions)
+    }
+
+    /// Adds a slot to a list of ranges, in the last one if it fits there.
+    pub fn append(ranges: &mut Vec<Self>, slot: u32, iteration: u32, directions: Directions) {
+        match ranges.last_mut() {
+            Some(last)
+                if (last.slots().end, last.iteration, last.directions)
+                    == (slot, iteration, directions.bits()) =>
+            {
+                last.count += 1
             }
-            _ => runs.push(Self::one(slot, iteration, faces)),
+            _ => ranges.push(Self::one(slot, iteration, directions)),
         }
     }
 }
@@ -140,7 +190,7 @@ impl Run {
 /// One task of the dataflow engine. Its phase counts from the start of the launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct FlowTask {
+pub(crate) struct DataflowTask {
     pub slot: u32,
     pub phase: u32,
 }
@@ -148,7 +198,7 @@ pub(crate) struct FlowTask {
 /// A launch of the dataflow engine.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Flow {
+pub(crate) struct DataflowBatch {
     /// The address of the tasks, in an order in which none waits for a later one.
     pub tasks: u64,
     /// The address of the counters, `COUNTER_STRIDE` apart: the tickets, then each slot's finished pieces.
@@ -170,7 +220,7 @@ pub(crate) const COUNT_SHARDS: usize = 256;
 /// What the checks have found, and how much was checked.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Tally {
+pub(crate) struct CheckResults {
     pub counts: [Counts; COUNT_SHARDS],
     /// Messages from this PE, then those from others.
     pub bad_messages: [u64; 2],
@@ -222,28 +272,35 @@ pub(crate) struct FindingSlot {
 #[repr(C)]
 pub(crate) struct Finding {
     pub reader: u32,
-    pub face: u32,
+    /// The index of the direction in which the sender lies.
+    pub direction: u32,
     pub expected: u32,
     pub found: u32,
     /// 1 if the cells agree with their seal, which is then another message's.
     pub intact: u32,
-    pub producer: u32,
+    pub sender: u32,
+}
+
+impl Finding {
+    pub fn direction(&self) -> Direction {
+        Direction::from_index(self.direction as usize).unwrap_or(Direction::LEFT)
+    }
 }
 
 /// How the grid begins.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Start {
+pub(crate) struct InitialField {
     pub seed: u64,
     pub grid: [u32; 3],
     /// 0 for all zeros.
     pub noise: u32,
 }
 
-/// A dense box of the grid, which may wrap around its edges.
+/// A dense box of the plain reference. It may wrap around the grid's edges.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Region {
+pub(crate) struct ReferenceBox {
     /// 0 for none.
     pub address: u64,
     pub origin: [u32; 3],

@@ -1,24 +1,46 @@
 //! The device work of a run, behind one interface for the host and for CUDA.
 
 mod cuda;
-pub(crate) mod hash;
-pub(crate) mod host;
+mod hash;
+mod host;
 pub(crate) mod layout;
-pub(crate) mod storage;
+mod storage;
 
 use std::cell::Cell;
 use std::sync::Arc;
 
 use device_buffer::{Device, HostKernel, Stream};
-use layout::{Flow, Region, Run, Start};
-use storage::Storage;
+use halo_pattern::{Direction, Grid};
+pub(crate) use host::AnyStencil;
+use layout::{DataflowBatch, InitialField, Layout, ReferenceBox, SlotRange};
+pub(crate) use storage::{PooledHalos, Storage, upload};
 
 use crate::Result;
-use crate::face::Faces;
-use crate::options::Exchange;
-use crate::plan::Plan;
 
-/// What a launch does to each chare of its runs.
+/// All that the kernels need to know of a run.
+#[derive(Clone)]
+pub(crate) struct KernelSpec {
+    pub stencil: Arc<dyn AnyStencil>,
+    pub grid: Grid,
+    pub layout: Layout,
+    pub initial: InitialField,
+    pub on_gpu: bool,
+    /// 1 or 2 for each chare.
+    pub send_sets: usize,
+    /// Whether messages within a PE pass through host memory.
+    pub is_staged: bool,
+    /// False if messages are empty, or there are none.
+    pub moves_cells: bool,
+    /// If the dataflow kernel is wanted, its phases in one iteration; see [`DataflowBatch::phases`].
+    pub dataflow_phases: Option<u32>,
+    /// On the host: the threads of the rank, and the PEs that share them and its cache.
+    pub threads: u32,
+    pub pes_per_rank: u32,
+    /// Cut launches as finely as possible, so that the simulator can interleave them.
+    pub is_simulated: bool,
+}
+
+/// What a launch does to each chare of its slot ranges.
 #[derive(Clone, Copy)]
 pub(crate) enum Task {
     /// Writes the start into field 1, and the value outside the grid into the ghosts.
@@ -31,24 +53,30 @@ pub(crate) enum Task {
     Stage,
     /// Copies messages from neighbours on this PE into the ghosts.
     Get,
-    /// Adds the field to the tally's digest, and compares it with the region, if there is one.
-    Survey(Region),
+    /// Adds the field to the digest, and compares it with the box of the reference, if there is one.
+    Compare(ReferenceBox),
 }
 
 /// A stencil, built for one device.
 pub(crate) trait Program: Send + Sync {
-    fn bind(&self, plan: &Plan, storage: &Arc<Storage>) -> Box<dyn Launcher>;
+    fn bind(&self, spec: &KernelSpec, storage: &Arc<Storage>) -> Box<dyn Launcher>;
     /// Enqueues the plain reference: the start if `from` is `None`, and else one update of it.
     ///
-    /// Both must be allocations of the region's size that outlive the work.
-    unsafe fn reference(&self, stream: &Stream, start: Start, from: Option<u64>, to: Region) -> Result<()>;
+    /// Both must be allocations of the box's size that outlive the work.
+    unsafe fn reference(
+        &self,
+        stream: &Stream,
+        start: InitialField,
+        from: Option<u64>,
+        to: ReferenceBox,
+    ) -> Result<()>;
 }
 
 /// A program bound to one PE's storage, which it keeps. Each call returns its number of launches.
 pub(crate) trait Launcher: Send {
-    fn launch(&self, stream: &Stream, task: Task, runs: &[Run]) -> Result<u64>;
+    fn launch(&self, stream: &Stream, task: Task, ranges: &[SlotRange]) -> Result<u64>;
     /// The tasks and counters must outlive the work.
-    unsafe fn flow(&self, stream: &Stream, flow: Flow) -> Result<u64>;
+    unsafe fn flow(&self, stream: &Stream, flow: DataflowBatch) -> Result<u64>;
     /// The tickets that `flow` takes for this many tasks.
     fn tickets(&self, tasks: u32) -> u32;
     /// Flips a high bit of the cell at `address`, which must be in the storage.
@@ -57,10 +85,10 @@ pub(crate) trait Launcher: Send {
     unsafe fn copy(&self, stream: &Stream, transfer: device_buffer::Transfer) -> Result<()>;
 }
 
-pub(crate) fn build(plan: &Plan, device: &Device) -> Result<Arc<dyn Program>> {
+pub(crate) fn build(spec: &KernelSpec, device: &Device) -> Result<Arc<dyn Program>> {
     Ok(match device.is_cuda() {
-        true => Arc::new(cuda::CudaProgram::compile(plan, device)?),
-        false => Arc::new(host::HostProgram::new(plan, device)?),
+        true => Arc::new(cuda::CudaProgram::compile(spec, device)?),
+        false => Arc::new(host::HostProgram::new(spec, device)?),
     })
 }
 
@@ -69,25 +97,32 @@ pub(crate) struct Kernels {
     launcher: Box<dyn Launcher>,
     pub storage: Arc<Storage>,
     stages: bool,
-    moves_bytes: bool,
+    moves_cells: bool,
     launches: Cell<u64>,
-    /// The simulator's witness, which runs after each update, on the same runs.
+    /// The simulator's witness, which runs after each update, on the same slots.
     pub witness: Option<Arc<dyn HostKernel>>,
 }
 
 impl Kernels {
-    pub fn new(plan: &Plan, program: &dyn Program, storage: Storage) -> Self {
+    pub fn new(spec: &KernelSpec, program: &dyn Program, storage: Storage) -> Self {
         let storage = Arc::new(storage);
-        let moves_bytes = plan.exchange == Exchange::Halo;
-        let stages = plan.is_staged() && moves_bytes && storage.blocks.iter().any(|block| block.local != 0);
+        let moves_cells = spec.moves_cells;
+        let stages = spec.is_staged && moves_cells && storage.blocks.iter().any(|block| block.local != 0);
         Self {
-            launcher: program.bind(plan, &storage),
+            launcher: program.bind(spec, &storage),
             storage,
             stages,
-            moves_bytes,
+            moves_cells,
             launches: Cell::new(0),
             witness: None,
         }
+    }
+
+    /// Where a chare's message through a face lies, in its send sets and in its ghost set.
+    pub fn message_bytes(&self, slot: usize, face: Direction) -> std::ops::Range<usize> {
+        let (layout, block) = (&self.storage.layout, &self.storage.blocks[slot]);
+        let start = layout.face_offset_bytes(face);
+        start..start + if self.moves_cells { 8 * layout.message(block, face).words() as usize } else { 0 }
     }
 
     pub fn launches(&self) -> u64 {
@@ -98,13 +133,9 @@ impl Kernels {
         launched.map(|count| self.launches.set(self.launches.get() + count))
     }
 
-    fn everything(&self, iteration: u32) -> [Run; 1] {
-        [Run { count: self.storage.blocks.len() as u32, ..Run::one(0, iteration, Faces::ALL) }]
-    }
-
     /// Enqueues the start: the field, the ghosts outside the grid, and message 0.
     pub fn begin(&self, stream: &Stream) -> Result<()> {
-        let all = self.everything(u32::MAX);
+        let all = [SlotRange::all(self.storage.blocks.len(), u32::MAX)];
         self.launcher.launch(stream, Task::Fill, &all)?;
         self.launcher.launch(stream, Task::Pack, &all)?;
         self.after_pack(stream, &all)?;
@@ -112,27 +143,27 @@ impl Kernels {
         Ok(())
     }
 
-    pub fn get(&self, stream: &Stream, runs: &[Run]) -> Result<()> {
-        if self.moves_bytes { self.count(self.launcher.launch(stream, Task::Get, runs)) } else { Ok(()) }
+    pub fn get(&self, stream: &Stream, ranges: &[SlotRange]) -> Result<()> {
+        if self.moves_cells { self.count(self.launcher.launch(stream, Task::Get, ranges)) } else { Ok(()) }
     }
 
-    pub fn update(&self, stream: &Stream, runs: &[Run]) -> Result<()> {
-        self.count(self.launcher.launch(stream, Task::Update, runs))?;
-        self.after_pack(stream, runs)
+    pub fn update(&self, stream: &Stream, ranges: &[SlotRange]) -> Result<()> {
+        self.count(self.launcher.launch(stream, Task::Update, ranges))?;
+        self.after_pack(stream, ranges)
     }
 
-    fn after_pack(&self, stream: &Stream, runs: &[Run]) -> Result<()> {
+    fn after_pack(&self, stream: &Stream, ranges: &[SlotRange]) -> Result<()> {
         if self.stages {
-            self.count(self.launcher.launch(stream, Task::Stage, runs))?;
+            self.count(self.launcher.launch(stream, Task::Stage, ranges))?;
         }
         if let Some(witness) = &self.witness {
-            stream.launch_host(witness, &bytemuck::pod_collect_to_vec(runs), 1)?;
+            stream.launch_host(witness, &bytemuck::pod_collect_to_vec(ranges), 1)?;
         }
         Ok(())
     }
 
     /// The tasks and counters must outlive the work.
-    pub unsafe fn flow(&self, stream: &Stream, flow: Flow) -> Result<()> {
+    pub unsafe fn flow(&self, stream: &Stream, flow: DataflowBatch) -> Result<()> {
         // SAFETY: the caller's promise.
         self.count(unsafe { self.launcher.flow(stream, flow) })
     }
@@ -146,7 +177,7 @@ impl Kernels {
     pub fn corrupt(&self, stream: &Stream, slot: u32, in_place: Option<u32>) -> Result<()> {
         let (blocks, layout) = (&self.storage.blocks, &self.storage.layout);
         let block = &blocks[slot as usize];
-        let Some(face) = Faces(block.receives as u8).iter().next() else { return Ok(()) };
+        let Some(face) = block.receives().iter().next() else { return Ok(()) };
         let address = in_place.map_or(block.ghost + layout.face_offset_bytes(face) as u64, |message| {
             let sender = &blocks[block.neighbours[face.index()] as usize];
             sender.source[message as usize % 2] + layout.face_offset_bytes(face.opposite()) as u64
@@ -158,8 +189,13 @@ impl Kernels {
     /// Enqueues the digest of these chares' fields, and their comparison with `reference`.
     ///
     /// The reference must hold their cells, or have no address, and must outlive the work.
-    pub unsafe fn survey(&self, stream: &Stream, runs: &[Run], reference: Region) -> Result<()> {
-        self.launcher.launch(stream, Task::Survey(reference), runs).map(drop)
+    pub unsafe fn compare(
+        &self,
+        stream: &Stream,
+        ranges: &[SlotRange],
+        reference: ReferenceBox,
+    ) -> Result<()> {
+        self.launcher.launch(stream, Task::Compare(reference), ranges).map(drop)
     }
 
     /// Enqueues a bare copy of as many cells as the PE owns, which spoils the fields.

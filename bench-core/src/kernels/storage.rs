@@ -4,26 +4,29 @@ use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 
 use bytemuck::Zeroable;
 use device_buffer::{Buffer, Device, Pool};
+use halo_pattern::{BlockId, Directions, Table};
 
-use super::layout::{Block, FINDINGS_KEPT, Finding, Findings, Layout, Tally, field_words, pitch};
+use super::KernelSpec;
+use super::layout::{
+    Block, CheckResults, FINDINGS_KEPT, Finding, Findings, Layout, MAX_FACES, NO_SLOT, field_words, pitch,
+};
 use crate::Result;
-use crate::face::Face;
-use crate::grid::ChareId;
-use crate::plan::Plan;
-use crate::share::Share;
 
 /// Between fields, and at both ends: host kernels read one cell past a row. Three cache lines also
 /// keep a chare's two fields out of each other's cache sets.
 const HOST_GAP: usize = 192;
 const GPU_GAP: usize = 256;
+/// A chare's marks of the messages that failed their checks.
+const MARK_BYTES: usize = MAX_FACES * size_of::<u32>();
 
 pub(crate) struct Storage {
     pub layout: Layout,
     pub blocks: Vec<Block>,
     pub fields: Buffer,
-    pub table: Buffer,
-    /// The tally; then for each slot and face, one more than the last iteration that failed its check.
-    pub tally: Buffer,
+    /// The device's copy of `blocks`.
+    pub device_blocks: Buffer,
+    /// The checks' results; then for each slot and face, one more than the last iteration that failed its check.
+    pub results: Buffer,
     pub findings: Buffer,
     _halos: Buffer,
     _staging: Option<Buffer>,
@@ -31,8 +34,8 @@ pub(crate) struct Storage {
     _pool: Pool,
 }
 
-/// The halos of a chare that exchanges with another PE. They come from the pool.
-pub(crate) struct SharedHalos {
+/// The halos of a chare that exchanges with another PE. They come from the pool, which other ranks can read.
+pub(crate) struct PooledHalos {
     pub sets: Vec<Buffer>,
     pub ghosts: Buffer,
 }
@@ -44,62 +47,76 @@ fn field_stride(size: [u32; 3], on_gpu: bool) -> usize {
 
 impl Storage {
     /// The device bytes that a chare takes.
-    pub fn bytes_per_chare(plan: &Plan, chare: ChareId) -> u64 {
-        let halos = (plan.gate().sets as usize + 1) * plan.layout.set_bytes();
-        (2 * field_stride(plan.grid.extent(chare).1, plan.on_gpu) + halos + size_of::<Block>() + 6 * 4) as u64
+    pub fn bytes_per_chare(spec: &KernelSpec, chare: BlockId) -> u64 {
+        let halos = (spec.send_sets + 1) * spec.layout.set_bytes();
+        (2 * field_stride(spec.grid.extent(chare).1, spec.on_gpu) + halos + size_of::<Block>() + MARK_BYTES)
+            as u64
     }
 
-    pub fn new(plan: &Plan, share: &Share, device: &Device, pool: &Pool) -> Result<(Self, Vec<SharedHalos>)> {
-        let (layout, gate, count) = (plan.layout, plan.gate(), share.ids.len());
-        let (set_bytes, sets) = (layout.set_bytes(), gate.sets as usize);
-        let stride = |id: ChareId| field_stride(plan.grid.extent(id).1, plan.on_gpu);
-        let field_bytes = share.ids.iter().map(|&id| stride(id)).sum::<usize>();
+    /// Also returns the halos of each boundary chare, for the runtime to send and to get into.
+    pub fn new(
+        spec: &KernelSpec,
+        table: &Table,
+        device: &Device,
+        pool: &Pool,
+    ) -> Result<(Self, Vec<PooledHalos>)> {
+        let (layout, count, boundary) = (spec.layout, table.blocks().len(), table.boundary().len());
+        let (set_bytes, sets) = (layout.set_bytes(), spec.send_sets);
+        let stride = |id: BlockId| field_stride(spec.grid.extent(id).1, spec.on_gpu);
+        let field_bytes = table.blocks().iter().map(|&id| stride(id)).sum::<usize>();
         let fields = device.allocate(2 * (GPU_GAP + field_bytes))?;
-        let interior = count - share.boundary;
+        let interior = count - boundary;
         let halos = device.allocate(interior * (sets + 1) * set_bytes)?;
         let staging =
-            plan.is_staged().then(|| device.allocate_staging(count * sets * set_bytes)).transpose()?;
+            spec.is_staged.then(|| device.allocate_staging(count * sets * set_bytes)).transpose()?;
         let from_pool = |_| -> Result<_> {
             let sets = (0..sets).map(|_| pool.allocate(set_bytes)).collect::<Result<_, _>>()?;
-            Ok(SharedHalos { sets, ghosts: pool.allocate(set_bytes)? })
+            Ok(PooledHalos { sets, ghosts: pool.allocate(set_bytes)? })
         };
-        let shared: Vec<_> = (0..share.boundary).map(from_pool).collect::<Result<_>>()?;
+        let pooled: Vec<_> = (0..boundary).map(from_pool).collect::<Result<_>>()?;
 
         let mut next_field = fields.address() + GPU_GAP as u64;
-        let describe = |(slot, (&id, wiring)): (usize, (&ChareId, &crate::share::Wiring))| {
+        let describe = |(slot, &id): (usize, &BlockId)| {
             // The sets of one parity lie together, as one iteration touches them.
-            let private = |part: usize| {
-                halos.address() + ((part * interior + slot - share.boundary) * set_bytes) as u64
-            };
-            let set_of = [0, 1].map(|parity| gate.set_of(parity));
+            let private =
+                |part: usize| halos.address() + ((part * interior + slot - boundary) * set_bytes) as u64;
+            let set_of = [0, 1].map(|parity| parity % sets);
             let send = set_of
-                .map(|set| shared.get(slot).map_or_else(|| private(set), |own| own.sets[set].address()));
+                .map(|set| pooled.get(slot).map_or_else(|| private(set), |own| own.sets[set].address()));
             let mirror = |staging: &Buffer| {
                 set_of.map(|set| staging.address() + ((set * count + slot) * set_bytes) as u64)
             };
             // A GPU gets all first fields and then all second ones; the host, each chare's side by side.
-            let field = [next_field, next_field + if plan.on_gpu { field_bytes } else { stride(id) } as u64];
-            next_field += if plan.on_gpu { 1 } else { 2 } * stride(id) as u64;
-            let (origin, size) = plan.grid.extent(id);
+            let field = [next_field, next_field + if spec.on_gpu { field_bytes } else { stride(id) } as u64];
+            next_field += if spec.on_gpu { 1 } else { 2 } * stride(id) as u64;
+            let (origin, size) = spec.grid.extent(id);
+            let (around, mut neighbours, mut senders) =
+                (table.neighbours()[slot], [NO_SLOT; MAX_FACES], [0; MAX_FACES]);
+            for (face, neighbour) in table.local_neighbours(slot as u32, Directions::FACES) {
+                neighbours[face.index()] = neighbour;
+            }
+            for (face, sender) in around.receives.iter().zip(table.pattern().senders_to(id)) {
+                senders[face.index()] = sender.0;
+            }
             Block {
                 field,
                 send,
                 source: staging.as_ref().map_or(send, mirror),
-                ghost: shared.get(slot).map_or_else(|| private(sets), |own| own.ghosts.address()),
-                receives: wiring.receives.0.into(),
-                sends: wiring.sends.0.into(),
-                size,
+                ghost: pooled.get(slot).map_or_else(|| private(sets), |own| own.ghosts.address()),
+                receives: around.receives.bits(),
+                sends: around.sends.bits(),
+                local: around.local.bits() as u16,
+                shape: table.pattern().shape_of(id).index() as u16,
                 id: id.0,
+                size,
                 origin,
-                local: wiring.local.0.into(),
-                neighbours: wiring.neighbours,
-                producers: [0, 1, 2, 3, 4, 5]
-                    .map(|face| plan.grid.neighbour(id, Face(face)).map_or(0, |other| other.0)),
+                neighbours,
+                senders,
             }
         };
-        let blocks: Vec<_> = share.ids.iter().zip(&share.wiring).enumerate().map(describe).collect();
-        let table = upload(device, bytemuck::cast_slice(&blocks))?;
-        let tally = upload(device, &vec![0; size_of::<Tally>() + count * 6 * 4])?;
+        let blocks: Vec<_> = table.blocks().iter().enumerate().map(describe).collect();
+        let device_blocks = upload(device, bytemuck::cast_slice(&blocks))?;
+        let results = upload(device, &vec![0; size_of::<CheckResults>() + count * MARK_BYTES])?;
         let mut findings = device.allocate_staging(size_of::<Findings>())?;
         findings.write(0, bytemuck::bytes_of(&Findings::zeroed()))?;
         Ok((
@@ -108,25 +125,25 @@ impl Storage {
                 layout,
                 blocks,
                 fields,
-                table,
-                tally,
+                device_blocks,
+                results,
                 _halos: halos,
                 _staging: staging,
                 _pool: pool.clone(),
             },
-            shared,
+            pooled,
         ))
     }
 
-    /// The address of the marks that follow the tally.
+    /// The address of the marks that follow the checks' results.
     pub fn last_bad(&self) -> u64 {
-        self.tally.address() + size_of::<Tally>() as u64
+        self.results.address() + size_of::<CheckResults>() as u64
     }
 
-    pub fn read_tally(&self) -> Result<Tally> {
-        let mut tally = Tally::zeroed();
-        self.tally.read(0, bytemuck::bytes_of_mut(&mut tally))?;
-        Ok(tally)
+    pub fn read_results(&self) -> Result<CheckResults> {
+        let mut results = CheckResults::zeroed();
+        self.results.read(0, bytemuck::bytes_of_mut(&mut results))?;
+        Ok(results)
     }
 
     /// The bad messages that have been described so far. It makes no call to the device.

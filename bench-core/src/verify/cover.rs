@@ -2,18 +2,18 @@
 //!
 //! A cell's final value depends on the cells within one step for each iteration, so a box needs that
 //! margin around the chares that it serves. One box around all of a device's chares can be far larger
-//! than they are, as when they end one column of the placement and begin the next. So there may be several.
+//! than they are, as when they end one column of the map and begin the next. So there may be several.
 
 use device_buffer::Address;
+use halo_pattern::{BlockId, volume};
 
-use crate::grid::{ChareId, volume};
-use crate::kernels::layout::Region;
-use crate::plan::Plan;
+use crate::config::{Decomposition, Problem};
+use crate::kernels::layout::ReferenceBox;
 
 /// Each box costs a launch in every iteration. Chares that need more are scattered, and get one box.
 const MOST_BOXES: usize = 16;
 
-/// Cells from `low` up to `high`, which hold the chares from `first_place` in the placement's line up
+/// Cells from `low` up to `high`, which hold the chares from `first_place` in the map's line up
 /// to the next part's.
 #[derive(Clone, Copy)]
 struct Part {
@@ -23,10 +23,10 @@ struct Part {
 }
 
 impl Part {
-    fn of(plan: &Plan, chare: ChareId) -> Self {
-        let (low, size) = plan.grid.extent(chare);
+    fn of(decomposition: &Decomposition, chare: BlockId) -> Self {
+        let (low, size) = decomposition.pattern.grid().extent(chare);
         Self {
-            first_place: plan.placement.place_of(chare),
+            first_place: decomposition.place_of(chare),
             low,
             high: [0, 1, 2].map(|axis| low[axis] + size[axis]),
         }
@@ -40,13 +40,13 @@ impl Part {
         }
     }
 
-    fn with_margin(&self, plan: &Plan) -> Region {
-        let (mut region, margin) = (Region::default(), i64::from(plan.total_iterations()));
+    fn with_margin(&self, problem: &Problem) -> ReferenceBox {
+        let (mut region, margin) = (ReferenceBox::default(), i64::from(problem.total_iterations()));
         for axis in 0..3 {
-            let side = i64::from(plan.grid.size[axis]);
+            let side = i64::from(problem.grid().size()[axis]);
             let (mut start, mut end) =
                 (i64::from(self.low[axis]) - margin, i64::from(self.high[axis]) + margin);
-            if !plan.grid.periodic {
+            if !problem.grid().periodic()[axis] {
                 (start, end) = (start.max(0), end.min(side));
             } else if end - start >= side {
                 (start, end) = (0, side);
@@ -60,20 +60,17 @@ impl Part {
 
 #[derive(Clone)]
 pub(crate) struct Cover {
-    /// Each box, with the place of its first chare in the placement's line; in that order.
-    pub(super) boxes: Vec<(u32, Region)>,
+    /// Each box, with the place of its first chare in the map's line; in that order.
+    pub(super) boxes: Vec<(u32, ReferenceBox)>,
 }
 
 impl Cover {
-    /// For these PEs, in order. `None` if they have no chare, or the field is not checked.
-    pub fn new(plan: &Plan, pes: &[Address]) -> Option<Self> {
-        if !plan.verify.field() {
-            return None;
-        }
-        let cells = |part: &Part| volume(part.with_margin(plan).size);
+    /// For these PEs, in order. `None` if they have no chare.
+    pub fn new(problem: &Problem, decomposition: &Decomposition, pes: &[Address]) -> Option<Self> {
+        let cells = |part: &Part| volume(part.with_margin(problem).size);
         let mut parts: Vec<Part> = Vec::new();
-        for chare in pes.iter().flat_map(|&pe| plan.placement.chares_of(pe)) {
-            let mut part = Part::of(plan, chare);
+        for chare in pes.iter().flat_map(|&pe| decomposition.chares_of(pe)) {
+            let mut part = Part::of(decomposition, chare);
             while let Some(last) =
                 parts.pop_if(|last| cells(&last.joined(part)) <= cells(last) + cells(&part))
             {
@@ -85,7 +82,7 @@ impl Cover {
         if parts.len() > MOST_BOXES || cells(&whole) <= parts.iter().map(cells).sum() {
             parts = vec![whole];
         }
-        Some(Self { boxes: parts.iter().map(|part| (part.first_place, part.with_margin(plan))).collect() })
+        Some(Self { boxes: parts.iter().map(|part| (part.first_place, part.with_margin(problem))).collect() })
     }
 
     /// The bytes that the reference keeps.
@@ -104,16 +101,19 @@ mod tests {
     use device_buffer::Rank;
 
     use super::*;
-    use crate::plan::Machine;
+    use crate::config::{Machine, Settings};
     use crate::{Benchmark, Jacobi2d, Jacobi3d, Options};
 
     /// The most cells that any rank's reference holds, over an even share of the grid.
     fn worst_excess(mut benchmark: Benchmark, side: u64, block: u64, ranks: u32) -> f64 {
         (benchmark.grid, benchmark.block) = ([Some(side); 3], [Some(block); 3]);
         (benchmark.warmup, benchmark.iterations) = (0, 3);
-        let plan = Plan::new(&benchmark, Machine { ranks, on_gpu: false, cores: 1 }).unwrap();
-        let bytes = |rank| Cover::new(&plan, &[Address { rank: Rank(rank), port: 0 }]).unwrap().bytes();
-        (0..ranks).map(bytes).max().unwrap() as f64 * f64::from(ranks) / (8 * volume(plan.grid.size)) as f64
+        let Settings { problem, decomposition, .. } =
+            Settings::resolve(&benchmark, Machine { ranks, on_gpu: false, cores: 1 }).unwrap();
+        let bytes = |rank| {
+            Cover::new(&problem, &decomposition, &[Address { rank: Rank(rank), port: 0 }]).unwrap().bytes()
+        };
+        (0..ranks).map(bytes).max().unwrap() as f64 * f64::from(ranks) / (8 * problem.cells()) as f64
     }
 
     #[test]

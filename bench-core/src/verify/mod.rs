@@ -1,4 +1,4 @@
-//! The plain reference, and the words for what the checks found.
+//! The plain reference, and the verdict that the checks add up to.
 
 mod cover;
 mod reference;
@@ -6,4 +6,4 @@ mod verdict;
 
 pub(crate) use cover::Cover;
 pub(crate) use reference::Reference;
-pub(crate) use verdict::{Verdict, explain};
+pub(crate) use verdict::Verdict;

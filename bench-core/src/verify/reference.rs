@@ -1,13 +1,13 @@
 //! The final field, computed with no chares and no communication.
 
 use device_buffer::{Buffer, Device};
+use halo_pattern::{BlockId, volume};
 
 use super::Cover;
 use crate::Result;
-use crate::grid::{ChareId, volume};
+use crate::config::{Decomposition, Iteration};
 use crate::kernels::Program;
-use crate::kernels::layout::Region;
-use crate::plan::Plan;
+use crate::kernels::layout::{InitialField, ReferenceBox};
 
 /// Launches are queued this far ahead, so that a long run needs no memory for them.
 const STEPS_PER_WAIT: u32 = 64;
@@ -21,26 +21,27 @@ pub(crate) struct Reference {
 impl Reference {
     /// `on_step` hears how many iterations are done, on average over the boxes.
     pub fn compute(
-        plan: &Plan,
+        initial: InitialField,
+        iterations: Iteration,
         device: &Device,
         program: &dyn Program,
         cover: &Cover,
         on_step: &dyn Fn(u64),
     ) -> Result<Self> {
-        let (stream, total) = (device.stream(Default::default())?, plan.total_iterations());
-        let compute_box = |(nth, &(_, bounds)): (u64, &(u32, Region))| {
+        let stream = device.stream(Default::default())?;
+        let compute_box = |(nth, &(_, bounds)): (u64, &(u32, ReferenceBox))| {
             let allocate = || device.allocate(8 * volume(bounds.size) as usize);
             let (mut current, mut spare) = (allocate()?, allocate()?);
-            let region = |cells: &Buffer| Region { address: cells.address(), ..bounds };
-            // SAFETY: both arrays have the region's size, and outlive the last wait.
+            let region = |cells: &Buffer| ReferenceBox { address: cells.address(), ..bounds };
+            // SAFETY: both arrays have the box's size, and outlive the last wait.
             unsafe {
-                program.reference(&stream, plan.start(), None, region(&current))?;
-                for step in 0..total {
-                    program.reference(&stream, plan.start(), Some(current.address()), region(&spare))?;
+                program.reference(&stream, initial, None, region(&current))?;
+                for step in 0..iterations {
+                    program.reference(&stream, initial, Some(current.address()), region(&spare))?;
                     std::mem::swap(&mut current, &mut spare);
                     if !device.is_cuda() || step.is_multiple_of(STEPS_PER_WAIT) {
                         stream.synchronize()?;
-                        on_step((nth * u64::from(total) + u64::from(step)) / cover.boxes.len() as u64);
+                        on_step((nth * u64::from(iterations) + u64::from(step)) / cover.boxes.len() as u64);
                     }
                 }
             }
@@ -53,15 +54,17 @@ impl Reference {
         })
     }
 
-    pub fn regions(&self) -> Vec<Region> {
-        let filled =
-            |(&(_, bounds), cells): (&(u32, Region), &Buffer)| Region { address: cells.address(), ..bounds };
+    pub fn boxes(&self) -> Vec<ReferenceBox> {
+        let filled = |(&(_, bounds), cells): (&(u32, ReferenceBox), &Buffer)| ReferenceBox {
+            address: cells.address(),
+            ..bounds
+        };
         self.cover.boxes.iter().zip(&self.cells).map(filled).collect()
     }
 
-    /// Which of the regions holds one of the device's chares.
-    pub fn part_with(&self, plan: &Plan, chare: ChareId) -> usize {
-        let place = plan.placement.place_of(chare);
+    /// Which of the boxes holds one of the device's chares.
+    pub fn box_with(&self, decomposition: &Decomposition, chare: BlockId) -> usize {
+        let place = decomposition.place_of(chare);
         self.cover.boxes.partition_point(|&(first, _)| first <= place) - 1
     }
 }

@@ -42,3 +42,19 @@ fn under_compact_no_rank_takes_much_more_memory_than_the_rest() {
         assert!(peaks[peaks.len() - 1] < 1.2 * peaks[peaks.len() / 2], "{peaks:?}");
     }
 }
+
+#[test]
+fn the_memory_that_a_run_claims_is_near_its_peak() {
+    need!(Need::Mpi);
+    let empty = peaks_mib(host("-W 8 -H 8 -i 1 -a --threads 1"), 2)[1];
+    for flags in ["-a", "-a --map scatter", "--map scatter --engine per-chare", "-a --map scatter --pes 2"] {
+        let launch = host(&format!("-W 1024 -H 512 -w 4 -h 4 -i 2 -u 0 --threads 1 {flags}"));
+        // A refusal says what one rank needs.
+        let refused = launch.clone().ranks(2).wrapped(&["prlimit", "--data=50000000"]).exits(1);
+        let claim =
+            refused.stderr.split(" MiB needed").next().and_then(|text| text.rsplit(' ').next()?.parse().ok());
+        let (claim, peak): (f64, _) =
+            (claim.unwrap_or_else(|| panic!("{refused}")), peaks_mib(launch, 2)[1] - empty);
+        assert!((0.8..1.2).contains(&(claim / peak)), "{flags}: {claim} MiB claimed, {peak} taken");
+    }
+}

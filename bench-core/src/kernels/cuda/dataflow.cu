@@ -1,14 +1,6 @@
-// Many iterations in one launch. Thread blocks take tickets in turn, and wait only for jobs with
-// earlier tickets, which running blocks hold. So it cannot deadlock, whatever order blocks start in.
-struct FlowTask {
-  u32 slot, phase;
-};
-struct FlowLaunch {
-  Tables tables;
-  const FlowTask* tasks;
-  u32* counters;
-  u32 task_count, first_ticket, first_iteration, phases;
-};
+// Many iterations in one launch. Thread blocks take tickets in turn, each for one job: a piece of a chare
+// in one phase. They wait only for jobs with earlier tickets, which running blocks hold.
+// So it cannot deadlock, whatever order blocks start in.
 
 __device__ __forceinline__ u32 load_acquire(const u32* counter) {
 #if __CUDA_ARCH__ >= 700 && !defined(__CUDA_SIM__)
@@ -38,7 +30,7 @@ struct Job {
   u32 slot, phase, piece;
 };
 
-__device__ __forceinline__ void run_job(const FlowLaunch& launch, Job job) {
+__device__ __forceinline__ void run_job(const DataflowLaunch& launch, Job job) {
   const u32 iteration = launch.first_iteration + job.phase / PHASES;
   if (PHASES == 2 && job.phase % 2 == 0)
     for (int face = threadIdx.y; face < FACES; face += WARPS)
@@ -47,32 +39,31 @@ __device__ __forceinline__ void run_job(const FlowLaunch& launch, Job job) {
     update_piece<PHASES == 2 ? FROM_GHOSTS : IN_PLACE>(launch.tables, job.slot, iteration, job.piece);
 }
 
-// One warp takes a ticket. Past the last, the slot is NONE.
-constexpr u32 NONE = ~0u;
-__device__ __forceinline__ Job take_job(const FlowLaunch& launch) {
+// One warp takes a ticket. Past the last, the slot is NO_SLOT.
+__device__ __forceinline__ Job take_job(const DataflowLaunch& launch) {
   const u32 ticket = __shfl_sync(ALL_LANES, threadIdx.x ? 0 : atomicAdd(launch.counters, 1u) - launch.first_ticket, 0);
   const u32 nth = launch.tables.pieces.quotient(ticket);
-  if (nth >= launch.task_count) return {NONE, 0, 0};
-  const FlowTask task = launch.tasks[nth];
+  if (nth >= launch.task_count) return {NO_SLOT, 0, 0};
+  const DataflowTask task = launch.tasks[nth];
   return {task.slot, task.phase, ticket - nth * launch.tables.pieces.value};
 }
 
 // The chare and its neighbours must have finished the phase before. That is both the arrival of their
 // messages and the source completion of the send set that the job packs. One warp asks.
-__device__ __forceinline__ bool is_ready(const FlowLaunch& launch, Job job) {
+__device__ __forceinline__ bool is_ready(const DataflowLaunch& launch, Job job) {
   const u32 needed = (launch.first_iteration * PHASES + job.phase) * launch.tables.pieces.value;
-  u32 other = NONE;
-  if (job.slot != NONE && threadIdx.x <= FACES)
+  u32 other = NO_SLOT;
+  if (job.slot != NO_SLOT && threadIdx.x <= FACES)
     other = threadIdx.x == FACES ? job.slot : launch.tables.blocks[job.slot].neighbours[threadIdx.x];
-  return __all_sync(ALL_LANES, other == NONE || (int)(load_acquire(launch.counters + COUNTER_STRIDE * (other + 1)) - needed) >= 0);
+  return __all_sync(ALL_LANES, other == NO_SLOT || (int)(load_acquire(launch.counters + COUNTER_STRIDE * (other + 1)) - needed) >= 0);
 }
 
 // The last warp is the manager. While the others run one job it takes the next and looks at its
 // counters, so that they wait for none of that. It reports a job before it waits for the next.
-extern "C" __global__ void __launch_bounds__(32 * (WARPS + 1), DATAFLOW_BLOCKS) dataflow(PARAMETER FlowLaunch launch) {
+extern "C" __global__ void __launch_bounds__(32 * (WARPS + 1), DATAFLOW_BLOCKS) dataflow(PARAMETER DataflowLaunch launch) {
   __shared__ Job jobs[2];
   const bool manages = __shfl_sync(ALL_LANES, threadIdx.y, 0) == WARPS, leads = manages && threadIdx.x == 0;
-  if (leads) jobs[1].slot = NONE;
+  if (leads) jobs[1].slot = NO_SLOT;
   for (int turn = 0;; turn ^= 1) {
     bool late = false;
     if (manages) {
@@ -81,14 +72,14 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + 1), DATAFLOW_BLOCKS) 
       late = !is_ready(launch, job);
     }
     late = __syncthreads_or(late);
-    if (leads && jobs[turn ^ 1].slot != NONE) add_release(launch.counters + COUNTER_STRIDE * (jobs[turn ^ 1].slot + 1));
+    if (leads && jobs[turn ^ 1].slot != NO_SLOT) add_release(launch.counters + COUNTER_STRIDE * (jobs[turn ^ 1].slot + 1));
     const Job job = jobs[turn];
     if (late) {
       if (manages)
         while (!is_ready(launch, job)) __nanosleep(20);
       __syncthreads();
     }
-    if (job.slot == NONE) return;
+    if (job.slot == NO_SLOT) return;
     if (!manages) run_job(launch, job);
   }
 }

@@ -2,13 +2,9 @@
 
 // One warp copies every `parts`th stretch of a message. The sets are padded to whole pairs of words.
 // It adds the words that it copies to `copied`, if there is one.
-__device__ __forceinline__ void copy_message(const Block& b, int face, const double* from, double* to, u32 part, u32 parts, u64* copied) {
-  constexpr int AT_ONCE = 4;
-  const u32 h = b.size[1], d = b.size[2], pitch = pitch_of(b.size[0]);
-  const u32 tiles_x = (b.size[0] + TILE_W - 1) / TILE_W, tiles_y = (h + ROWS - 1) / ROWS;
-  const u32 cells = face < TOP ? h * d : face < FRONT ? pitch * d : pitch * h;
-  const u32 seals = face < TOP ? tiles_y * d : face < FRONT ? tiles_x * d : tiles_x * tiles_y;
-  const u32 words = cells + (SEALED ? seals : 0), pairs = (words + 1) / 2;
+__device__ __forceinline__ void copy_message(u32 words, const double* from, double* to, u32 part, u32 parts, u64* copied) {
+  constexpr int AT_ONCE = GET_WORDS / 2 / 32;
+  const u32 pairs = (words + 1) / 2;
   for (u32 first = part * 32 * AT_ONCE + threadIdx.x; first < pairs; first += parts * 32 * AT_ONCE) {
     ulonglong2 held[AT_ONCE];
 #pragma unroll
@@ -17,7 +13,7 @@ __device__ __forceinline__ void copy_message(const Block& b, int face, const dou
 #pragma unroll
     for (int i = 0; i < AT_ONCE; i++)
       if (first + 32 * i < pairs) ((ulonglong2*)to)[first + 32 * i] = held[i];
-    if (copied && threadIdx.x == 0) atomicAdd(copied, (u64)min(words - 2 * first, 2u * 32 * AT_ONCE));
+    if (copied && threadIdx.x == 0) atomicAdd(copied, (u64)min(words - 2 * first, (u32)GET_WORDS));
   }
 }
 
@@ -25,17 +21,18 @@ __device__ __forceinline__ void get_face(const Tables& t, u32 slot, u32 iteratio
   const Block& b = t.blocks[slot];
   if (!((b.receives & b.local) >> face & 1)) return;
   const double* from = t.blocks[b.neighbours[face]].source[iteration & 1] + t.face_offsets[face ^ 1];
-  copy_message(b, face, from, b.ghost + t.face_offsets[face], part, parts, &counts(t).local_words);
+  copy_message(t.message_words[b.shape][face], from, b.ghost + t.face_offsets[face], part, parts, &counts(t).local_words);
 }
 
 extern "C" __global__ void __launch_bounds__(32 * FACES) get(PARAMETER Launch launch) {
-  const Run chare = nth_chare(launch, blockIdx.x);
-  if (chare.faces >> threadIdx.y & 1) get_face(launch.tables, chare.first, chare.iteration, threadIdx.y, blockIdx.y, gridDim.y);
+  const SlotRange chare = nth_chare(launch, blockIdx.x);
+  if (chare.directions >> threadIdx.y & 1) get_face(launch.tables, chare.first, chare.iteration, threadIdx.y, blockIdx.y, gridDim.y);
 }
 
 extern "C" __global__ void __launch_bounds__(32 * FACES) stage(PARAMETER Launch launch) {
-  const Run chare = nth_chare(launch, blockIdx.x);
+  const SlotRange chare = nth_chare(launch, blockIdx.x);
   const Block& b = launch.tables.blocks[chare.first];
   const u32 face = threadIdx.y, parity = (chare.iteration + 1) & 1, offset = launch.tables.face_offsets[face];
-  if ((b.sends & b.local) >> face & 1) copy_message(b, face, b.send[parity] + offset, b.source[parity] + offset, blockIdx.y, gridDim.y, nullptr);
+  if ((b.sends & b.local) >> face & 1)
+    copy_message(launch.tables.message_words[b.shape][face], b.send[parity] + offset, b.source[parity] + offset, blockIdx.y, gridDim.y, nullptr);
 }

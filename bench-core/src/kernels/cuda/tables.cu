@@ -1,36 +1,39 @@
 // The types of layout.rs and the functions of hash.rs, for the GPU.
-// The program defines DIMENSIONS, SEALED, STENCIL, PHASES and the blocks for each multiprocessor ahead of this file.
+// Ahead of this file come DIMENSIONS, SEALED, STENCIL, PHASES and the thread blocks for each multiprocessor
+// from mod.rs, and the constants from parameters.rs.
 using u32 = unsigned;
 using u64 = unsigned long long;
 
 enum Face { LEFT, RIGHT, TOP, BOTTOM, FRONT, BACK };  // face ^ 1 is the opposite one
-constexpr int FACES = 2 * DIMENSIONS, RUNS = 32, FINDINGS_KEPT = 3, COUNTER_STRIDE = 8, COUNT_SHARDS = 256;
+constexpr int FACES = 2 * DIMENSIONS;
 constexpr u32 ALL_LANES = ~0u;
 
 struct __align__(16) Block {
   double *field[2], *send[2], *ghost;
   u32 receives, sends, size[3], id;
   double* source[2];
-  u32 origin[3], local, neighbours[6], producers[6];
+  u32 origin[3];
+  unsigned short local, shape;
+  u32 neighbours[MAX_FACES], senders[MAX_FACES];
 };
-struct Run {
-  u32 first, count, iteration, faces;
+struct SlotRange {
+  u32 first, count, iteration, directions;
 };
 struct FindingSlot {
-  u32 reader, face, expected, found, intact, producer, written;
+  u32 reader, direction, expected, found, intact, sender, written;
 };
 struct Counts {
   u64 seals_checked[2], local_words, cells_compared;  // a message's first seal, then its others
 };
-struct Tally {
+struct CheckResults {
   Counts counts[COUNT_SHARDS];
   u64 bad_messages[2], bad_cells, moving_cells, digest;
 };
-struct Start {
+struct InitialField {
   u64 seed;
   u32 grid[3], noise;
 };
-struct Region {
+struct ReferenceBox {
   double* cells;
   u32 origin[3], size[3];
   u64 wraps;
@@ -44,20 +47,35 @@ struct Divisor {
 
 struct Tables {
   const Block* blocks;
-  Tally* tally;
+  CheckResults* results;
   u32* last_bad;
   FindingSlot* findings;
   const double* fields[2];  // the start and the end of all of them
-  u32 face_offsets[6], set_words;
+  u32 face_offsets[MAX_FACES], set_words;
   Divisor pieces, pieces_across, pieces_down;  // thread blocks for each chare, and along its x and y
+  u32 message_words[SHAPES][MAX_FACES];
 };
 
 // The descriptors travel as parameters, so a launch needs no copy before it.
 struct Launch {
   Tables tables;
-  Start start;
-  Region region;
-  Run runs[RUNS];
+  InitialField start;
+  ReferenceBox region;
+  SlotRange ranges[RANGES];
+};
+struct DataflowTask {
+  u32 slot, phase;
+};
+struct DataflowLaunch {
+  Tables tables;
+  const DataflowTask* tasks;
+  u32* counters;
+  u32 task_count, first_ticket, first_iteration, phases;
+};
+struct ReferenceLaunch {
+  InitialField start;
+  ReferenceBox to;
+  const double* from;  // null for the start
 };
 
 #if __CUDA_ARCH__ >= 700
@@ -66,16 +84,16 @@ struct Launch {
 #define PARAMETER const
 #endif
 
-// The launch's nth chare, as a run of one.
-__device__ __forceinline__ Run nth_chare(const Launch& launch, u32 n) {
+// The launch's nth chare, as a range of one.
+__device__ __forceinline__ SlotRange nth_chare(const Launch& launch, u32 n) {
   int r = 0;
-  for (; n >= launch.runs[r].count; r++) n -= launch.runs[r].count;
-  return {launch.runs[r].first + n, 1, launch.runs[r].iteration, launch.runs[r].faces};
+  for (; n >= launch.ranges[r].count; r++) n -= launch.ranges[r].count;
+  return {launch.ranges[r].first + n, 1, launch.ranges[r].iteration, launch.ranges[r].directions};
 }
 
-__device__ __forceinline__ Counts& counts(const Tables& t) { return t.tally->counts[blockIdx.x % COUNT_SHARDS]; }
+__device__ __forceinline__ Counts& counts(const Tables& t) { return t.results->counts[blockIdx.x % COUNT_SHARDS]; }
 
-__device__ __forceinline__ u32 pitch_of(u32 width) { return (width + 7) & ~7u; }
+__device__ __forceinline__ u32 pitch_of(u32 width) { return (width + ROW_ALIGNMENT - 1) & ~(ROW_ALIGNMENT - 1); }
 
 __device__ __forceinline__ double stencil(double centre, double left, double right, double up, double down,
                                           double front, double back) {
@@ -88,15 +106,14 @@ __device__ u64 mix(u64 z) {
   return z ^ (z >> 31);
 }
 
-__device__ u64 cell_index(const Start& start, u32 x, u32 y, u32 z) {
+__device__ u64 cell_index(const InitialField& start, u32 x, u32 y, u32 z) {
   return ((u64)z * start.grid[1] + y) * start.grid[0] + x;
 }
 
-__device__ double start_value(const Start& start, u32 x, u32 y, u32 z) {
+__device__ double start_value(const InitialField& start, u32 x, u32 y, u32 z) {
   return start.noise ? (mix(mix(start.seed) + cell_index(start, x, y, z) + 1) >> 11) * 0x1p-53 : 0.0;
 }
 
-constexpr u64 KEY_STEP = 0x9e3779b97f4a7c15ull;
 __device__ __forceinline__ u64 seal_key(u32 index) { return (index + 1) * KEY_STEP; }
 
 __device__ __forceinline__ u32 seal_term(u64 key, double cell) {
@@ -105,6 +122,6 @@ __device__ __forceinline__ u32 seal_term(u64 key, double cell) {
   return (u32)product ^ (u32)(product >> 32);
 }
 
-__device__ __forceinline__ u64 seal(u32 sum, u32 producer, int face, u32 iteration) {
-  return (u64)iteration << 32 | (sum + (8 * producer + face + 1) * 0xc2b2ae35u + iteration * 0x27d4eb2fu);
+__device__ __forceinline__ u64 seal(u32 sum, u32 sender, int face, u32 iteration) {
+  return (u64)iteration << 32 | (sum + (KEYS_PER_SENDER * sender + face + 1) * 0xc2b2ae35u + iteration * 0x27d4eb2fu);
 }

@@ -1,6 +1,6 @@
 // The timed kernels. A warp owns a tile: it checks the ghosts that it consumes, updates its cells,
 // and packs and seals the faces that it borders, with no help from any other warp.
-constexpr int TILE_W = 64, ROWS = 8, WARPS = 4;
+static_assert(TILE_W == 2 * 32, "each lane has two cells of a row");
 
 enum Mode {
   SWEEP,  // from the ghosts, in a launch that goes once over its chares
@@ -35,14 +35,14 @@ __device__ __forceinline__ void prefetch_rows(const Tables& t, const double* row
 
 // Counts a bad message once, however many of its tiles object.
 __device__ __forceinline__ void report(const Tables& t, u32 slot, int face, u32 iteration, u32 sum, u64 sealed) {
-  if (atomicExch(t.last_bad + 6 * slot + face, iteration + 1) == iteration + 1) return;
+  if (atomicExch(t.last_bad + MAX_FACES * slot + face, iteration + 1) == iteration + 1) return;
   const Block& b = t.blocks[slot];
   const u32 found = sealed >> 32, remote = !(b.local >> face & 1);
-  const u64 nth = atomicAdd(t.tally->bad_messages + remote, 1ull);
+  const u64 nth = atomicAdd(t.results->bad_messages + remote, 1ull);
   if (nth >= FINDINGS_KEPT) return;
-  const u32 intact = sealed == seal(sum, b.producers[face], face ^ 1, found);
+  const u32 intact = sealed == seal(sum, b.senders[face], face ^ 1, found);
   FindingSlot& kept = t.findings[remote * FINDINGS_KEPT + nth];
-  kept = {b.id, (u32)face, iteration, found, intact, b.producers[face], 0};
+  kept = {b.id, (u32)face, iteration, found, intact, b.senders[face], 0};
   __threadfence_system();
   *(volatile u32*)&kept.written = 1;
 }
@@ -203,7 +203,7 @@ __device__ __forceinline__ void update_cells(const Tables& t, u32 slot, u32 iter
     const u32 total = SEALED ? tile.rows_sum(face, cells) : 0;
     if (SEALED && lane == 0) write_seal(face, total);
   }
-  if (checks >> own_face & 1 && sealed != seal(sum, b.producers[own_face], own_face ^ 1, iteration))
+  if (checks >> own_face & 1 && sealed != seal(sum, b.senders[own_face], own_face ^ 1, iteration))
     report(t, slot, own_face, iteration, sum, sealed);
 }
 
@@ -231,10 +231,10 @@ __device__ __forceinline__ void update_piece(const Tables& t, u32 slot, u32 iter
 
 // Every other sweep goes backwards, and so begins with what the last one left in the cache.
 template <Mode MODE>
-__device__ __forceinline__ void update_runs(const Launch& launch) {
+__device__ __forceinline__ void update_ranges(const Launch& launch) {
   constexpr u32 TABLE_AHEAD_BLOCKS = 1024, GHOSTS_AHEAD_BLOCKS = 256, MOST_GHOST_WORDS = 128 << 10;
   const Tables& t = launch.tables;
-  const bool backwards = launch.runs[0].iteration & 1;
+  const bool backwards = launch.ranges[0].iteration & 1;
   const u32 index = backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const u32 nth = t.pieces.quotient(index), piece = index - nth * t.pieces.value;
 
@@ -249,14 +249,14 @@ __device__ __forceinline__ void update_runs(const Launch& launch) {
       else if (t.set_words <= MOST_GHOST_WORDS) prefetch(block->ghost, 8 * t.set_words);
     }
   }
-  const Run chare = nth_chare(launch, nth);
+  const SlotRange chare = nth_chare(launch, nth);
   update_piece<MODE>(t, chare.first, chare.iteration, piece);
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, UPDATE_BLOCKS) update(PARAMETER Launch launch) {
-  update_runs<SWEEP>(launch);
+  update_ranges<SWEEP>(launch);
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS) pack(PARAMETER Launch launch) {
-  update_runs<PACK_ONLY>(launch);
+  update_ranges<PACK_ONLY>(launch);
 }

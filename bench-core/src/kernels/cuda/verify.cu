@@ -1,5 +1,4 @@
 // The kernels outside the timed loop: the start, the plain reference, the final comparison, the fault.
-constexpr int THREADS = 256;
 
 // Calls visit(x, y, z, offset) for this thread's share of a chare's cells.
 template <class Visit>
@@ -20,10 +19,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) fill(PARAMETER Launch laun
     b.ghost[at] = b.send[0][at] = b.send[1][at] = 1.0;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) survey(PARAMETER Launch launch) {
-  const Run chare = nth_chare(launch, blockIdx.x);
+extern "C" __global__ void __launch_bounds__(THREADS) compare(PARAMETER Launch launch) {
+  const SlotRange chare = nth_chare(launch, blockIdx.x);
   const Block& b = launch.tables.blocks[chare.first];
-  const Region& region = launch.region;
+  const ReferenceBox& region = launch.region;
   const u32* grid = launch.start.grid;
   u64 digest = 0, bad = 0, moving = 0, compared = 0;
   each_cell(b, [&](bool real, u32 x, u32 y, u32 z, u64 at) {
@@ -40,21 +39,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) survey(PARAMETER Launch la
     for (int step = 16; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
     if (threadIdx.x % 32 == 0 && value) atomicAdd(total, value);
   };
-  add(&launch.tables.tally->digest, digest);
-  add(&launch.tables.tally->bad_cells, bad);
-  add(&launch.tables.tally->moving_cells, moving);
+  add(&launch.tables.results->digest, digest);
+  add(&launch.tables.results->bad_cells, bad);
+  add(&launch.tables.results->moving_cells, moving);
   add(&counts(launch.tables).cells_compared, compared);
 }
 
-struct ReferenceLaunch {
-  Start start;
-  Region to;
-  const double* from;  // null for the start
-};
-
 // One thread for a cell of one dense array: it shares nothing with update.cu but the rule.
 extern "C" __global__ void __launch_bounds__(THREADS) reference(PARAMETER ReferenceLaunch launch) {
-  const Region& box = launch.to;
+  const ReferenceBox& box = launch.to;
   const u32 x = blockIdx.x * THREADS + threadIdx.x;
   if (x >= box.size[0]) return;
   const long long row = box.size[0], plane = row * box.size[1];

@@ -1,6 +1,6 @@
 //! The dataflow engine on the host.
 //!
-//! A part is a stretch of tickets, and parts start in order, so a thread waits only for tickets that
+//! A *ticket* is one tile of one task, numbered in the order of the tasks. A part is a stretch of tickets, and parts start in order, so a thread waits only for tickets that
 //! running threads hold. Where it can, a thread takes a whole window through its phases. That keeps
 //! the window in its own cache, and the next thread follows one phase behind.
 
@@ -8,25 +8,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use device_buffer::HostKernel;
+use halo_pattern::Directions;
 
 use super::HostChares;
 use super::tile::Mode;
-use crate::face::Faces;
-use crate::kernels::layout::{COUNTER_STRIDE, Counts, Flow, FlowTask};
-use crate::share::ELSEWHERE;
+use crate::kernels::layout::{COUNTER_STRIDE, Counts, DataflowBatch, DataflowTask, NO_SLOT};
 
-/// Its arguments are a `Flow`, and then where each part starts; with none, a part is one ticket.
-pub(super) struct HostFlow(pub Arc<HostChares>);
+/// Its arguments are a `DataflowBatch`, and then where each part starts; with none, a part is one ticket.
+pub(super) struct HostDataflow(pub Arc<HostChares>);
 
 /// The flow's tasks must outlive the result.
-unsafe fn tasks<'any>(flow: &Flow) -> &'any [FlowTask] {
+unsafe fn tasks<'any>(flow: &DataflowBatch) -> &'any [DataflowTask] {
     // SAFETY: the caller's promise; nothing writes them.
-    unsafe { std::slice::from_raw_parts(flow.tasks as *const FlowTask, flow.task_count as usize) }
+    unsafe { std::slice::from_raw_parts(flow.tasks as *const DataflowTask, flow.task_count as usize) }
 }
 
-impl HostFlow {
+impl HostDataflow {
     /// Fills in the arguments, and returns the number of parts. The flow's tasks must be allocated.
-    pub unsafe fn plan(flow: Flow, tiles: u32, threads: u64, args: &mut Vec<u64>) -> usize {
+    pub unsafe fn plan(flow: DataflowBatch, tiles: u32, threads: u64, args: &mut Vec<u64>) -> usize {
         args.clear();
         args.extend_from_slice(bytemuck::cast_slice(&[flow]));
         let (header, mut ticket) = (args.len(), 0);
@@ -44,18 +43,18 @@ impl HostFlow {
         ticket as usize
     }
 
-    fn run_ticket(&self, flow: &Flow, ticket: u64, counts: &mut Counts) {
+    fn run_ticket(&self, flow: &DataflowBatch, ticket: u64, counts: &mut Counts) {
         let chares = &self.0;
         let tiles = chares.storage.layout.tiles[1] * chares.storage.layout.tiles[2];
         // SAFETY: the launch's caller keeps the tasks.
-        let FlowTask { slot, phase } = unsafe { tasks(flow) }[(ticket / u64::from(tiles)) as usize];
+        let DataflowTask { slot, phase } = unsafe { tasks(flow) }[(ticket / u64::from(tiles)) as usize];
         // SAFETY: it keeps the counters too, which are only touched atomically.
         let finished = |slot: u32| unsafe {
             AtomicU32::from_ptr((flow.counters as *mut u32).add(COUNTER_STRIDE * (slot as usize + 1)))
         };
         let needed = flow.first_iteration.wrapping_mul(flow.phases).wrapping_add(phase).wrapping_mul(tiles);
         for other in chares.storage.blocks[slot as usize].neighbours.into_iter().chain([slot]) {
-            while other != ELSEWHERE
+            while other != NO_SLOT
                 && (finished(other).load(Ordering::Acquire).wrapping_sub(needed) as i32) < 0
             {
                 std::thread::yield_now();
@@ -66,16 +65,16 @@ impl HostFlow {
         match (flow.phases, phase % 2) {
             (1, _) => chares.update_tile(Mode::InPlace, slot, iteration, tile, counts),
             (_, 1) => chares.update_tile(Mode::FromGhosts, slot, iteration, tile, counts),
-            _ if tile == 0 => chares.get(slot, iteration, Faces::ALL, counts),
+            _ if tile == 0 => chares.get(slot, iteration, Directions::ALL, counts),
             _ => {}
         }
         finished(slot).fetch_add(1, Ordering::Release);
     }
 }
 
-impl HostKernel for HostFlow {
+impl HostKernel for HostDataflow {
     fn run(&self, args: &[u64], part: usize) {
-        let (flow, starts) = args.split_at(size_of::<Flow>() / 8);
+        let (flow, starts) = args.split_at(size_of::<DataflowBatch>() / 8);
         let tickets =
             if starts.is_empty() { part as u64..part as u64 + 1 } else { starts[part]..starts[part + 1] };
         let (flow, mut counts) = (bytemuck::from_bytes(bytemuck::cast_slice(flow)), Counts::default());

@@ -1,7 +1,7 @@
 //! Cutting the host's launches into parts for its threads.
 
 mod dataflow;
-pub(crate) mod rows;
+mod rows;
 mod tile;
 mod verify;
 
@@ -10,19 +10,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
-use dataflow::HostFlow;
+use dataflow::HostDataflow;
 use device_buffer::{Device, HostKernel, Stream, Transfer};
-use rows::AnyStencil;
+pub(crate) use rows::AnyStencil;
 use tile::Mode;
 use verify::{Reference, ReferenceArgs};
 
-use super::layout::{COUNT_SHARDS, Counts, Flow, Region, Run, Start, Tally};
+use super::layout::{
+    COUNT_SHARDS, CheckResults, Counts, DataflowBatch, InitialField, ReferenceBox, SlotRange,
+};
 use super::storage::Storage;
-use super::{Launcher, Program, Task};
+use super::{KernelSpec, Launcher, Program, Task};
 use crate::Result;
-use crate::face::Faces;
-use crate::options::EngineKind;
-use crate::plan::Plan;
 
 /// A part is long enough to pay for claiming it, and short enough for a PE that runs it to poll soon.
 const PART_CELLS: u64 = 32 << 10;
@@ -33,38 +32,43 @@ pub(super) struct HostProgram {
 }
 
 impl HostProgram {
-    pub fn new(plan: &Plan, device: &Device) -> Result<Self> {
+    pub fn new(spec: &KernelSpec, device: &Device) -> Result<Self> {
         Ok(Self {
-            reference: Arc::new(Reference(plan.stencil.clone())),
+            reference: Arc::new(Reference(spec.stencil.clone())),
             cache_bytes: device.info()?.cache_bytes as u64,
         })
     }
 }
 
 impl Program for HostProgram {
-    fn bind(&self, plan: &Plan, storage: &Arc<Storage>) -> Box<dyn Launcher> {
+    fn bind(&self, spec: &KernelSpec, storage: &Arc<Storage>) -> Box<dyn Launcher> {
         let layout = storage.layout;
-        let rank_bytes = storage.fields.len() as u64 * u64::from(plan.placement.pes_per_rank);
+        let rank_bytes = storage.fields.len() as u64 * u64::from(spec.pes_per_rank);
         let chares = Arc::new(HostChares {
-            stencil: plan.stencil.clone(),
+            stencil: spec.stencil.clone(),
             storage: storage.clone(),
-            start: plan.start(),
-            faces: plan.grid.faces(),
-            streaming: plan.engine != EngineKind::Dataflow && rank_bytes > self.cache_bytes,
+            start: spec.initial,
+            streaming: spec.dataflow_phases.is_none() && rank_bytes > self.cache_bytes,
         });
         Box::new(HostLauncher {
-            flow: Arc::new(HostFlow(chares.clone())),
+            flow: Arc::new(HostDataflow(chares.clone())),
             chares,
             tiles: layout.tiles[1] * layout.tiles[2],
-            tile_cells: u64::from(layout.tile[0]) * u64::from(layout.tile[1].min(plan.grid.block[1])),
+            tile_cells: u64::from(layout.tile[0]) * u64::from(layout.tile[1].min(spec.grid.block()[1])),
             set_words: layout.set_words.into(),
-            threads: plan.threads.div_ceil(plan.placement.pes_per_rank).into(),
-            one_at_a_time: plan.options.simulate.is_some(),
+            threads: spec.threads.div_ceil(spec.pes_per_rank).into(),
+            one_at_a_time: spec.is_simulated,
             args: RefCell::default(),
         })
     }
 
-    unsafe fn reference(&self, stream: &Stream, start: Start, from: Option<u64>, to: Region) -> Result<()> {
+    unsafe fn reference(
+        &self,
+        stream: &Stream,
+        start: InitialField,
+        from: Option<u64>,
+        to: ReferenceBox,
+    ) -> Result<()> {
         let rows_per_part = (4 * PART_CELLS).div_ceil(to.size[0].into());
         let args = ReferenceArgs { start, to, from: from.unwrap_or(0), rows_per_part };
         let parts = (u64::from(to.size[1]) * u64::from(to.size[2])).div_ceil(rows_per_part);
@@ -72,12 +76,12 @@ impl Program for HostProgram {
     }
 }
 
-/// One PE's chares, as a kernel whose arguments are a `Header` and then runs.
+/// One PE's chares, as a kernel whose arguments are a `Header` and then slot ranges.
 struct HostChares {
     stencil: Arc<dyn AnyStencil>,
     storage: Arc<Storage>,
-    start: Start,
-    faces: Faces,
+    start: InitialField,
+    /// Whether updates write past the cache. The dataflow kernel relies on the cache instead.
     streaming: bool,
 }
 
@@ -88,7 +92,7 @@ struct Header {
     /// A unit is a tile, or for a copy of messages a whole chare.
     units_per_chare: u64,
     units_per_part: u64,
-    region: Region,
+    region: ReferenceBox,
 }
 
 const FILL: u64 = 0;
@@ -96,27 +100,27 @@ const PACK: u64 = 1;
 const UPDATE: u64 = 2;
 const STAGE: u64 = 3;
 const GET: u64 = 4;
-const SURVEY: u64 = 5;
+const COMPARE: u64 = 5;
 
 impl HostKernel for HostChares {
     fn run(&self, args: &[u64], part: usize) {
-        let (header, runs) = args.split_at(size_of::<Header>() / 8);
+        let (header, ranges) = args.split_at(size_of::<Header>() / 8);
         let Header { task, units_per_chare, units_per_part, region } =
             bytemuck::from_bytes(bytemuck::cast_slice(header));
         let (mut skip, mut left) = (part as u64 * units_per_part, *units_per_part);
         let mut counts = Counts::default();
-        for run in bytemuck::cast_slice::<_, Run>(runs) {
-            let units = u64::from(run.count) * units_per_chare;
+        for range in bytemuck::cast_slice::<_, SlotRange>(ranges) {
+            let units = u64::from(range.count) * units_per_chare;
             for unit in skip..units.min(skip + left) {
                 let (slot, tile) =
-                    (run.first + (unit / units_per_chare) as u32, (unit % units_per_chare) as u32);
+                    (range.first + (unit / units_per_chare) as u32, (unit % units_per_chare) as u32);
                 match *task {
                     FILL => self.fill(slot, tile),
-                    PACK => self.update_tile(Mode::PackOnly, slot, run.iteration, tile, &mut counts),
-                    UPDATE => self.update_tile(Mode::FromGhosts, slot, run.iteration, tile, &mut counts),
-                    STAGE => self.stage(slot, run.iteration),
-                    GET => self.get(slot, run.iteration, run.faces(), &mut counts),
-                    _ => self.survey(slot, run.iteration, tile, region, &mut counts),
+                    PACK => self.update_tile(Mode::PackOnly, slot, range.iteration, tile, &mut counts),
+                    UPDATE => self.update_tile(Mode::FromGhosts, slot, range.iteration, tile, &mut counts),
+                    STAGE => self.stage(slot, range.iteration),
+                    GET => self.get(slot, range.iteration, range.directions(), &mut counts),
+                    _ => self.compare(slot, range.iteration, tile, region, &mut counts),
                 }
                 left -= 1;
             }
@@ -127,14 +131,14 @@ impl HostKernel for HostChares {
 }
 
 impl HostChares {
-    /// A part counts by itself, and adds that to the tally once.
+    /// A part counts by itself, and adds that to the results once.
     fn add_counts(&self, part: usize, counts: Counts) {
-        let tally = self.storage.tally.address() as *mut Tally;
+        let results = self.storage.results.address() as *mut CheckResults;
         for (index, &count) in bytemuck::cast_slice::<_, u64>(&[counts]).iter().enumerate() {
             if count > 0 {
-                // SAFETY: the tally is in the storage, and kernels touch its counts only atomically.
+                // SAFETY: the results are in the storage, and kernels touch their counts only atomically.
                 unsafe {
-                    let shard = &raw mut (*tally).counts[part % COUNT_SHARDS];
+                    let shard = &raw mut (*results).counts[part % COUNT_SHARDS];
                     AtomicU64::from_ptr(shard.cast::<u64>().add(index)).fetch_add(count, Relaxed);
                 }
             }
@@ -155,7 +159,7 @@ struct HostLauncher {
 }
 
 impl Launcher for HostLauncher {
-    fn launch(&self, stream: &Stream, task: Task, runs: &[Run]) -> Result<u64> {
+    fn launch(&self, stream: &Stream, task: Task, ranges: &[SlotRange]) -> Result<u64> {
         let (by_tile, by_chare) = ((u64::from(self.tiles), self.tile_cells), (1, self.set_words));
         let (code, (units_per_chare, unit_cells)) = match task {
             Task::Fill => (FILL, by_tile),
@@ -163,9 +167,9 @@ impl Launcher for HostLauncher {
             Task::Update => (UPDATE, by_tile),
             Task::Stage => (STAGE, by_chare),
             Task::Get => (GET, by_chare),
-            Task::Survey(_) => (SURVEY, by_tile),
+            Task::Compare(_) => (COMPARE, by_tile),
         };
-        let region = if let Task::Survey(region) = task { region } else { Region::default() };
+        let region = if let Task::Compare(region) = task { region } else { ReferenceBox::default() };
         let units_per_part = if self.one_at_a_time { 1 } else { PART_CELLS.div_ceil(unit_cells) };
         let mut args = self.args.borrow_mut();
         args.clear();
@@ -175,16 +179,16 @@ impl Launcher for HostLauncher {
             units_per_part,
             region,
         }]));
-        args.extend(runs.iter().flat_map(|&run| bytemuck::cast::<_, [u64; 2]>(run)));
-        let units = runs.iter().map(|run| u64::from(run.count)).sum::<u64>() * units_per_chare;
+        args.extend(ranges.iter().flat_map(|&range| bytemuck::cast::<_, [u64; 2]>(range)));
+        let units = ranges.iter().map(|range| u64::from(range.count)).sum::<u64>() * units_per_chare;
         stream.launch_host(&self.chares, &args, units.div_ceil(units_per_part) as usize)?;
         Ok(1)
     }
 
-    unsafe fn flow(&self, stream: &Stream, flow: Flow) -> Result<u64> {
+    unsafe fn flow(&self, stream: &Stream, flow: DataflowBatch) -> Result<u64> {
         let mut args = self.args.borrow_mut();
         // SAFETY: the caller vouches for the tasks.
-        let parts = unsafe { HostFlow::plan(flow, self.tiles, self.threads, &mut args) };
+        let parts = unsafe { HostDataflow::plan(flow, self.tiles, self.threads, &mut args) };
         stream.launch_host(&self.flow, &args, parts)?;
         Ok(1)
     }

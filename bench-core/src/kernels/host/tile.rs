@@ -2,12 +2,14 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::Release};
 
+use halo_pattern::{Direction, Directions};
+
 use super::HostChares;
 use super::rows::{Rows, checksum};
-use crate::face::{Face, Faces};
 use crate::kernels::hash::seal;
 use crate::kernels::layout::{
-    Block, Counts, FINDINGS_KEPT, Finding, Findings, HOST_TILE_CELLS, ROW_ALIGNMENT, Tally, face_cells, pitch,
+    Block, CheckResults, Counts, FINDINGS_KEPT, Finding, Findings, HOST_TILE_CELLS, MAX_FACES, ROW_ALIGNMENT,
+    pitch,
 };
 
 /// The most rows that a host tile has.
@@ -43,18 +45,18 @@ impl Stretch {
 }
 
 impl HostChares {
-    fn message(&self, set: u64, face: Face) -> *mut f64 {
+    fn message(&self, set: u64, face: Direction) -> *mut f64 {
         (set + self.storage.layout.face_offset_bytes(face) as u64) as *mut f64
     }
 
-    fn sent_to(&self, block: &Block, face: Face, iteration: u32) -> *mut f64 {
+    fn sent_to(&self, block: &Block, face: Direction, iteration: u32) -> *mut f64 {
         let sender = &self.storage.blocks[block.neighbours[face.index()] as usize];
         self.message(sender.source[iteration as usize % 2], face.opposite())
     }
 
     /// Returns the words that it copied.
-    fn copy_message(&self, block: &Block, face: Face, from: *const f64, to: *mut f64) -> u64 {
-        let words = self.storage.layout.message_words(block.size, face);
+    fn copy_message(&self, block: &Block, face: Direction, from: *const f64, to: *mut f64) -> u64 {
+        let words = self.storage.layout.message(block, face).words();
         // SAFETY: both are messages of this face, in the storage. Under a policy with no gate, another
         // thread may be packing the source. That is the deliberate race, and a data race in Rust's terms;
         // the words are only ever used as cells and seals, never as an address or a length.
@@ -62,9 +64,9 @@ impl HostChares {
         words.into()
     }
 
-    pub(super) fn get(&self, slot: u32, iteration: u32, faces: Faces, counts: &mut Counts) {
+    pub(super) fn get(&self, slot: u32, iteration: u32, faces: Directions, counts: &mut Counts) {
         let block = &self.storage.blocks[slot as usize];
-        for face in faces.within(Faces((block.receives & block.local) as u8)).iter() {
+        for face in (faces & block.receives() & block.local()).iter() {
             let (from, to) = (self.sent_to(block, face, iteration), self.message(block.ghost, face));
             counts.local_words += self.copy_message(block, face, from, to);
         }
@@ -72,7 +74,7 @@ impl HostChares {
 
     pub(super) fn stage(&self, slot: u32, iteration: u32) {
         let (block, parity) = (&self.storage.blocks[slot as usize], !iteration as usize % 2);
-        for face in Faces((block.sends & block.local) as u8).iter() {
+        for face in (block.sends() & block.local()).iter() {
             self.copy_message(
                 block,
                 face,
@@ -91,31 +93,30 @@ impl HostChares {
             return;
         }
         let (pitch, count) = (pitch(block.size) as usize, (height - y).min(layout.tile[1] as usize));
-        let bands = layout.tiles_of(block.size)[1] as usize;
-        let stretch = |face: Face| {
-            let cells = face_cells(block.size, face) as usize;
+        let bands = height.div_ceil(layout.tile[1] as usize);
+        let stretch = |face: Direction| {
+            let cells = layout.message(block, face).cells as usize;
             match face.axis() {
-                0 => Stretch {
+                Some(0) => Stretch {
                     first: z * height + y,
                     rows: 1,
                     width: count,
                     pitch: count,
                     seal: cells + z * bands + band,
                 },
-                1 => Stretch { first: z * pitch, rows: 1, width, pitch, seal: cells + z },
+                Some(1) => Stretch { first: z * pitch, rows: 1, width, pitch, seal: cells + z },
                 _ => Stretch { first: y * pitch, rows: count, width, pitch, seal: cells + band },
             }
         };
         let at_edge = [true, true, y == 0, y + count == height, z == 0, z + 1 == depth];
-        let borders: Faces = self.faces.iter().filter(|face| at_edge[face.index()]).collect();
-        let (receives, packs) =
-            (borders.within(Faces(block.receives as u8)), borders.within(Faces(block.sends as u8)));
-        let ghost = |face: Face| match mode == Mode::InPlace && receives.has(face) {
+        let borders: Directions = layout.faces.iter().filter(|face| at_edge[face.index()]).collect();
+        let (receives, packs) = (borders & block.receives(), borders & block.sends());
+        let ghost = |face: Direction| match mode == Mode::InPlace && receives.contains(face) {
             true => self.sent_to(block, face, iteration),
             false => self.message(block.ghost, face),
         };
         let parity = iteration as usize % 2;
-        let packed = |face: Face| self.message(block.send[parity ^ 1], face);
+        let packed = |face: Direction| self.message(block.send[parity ^ 1], face);
         let mut unsent = std::mem::MaybeUninit::<[f64; MAX_ROWS]>::uninit();
         let unsent = unsent.as_mut_ptr().cast::<f64>();
 
@@ -123,12 +124,13 @@ impl HostChares {
         unsafe {
             let corner = (z * height + y) * pitch;
             let input = (block.field[parity] as *const f64).add(corner);
-            let next_to = |face: u8, inner: isize| match borders.has(Face(face)) {
-                true => ghost(Face(face)).add(stretch(Face(face)).first).cast_const(),
+            let next_to = |face: Direction, inner: isize| match borders.contains(face) {
+                true => ghost(face).add(stretch(face).first).cast_const(),
                 false => input.wrapping_offset(inner),
             };
-            let edge =
-                |face: Face| if packs.has(face) { packed(face).add(stretch(face).first) } else { unsent };
+            let edge = |face: Direction| {
+                if packs.contains(face) { packed(face).add(stretch(face).first) } else { unsent }
+            };
             let plane = (height * pitch) as isize;
             let rows = Rows {
                 input,
@@ -136,12 +138,12 @@ impl HostChares {
                 width,
                 pitch,
                 count,
-                above: next_to(2, -(pitch as isize)),
-                below: next_to(3, (count * pitch) as isize),
-                front: next_to(4, -plane),
-                back: next_to(5, plane),
-                beside: [next_to(0, 0), next_to(1, 0)],
-                edges: [edge(Face(0)), edge(Face(1))],
+                above: next_to(Direction::TOP, -(pitch as isize)),
+                below: next_to(Direction::BOTTOM, (count * pitch) as isize),
+                front: next_to(Direction::FRONT, -plane),
+                back: next_to(Direction::BACK, plane),
+                beside: [next_to(Direction::LEFT, 0), next_to(Direction::RIGHT, 0)],
+                edges: [edge(Direction::LEFT), edge(Direction::RIGHT)],
                 streaming: self.streaming,
             };
 
@@ -150,7 +152,7 @@ impl HostChares {
                     stretch(face).checksum(ghost(face)),
                     ghost(face).add(stretch(face).seal).cast::<u64>().read(),
                 );
-                if sealed != seal(sum, block.producers[face.index()], face.opposite(), iteration) {
+                if sealed != seal(sum, block.senders[face.index()], face.opposite(), iteration) {
                     self.report(slot, face, iteration, sum, sealed);
                 }
                 let is_first = u64::from(stretch(face).first == 0);
@@ -165,16 +167,16 @@ impl HostChares {
                 if mode == Mode::PackOnly { copy_rows(rows) } else { self.stencil.update_rows(rows) }
             };
             // Faces of rows are computed again from the cache, which beats reading streamed output back.
-            let pack = |face: Face, part: Rows| {
-                if packs.has(face) {
+            let pack = |face: Direction, part: Rows| {
+                if packs.contains(face) {
                     update(&Rows { output: edge(face), edges: [unsent; 2], streaming: false, ..part });
                 }
             };
             update(&rows);
-            pack(Face(3), rows.only(count - 1));
-            pack(Face(2), rows.only(0));
-            pack(Face(4), rows);
-            pack(Face(5), rows);
+            pack(Direction::BOTTOM, rows.only(count - 1));
+            pack(Direction::TOP, rows.only(0));
+            pack(Direction::FRONT, rows);
+            pack(Direction::BACK, rows);
             for face in packs.iter().filter(|_| layout.sealed) {
                 let sealed =
                     seal(stretch(face).checksum(packed(face)), block.id, face, iteration.wrapping_add(1));
@@ -185,26 +187,32 @@ impl HostChares {
 
     /// Counts a bad message once, however many of its tiles object.
     #[cold]
-    fn report(&self, slot: u32, face: Face, expected: u32, sum: u32, sealed: u64) {
+    fn report(&self, slot: u32, face: Direction, expected: u32, sum: u32, sealed: u64) {
         let block = &self.storage.blocks[slot as usize];
-        let (producer, found) = (block.producers[face.index()], (sealed >> 32) as u32);
-        let remote = usize::from(!Faces(block.local as u8).has(face));
-        let tally = self.storage.tally.address() as *mut Tally;
-        // SAFETY: the tally, its marks and the findings are in the storage. The counts are only touched atomically
+        let (sender, found) = (block.senders[face.index()], (sealed >> 32) as u32);
+        let remote = usize::from(!block.local().contains(face));
+        let results = self.storage.results.address() as *mut CheckResults;
+        // SAFETY: the results, the marks and the findings are in the storage. The counts are only touched atomically
         // during a run, and each finding has one writer.
         unsafe {
             let mark = AtomicU32::from_ptr(
-                (self.storage.last_bad() as *mut u32).add(6 * slot as usize + face.index()),
+                (self.storage.last_bad() as *mut u32).add(MAX_FACES * slot as usize + face.index()),
             );
             if mark.swap(expected + 1, Relaxed) == expected + 1 {
                 return;
             }
             let nth =
-                AtomicU64::from_ptr(&raw mut (*tally).bad_messages[remote]).fetch_add(1, Relaxed) as usize;
+                AtomicU64::from_ptr(&raw mut (*results).bad_messages[remote]).fetch_add(1, Relaxed) as usize;
             if nth < FINDINGS_KEPT {
-                let intact = (sealed == seal(sum, producer, face.opposite(), found)).into();
-                let finding =
-                    Finding { reader: block.id, face: face.0.into(), expected, found, intact, producer };
+                let intact = (sealed == seal(sum, sender, face.opposite(), found)).into();
+                let finding = Finding {
+                    reader: block.id,
+                    direction: face.index() as u32,
+                    expected,
+                    found,
+                    intact,
+                    sender,
+                };
                 let kept = &raw mut (*(self.storage.findings.address() as *mut Findings))[remote][nth];
                 (*kept).finding = finding;
                 AtomicU32::from_ptr(&raw mut (*kept).written).store(1, Release);

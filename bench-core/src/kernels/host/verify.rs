@@ -9,7 +9,7 @@ use device_buffer::HostKernel;
 use super::HostChares;
 use super::rows::AnyStencil;
 use crate::kernels::hash::digest_term;
-use crate::kernels::layout::{Block, Counts, Region, Start, Tally, pitch};
+use crate::kernels::layout::{Block, CheckResults, Counts, InitialField, ReferenceBox, pitch};
 
 impl HostChares {
     /// The rows of a tile: each one's first cell in the grid, and its offset in the field.
@@ -40,12 +40,12 @@ impl HostChares {
         }
     }
 
-    pub(super) fn survey(
+    pub(super) fn compare(
         &self,
         slot: u32,
         iteration: u32,
         tile: u32,
-        reference: &Region,
+        reference: &ReferenceBox,
         counts: &mut Counts,
     ) {
         let (block, grid) = (&self.storage.blocks[slot as usize], self.start.grid);
@@ -71,12 +71,12 @@ impl HostChares {
                 counts.cells_compared += row.len() as u64;
             }
         }
-        let tally = self.storage.tally.address() as *mut Tally;
-        // SAFETY: the tally is in the storage, and kernels touch its counts only atomically.
+        let results = self.storage.results.address() as *mut CheckResults;
+        // SAFETY: the results are in the storage, and kernels touch their counts only atomically.
         unsafe {
-            AtomicU64::from_ptr(&raw mut (*tally).digest).fetch_add(digest, Relaxed);
-            AtomicU64::from_ptr(&raw mut (*tally).bad_cells).fetch_add(bad, Relaxed);
-            AtomicU64::from_ptr(&raw mut (*tally).moving_cells).fetch_add(moving, Relaxed);
+            AtomicU64::from_ptr(&raw mut (*results).digest).fetch_add(digest, Relaxed);
+            AtomicU64::from_ptr(&raw mut (*results).bad_cells).fetch_add(bad, Relaxed);
+            AtomicU64::from_ptr(&raw mut (*results).moving_cells).fetch_add(moving, Relaxed);
         }
     }
 }
@@ -84,8 +84,8 @@ impl HostChares {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct ReferenceArgs {
-    pub start: Start,
-    pub to: Region,
+    pub start: InitialField,
+    pub to: ReferenceBox,
     /// 0 for the start.
     pub from: u64,
     pub rows_per_part: u64,

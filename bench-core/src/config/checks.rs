@@ -1,0 +1,77 @@
+//! What is checked, and what is done on purpose to give the checks something to find.
+
+use std::time::Duration;
+
+use halo_pattern::BlockId;
+
+use super::flags::FaultKind;
+use super::{Decomposition, Problem};
+use crate::splitmix::mix;
+use crate::{Exchange, Fault, Options, Verify};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Checks {
+    pub verify: Verify,
+    pub lag: Lag,
+    pub fault: Option<Fault>,
+    /// The chare whose ghost `--fault corrupt` spoils.
+    pub victim: Option<BlockId>,
+}
+
+/// `--lag`: one chare in eight starts its gets late.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lag {
+    pub delay: Duration,
+    seed: u64,
+    /// This one lags whatever the seed.
+    always: Option<BlockId>,
+}
+
+impl Checks {
+    pub(super) fn resolve(options: &Options, problem: &Problem, decomposition: &Decomposition) -> Self {
+        let delay = options.lag.unwrap_or_default();
+        let always = (!delay.is_zero()).then(|| farthest_reader(decomposition, problem.seed)).flatten();
+        let corrupts = |fault: &Fault| fault.kind == FaultKind::Corrupt && fault.rank.0 < decomposition.ranks;
+        let first_reader = |fault: Fault| {
+            decomposition
+                .chares_of_rank(fault.rank)
+                .find(|&chare| !problem.pattern.receives(chare).is_empty())
+        };
+        Self {
+            verify: options.verify.unwrap_or(if problem.exchange == Exchange::Halo {
+                Verify::Full
+            } else {
+                Verify::Off
+            }),
+            lag: Lag { delay, seed: problem.seed, always },
+            fault: options.fault,
+            victim: options.fault.filter(corrupts).and_then(first_reader),
+        }
+    }
+
+    /// Whether the run is being disturbed on purpose.
+    pub fn provokes(&self) -> bool {
+        !self.lag.delay.is_zero() || self.fault.is_some()
+    }
+}
+
+impl Lag {
+    pub fn applies_to(&self, chare: BlockId) -> bool {
+        !self.delay.is_zero()
+            && (self.always == Some(chare) || mix(mix(self.seed) ^ u64::from(chare.0)).is_multiple_of(8))
+    }
+}
+
+/// From a seeded start: the first chare that reads from another rank, else another PE, else another chare.
+fn farthest_reader(decomposition: &Decomposition, seed: u64) -> Option<BlockId> {
+    let (pattern, pe) = (&decomposition.pattern, |chare| decomposition.pe_of(chare));
+    let count = pattern.grid().blocks();
+    let first = (mix(seed) % u64::from(count)) as u32;
+    let reading = |apart: &dyn Fn(BlockId, BlockId) -> bool| {
+        let reads_from_afar = |&chare: &BlockId| pattern.senders_to(chare).any(|sender| apart(chare, sender));
+        (0..count).map(|step| BlockId((first + step) % count)).find(reads_from_afar)
+    };
+    reading(&|a, b| pe(a).rank != pe(b).rank)
+        .or_else(|| reading(&|a, b| pe(a) != pe(b)))
+        .or_else(|| reading(&|_, _| true))
+}

@@ -1,0 +1,152 @@
+//! The long flags that every stencil benchmark takes. The letters belong to each binary.
+
+pub(crate) mod charm;
+mod network;
+mod values;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+pub(crate) use network::NetworkCells;
+pub use network::NetworkOptions;
+pub use values::word;
+pub use values::{DeviceKind, Exchange, Fault, Init, Map, RegistrationMode, Reuse, TransportKind, Verify};
+pub(crate) use values::{FaultKind, time};
+
+use crate::{EngineKind, Failure, Result};
+
+/// The few long flags that even the simplest benchmark has.
+#[derive(Args, Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct BasicOptions {
+    /// Where to compute
+    #[arg(long, value_enum, default_value_t, help_heading = "Resources")]
+    pub device: DeviceKind,
+    /// Scheduler threads in the whole job; also +pN, +p N and +pe N
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Resources")]
+    pub total_pes: Option<u32>,
+    /// Append a row for each repetition; - is standard output
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub csv: Option<PathBuf>,
+    /// Write the final field as NumPy f64
+    #[arg(long, value_name = "FILE.npy", help_heading = "Output")]
+    pub dump: Option<PathBuf>,
+}
+
+/// All the long flags. `None` leaves the choice to the run.
+#[derive(Args, Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// When a send buffer may be packed again; implies zero-copy [default: staged through host memory]
+    #[arg(long, value_enum, help_heading = "Exchange")]
+    pub reuse: Option<Reuse>,
+    /// The path between ranks
+    #[arg(long, value_enum, default_value_t, help_heading = "Exchange")]
+    pub transport: TransportKind,
+    /// When memory is registered for other ranks [default: pool]
+    #[arg(long, value_enum, help_heading = "Exchange")]
+    pub registration: Option<RegistrationMode>,
+    /// Fail as a full NIC table would, past N live registrations on a rank
+    #[arg(long, value_name = "N", help_heading = "Exchange")]
+    pub registration_limit: Option<usize>,
+    /// How chares become device work [default: batched]
+    #[arg(long, value_enum, help_heading = "Exchange")]
+    pub engine: Option<EngineKind>,
+    /// Charm++'s defaults: per-chare, per-message and classic. Other flags override it
+    #[arg(long, help_heading = "Exchange")]
+    pub charm: bool,
+
+    /// Wrap every axis
+    #[arg(long, help_heading = "Problem")]
+    pub periodic: bool,
+    /// How chares are dealt to ranks and PEs
+    #[arg(long, value_enum, default_value_t, help_heading = "Problem")]
+    pub map: Map,
+    /// The initial field [default: noise; classic with -p]
+    #[arg(long, value_enum, help_heading = "Problem")]
+    pub init: Option<Init>,
+    /// Seeds the noise, the lagging chares and the simulator [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Problem")]
+    pub seed: Option<u64>,
+    /// Repeat the measurement; a row each [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000), help_heading = "Problem")]
+    pub reps: Option<u32>,
+
+    /// What to check [default: full]
+    #[arg(long, value_enum, help_heading = "Checks and faults")]
+    pub verify: Option<Verify>,
+    /// One seeded chare in eight starts its gets this much later, such as 5ms
+    #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Checks and faults")]
+    pub lag: Option<Duration>,
+    /// Delay every message between ranks by this much
+    #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Checks and faults")]
+    pub latency: Option<Duration>,
+    /// Inject corrupt, kill, stall, panic or link; iterations count from 0, with the warm-up
+    #[arg(long, value_name = "KIND:RANK@ITER", help_heading = "Checks and faults")]
+    pub fault: Option<Fault>,
+    /// Run on this many virtual ranks, in virtual time
+    #[arg(long, value_name = "RANKS", value_parser = value_parser!(u32).range(1..=65_536), help_heading = "Checks and faults")]
+    pub simulate: Option<u32>,
+    /// Simulate this many schedules, with seeds from --seed on [default: 1]
+    #[arg(long, value_name = "N", requires = "simulate", value_parser = value_parser!(u64).range(1..), help_heading = "Checks and faults")]
+    pub schedules: Option<u64>,
+
+    /// See [`BasicOptions`].
+    #[command(flatten)]
+    pub basic: BasicOptions,
+    /// Scheduler threads in each rank; also +ppn N [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Resources")]
+    pub pes: Option<u32>,
+    /// The host device's compute threads in each rank, with the PEs [default: the rank's share of the allowed cores]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=4096), help_heading = "Resources")]
+    pub threads: Option<u32>,
+
+    /// Text for the label column
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Output")]
+    pub label: Option<String>,
+    /// Append a row for each rank and repetition
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub per_rank_csv: Option<PathBuf>,
+    /// Write a timeline that Perfetto opens
+    #[arg(long, value_name = "FILE.json", help_heading = "Output")]
+    pub trace: Option<PathBuf>,
+    /// Print where each chare ran
+    #[arg(long, help_heading = "Output")]
+    pub placement: bool,
+    /// Say what each rank finds, and why anything is unusable; run nothing
+    #[arg(long, conflicts_with = "simulate", help_heading = "Output")]
+    pub doctor: bool,
+
+    /// See [`NetworkOptions`].
+    #[command(flatten)]
+    pub network: NetworkOptions,
+}
+
+/// Applies a flag that stands for one value of an option, unless the option has another already.
+///
+/// ```
+/// use bench_core::{Reuse, imply};
+/// let mut reuse = None;
+/// imply("-a", true, &mut reuse, Reuse::CallbackDouble).unwrap();
+/// assert!(imply("-d", true, &mut reuse, Reuse::Double).is_err());
+/// ```
+pub fn imply<T: clap::ValueEnum + PartialEq>(
+    flag: &str,
+    given: bool,
+    option: &mut Option<T>,
+    value: T,
+) -> Result<()> {
+    match option {
+        Some(other) if given && *other != value => Err(Failure::Usage(format!(
+            "{flag} means {}, but another flag asks for {}; drop one of them",
+            word(&value),
+            word(other)
+        ))),
+        _ if given => {
+            *option = Some(value);
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}

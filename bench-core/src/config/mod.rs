@@ -1,0 +1,56 @@
+//! Flags in; small resolved values out.
+//!
+//! [`Settings::resolve`] fills in every default and refuses every contradiction, so no other room reads a
+//! flag or meets an impossible combination. A function takes the one part that it needs.
+
+mod checks;
+mod decomposition;
+mod execution;
+pub(crate) mod flags;
+mod output;
+mod problem;
+mod refusals;
+
+pub(crate) use checks::{Checks, Lag};
+pub(crate) use decomposition::Decomposition;
+pub(crate) use execution::{Execution, Gate};
+pub(crate) use output::Output;
+pub(crate) use problem::{Iteration, Problem};
+
+use crate::{Benchmark, Result};
+
+/// What the job found that it has.
+#[derive(Clone, Copy)]
+pub(crate) struct Machine {
+    pub ranks: u32,
+    pub on_gpu: bool,
+    /// This rank's share of the cores.
+    pub cores: u32,
+}
+
+pub(crate) struct Settings {
+    pub problem: Problem,
+    pub decomposition: Decomposition,
+    pub execution: Execution,
+    pub checks: Checks,
+    pub output: Output,
+}
+
+impl Settings {
+    pub fn resolve(benchmark: &Benchmark, machine: Machine) -> Result<Self> {
+        let pes_per_rank = decomposition::pes_per_rank(&benchmark.options, machine.ranks)?;
+        let problem =
+            Problem::resolve(benchmark, machine.on_gpu, u64::from(pes_per_rank) * u64::from(machine.ranks))?;
+        let decomposition = Decomposition::new(&problem, benchmark.options.map, machine.ranks, pes_per_rank);
+        let settings = Self {
+            execution: Execution::resolve(benchmark, machine, pes_per_rank)?,
+            checks: Checks::resolve(&benchmark.options, &problem, &decomposition),
+            output: Output::resolve(benchmark),
+            problem,
+            decomposition,
+        };
+        refusals::refuse_contradictions(&settings)?;
+        refusals::refuse_impossible_fault(&settings)?;
+        Ok(settings)
+    }
+}

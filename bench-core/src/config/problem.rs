@@ -1,0 +1,173 @@
+//! What is computed: the grid and its blocks, the halo, the start and the iterations.
+
+use halo_pattern::{BlockId, Direction, Grid, Halo, Pattern, volume};
+
+use crate::failure::require;
+use crate::{Benchmark, Exchange, Failure, Init, Result};
+
+/// Counts updates from 0, the warm-up included.
+pub(crate) type Iteration = u32;
+
+const MAX_CHARES: u64 = 1 << 22;
+const MAX_SIDE: u64 = 1 << 30;
+const MAX_CELLS: u128 = 1 << 48;
+/// Kernels index a block's halos and tiles with 32 bits.
+const MAX_FACE_CELLS: u64 = 1 << 28;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Problem {
+    /// 2 or 3.
+    pub dimensions: usize,
+    /// The grid, and the halo that is exchanged.
+    pub pattern: Pattern,
+    pub stencil_name: String,
+    pub exchange: Exchange,
+    pub init: Init,
+    pub seed: u64,
+    pub warmup: Iteration,
+    pub iterations: Iteration,
+}
+
+impl Problem {
+    pub(super) fn resolve(benchmark: &Benchmark, on_gpu: bool, total_pes: u64) -> Result<Self> {
+        let Benchmark { ref options, ref stencil, exchange, warmup, iterations, .. } = *benchmark;
+        let (grid, dimensions) = (resolve_grid(benchmark, on_gpu, total_pes)?, stencil.dimensions());
+        let mut halo = Halo::uniform(dimensions, u32::from(exchange != Exchange::None));
+        for (index, depth) in halo.depth.as_flattened_mut().iter_mut().enumerate() {
+            *depth *=
+                u32::from(Direction::from_index(index).is_some_and(|face| stencil.reads().0.contains(face)));
+        }
+        let usual_init = if benchmark.print || options.charm { Init::Classic } else { Init::Noise };
+        Ok(Self {
+            pattern: Pattern::new(grid, halo).map_err(unusable)?,
+            stencil_name: stencil.name(),
+            init: options.init.unwrap_or(usual_init),
+            seed: options.seed.unwrap_or(1),
+            dimensions,
+            exchange,
+            warmup,
+            iterations,
+        })
+    }
+
+    pub fn grid(&self) -> &Grid {
+        self.pattern.grid()
+    }
+
+    pub fn cells(&self) -> u64 {
+        volume(self.grid().size())
+    }
+
+    pub fn total_iterations(&self) -> Iteration {
+        self.warmup + self.iterations
+    }
+
+    /// Values for the grid's axes, joined by `separator`.
+    pub fn show(&self, values: [u32; 3], separator: &str) -> String {
+        values[..self.dimensions].iter().map(u32::to_string).collect::<Vec<_>>().join(separator)
+    }
+
+    /// A chare's place among the blocks, such as `(2,1)`.
+    pub fn name_of(&self, chare: BlockId) -> String {
+        format!("({})", self.show(self.grid().position(chare), ","))
+    }
+}
+
+fn unusable(error: halo_pattern::Error) -> Failure {
+    Failure::Usage(error.to_string())
+}
+
+fn resolve_grid(benchmark: &Benchmark, on_gpu: bool, total_pes: u64) -> Result<Grid> {
+    let (dimensions, options) = (benchmark.stencil.dimensions(), &benchmark.options);
+    require!(matches!(dimensions, 2 | 3), "a stencil has 2 or 3 dimensions, not {dimensions}");
+    let side = match (dimensions, on_gpu) {
+        (_, _) if options.simulate.is_some() => 16,
+        (2, true) => 16384,
+        (2, false) => 4096,
+        (_, true) => 512,
+        (_, false) => 256,
+    };
+    let size = [0, 1, 2].map(|axis| if axis < dimensions { benchmark.grid[axis].unwrap_or(side) } else { 1 });
+    check_size(size)?;
+    // Charm++'s 3D program has one chare for each PE, unless it is told otherwise.
+    let follows_pes = options.charm && dimensions == 3 && benchmark.block == [None; 3];
+    let block = match benchmark.chares.or(follows_pes.then_some(total_pes)) {
+        Some(chares) => block_of_least_surface(size, chares)?,
+        None => [0, 1, 2].map(|axis| {
+            benchmark.block[axis].filter(|_| axis < dimensions).unwrap_or(size[axis].div_ceil(4))
+        }),
+    };
+    check_block(dimensions, size, block)?;
+    let periodic = [0, 1, 2].map(|axis| options.periodic && axis < dimensions);
+    Grid::new(size.map(|side| side as u32), block.map(|side| side as u32), periodic).map_err(unusable)
+}
+
+fn check_size(size: [u64; 3]) -> Result<()> {
+    for (side, name) in size.iter().zip(["width", "height", "depth"]) {
+        require!((1..=MAX_SIDE).contains(side), "the grid {name} is {side}; it must be from 1 to {MAX_SIDE}");
+    }
+    let cells: u128 = size.iter().map(|&side| u128::from(side)).product();
+    require!(
+        cells <= MAX_CELLS,
+        "the grid has {cells} cells, and the most is {MAX_CELLS}; use a smaller one"
+    );
+    Ok(())
+}
+
+fn check_block(dimensions: usize, size: [u64; 3], block: [u64; 3]) -> Result<()> {
+    for (axis, name) in ["width", "height", "depth"].iter().enumerate() {
+        require!(block[axis] > 0, "the block {name} is 0; it must be at least 1");
+        require!(
+            block[axis] <= size[axis],
+            "the block {name}, {}, is more than the grid's, {}; use a smaller block or a larger grid",
+            block[axis],
+            size[axis]
+        );
+    }
+    let largest_face = (block[0].next_multiple_of(8) * block[2]).max(block[1] * block[2]);
+    let largest_face =
+        largest_face.max(if dimensions == 3 { block[0].next_multiple_of(8) * block[1] } else { 0 });
+    require!(
+        largest_face <= MAX_FACE_CELLS,
+        "a block's face would have {largest_face} cells, and the most is {MAX_FACE_CELLS}; use smaller blocks"
+    );
+    let chares: u64 = (0..3).map(|axis| size[axis].div_ceil(block[axis])).product();
+    require!(
+        chares <= MAX_CHARES,
+        "that makes {chares} chares, and the most is {MAX_CHARES}; use larger blocks"
+    );
+    Ok(())
+}
+
+/// The block that cuts the grid into exactly `chares` with the least surface.
+fn block_of_least_surface(size: [u64; 3], chares: u64) -> Result<[u64; 3]> {
+    require!((1..=MAX_CHARES).contains(&chares), "{chares} chares were asked for; ask for 1 to {MAX_CHARES}");
+    let divisors =
+        |n: u64| (1..=n.isqrt()).filter(move |d| n.is_multiple_of(*d)).flat_map(move |d| [d, n / d]);
+    let cuts = divisors(chares).flat_map(|x| divisors(chares / x).map(move |y| [x, y, chares / x / y]));
+    let block_of = |cut: [u64; 3]| [0, 1, 2].map(|axis| size[axis].div_ceil(cut[axis]));
+    let exact = |cut: &[u64; 3]| (0..3).all(|axis| size[axis].div_ceil(block_of(*cut)[axis]) == cut[axis]);
+    // Of equal surfaces, long rows are the fastest.
+    let cost = |&[x, y, z]: &[u64; 3]| (x * y + y * z + z * x, std::cmp::Reverse([x, y]));
+    cuts.filter(exact).map(block_of).min_by_key(cost).ok_or_else(|| {
+        let [x, y, z] = size;
+        Failure::Usage(format!(
+            "a grid of {x} x {y} x {z} cannot be cut into {chares} blocks; use a number with smaller factors, or a larger grid"
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_of_chares_is_cut_for_the_least_surface() {
+        let block = block_of_least_surface;
+        assert_eq!(block([512; 3], 64), Ok([128; 3]));
+        assert_eq!(block([512; 3], 2), Ok([512, 512, 256]));
+        assert_eq!(block([800, 100, 100], 8), Ok([100; 3]));
+        assert_eq!(block([10, 9, 1], 6), Ok([5, 3, 1]));
+        assert!(block([10, 10, 10], 7).is_err());
+    }
+}

@@ -1,0 +1,91 @@
+//! The settings that cannot run, each with its remedy. An engine adds its own.
+
+use super::Settings;
+use super::flags::{FaultKind, word};
+use crate::failure::require;
+use crate::{Exchange, Init, Result, TransportKind, Verify};
+
+const MAX_ITERATIONS: u64 = 1_000_000_000;
+const MAX_PRINTED_CELLS: u64 = 1 << 24;
+
+pub(super) fn refuse_contradictions(
+    Settings { problem, execution, checks, output, .. }: &Settings,
+) -> Result<()> {
+    require!(problem.iterations > 0, "there are 0 timed iterations; ask for at least 1");
+    require!(
+        u64::from(problem.iterations) + u64::from(problem.warmup) <= MAX_ITERATIONS,
+        "that is more than {MAX_ITERATIONS} iterations, with the warm-up; ask for fewer"
+    );
+    require!(
+        !execution.is_staged() || matches!(execution.transport, TransportKind::Auto | TransportKind::Mpi),
+        "--transport {} is for zero-copy gets, and this run is staged; add -a, or drop --transport",
+        word(&execution.transport)
+    );
+    require!(
+        execution.transport != TransportKind::Verbs || cfg!(feature = "verbs"),
+        "this build has no verbs; rebuild with `--features mpi,verbs`, or use another --transport"
+    );
+    require!(
+        problem.exchange == Exchange::Halo || checks.verify == Verify::Off,
+        "-n and -e exchange no cells, so --verify {} has nothing to check; drop one of them",
+        word(&checks.verify)
+    );
+    require!(
+        problem.exchange != Exchange::None || checks.lag.delay.is_zero(),
+        "-n makes no gets for --lag to delay; drop one of them"
+    );
+    require!(
+        execution.endpoint.latency * 4 <= execution.endpoint.timeout,
+        "with that --latency, live peers would miss the --timeout of {:?}; make it at least 4 times the latency",
+        execution.endpoint.timeout
+    );
+    require!(
+        !output.print || problem.cells() <= MAX_PRINTED_CELLS,
+        "-p would print {} cells, and the most is {MAX_PRINTED_CELLS}; use --dump, or a smaller grid",
+        problem.cells()
+    );
+    Ok(())
+}
+
+pub(super) fn refuse_impossible_fault(
+    Settings { problem, decomposition, checks, .. }: &Settings,
+) -> Result<()> {
+    let Some(fault) = checks.fault else { return Ok(()) };
+    let (ranks, total) = (decomposition.ranks, problem.total_iterations());
+    require!(
+        fault.rank.0 < ranks,
+        "--fault {fault} names a rank that does not exist; the last is {}",
+        ranks - 1
+    );
+    require!(
+        fault.iteration < total,
+        "--fault {fault} names an iteration that never comes; the last is {}",
+        total - 1
+    );
+    require!(
+        decomposition.chares_of_rank(fault.rank).next().is_some(),
+        "--fault {fault} names a rank with no chares; name another, or use smaller blocks"
+    );
+    match fault.kind {
+        FaultKind::Corrupt => {
+            require!(
+                checks.verify != Verify::Off,
+                "--fault {fault} needs a check that can find it; drop --verify off, -n or -e"
+            );
+            require!(
+                checks.verify.messages() || problem.init == Init::Noise,
+                "--fault {fault} on a zero is too small for the field check alone; use --verify full, or --init noise"
+            );
+            require!(
+                checks.victim.is_some(),
+                "--fault {fault} names a rank that receives no ghosts; use smaller blocks"
+            );
+        }
+        FaultKind::Stall | FaultKind::Link => require!(
+            !decomposition.neighbours_of(fault.rank).is_empty(),
+            "--fault {fault} needs another rank to exchange with; run it under `mpirun -n 2`"
+        ),
+        FaultKind::Kill | FaultKind::Panic => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,13 @@
+//! What every benchmark binary of the suite needs: the job, its devices and its CSV.
+//!
+//! This is for the suite's own binaries, which are released together. It may change in any release.
+
+pub use crate::config::flags::word;
+pub use crate::job::{Connected, EXIT_WRONG, Job, Resources, Watchdog};
+pub use crate::output::{CsvAppender, Identity, Progress, rounded, text_cell};
+
+#[deprecated = "renamed to CsvAppender"]
+pub type Sheet = CsvAppender;
+
+#[deprecated = "renamed to Resources"]
+pub type Neighbourhood = Resources;

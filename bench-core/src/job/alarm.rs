@@ -1,0 +1,47 @@
+//! Telling of a bad message while the run goes on. The verdict comes only at the end of a repetition,
+//! which may be hours away, or never come.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use device_buffer::Path;
+
+use halo_pattern::BlockId;
+
+use super::connected::Connected;
+use crate::config::Settings;
+use crate::output::complain;
+use crate::output::verdict::explain;
+use crate::runtime::Pe;
+
+/// One for each rank. It goes off once.
+pub(super) struct Alarm<'run> {
+    ranks: &'run Connected<'run>,
+    settings: &'run Settings,
+    has_gone_off: AtomicBool,
+}
+
+impl<'run> Alarm<'run> {
+    pub fn new(ranks: &'run Connected<'run>, settings: &'run Settings) -> Self {
+        Self { ranks, settings, has_gone_off: AtomicBool::new(false) }
+    }
+
+    /// Two loads from host memory, unless the PE's checks have found something.
+    pub fn look(&self, pe: &Pe) {
+        let Some(finding) = pe.kernels.storage.findings().next() else { return };
+        if self.has_gone_off.load(Relaxed) || self.has_gone_off.swap(true, Relaxed) {
+            return;
+        }
+        let Settings { problem, decomposition, execution, .. } = self.settings;
+        let (world, sender) = (&self.ranks.job.world, decomposition.pe_of(BlockId(finding.sender)).rank);
+        let device = pe.stream.device().ordinal().map_or("no GPU".into(), |ordinal| format!("GPU {ordinal}"));
+        let path = self.ranks.endpoint.path(sender).unwrap_or(Path::Local);
+        let staged = if execution.is_staged() { ", staged" } else { "" };
+        let line = format!(
+            "warning: bad message on rank {} (host {}, {device}, path {path}{staged}): {}",
+            world.rank(),
+            world.host_name(),
+            explain(&finding, problem, decomposition)
+        );
+        complain(&line);
+    }
+}

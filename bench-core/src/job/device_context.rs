@@ -1,0 +1,33 @@
+//! A rank's devices, and which of its PEs use each.
+
+use device_buffer::{Address, Device, Rank};
+
+use super::resources::Resources;
+use crate::Result;
+use crate::config::Settings;
+use crate::verify::Cover;
+
+/// One of the rank's devices, and the PEs that use it.
+pub(super) struct DeviceContext {
+    pub device: Device,
+    pub pes: Vec<Address>,
+    /// The boxes of its reference, if it needs one.
+    pub cover: Option<Cover>,
+}
+
+impl DeviceContext {
+    /// Opens the rank's devices, and spreads its PEs evenly over them.
+    pub fn open_all(settings: &Settings, resources: &Resources, rank: Rank) -> Result<Vec<Self>> {
+        let Settings { problem, decomposition, execution, checks, .. } = settings;
+        let devices = resources.open(decomposition.pes_per_rank, execution.threads)?;
+        let count = devices.len();
+        let context = |(index, device)| {
+            let on_it =
+                |pe: &Address| usize::from(pe.port) * count / decomposition.pes_per_rank as usize == index;
+            let pes: Vec<_> = decomposition.pes_of(rank).filter(on_it).collect();
+            let cover = checks.verify.field().then(|| Cover::new(problem, decomposition, &pes)).flatten();
+            Self { device, pes, cover }
+        };
+        Ok(devices.into_iter().enumerate().map(context).collect())
+    }
+}

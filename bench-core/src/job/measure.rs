@@ -1,0 +1,223 @@
+//! One repetition on one PE: the floor, the warm-up, the timed iterations and the verdict.
+
+use std::time::{Duration, Instant};
+
+use device_buffer::Port;
+use nix::sys::signal::{Signal, raise};
+
+use super::alarm::Alarm;
+use super::barrier::PeBarrier;
+use crate::config::flags::FaultKind;
+use crate::config::{Iteration, Settings};
+use crate::output::Progress;
+use crate::output::reports::PeReport;
+use crate::runtime::{Goal, Pe};
+use crate::verify::Reference;
+use crate::{Failure, Fault, Result};
+
+const FLOOR_SAMPLES: usize = 7;
+/// A sample of the floor copies about this much, on the host and on a GPU, so that its start and end do not count.
+const FLOOR_SAMPLE_BYTES: [u64; 2] = [256 << 20, 16 << 30];
+const MAX_COPIES_PER_SAMPLE: u64 = 256;
+/// An idle PE polls this often before it starts to yield its core.
+const SPINS_BEFORE_YIELD: u32 = 32;
+
+/// How long a PE has watched a device that completes nothing.
+#[derive(Default)]
+struct Silence {
+    length: Duration,
+    last_look: Option<Duration>,
+}
+
+impl Silence {
+    /// An idle PE looks all the time, so a longer gap means that the process was suspended, and its
+    /// device with it. The shortest `--timeout` is several of these.
+    const LONGEST_GAP: Duration = Duration::from_millis(20);
+
+    fn until(&mut self, now: Duration) -> Duration {
+        self.length += (now - self.last_look.replace(now).unwrap_or(now)).min(Self::LONGEST_GAP);
+        self.length
+    }
+}
+
+pub(super) struct Measurement<'run> {
+    pub settings: &'run Settings,
+    pub barrier: &'run PeBarrier<'run>,
+    pub alarm: &'run Alarm<'run>,
+    pub pe: &'run mut Pe,
+    pub port: &'run mut Port,
+    /// Only one PE moves it.
+    pub progress: Option<&'run Progress>,
+    /// The fault that this PE has yet to inject.
+    pub fault: Option<Fault>,
+    pub epoch: Instant,
+    pub waiting: Duration,
+}
+
+impl Measurement<'_> {
+    pub fn run(&mut self, reference: Option<&Reference>) -> Result<PeReport> {
+        let Settings { problem, decomposition, execution, output, .. } = self.settings;
+        let total = problem.total_iterations();
+        // This also touches every page, so that the floor pays for no first use.
+        self.pe.start()?;
+        let floor_us = self.floor_us()?;
+        self.pe.start()?;
+        self.barrier.wait()?;
+        self.epoch = Instant::now();
+        self.iterate(0, problem.warmup)?;
+
+        self.pe.driver.prepare(Goal::iterations(total))?;
+        self.pe.driver.observers().restart_times();
+        self.waiting = Duration::ZERO;
+        self.barrier.wait()?;
+        let started = Instant::now();
+        let phases = self.iterate(problem.warmup, total)?;
+        let elapsed_s = started.elapsed().as_secs_f64();
+        self.barrier.wait()?;
+
+        let started = Instant::now();
+        let verdict = self.pe.judge(self.settings, reference)?;
+        let (messages, off_rank_messages) = self.pe.messages(decomposition);
+        let counters = self.pe.driver.observers().take_counters();
+        let send_us = |slot: usize| {
+            Some(counters.send_times.as_ref()?[slot].as_secs_f64() * 1e6 / f64::from(problem.iterations))
+        };
+        let chares = self.pe.table.blocks();
+        let places =
+            chares.iter().enumerate().filter(|_| output.placement).map(|(slot, id)| (id.0, send_us(slot)));
+        Ok(PeReport {
+            chares: chares.len() as u64,
+            elapsed_s,
+            iteration_us: counters
+                .iteration_times
+                .map(|times| times.map(|time| time.as_nanos() as f64 / 1e3)),
+            phases_s: execution.synchronous.then_some(phases.map(|time| time.as_secs_f64())),
+            floor_us: floor_us.into(),
+            busy_s: counters.busy.as_secs_f64(),
+            waiting_s: self.waiting.as_secs_f64(),
+            verify_s: started.elapsed().as_secs_f64(),
+            verdict,
+            messages,
+            off_rank_messages,
+            launches: self.pe.kernels.launches(),
+            gate_waits: counters.gate_waits,
+            max_skew: counters.max_skew,
+            gpu: self.pe.stream.device().ordinal(),
+            places: places.collect(),
+            trace: counters.trace,
+        })
+    }
+
+    /// Samples of the time for this PE to copy its cells once, while all the others copy theirs.
+    fn floor_us(&mut self) -> Result<[f64; FLOOR_SAMPLES]> {
+        let (Settings { problem, decomposition, execution, .. }, pe) = (self.settings, &self.pe);
+        let (cells, average) =
+            (decomposition.cells_of(pe.address), problem.cells().div_ceil(decomposition.pes().into()));
+        let copies = (FLOOR_SAMPLE_BYTES[usize::from(execution.on_gpu)] / (8 * average))
+            .clamp(2, MAX_COPIES_PER_SAMPLE);
+        let mut samples = [Duration::ZERO; FLOOR_SAMPLES];
+        for sample in &mut samples {
+            self.barrier.wait()?;
+            let started = Instant::now();
+            (0..copies).try_for_each(|copy| pe.kernels.copy_cells(&pe.stream, cells, copy % 2 == 1))?;
+            pe.stream.synchronize()?;
+            *sample = started.elapsed();
+        }
+        Ok(samples.map(|sample| sample.as_secs_f64() * 1e6 / copies as f64))
+    }
+
+    /// With `-y`, returns the time in exchanges and the time in updates.
+    fn iterate(&mut self, from: Iteration, to: Iteration) -> Result<[Duration; 2]> {
+        let mut phases = [Duration::ZERO; 2];
+        if !self.settings.execution.synchronous {
+            return self.reach(Goal::iterations(to)).map(|()| phases);
+        }
+        for iteration in from..to {
+            for (time, updates) in phases.iter_mut().zip([iteration, iteration + 1]) {
+                let started = Instant::now();
+                self.reach(Goal { exchanges: iteration + 1, updates })?;
+                self.barrier.wait()?;
+                *time += started.elapsed();
+            }
+        }
+        Ok(phases)
+    }
+
+    fn reach(&mut self, goal: Goal) -> Result<()> {
+        if goal.updates <= self.settings.problem.warmup {
+            self.pe.driver.prepare(goal)?;
+        }
+        self.pe.driver.begin(self.port, goal, self.epoch.elapsed())?;
+        let (mut idle_since, mut device_silence, mut spins) = (None, Silence::default(), 0);
+        while !self.pe.driver.is_drained()? {
+            let now = self.epoch.elapsed();
+            let stepped = self.pe.driver.step(self.port, now)?;
+            if stepped {
+                self.on_progress()?;
+            }
+            // On the host, a PE with nothing to schedule is one of the compute threads.
+            if stepped || self.pe.stream.device().help() {
+                if let Some(since) = idle_since.take() {
+                    self.waiting += now - since;
+                    self.pe.driver.observers().waited(since..now);
+                }
+                (device_silence, spins) = (Silence::default(), 0);
+                continue;
+            }
+            idle_since.get_or_insert(now);
+            spins += 1;
+            if spins >= SPINS_BEFORE_YIELD {
+                spins = SPINS_BEFORE_YIELD;
+                if !self.pe.driver.waits_for_device()? {
+                    device_silence = Silence::default();
+                }
+                self.idle(device_silence.until(now))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn idle(&mut self, device_silence: Duration) -> Result<()> {
+        let timeout = self.settings.execution.endpoint.timeout;
+        if device_silence > timeout {
+            return Err(Failure::CannotRun(format!(
+                "the device has completed nothing for {timeout:?}; if it is only slow, raise --timeout"
+            )));
+        }
+        self.alarm.look(self.pe);
+        self.port.endpoint().keep_watch();
+        std::thread::yield_now();
+        Ok(())
+    }
+
+    fn on_progress(&mut self) -> Result<()> {
+        self.alarm.look(self.pe);
+        let newest = self.pe.driver.newest();
+        self.progress.inspect(|progress| progress.set(newest.into()));
+        let Some(fault) = self.fault.take_if(|fault| newest >= fault.iteration) else { return Ok(()) };
+        match fault.kind {
+            FaultKind::Kill => raise(Signal::SIGKILL).map_err(Failure::internal)?,
+            FaultKind::Stall => raise(Signal::SIGSTOP).map_err(Failure::internal)?,
+            FaultKind::Panic => panic!("--fault {fault}"),
+            FaultKind::Link => {
+                for peer in self.settings.decomposition.neighbours_of(fault.rank) {
+                    self.port.endpoint().reconnect(peer)?;
+                }
+            }
+            FaultKind::Corrupt => {}
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silence_counts_the_time_watched_and_not_the_time_suspended() {
+        let (mut silence, ms) = (Silence::default(), Duration::from_millis);
+        assert_eq!((500..=600).map(|now| silence.until(ms(now))).last(), Some(ms(100)));
+        assert_eq!(silence.until(ms(60_000)), ms(120));
+    }
+}

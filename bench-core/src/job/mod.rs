@@ -1,0 +1,24 @@
+//! A process's whole life: join the launcher, pick devices, check the limits, and then run the
+//! repetitions, the doctor or the simulator.
+
+mod alarm;
+mod barrier;
+mod connected;
+mod device_context;
+mod doctor;
+mod gather_field;
+mod gpu_deal;
+mod launch;
+mod measure;
+mod memory;
+mod resources;
+mod run;
+mod simulate;
+mod watchdog;
+
+pub use connected::Connected;
+pub use launch::{EXIT_WRONG, Job};
+pub use resources::Resources;
+pub(crate) use run::run;
+pub(crate) use simulate::simulate;
+pub use watchdog::Watchdog;

@@ -1,0 +1,250 @@
+//! A whole run on one rank: check, connect, compute the reference, and measure each repetition.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use device_buffer::{Pool, Port};
+
+use super::alarm::Alarm;
+use super::barrier::PeBarrier;
+use super::connected::Connected;
+use super::device_context::DeviceContext;
+use super::gather_field::gather_field;
+use super::launch::{EXIT_WRONG, Job};
+use super::measure::Measurement;
+use super::resources::Resources;
+use super::{doctor, memory};
+use crate::config::{Machine, Settings};
+use crate::failure::require;
+use crate::kernels::{self, KernelSpec, Program, Storage};
+use crate::output::reports::{DeviceSetup, PeReport, RankReport, RankSetup};
+use crate::output::{Field, Identity, Progress, Writer};
+use crate::runtime::{DeviceResources, Pe, kernel_spec};
+use crate::verify::Reference;
+use crate::{Benchmark, DeviceKind, Failure, Options, Result};
+
+/// A device with its kernels built and its reference computed.
+struct ReadyDevice<'run> {
+    context: &'run DeviceContext,
+    spec: &'run KernelSpec,
+    program: &'run dyn Program,
+    reference: Option<Reference>,
+    reference_time: Duration,
+}
+
+/// Returns the exit status.
+pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> u8 {
+    if job.all_gather(&benchmark.options.doctor).contains(&true) {
+        return doctor::examine(job, benchmark);
+    }
+    job.agree(threads_suit_the_device(&benchmark.options));
+    let resources = job.agree(Resources::discover(job, benchmark.options.basic.device));
+    let machine =
+        Machine { ranks: job.world.size() as u32, on_gpu: resources.on_gpu(), cores: resources.cores };
+    let settings = job.agree(Settings::resolve(benchmark, machine));
+    let spec = job.agree(kernel_spec(benchmark, &settings));
+    job.agree(same_on_all_ranks(job, &settings));
+    let contexts = job.agree(DeviceContext::open_all(&settings, &resources, job.world.rank()));
+    let claims = job.agree(memory::claims(&settings, &spec, &contexts, &job.world));
+    job.agree(memory::check(settings.checks.verify, job.all_gather(&claims).into_iter().flatten()));
+    let open = || {
+        let identity =
+            Identity::new(job, &resources, &contexts[0].device.info()?, settings.output.label.as_deref());
+        Writer::open(&job.console, &settings, identity)
+    };
+    let mut writer = job.agree(job.is_root().then(open).transpose());
+    let programs: Vec<_> =
+        job.agree(contexts.iter().map(|context| kernels::build(&spec, &context.device)).collect());
+
+    let mut config = settings.execution.endpoint.clone();
+    config.other_gpus = contexts[1..].iter().filter_map(|context| context.device.ordinal()).collect();
+    let ranks = job.agree_to_connect(&contexts[0].device, config);
+    let setups = ranks.or_fail(set_up(&ranks, &settings, &resources, &contexts));
+    writer.iter_mut().for_each(|writer| writer.announce(&setups));
+
+    let devices = compute_references(&ranks, &settings, &spec, &contexts, &programs);
+    let ports = settings.decomposition.pes_of(job.world.rank()).map(|pe| Ok(ranks.endpoint.port(pe.port)?));
+    let mut ports: Vec<_> = ranks.or_fail(ports.collect());
+    let alarm = Alarm::new(&ranks, &settings);
+    for rep in 0..settings.execution.repetitions {
+        let (reports, field) = ranks.or_fail(repeat(&ranks, &settings, &devices, &alarm, &mut ports, rep));
+        if let Some(writer) = &mut writer {
+            ranks.or_fail(writer.record(rep, &setups, &reports));
+            ranks.or_fail(field.map_or(Ok(()), |field| writer.write_field(&field)));
+        }
+    }
+    writer.iter().for_each(Writer::warn_at_end);
+    let verdicts = ranks.or_fail(ranks.all_gather(&writer.is_some_and(|writer| writer.failed)));
+    if verdicts.contains(&true) { EXIT_WRONG } else { 0 }
+}
+
+/// Needs no device, so it is said even where there is none.
+fn threads_suit_the_device(options: &Options) -> Result<()> {
+    require!(
+        options.threads.is_none() || options.basic.device != DeviceKind::Cuda,
+        "--threads is for the host device, not for cuda; drop one of them"
+    );
+    Ok(())
+}
+
+/// A launcher can give ranks different command lines, and they would then wait for each other for ever.
+fn same_on_all_ranks(job: &Job, settings: &Settings) -> Result<()> {
+    let Settings { problem, decomposition, execution: how, checks, output } = settings;
+    let path = (how.reuse, how.transport, how.registration, how.endpoint.latency, how.endpoint.timeout);
+    let mode = (how.engine, how.one_stream, how.nonblocking, how.synchronous, how.repetitions);
+    let field = (output.print, output.dump.is_some());
+    let all =
+        job.all_gather(&format!("{problem:?} {decomposition:?} {checks:?} {path:?} {mode:?} {field:?}"));
+    let odd = all.iter().position(|other| *other != all[0]);
+    require!(
+        odd.is_none(),
+        "rank {} was given another problem than rank 0; give all ranks the same flags",
+        odd.unwrap_or(0)
+    );
+    Ok(())
+}
+
+/// Connects to the neighbouring ranks, and tells rank 0 what each rank has.
+fn set_up(
+    ranks: &Connected,
+    settings: &Settings,
+    resources: &Resources,
+    contexts: &[DeviceContext],
+) -> Result<Vec<RankSetup>> {
+    let (endpoint, mut paths) = (&ranks.endpoint, BTreeSet::new());
+    for peer in settings.decomposition.neighbours_of(endpoint.rank()) {
+        endpoint.connect(peer)?;
+        paths.insert(endpoint.path(peer)?);
+    }
+    let describe = |DeviceContext { device, .. }: &DeviceContext| -> Result<_> {
+        let info = device.info()?;
+        Ok(DeviceSetup {
+            identity: info.identity,
+            name: info.name,
+            ordinal: device.ordinal(),
+            under_mps: info.under_mps,
+            simulated: info.simulated,
+        })
+    };
+    let own = resources.all[endpoint.rank().index()].clone();
+    ranks.gather(&RankSetup {
+        host: own.host,
+        host_key: own.host_key,
+        cpus: own.cpus,
+        threads: settings.execution.threads,
+        devices: contexts.iter().map(describe).collect::<Result<_>>()?,
+        paths: paths.into_iter().collect(),
+        nic: endpoint.nic(),
+        notes: endpoint.notes(),
+    })
+}
+
+/// Runs `work` on each item in a thread of its own; the first uses this thread.
+fn in_parallel<T: Send, R: Send>(
+    ranks: &Connected,
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let (mut items, work) = (items.into_iter(), &work);
+        let first = items.next();
+        let spawn =
+            |item| std::thread::Builder::new().name("PE".into()).spawn_scoped(scope, move || work(item));
+        let no_thread = |error| Failure::CannotRun(format!("cannot start a thread: {error}; use fewer PEs"));
+        let threads: Vec<_> = items.map(|item| ranks.or_fail(spawn(item).map_err(no_thread))).collect();
+        // A panic has ended the process before a join could see it.
+        first.map(work).into_iter().chain(threads.into_iter().flat_map(|thread| thread.join())).collect()
+    })
+}
+
+/// Computes each device's reference, once for all repetitions.
+fn compute_references<'run>(
+    ranks: &Connected,
+    settings: &Settings,
+    spec: &'run KernelSpec,
+    contexts: &'run [DeviceContext],
+    programs: &'run [Arc<dyn Program>],
+) -> Vec<ReadyDevice<'run>> {
+    let iterations = settings.problem.total_iterations();
+    let progress = Progress::new(
+        ranks.job.is_root() && settings.checks.verify.field(),
+        "reference".into(),
+        iterations.into(),
+    );
+    in_parallel(ranks, contexts.iter().zip(programs), |(context, program)| {
+        let (started, program) = (Instant::now(), program.as_ref());
+        let on_step = |step| {
+            progress.set(step);
+            // This may take minutes, and a peer that is lost meanwhile must not go unnoticed for so long.
+            ranks.or_fail(ranks.check_peers());
+        };
+        let compute =
+            |cover| Reference::compute(spec.initial, iterations, &context.device, program, cover, &on_step);
+        let reference = ranks.or_fail(context.cover.as_ref().map(compute).transpose());
+        ReadyDevice { context, spec, program, reference, reference_time: started.elapsed() }
+    })
+}
+
+/// One repetition, in memory of its own. Rank 0 gets the reports, and after the last one the field, if it is wanted.
+fn repeat<'run>(
+    ranks: &Connected,
+    settings: &'run Settings,
+    devices: &[ReadyDevice],
+    alarm: &Alarm,
+    ports: &mut [Port],
+    rep: u32,
+) -> Result<(Vec<RankReport>, Option<Field<'run>>)> {
+    let (Settings { problem, decomposition, .. }, reps) = (settings, settings.execution.repetitions);
+    let progress = Progress::new(
+        ranks.job.is_root(),
+        format!("repetition {} of {reps}", rep + 1),
+        problem.total_iterations().into(),
+    );
+    let barrier = PeBarrier::new(ranks, decomposition.pes_per_rank);
+    let pools: Vec<_> = devices.iter().map(|ready| Pool::new(&ready.context.device)).collect();
+    let places = devices
+        .iter()
+        .zip(&pools)
+        .flat_map(|(ready, pool)| ready.context.pes.iter().map(move |&pe| (ready, pool, pe)));
+    // The rank's first PE that has a chare moves the progress bar and injects the fault.
+    let leader =
+        decomposition.pes_of(ranks.endpoint.rank()).find(|&pe| !decomposition.stretch(pe).is_empty());
+    ranks.endpoint.restart_stats();
+
+    let results =
+        in_parallel(ranks, places.zip(ports), |((ready, pool, address), port)| -> (PeReport, Arc<Storage>) {
+            let shared = DeviceResources {
+                device: &ready.context.device,
+                spec: ready.spec,
+                program: ready.program,
+                pool,
+            };
+            let (mut pe, leads) =
+                (ranks.or_fail(Pe::new(settings, address, shared, |_| {})), leader == Some(address));
+            let mut measurement = Measurement {
+                settings,
+                barrier: &barrier,
+                alarm,
+                pe: &mut pe,
+                port,
+                progress: leads.then_some(&progress),
+                fault: settings.checks.fault.filter(|fault| leads && fault.rank == address.rank),
+                epoch: Instant::now(),
+                waiting: Duration::ZERO,
+            };
+            // A failure ends the job from here, while the memory that the device may be using still stands.
+            let mut report = ranks.or_fail(measurement.run(ready.reference.as_ref()));
+            report.verify_s += ready.reference_time.as_secs_f64();
+            (report, pe.kernels.storage.clone())
+        });
+    drop(progress);
+
+    let (pes, storages): (Vec<_>, Vec<_>) = results.into_iter().unzip();
+    let wants_field = rep + 1 == reps && settings.output.needs_field();
+    let field = if wants_field { gather_field(problem, ranks, &storages)? } else { None };
+    // What is still registered once the buffers are gone has leaked.
+    drop((storages, pools));
+    let reconnected = ranks.endpoint.reconnected().into_iter().map(|(peer, _)| peer).collect();
+    Ok((ranks.gather(&RankReport { pes, stats: ranks.endpoint.stats(), reconnected })?, field))
+}

@@ -1,0 +1,84 @@
+//! The truth of every read, against which the checker is scored.
+//!
+//! It keeps each message as it was packed, and compares the ghosts that an update consumed with
+//! that, word for word. It uses no seal and no checksum.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use device_buffer::HostKernel;
+use parking_lot::Mutex;
+
+use halo_pattern::Direction;
+
+use crate::kernels::Storage;
+use crate::kernels::layout::{MAX_FACES, SlotRange};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Score {
+    pub reads: u64,
+    /// Reads that took any word from elsewhere than the pack that they were meant for.
+    pub wrong: u64,
+    /// Of those, the ones that the checker passed.
+    pub missed: u64,
+    /// Right reads that the checker flagged.
+    pub false_alarms: u64,
+}
+
+impl std::ops::AddAssign for Score {
+    fn add_assign(&mut self, other: Self) {
+        self.reads += other.reads;
+        self.wrong += other.wrong;
+        self.missed += other.missed;
+        self.false_alarms += other.false_alarms;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Truth {
+    /// By sender, face and iteration, until the message is consumed.
+    packed: HashMap<(u32, Direction, u32), Vec<u64>>,
+    pub score: Score,
+}
+
+/// Runs on a PE's stream directly after each of its updates.
+pub(super) struct Witness {
+    pub truth: Arc<Mutex<Truth>>,
+    pub storage: Arc<Storage>,
+}
+
+impl HostKernel for Witness {
+    fn run(&self, args: &[u64], _: usize) {
+        let (storage, truth) = (&self.storage, &mut *self.truth.lock());
+        let ranges: &[SlotRange] = bytemuck::cast_slice(args);
+        for (slot, iteration) in
+            ranges.iter().flat_map(|range| range.slots().map(|slot| (slot as usize, range.iteration)))
+        {
+            let block = &storage.blocks[slot];
+            let message = |set: u64, face: Direction| {
+                let first = (set + storage.layout.face_offset_bytes(face) as u64) as *const u64;
+                // SAFETY: it is in the storage, and the simulation has only this thread.
+                unsafe {
+                    std::slice::from_raw_parts(first, storage.layout.message(block, face).words() as usize)
+                }
+            };
+            for face in block.receives().iter().filter(|_| iteration != u32::MAX) {
+                let packed = truth.packed.remove(&(block.senders[face.index()], face.opposite(), iteration));
+                let wrong = packed.as_deref() != Some(message(block.ghost, face));
+                // SAFETY: as above.
+                let flagged =
+                    unsafe { (storage.last_bad() as *const u32).add(MAX_FACES * slot + face.index()).read() }
+                        == iteration + 1;
+                let [wrong, missed, false_alarms] =
+                    [wrong, wrong && !flagged, flagged && !wrong].map(u64::from);
+                truth.score += Score { reads: 1, wrong, missed, false_alarms };
+            }
+            let next = iteration.wrapping_add(1);
+            for face in block.sends().iter() {
+                truth
+                    .packed
+                    .insert((block.id, face, next), message(block.send[next as usize % 2], face).to_vec());
+            }
+        }
+    }
+}

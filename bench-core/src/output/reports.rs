@@ -1,0 +1,67 @@
+//! What each rank tells rank 0.
+
+use device_buffer::Stats;
+use serde::{Deserialize, Serialize};
+
+use crate::runtime::observers::tracer::Mark;
+use crate::verify::Verdict;
+
+/// One repetition on one PE. Times cover the timed iterations; counts cover the warm-up too.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct PeReport {
+    pub chares: u64,
+    pub elapsed_s: f64,
+    /// The median and the 99th percentile.
+    pub iteration_us: Option<[f64; 2]>,
+    /// With `-y`: in exchanges, and in updates.
+    pub phases_s: Option<[f64; 2]>,
+    /// Each sample is taken by all PEs together.
+    pub floor_us: Vec<f64>,
+    pub busy_s: f64,
+    pub waiting_s: f64,
+    pub verify_s: f64,
+    pub verdict: Verdict,
+    pub messages: u64,
+    pub off_rank_messages: u64,
+    pub launches: u64,
+    pub gate_waits: Option<u64>,
+    pub max_skew: Option<u32>,
+    pub gpu: Option<usize>,
+    /// With `--placement`: each chare's block id, and the microseconds per iteration that it spent publishing.
+    pub places: Vec<(u32, Option<f64>)>,
+    pub trace: Vec<Mark>,
+}
+
+/// One repetition on one rank.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct RankReport {
+    pub pes: Vec<PeReport>,
+    pub stats: Stats,
+    /// The ranks to which its connection was made again.
+    pub reconnected: Vec<device_buffer::Rank>,
+}
+
+/// What stays the same about a rank for the whole launch.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct RankSetup {
+    pub host: String,
+    /// Tells hosts apart even where their names are equal.
+    pub host_key: String,
+    /// The cores that it may use.
+    pub cpus: Vec<usize>,
+    pub threads: u32,
+    pub devices: Vec<DeviceSetup>,
+    /// The paths to its neighbours.
+    pub paths: Vec<device_buffer::Path>,
+    pub nic: Option<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct DeviceSetup {
+    pub identity: String,
+    pub name: String,
+    pub ordinal: Option<usize>,
+    pub under_mps: bool,
+    pub simulated: bool,
+}

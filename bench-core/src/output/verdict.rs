@@ -1,0 +1,91 @@
+//! The verdict in words.
+
+use std::fmt::Write;
+
+use halo_pattern::BlockId;
+
+use crate::Verify;
+use crate::config::{Decomposition, Problem, Settings};
+use crate::kernels::layout::{FINDINGS_KEPT, Finding};
+use crate::verify::Verdict;
+
+pub(crate) fn describe(verdict: &Verdict, settings: &Settings) -> String {
+    let Settings { problem, decomposition, execution, checks, .. } = settings;
+    let (messages, cells) = (verdict.counted.messages_checked, verdict.counted.cells_compared);
+    let mut counts = Vec::new();
+    counts.extend(
+        checks.verify.messages().then(|| format!("{} of {messages} messages bad", verdict.bad_messages)),
+    );
+    counts.extend(
+        checks
+            .verify
+            .field()
+            .then(|| format!("{} of {cells} cells differ from the reference", verdict.bad_cells)),
+    );
+    counts.push(format!("digest {:#018x}", verdict.digest));
+    let mut text =
+        format!("Verification: {} ({})", verdict.word(checks.verify).to_uppercase(), counts.join("; "));
+    for finding in examples(&verdict.findings, decomposition) {
+        let _ = write!(text, "\n  {}", explain(finding, problem, decomposition));
+    }
+    for miscount in verdict.miscounts().filter(|_| checks.verify != Verify::Off) {
+        let _ = write!(text, "\n  {miscount}");
+    }
+    let policy = execution.reuse_word();
+    let _ = match (verdict.word(checks.verify), execution.can_race(problem.pattern.halo())) {
+        ("fail", _) if verdict.miscounts().next().is_some() => write!(
+            text,
+            "\nThe kernels skipped or repeated work, so the run proves nothing. Please report it with the command line."
+        ),
+        ("fail", _) if checks.victim.is_some() => {
+            write!(text, "\n--fault corrupt flipped one bit of one ghost.")
+        }
+        ("fail", true) => write!(
+            text,
+            "\nUnder the {policy} policy a sender packs its buffer again without knowing that the get has read it. \
+                 -a fixes this: it waits for the source completion."
+        ),
+        ("fail", false) => write!(
+            text,
+            "\nThe {policy} policy cannot race here, so suspect the transport, the driver or the memory."
+        ),
+        ("pass", true) => write!(
+            text,
+            "\nThis was luck: nothing in the {policy} policy keeps a buffer from being overwritten before it is read. \
+                 {}-a is safe.",
+            if checks.lag.delay.is_zero() { "--lag 5ms shows the race, and " } else { "" }
+        ),
+        _ => Ok(()),
+    };
+    text
+}
+
+/// The earliest few from within a rank, and the earliest few between ranks.
+fn examples<'a>(findings: &'a [Finding], decomposition: &Decomposition) -> Vec<&'a Finding> {
+    let rank = |chare| decomposition.pe_of(BlockId(chare)).rank;
+    let mut sorted: Vec<_> = findings.iter().collect();
+    sorted.sort_by_key(|finding| (finding.expected, finding.reader, finding.direction));
+    let (near, far): (Vec<_>, Vec<_>) =
+        sorted.into_iter().partition(|finding| rank(finding.reader) == rank(finding.sender));
+    near.into_iter().take(FINDINGS_KEPT).chain(far.into_iter().take(FINDINGS_KEPT)).collect()
+}
+
+/// One bad message: who read it from whom, and what was wrong.
+pub(crate) fn explain(finding: &Finding, problem: &Problem, decomposition: &Decomposition) -> String {
+    let who = |id| {
+        format!("chare {} on rank {}", problem.name_of(BlockId(id)), decomposition.pe_of(BlockId(id)).rank)
+    };
+    let Finding { expected, found, .. } = *finding;
+    // The bits of a cell stand where the seal should be, if nothing was ever written there.
+    let found_text =
+        if found <= problem.total_iterations() { found.to_string() } else { "no valid seal".into() };
+    let cause = match (finding.intact == 1, found > expected) {
+        (true, true) => "the buffer was overwritten before the get read it",
+        (true, false) => "the ghosts are stale",
+        (false, _) => "the cells do not match their seal, so the message is torn or corrupt",
+    };
+    let (reader, face, sender) = (who(finding.reader), finding.direction(), who(finding.sender));
+    format!(
+        "{reader} read its {face} face from {sender}: expected iteration {expected}, found {found_text}; {cause}"
+    )
+}

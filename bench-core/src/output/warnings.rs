@@ -1,0 +1,149 @@
+//! Reasons to distrust a measurement, each with advice.
+
+use std::collections::BTreeSet;
+
+use super::reports::{RankReport, RankSetup};
+use crate::config::Settings;
+
+const SHORTEST_TRUSTED_US: f64 = 5000.0;
+const WIDEST_TRUSTED_SPREAD: f64 = 0.15;
+const HIGHEST_TRUSTED_TAIL: f64 = 3.0;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum MeasurementWarning {
+    #[error("this is a debug build, so its times mean little; build with --release")]
+    DebugBuild,
+    #[error("the device is a simulator, so its times mean nothing; measure on a GPU")]
+    SimulatedDevice,
+    #[error(
+        "{threads} busy threads on {host} may use only {cores} cores; ask for fewer ranks, PEs or --threads, or allow \
+         more cores (mpirun --bind-to none, srun --cpus-per-task)"
+    )]
+    Oversubscribed { host: String, threads: u32, cores: usize },
+    #[error(
+        "{ranks} ranks share a GPU on {host} without MPS, so they take turns and each exchange costs hundreds of \
+         microseconds; run `nvidia-cuda-mps-control -d` first, or one rank for each GPU"
+    )]
+    TimeSliced { host: String, ranks: usize },
+    #[error("only {chares} of the {pes} PEs have a chare; use more chares, or fewer ranks or PEs")]
+    IdlePes { chares: u32, pes: u32 },
+    #[error("the timed iterations took only {:.2} ms, too short to trust; raise -i", .0 / 1e3)]
+    TooShort(f64),
+    #[error(
+        "the slowest iterations took {0:.0} times the median; look for other load on the machine, or bind ranks to cores"
+    )]
+    LongTail(f64),
+    #[error("the repetitions differ by {:.0}%; look for other load on the machine, or raise -i", .0 * 100.0)]
+    Noisy(f64),
+    #[error(
+        "most cells no longer change, so a stale ghost may equal the right one and the field proves little; use --init noise, or fewer iterations"
+    )]
+    Converged,
+    #[error(
+        "--latency delays only messages between ranks, and this run has none; run it under `mpirun -n 2`, with \
+         neighbouring chares on both ranks"
+    )]
+    LatencyUnused,
+    #[error(
+        "the connection between {one} and {other} broke and was made again. Nothing was lost, but the times include \
+         the pause; unless --fault link did it, check that link"
+    )]
+    Reconnected { one: String, other: String },
+}
+
+impl MeasurementWarning {
+    /// Its word in the `warnings` column.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::DebugBuild => "debug-build",
+            Self::SimulatedDevice => "simulated-device",
+            Self::Oversubscribed { .. } => "oversubscribed",
+            Self::TimeSliced { .. } => "time-sliced",
+            Self::IdlePes { .. } => "idle-pes",
+            Self::TooShort(_) => "too-short",
+            Self::LongTail(_) => "long-tail",
+            Self::Noisy(_) => "noisy",
+            Self::Converged => "converged",
+            Self::LatencyUnused => "latency-unused",
+            Self::Reconnected { .. } => "reconnected",
+        }
+    }
+}
+
+/// One for each pair of ranks whose connection was made again in a repetition.
+pub(crate) fn about_connections(setups: &[RankSetup], reports: &[RankReport]) -> Vec<MeasurementWarning> {
+    let pairs = reports.iter().enumerate().flat_map(|(rank, report)| {
+        report.reconnected.iter().map(move |peer| (rank.min(peer.index()), rank.max(peer.index())))
+    });
+    let who = |rank: usize| format!("rank {rank} ({})", setups[rank].host);
+    BTreeSet::from_iter(pairs)
+        .into_iter()
+        .map(|(a, b)| MeasurementWarning::Reconnected { one: who(a), other: who(b) })
+        .collect()
+}
+
+pub(crate) fn before_running(settings: &Settings, setups: &[RankSetup]) -> Vec<MeasurementWarning> {
+    let Settings { decomposition, execution, .. } = settings;
+    let mut warnings = Vec::from_iter(cfg!(debug_assertions).then_some(MeasurementWarning::DebugBuild));
+    let devices = || setups.iter().flat_map(|setup| setup.devices.iter().map(move |device| (setup, device)));
+    warnings
+        .extend(devices().any(|(_, device)| device.simulated).then_some(MeasurementWarning::SimulatedDevice));
+    let (chares, pes) = (decomposition.chares(), decomposition.pes());
+    warnings.extend((chares < pes).then_some(MeasurementWarning::IdlePes { chares, pes }));
+    let stays_within_ranks = setups.iter().all(|setup| setup.paths.is_empty());
+    warnings.extend(
+        (stays_within_ranks && !execution.endpoint.latency.is_zero())
+            .then_some(MeasurementWarning::LatencyUnused),
+    );
+
+    let busy = |setup: &RankSetup| if execution.on_gpu { decomposition.pes_per_rank } else { setup.threads };
+    let mut ranks: Vec<_> = setups.iter().collect();
+    ranks.sort_by_key(|setup| &setup.host_key);
+    let hosts = ranks.chunk_by(|a, b| a.host_key == b.host_key);
+    warnings.extend(hosts.chain(ranks.chunks(1)).find_map(|group| {
+        let cores = group.iter().flat_map(|setup| &setup.cpus).collect::<BTreeSet<_>>().len();
+        let threads = group.iter().map(|setup| busy(setup)).sum::<u32>();
+        (threads as usize > cores && cores > 0).then(|| MeasurementWarning::Oversubscribed {
+            host: group[0].host.clone(),
+            threads,
+            cores,
+        })
+    }));
+
+    let mut gpus: Vec<_> =
+        devices().filter(|(_, device)| device.ordinal.is_some() && !device.under_mps).collect();
+    gpus.sort_by_key(|(_, device)| &device.identity);
+    let shared = gpus.chunk_by(|(_, a), (_, b)| a.identity == b.identity).find(|users| users.len() > 1);
+    warnings.extend(
+        shared.map(|users| MeasurementWarning::TimeSliced {
+            host: users[0].0.host.clone(),
+            ranks: users.len(),
+        }),
+    );
+    warnings
+}
+
+/// From each repetition's time per iteration, and the largest ratio of p99 to p50.
+pub(crate) fn about_times(iterations: u32, averages_us: &[f64], tail: f64) -> Option<MeasurementWarning> {
+    let (least, most) =
+        averages_us.iter().fold((f64::MAX, 0.0f64), |(least, most), &time| (least.min(time), most.max(time)));
+    let (shortest, spread) = (least * f64::from(iterations), most / least - 1.0);
+    match () {
+        () if shortest < SHORTEST_TRUSTED_US => Some(MeasurementWarning::TooShort(shortest)),
+        () if spread > WIDEST_TRUSTED_SPREAD => Some(MeasurementWarning::Noisy(spread)),
+        () => (tail > HIGHEST_TRUSTED_TAIL).then_some(MeasurementWarning::LongTail(tail)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_warned_of_only_when_short_or_uneven() {
+        assert_eq!(about_times(100, &[100.0, 104.0], 1.2), None);
+        assert_eq!(about_times(10, &[100.0], 1.2), Some(MeasurementWarning::TooShort(1000.0)));
+        assert_eq!(about_times(100, &[100.0, 150.0], 1.2), Some(MeasurementWarning::Noisy(0.5)));
+        assert_eq!(about_times(100, &[100.0], 8.0), Some(MeasurementWarning::LongTail(8.0)));
+    }
+}

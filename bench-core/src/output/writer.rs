@@ -1,0 +1,260 @@
+//! All that rank 0 writes for a run.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use halo_pattern::BlockId;
+
+use super::console::Console;
+use super::csv_appender::CsvAppender;
+use super::field::{self, Field};
+use super::files::{check_replaceable, resolved};
+use super::identity::Identity;
+use super::reports::{RankReport, RankSetup};
+use super::row::{Additions, Configuration, Measured, RankColumns};
+use super::trace;
+use super::verdict::describe;
+use super::warnings::{self, MeasurementWarning};
+use crate::config::Settings;
+use crate::config::flags::word;
+use crate::failure::require;
+use crate::verify::Verdict;
+use crate::{Exchange, RegistrationMode, Result, Reuse};
+
+pub(crate) struct Writer<'run> {
+    console: &'run Console,
+    settings: &'run Settings,
+    identity: Identity,
+    csv: Option<CsvAppender>,
+    per_rank_csv: Option<CsvAppender>,
+    /// The warnings that hold for every repetition.
+    standing: Vec<MeasurementWarning>,
+    averages_us: Vec<f64>,
+    longest_tail: f64,
+    converged: bool,
+    pub failed: bool,
+}
+
+impl<'run> Writer<'run> {
+    /// Checks every file, and changes none.
+    pub fn open(console: &'run Console, settings: &'run Settings, identity: Identity) -> Result<Self> {
+        let output = &settings.output;
+        let (csv, per_rank_csv, paths) = (&output.csv, &output.per_rank_csv, Vec::from_iter(output.files()));
+        for (index, path) in paths.iter().enumerate() {
+            let again = paths[..index]
+                .iter()
+                .any(|other| resolved(other) == resolved(path) && path.as_os_str() != "/dev/null");
+            require!(!again, "{} is named for two outputs; give each its own file", path.display());
+        }
+        let replaced = [(&output.dump, "dump", field::OPENING), (&output.trace, "trace", trace::OPENING)];
+        for (path, kind, opening) in replaced {
+            let Some(path) = path else { continue };
+            require!(
+                !CsvAppender::is_stdout(path),
+                "only a CSV can go to standard output; name a file for --dump and --trace"
+            );
+            check_replaceable(path, kind, opening)?;
+        }
+        if paths.iter().any(|path| CsvAppender::is_stdout(path)) {
+            console.reserve_stdout();
+        }
+        let fabric = &settings.execution.network.fabric;
+        let sample = (
+            &identity,
+            Configuration::new(settings, &[]),
+            Measured::new(settings, &[]),
+            fabric,
+            Additions::new([]),
+        );
+        Ok(Self {
+            csv: csv.as_ref().map(|path| CsvAppender::open(path, &sample)).transpose()?,
+            per_rank_csv: per_rank_csv
+                .as_ref()
+                .map(|path| CsvAppender::open(path, (RankColumns::default(), &sample.2)))
+                .transpose()?,
+            console,
+            settings,
+            identity,
+            standing: Vec::new(),
+            averages_us: Vec::new(),
+            longest_tail: 0.0,
+            converged: false,
+            failed: false,
+        })
+    }
+
+    /// Prints the configuration as it was resolved, and warns of what is doubtful in it.
+    pub fn announce(&mut self, setups: &[RankSetup]) {
+        let Settings { problem, execution, checks, .. } = self.settings;
+        let (grid, columns) = (problem.grid(), Configuration::new(self.settings, setups));
+        let threads =
+            columns.threads.map(|threads| format!(", Threads per rank: {threads}")).unwrap_or_default();
+        self.console.say(&format!(
+            "Grid: {}, Block: {}, Chares: {}, Iterations: {}, Warm-up: {}, Stencil: {}, Init: {}, Verify: {}\n\
+             Device: {} ({} x {}), Ranks: {}, PEs: {}{threads}\n\
+             Engine: {}, Reuse: {}, Transport: {}, Registration: {}",
+            problem.show(grid.size(), " x "),
+            problem.show(grid.block(), " x "),
+            problem.show(grid.across(), " x "),
+            problem.iterations,
+            problem.warmup,
+            problem.stencil_name,
+            word(&problem.init),
+            word(&checks.verify),
+            if execution.on_gpu { "cuda" } else { "host" },
+            columns.devices,
+            setups[0].devices[0].name,
+            columns.ranks,
+            columns.pes,
+            columns.engine,
+            columns.reuse,
+            columns.transport,
+            columns.registration,
+        ));
+        self.warn_at_start(setups);
+    }
+
+    /// Prints what is doubtful before anything has run. Every row carries the measurement warnings.
+    fn warn_at_start(&mut self, setups: &[RankSetup]) {
+        if self.settings.execution.reuse == Some(Reuse::Unguarded) {
+            self.console.warn(
+                "unguarded zero-copy lets a block refill its send buffer before its neighbours have read it, as -z \
+                 alone does in Charm++; -a is safe",
+            );
+        }
+        BTreeSet::from_iter(setups.iter().flat_map(|setup| &setup.notes))
+            .iter()
+            .for_each(|note| self.console.warn(note));
+        self.standing = warnings::before_running(self.settings, setups);
+        self.standing.iter().for_each(|warning| self.console.warn(&warning.to_string()));
+    }
+
+    pub fn record(&mut self, rep: u32, setups: &[RankSetup], ranks: &[RankReport]) -> Result<()> {
+        let settings @ Settings { problem, decomposition, execution, checks, output } = self.settings;
+        let mut columns = Configuration::new(settings, setups);
+        columns.rep = rep;
+        let measured = Measured::new(settings, ranks);
+        let verdict = Verdict::sum(ranks.iter().flat_map(|rank| &rank.pes).map(|pe| &pe.verdict));
+        self.print_places(ranks);
+        self.console.say(&format!("{}\n{}", times(&measured), self.charm_line(&columns, &measured)));
+        self.console.say(&describe(&verdict, settings));
+
+        let mut raised = warnings::about_connections(setups, ranks);
+        raised.iter().for_each(|warning| self.console.warn(&warning.to_string()));
+        let tail = measured.p99_iter_us.zip(measured.p50_iter_us).map_or(0.0, |(p99, p50)| p99 / p50);
+        let converged =
+            checks.verify.field() && !verdict.failed(checks.verify) && verdict.has_converged(problem.cells());
+        self.averages_us.push(measured.avg_iter_us);
+        raised.extend(self.warnings(tail, converged));
+
+        if let Some(file) = &mut self.csv {
+            let fabric = &execution.network.fabric;
+            let additions = Additions::new(self.standing.iter().chain(&raised));
+            file.append(&[(self.identity.stamped(), &columns, &measured, fabric, additions)])?;
+        }
+        if let Some(file) = &mut self.per_rank_csv {
+            let row = |(rank, (setup, report))| {
+                let columns = RankColumns::new(self.identity.run_id(), rep, rank, setup, report);
+                (columns, Measured::new(settings, std::slice::from_ref(report)))
+            };
+            file.append(&setups.iter().zip(ranks).enumerate().map(row).collect::<Vec<_>>())?;
+        }
+        // The timeline is of the first repetition that fails, or else of the last.
+        if let Some(path) = output.trace.as_ref().filter(|_| !self.failed)
+            && (verdict.failed(checks.verify) || rep + 1 == execution.repetitions)
+            && trace::write(path, problem, decomposition, ranks, &verdict.findings)?
+        {
+            self.console.warn("the trace is full, so it ends before the run does; use fewer chares or iterations to see all");
+        }
+
+        self.longest_tail = self.longest_tail.max(tail);
+        self.converged |= converged;
+        self.failed |= verdict.failed(checks.verify);
+        Ok(())
+    }
+
+    fn print_places(&self, ranks: &[RankReport]) {
+        let mut lines = Vec::new();
+        for (node, (pe, report)) in ranks
+            .iter()
+            .enumerate()
+            .flat_map(|(node, rank)| rank.pes.iter().enumerate().map(move |pe| (node, pe)))
+        {
+            let (pe, device) = (node * ranks[node].pes.len() + pe, report.gpu.map_or(-1, |gpu| gpu as i64));
+            lines.extend(report.places.iter().map(|&(chare, send_us)| {
+                let (block, send_us) = (self.settings.problem.name_of(BlockId(chare)), send_us.map(|us| format!("{us:.3}")).unwrap_or_default());
+                (chare, format!("JACOBI_OD_PLACE block={block} pe={pe} node={node} device={device} send_us_per_iter={send_us}"))
+            }));
+        }
+        lines.sort();
+        lines.iter().for_each(|(_, line)| self.console.say(line));
+    }
+
+    fn charm_line(&self, columns: &Configuration, measured: &Measured) -> String {
+        let Settings { problem, execution, .. } = self.settings;
+        let zero_copy = !execution.is_staged();
+        let mut line = format!(
+            "JACOBI_OD_RESULT pes={} nodes={} phys_nodes={} visible_devices={} chares={} chares_per_visible_device={:.2} \
+             iters={} avg_iter_us={:.3}",
+            columns.pes,
+            columns.ranks,
+            self.identity.hosts(),
+            columns.devices,
+            columns.chares,
+            f64::from(columns.chares) / columns.devices as f64,
+            problem.iterations,
+            measured.avg_iter_us,
+        );
+        let switches = [
+            ("zerocopy", zero_copy),
+            ("nonblocking", execution.nonblocking),
+            ("noexch", problem.exchange == Exchange::None),
+            ("empty", problem.exchange == Exchange::Empty),
+            ("onestream", execution.one_stream),
+            ("prereg", execution.registration == RegistrationMode::Once),
+            ("srcack", zero_copy && execution.gate().guards()),
+            ("devpool", execution.registration == RegistrationMode::Pool),
+        ];
+        for (key, on) in switches {
+            let _ = write!(line, " {key}={}", u8::from(on));
+        }
+        line + &format!(" engine={} reuse={} verified={}", columns.engine, columns.reuse, measured.verified)
+    }
+
+    pub fn write_field(&self, field: &Field) -> Result<()> {
+        if self.settings.output.print {
+            (0..self.settings.decomposition.chares())
+                .for_each(|id| self.console.say(&field.block_text(BlockId(id))));
+        }
+        self.settings.output.dump.as_ref().map_or(Ok(()), |path| field.dump(path))
+    }
+
+    /// About the repetitions so far, given the ratio of p99 to p50 and whether the field has converged.
+    fn warnings(&self, tail: f64, converged: bool) -> impl Iterator<Item = MeasurementWarning> + use<> {
+        // A run that is being disturbed on purpose is not there for its times.
+        let timed = !self.failed && !self.settings.checks.provokes();
+        let about_times = warnings::about_times(self.settings.problem.iterations, &self.averages_us, tail)
+            .filter(|_| timed);
+        about_times.into_iter().chain(converged.then_some(MeasurementWarning::Converged))
+    }
+
+    /// Prints what is doubtful about the repetitions together.
+    pub fn warn_at_end(&self) {
+        self.warnings(self.longest_tail, self.converged)
+            .for_each(|warning| self.console.warn(&warning.to_string()));
+    }
+}
+
+fn times(measured: &Measured) -> String {
+    let mut text = format!("Average iteration time: {:.3} us", measured.avg_iter_us);
+    if let Some((comm, update)) = measured.comm_us.zip(measured.update_us) {
+        let _ = write!(
+            text,
+            "\nComm time per iteration: {comm:.3} us\nUpdate time per iteration: {update:.3} us"
+        );
+    }
+    let (floor, ratio) = (measured.floor_us, measured.avg_iter_us / measured.floor_us);
+    let _ =
+        write!(text, "\nCopying the grid takes {floor:.3} us, so an iteration costs {ratio:.2} x the floor");
+    text
+}

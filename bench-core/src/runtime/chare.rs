@@ -1,0 +1,142 @@
+//! The protocol of one chare: events in, requests out. It has no I/O and no clock.
+//!
+//! A *chare* owns one block of the grid. Its message `i` to a neighbour is the cells that the neighbour
+//! needs after `i` updates. Update `i` consumes the neighbours' messages `i`, and packs messages `i + 1`.
+//! In each iteration its scheduler calls, in this order:
+//!
+//! 1. [`on_published`](Chare::on_published), as each neighbour's message becomes readable. That may come early.
+//! 2. [`take_gets`](Chare::take_gets), for the gets to start.
+//! 3. [`on_landed`](Chare::on_landed), as each get is ordered before the next update.
+//! 4. [`try_update`](Chare::try_update), which says whether the update may start.
+//!
+//! At any time, [`on_read`](Chare::on_read) brings a *source completion*: word that a neighbour has
+//! finished reading one of this chare's messages.
+//!
+//! Two things always hold. A get is only ever for the current iteration, so none lands on ghosts that an
+//! update has yet to read. And at most `Gate::depth` iterations' messages are unread at once, which also
+//! bounds how early a neighbour's message can come.
+
+use halo_pattern::{Direction, Directions};
+
+use crate::config::{Gate, Iteration};
+
+/// The iterations that a chare keeps track of at once: the current one, and the deepest gate's worth more.
+const WINDOW: u32 = Gate::OPEN + 1;
+const _: () = assert!(WINDOW * 8 <= u64::BITS && Direction::COUNT <= u8::MAX as usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Chare {
+    /// By iteration, modulo the window: the neighbours whose message is published, with no get started.
+    published: [Directions; WINDOW as usize],
+    /// Byte `k` counts our messages of `iteration - k` that have no source completion.
+    unread: u64,
+    iteration: Iteration,
+    /// The ghosts that this iteration still lacks.
+    missing: Directions,
+    receives: Directions,
+    /// Its messages in each iteration.
+    sends: u8,
+    at_gate: bool,
+}
+
+/// The answer to [`Chare::try_update`].
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Update {
+    Start(Iteration),
+    /// It has all its ghosts, and now begins to wait for a source completion.
+    Gated,
+    Wait,
+}
+
+impl Chare {
+    /// A chare that has packed its messages 0.
+    pub fn new(receives: Directions, sends: Directions) -> Self {
+        let (published, sends) = (Default::default(), sends.len() as u8);
+        Self {
+            published,
+            unread: sends.into(),
+            iteration: 0,
+            missing: receives,
+            receives,
+            sends,
+            at_gate: false,
+        }
+    }
+
+    pub fn iteration(&self) -> Iteration {
+        self.iteration
+    }
+
+    /// The neighbour in direction `from` has published a message. Returns whether this gives the chare
+    /// its first get to start.
+    pub fn on_published(&mut self, message: Iteration, from: Direction) -> bool {
+        let published = &mut self.published[(message % WINDOW) as usize];
+        debug_assert!(message - self.iteration < WINDOW && self.receives.without(*published).contains(from));
+        let is_first = published.is_empty();
+        *published = *published | from.into();
+        is_first && message == self.iteration
+    }
+
+    pub fn has_gets(&self) -> bool {
+        !self.published[(self.iteration % WINDOW) as usize].is_empty()
+    }
+
+    /// The gets to start now.
+    pub fn take_gets(&mut self) -> Directions {
+        std::mem::take(&mut self.published[(self.iteration % WINDOW) as usize])
+    }
+
+    /// These ghosts will be in place for the next update. Returns whether that is all of them.
+    pub fn on_landed(&mut self, from: Directions) -> bool {
+        debug_assert!(from.without(self.missing).is_empty(), "a ghost landed twice");
+        self.missing = self.missing.without(from);
+        self.missing.is_empty()
+    }
+
+    /// This many source completions of one iteration's messages. Returns whether the chare was waiting for any.
+    pub fn on_read(&mut self, message: Iteration, count: u32) -> bool {
+        let shift = 8 * (self.iteration - message);
+        debug_assert!(u32::from((self.unread >> shift) as u8) >= count, "a message was read twice");
+        self.unread -= u64::from(count) << shift;
+        self.at_gate
+    }
+
+    pub fn try_update(&mut self, gate: Gate) -> Update {
+        if !self.missing.is_empty() {
+            return Update::Wait;
+        }
+        let too_old = self.unread >> (8 * (gate.depth - 1));
+        if too_old != 0 {
+            return if std::mem::replace(&mut self.at_gate, true) { Update::Wait } else { Update::Gated };
+        }
+        debug_assert!(!self.has_gets());
+        self.unread = self.unread << 8 | u64::from(self.sends);
+        (self.missing, self.at_gate) = (self.receives, false);
+        self.iteration += 1;
+        Update::Start(self.iteration - 1)
+    }
+}
+
+#[cfg(test)]
+mod exhaustive;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Reuse;
+
+    #[test]
+    fn a_chare_waits_for_the_last_of_26_ghosts_and_of_26_source_completions() {
+        let (mut chare, gate) = (Chare::new(Directions::ALL, Directions::ALL), Gate::of(Reuse::Callback));
+        for iteration in 0..20 {
+            for from in Directions::ALL.iter() {
+                assert_eq!(chare.try_update(gate), Update::Wait);
+                assert!(chare.on_published(iteration, from) && chare.take_gets() == from.into());
+                chare.on_landed(from.into());
+            }
+            assert_eq!(chare.try_update(gate), Update::Gated);
+            assert!(chare.on_read(iteration, 25) && chare.try_update(gate) == Update::Wait);
+            assert!(chare.on_read(iteration, 1) && chare.try_update(gate) == Update::Start(iteration));
+        }
+    }
+}

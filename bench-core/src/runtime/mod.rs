@@ -1,0 +1,15 @@
+//! What runs between the start of the timer and its end: chares, their scheduler and the engines.
+//!
+//! A [`Pe`] is one scheduler thread's chares with their memory. Its [`Driver`](driver::Driver) moves them on, and never
+//! blocks or reads a clock of its own for that, so real runs and the simulator step the same code.
+
+mod chare;
+mod driver;
+pub(crate) mod engines;
+pub(crate) mod observers;
+mod pe;
+mod scheduler;
+mod work;
+
+pub(crate) use driver::Goal;
+pub(crate) use pe::{DeviceResources, Pe, kernel_spec};

@@ -1,0 +1,234 @@
+//! The one hook through which traces, injected faults and time accounts watch a driver.
+//!
+//! A driver tells [`Observers`] what it does, and knows nothing of who listens. Only the two questions
+//! about `--lag` have an answer that it acts on. What is off costs a test of an `Option`.
+
+mod iterations;
+mod lag;
+pub(crate) mod tracer;
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use device_buffer::{Event, Stream};
+use halo_pattern::Table;
+use iterations::IterationTracker;
+use lag::Laggards;
+use tracer::{Mark, Tracer};
+
+use super::work::Work;
+use crate::Result;
+use crate::config::{Iteration, Settings};
+use crate::kernels::Kernels;
+use crate::kernels::layout::SlotRange;
+
+/// The stream for a chare's work, and its number.
+pub(super) type StreamOf<'a, 's> = &'a dyn Fn(u32, Work) -> (u32, &'s Stream);
+
+/// What has been counted and timed. `None` is what this driver cannot know, or what was not asked for.
+#[derive(Default)]
+pub(crate) struct Counters {
+    /// In scheduling, without launches, other calls to the device, and idle polling.
+    pub busy: Duration,
+    pub gate_waits: Option<u64>,
+    pub max_skew: Option<u32>,
+    /// The median and the 99th percentile of the time between the slowest chare's completions.
+    pub iteration_times: Option<[Duration; 2]>,
+    /// By slot, the time spent publishing.
+    pub send_times: Option<Vec<Duration>>,
+    pub trace: Vec<Mark>,
+}
+
+pub(crate) struct Observers {
+    counters: Counters,
+    /// The start of the scheduling under way, moved later by the time of each call to the device.
+    busy_since: Instant,
+    iterations: Option<IterationTracker>,
+    tracer: Option<Tracer>,
+    laggards: Laggards,
+    /// The slot and the iteration of `--fault corrupt`.
+    corruption: Option<(u32, Iteration)>,
+    kernels: Rc<Kernels>,
+}
+
+impl Observers {
+    /// For a driver that sees only whole launches.
+    pub(super) fn of_launches(settings: &Settings, table: &Rc<Table>, kernels: Rc<Kernels>) -> Self {
+        let checks = &settings.checks;
+        let victim = checks.victim.and_then(|victim| table.blocks().iter().position(|&id| id == victim));
+        Self {
+            counters: Counters::default(),
+            busy_since: Instant::now(),
+            iterations: None,
+            tracer: settings
+                .output
+                .trace
+                .is_some()
+                .then(|| Tracer::new(table.clone(), settings.decomposition.pes())),
+            laggards: Laggards::new(&checks.lag, table),
+            corruption: victim.zip(checks.fault).map(|(slot, fault)| (slot as u32, fault.iteration)),
+            kernels,
+        }
+    }
+
+    /// For the scheduler, which sees each chare.
+    pub(super) fn of_scheduler(settings: &Settings, table: &Rc<Table>, kernels: Rc<Kernels>) -> Self {
+        let chares = table.blocks().len();
+        let send_times = settings.output.placement.then(|| vec![Duration::ZERO; chares]);
+        Self {
+            counters: Counters { gate_waits: Some(0), send_times, ..Counters::default() },
+            iterations: Some(IterationTracker::new(chares, !settings.execution.is_simulated)),
+            ..Self::of_launches(settings, table, kernels)
+        }
+    }
+
+    /// Forgets the times so far, which are the warm-up's.
+    pub fn restart_times(&mut self) {
+        self.counters.busy = Duration::ZERO;
+        self.counters.send_times.iter_mut().for_each(|times| times.fill(Duration::ZERO));
+        self.iterations.iter_mut().for_each(IterationTracker::restart_times);
+    }
+
+    /// Hands over all that has been recorded.
+    pub fn take_counters(&mut self) -> Counters {
+        Counters {
+            max_skew: self.iterations.as_ref().map(IterationTracker::max_skew),
+            iteration_times: self.iterations.as_ref().and_then(IterationTracker::percentiles),
+            trace: self.tracer.take().map(Tracer::into_marks).unwrap_or_default(),
+            ..std::mem::take(&mut self.counters)
+        }
+    }
+
+    /// The PE had nothing to do for this span.
+    pub fn waited(&mut self, span: std::ops::Range<Duration>) {
+        self.trace(|tracer| tracer.waited(span));
+    }
+
+    #[inline]
+    fn trace(&mut self, record: impl FnOnce(&mut Tracer)) {
+        if let Some(tracer) = &mut self.tracer {
+            record(tracer);
+        }
+    }
+}
+
+/// What drivers call.
+impl Observers {
+    pub(super) fn exchanges_begin(&mut self, now: Duration) {
+        self.iterations.iter_mut().for_each(|iterations| iterations.restart_clock(now));
+    }
+
+    pub(super) fn scheduling_begins(&mut self) {
+        self.busy_since = Instant::now();
+    }
+
+    pub(super) fn scheduling_ends(&mut self) {
+        self.counters.busy += self.busy_since.elapsed();
+    }
+
+    /// Makes a call whose time is not the scheduler's own.
+    pub(super) fn calling_device<T>(&mut self, call: impl FnOnce() -> T) -> T {
+        let started = Instant::now();
+        let result = call();
+        self.busy_since += started.elapsed();
+        result
+    }
+
+    /// Makes a call whose time counts as this chare's sending.
+    #[inline]
+    pub(super) fn publishing<T>(&mut self, slot: u32, publish: impl FnOnce() -> T) -> T {
+        let started = self.counters.send_times.as_ref().map(|_| Instant::now());
+        let result = publish();
+        if let Some((times, started)) = self.counters.send_times.as_mut().zip(started) {
+            times[slot as usize] += started.elapsed();
+        }
+        result
+    }
+
+    /// Whether the chare must hold its gets back. If so, `next_undelayed` names it later.
+    #[inline]
+    pub(super) fn delays_gets(&mut self, now: Duration, slot: u32) -> bool {
+        self.laggards.delays(slot, now)
+    }
+
+    pub(super) fn next_undelayed(&mut self, now: Duration) -> Option<u32> {
+        self.laggards.next_undelayed(now)
+    }
+
+    /// The chare has its ghosts, and begins to wait for a source completion.
+    pub(super) fn reached_gate(&mut self, now: Duration, slot: u32) {
+        self.counters.gate_waits.iter_mut().for_each(|waits| *waits += 1);
+        self.trace(|tracer| tracer.reached_gate(now, slot));
+    }
+
+    pub(super) fn before_launch(
+        &mut self,
+        work: Work,
+        ranges: &[SlotRange],
+        stream_of: StreamOf,
+    ) -> Result<()> {
+        if work == Work::Get {
+            return Ok(());
+        }
+        self.laggards.on_updates(ranges);
+        self.trace(|tracer| tracer.passed_gate(ranges));
+        let is_launched = |&(slot, iteration): &(u32, Iteration)| {
+            ranges.iter().any(|range| range.iteration == iteration && range.slots().contains(&slot))
+        };
+        match self.corruption.filter(is_launched) {
+            Some((slot, _)) => self.kernels.corrupt(stream_of(slot, Work::Get).1, slot, None),
+            None => Ok(()),
+        }
+    }
+
+    /// As `before_launch`, for updates of every chare that read their neighbours' send sets in place.
+    pub(super) fn before_launch_in_place(&mut self, iteration: Iteration, stream: &Stream) -> Result<()> {
+        match self.corruption.filter(|&(_, due)| due == iteration) {
+            Some((slot, _)) => self.kernels.corrupt(stream, slot, Some(iteration)),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn after_launch(
+        &mut self,
+        now: Duration,
+        work: Work,
+        ranges: &[SlotRange],
+        stream_of: StreamOf,
+    ) -> Result<()> {
+        let Some(tracer) = &mut self.tracer else { return Ok(()) };
+        let started = Instant::now();
+        tracer.launched(now, work, ranges, stream_of)?;
+        self.busy_since += started.elapsed();
+        Ok(())
+    }
+
+    /// The kernel that packs these messages has been enqueued.
+    pub(super) fn packed(&mut self, now: Duration, messages: SlotRange) {
+        self.trace(|tracer| tracer.packed(now, messages));
+    }
+
+    pub(super) fn remote_gets_started(&mut self, now: Duration, gets: SlotRange) {
+        self.trace(|tracer| tracer.remote_gets_started(now, gets));
+    }
+
+    pub(super) fn remote_source_completed(&mut self, now: Duration, messages: SlotRange) {
+        self.trace(|tracer| tracer.source_completed(now, messages));
+    }
+
+    /// These gets within the PE have finished, which completes their sources.
+    pub(super) fn local_sources_completed(&mut self, now: Duration, gets: SlotRange) {
+        self.trace(|tracer| tracer.local_sources_completed(now, gets));
+    }
+
+    /// `event` completes with them, unless they have been observed already.
+    pub(super) fn updates_finished(&mut self, ranges: &[SlotRange], event: Option<&Event>) {
+        self.iterations.iter_mut().for_each(|iterations| iterations.on_updates(ranges, event));
+    }
+
+    /// The end of a step, in which the device may have `completed` something.
+    pub(super) fn polled(&mut self, now: Duration, completed: bool) -> Result<()> {
+        self.iterations.as_mut().filter(|_| completed).map_or(Ok(()), |iterations| iterations.poll(now))?;
+        self.tracer.as_mut().map_or(Ok(()), |tracer| tracer.poll(now))
+    }
+}

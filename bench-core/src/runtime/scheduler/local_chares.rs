@@ -1,0 +1,226 @@
+//! A PE's chares, and the events that pass between them without the endpoint.
+//!
+//! An event that may let a chare act *wakes* it, by putting its slot in a set. The scheduler empties those
+//! sets with `take_gets` and `take_updates`, so it never visits a chare to which nothing has happened.
+//! A woken chare may still be unable to act; then a later event wakes it again.
+
+use std::rc::Rc;
+
+use halo_pattern::{Direction, Directions, Table};
+
+use super::wake::WakeSet;
+use crate::config::{Gate, Iteration};
+use crate::kernels::layout::SlotRange;
+use crate::runtime::chare::{Chare, Update};
+use crate::runtime::work::Work;
+
+pub(super) struct LocalChares {
+    chares: Vec<Chare>,
+    table: Rc<Table>,
+    boundary: u32,
+    gate: Gate,
+    may_get: WakeSet,
+    /// The interior, then the boundary.
+    may_update: [WakeSet; 2],
+    /// Interior chares wait in `held_back` at this iteration, one past the foremost boundary chare's.
+    /// That hides a sweep's worth of latency; more would split every launch in layers.
+    interior_limit: Iteration,
+    held_back: Vec<u32>,
+    newest: Iteration,
+    /// What the goal still needs.
+    gets_left: u64,
+    updates_left: u64,
+}
+
+impl LocalChares {
+    pub fn new(table: Rc<Table>, gate: Gate, keeps_interior_close: bool) -> Self {
+        let (count, boundary) = (table.blocks().len(), table.boundary().len());
+        Self {
+            chares: table
+                .neighbours()
+                .iter()
+                .map(|around| Chare::new(around.receives, around.sends))
+                .collect(),
+            table,
+            boundary: boundary as u32,
+            gate,
+            may_get: WakeSet::new(count),
+            may_update: [WakeSet::new(count), WakeSet::new(boundary)],
+            interior_limit: if boundary > 0 && keeps_interior_close { 1 } else { Iteration::MAX },
+            held_back: Vec::new(),
+            newest: 0,
+            gets_left: 0,
+            updates_left: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.chares.len()
+    }
+
+    /// This many chares, in the first slots, exchange with another PE.
+    pub fn boundary(&self) -> u32 {
+        self.boundary
+    }
+
+    /// The most updates that any chare has started.
+    pub fn newest(&self) -> Iteration {
+        self.newest
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.gets_left == 0 && self.updates_left == 0
+    }
+
+    /// Wakes every chare for this many more exchanges and updates.
+    pub fn begin(&mut self, exchanges: u32, updates: u32) {
+        let gets: u64 = self.table.neighbours().iter().map(|around| u64::from(around.receives.len())).sum();
+        (self.gets_left, self.updates_left) =
+            (u64::from(exchanges) * gets, u64::from(updates) * self.len() as u64);
+        (0..self.len() as u32).for_each(|slot| self.wake_to_update(slot));
+    }
+
+    pub fn wants(&self, work: Work) -> bool {
+        match work {
+            Work::Get => !self.may_get.is_empty(),
+            _ => !self.may_update[usize::from(work == Work::BoundaryUpdate)].is_empty(),
+        }
+    }
+
+    /// Whether every chare of the boundary, or of the interior, has been woken to update.
+    pub fn all_want(&self, work: Work) -> bool {
+        let at_boundary = work == Work::BoundaryUpdate;
+        self.may_update[usize::from(at_boundary)].len()
+            == if at_boundary { self.boundary } else { self.len() as u32 - self.boundary }
+    }
+
+    pub fn wake_to_get(&mut self, slot: u32) {
+        self.may_get.insert(slot);
+    }
+
+    fn wake_to_update(&mut self, slot: u32) {
+        self.may_update[usize::from(slot < self.boundary)].insert(slot);
+    }
+
+    pub fn on_published(&mut self, slot: u32, message: Iteration, from: Direction) {
+        if self.chares[slot as usize].on_published(message, from) {
+            self.may_get.insert(slot);
+        }
+    }
+
+    pub fn on_landed(&mut self, slot: u32, from: Directions) {
+        self.gets_left -= u64::from(from.len());
+        if self.chares[slot as usize].on_landed(from) {
+            self.wake_to_update(slot);
+        }
+    }
+
+    pub fn on_read(&mut self, slot: u32, message: Iteration, count: u32) {
+        if self.chares[slot as usize].on_read(message, count) {
+            self.wake_to_update(slot);
+        }
+    }
+
+    /// Tells the neighbours on this PE of a chare's messages.
+    #[inline]
+    pub fn publish(&mut self, slot: u32, message: Iteration) {
+        let (table, chares) = (&*self.table, &mut self.chares[..]);
+        for (towards, reader) in table.local_neighbours(slot, table.neighbours()[slot as usize].sends) {
+            if chares[reader as usize].on_published(message, towards.opposite()) {
+                self.may_get.insert(reader);
+            }
+        }
+    }
+
+    /// Gives the senders of finished gets their source completions.
+    pub fn complete_sources(&mut self, gets: SlotRange) {
+        let (table, chares) = (&*self.table, &mut self.chares[..]);
+        for slot in gets.slots() {
+            for (_, sender) in
+                table.local_neighbours(slot, gets.directions() & table.neighbours()[slot as usize].receives)
+            {
+                if chares[sender as usize].on_read(gets.iteration, 1) {
+                    self.may_update[usize::from(sender < self.boundary)].insert(sender);
+                }
+            }
+        }
+    }
+
+    /// Lists the gets that can start: those within the PE as ranges, and the others one chare at a time.
+    /// The caller must wake a chare again that it `delays`.
+    pub fn take_gets(
+        &mut self,
+        local: &mut Vec<SlotRange>,
+        remote: &mut Vec<SlotRange>,
+        mut delays: impl FnMut(u32) -> bool,
+    ) {
+        let (neighbours, chares) = (self.table.neighbours(), &mut self.chares[..]);
+        self.may_get.drain(u32::MAX, |slot| {
+            let (chare, around) = (&mut chares[slot as usize], neighbours[slot as usize]);
+            if !chare.has_gets() || delays(slot) {
+                return;
+            }
+            let gets = chare.take_gets();
+            let (near, far) = (gets & around.local, gets.without(around.local));
+            if !far.is_empty() {
+                remote.push(SlotRange::one(slot, chare.iteration(), far));
+            }
+            if !near.is_empty() {
+                // A launch ignores directions with no local sender. Naming them too lets a chare at the
+                // grid's edge share a range with the rest.
+                let named = near | Directions::ALL.without(around.receives & around.local);
+                SlotRange::append(local, slot, chare.iteration(), named);
+                self.gets_left -= u64::from(near.len());
+                // The engine orders the update after these gets.
+                if chare.on_landed(near) {
+                    self.may_update[usize::from(slot < self.boundary)].insert(slot);
+                }
+            }
+        });
+    }
+
+    /// Lists up to `most` updates before `limit` that can start, and names each chare that begins to wait at the gate.
+    pub fn take_updates(
+        &mut self,
+        work: Work,
+        limit: Iteration,
+        most: u32,
+        ranges: &mut Vec<SlotRange>,
+        mut on_gated: impl FnMut(u32),
+    ) {
+        self.may_update[usize::from(work == Work::BoundaryUpdate)].drain(most, |slot| {
+            let chare = &mut self.chares[slot as usize];
+            if chare.iteration() >= limit {
+                return;
+            }
+            if chare.iteration() >= self.interior_limit && work == Work::InteriorUpdate {
+                return self.held_back.push(slot);
+            }
+            match chare.try_update(self.gate) {
+                Update::Start(iteration) => {
+                    SlotRange::append(ranges, slot, iteration, Directions::ALL);
+                    self.updates_left -= 1;
+                    if chare.has_gets() {
+                        self.may_get.insert(slot);
+                    }
+                }
+                Update::Gated => on_gated(slot),
+                Update::Wait => {}
+            }
+        });
+        let foremost = ranges.iter().map(|range| range.iteration + 1).max().unwrap_or(0);
+        self.newest = self.newest.max(foremost);
+        if work == Work::BoundaryUpdate && foremost >= self.interior_limit {
+            self.interior_limit = foremost + 1;
+            self.held_back.drain(..).for_each(|slot| self.may_update[0].insert(slot));
+        }
+    }
+
+    /// A chare that reads no ghosts has only its own last update to wait for.
+    #[inline]
+    pub fn after_update(&mut self, slot: u32) {
+        if self.table.neighbours()[slot as usize].receives.is_empty() {
+            self.wake_to_update(slot);
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The chares that an event has woken.
+
+/// A set of slots that empties in ascending order, so that neighbours fall into ranges.
+pub(super) struct WakeSet {
+    words: Vec<u64>,
+    /// No word outside this range has a bit set.
+    low: usize,
+    high: usize,
+}
+
+impl WakeSet {
+    pub fn new(slots: usize) -> Self {
+        Self { words: vec![0; slots.div_ceil(64)], low: usize::MAX, high: 0 }
+    }
+
+    pub fn insert(&mut self, slot: u32) {
+        let word = slot as usize / 64;
+        self.words[word] |= 1 << (slot % 64);
+        (self.low, self.high) = (self.low.min(word), self.high.max(word + 1));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.high == 0
+    }
+
+    pub fn len(&self) -> u32 {
+        self.words[self.low.min(self.high)..self.high].iter().map(|word| word.count_ones()).sum()
+    }
+
+    /// Takes out the lowest slots, at most `most` of them.
+    pub fn drain(&mut self, mut most: u32, mut visit: impl FnMut(u32)) {
+        for index in self.low..self.high {
+            let mut word = std::mem::take(&mut self.words[index]);
+            while word != 0 {
+                if most == 0 {
+                    (self.words[index], self.low) = (word, index);
+                    return;
+                }
+                visit(index as u32 * 64 + word.trailing_zeros());
+                (word, most) = (word & (word - 1), most - 1);
+            }
+        }
+        (self.low, self.high) = (usize::MAX, 0);
+    }
+}
