@@ -1,4 +1,4 @@
-//! The laboratory: 2D Jacobi on chares, with every policy, engine and fault as a flag.
+//! 2D Jacobi on chares, with every policy, engine and fault as a flag.
 
 use bench_core::{Benchmark, Exchange, Jacobi2d, Options, RegistrationMode, Reuse, Upwind, imply};
 
@@ -23,7 +23,7 @@ enum StencilKind {
     Upwind,
 }
 
-/// Overdecomposed 2D halo exchange by zero-copy gets, measured and verified
+/// 2D halo exchange among many blocks (chares) on each device, measured and verified
 #[derive(clap::Parser)]
 #[command(after_help = EXAMPLES)]
 struct Cli {
@@ -45,13 +45,13 @@ struct Cli {
     /// Warm-up iterations
     #[arg(short = 'u', long, value_name = "N", default_value_t = 10)]
     warmup: u32,
-    /// Bulk-synchronous; also reports update and communication time
+    /// A barrier after each exchange and each update, which are then timed apart
     #[arg(short = 'y', long)]
     sync: bool,
-    /// Zero-copy gets. Alone it is --reuse unguarded, as in Charm++
+    /// Neighbours read send buffers in place (zero-copy). Alone it is --reuse unguarded, which can race
     #[arg(short, long)]
     zero_copy: bool,
-    /// Safe zero-copy gets: --reuse callback-double
+    /// Safe zero-copy: a block refills a send buffer only after its neighbours have read it (--reuse callback-double)
     #[arg(short = 'a', long)]
     callback_safe: bool,
     /// Print each block inside its ghost ring
@@ -63,7 +63,7 @@ struct Cli {
     /// Exchange messages of no bytes; turns the checks off
     #[arg(short, long)]
     empty_messages: bool,
-    /// One stream for each chare; implies --engine per-chare
+    /// One stream for each block; implies --engine per-chare
     #[arg(short = 's', long)]
     one_stream: bool,
     /// Non-blocking streams; implies --engine per-chare

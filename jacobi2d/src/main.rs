@@ -7,7 +7,7 @@ Examples:
   jacobi2d -W 12 -H 8 -w 4 -h 4 -i 7 -u 2 -p
   mpirun -n 2 jacobi2d -W 4096 -H 4096 -w 512 -h 512 -a --csv out.csv";
 
-/// Overdecomposed 2D Jacobi that proves its own result
+/// 2D Jacobi on many blocks (chares) for each device, with its result verified
 #[derive(clap::Parser)]
 #[command(after_help = EXAMPLES)]
 struct Cli {
@@ -29,13 +29,13 @@ struct Cli {
     /// Warm-up iterations
     #[arg(short = 'u', long, value_name = "N", default_value_t = 10)]
     warmup: u32,
-    /// Bulk-synchronous; also reports update and communication time
+    /// A barrier after each exchange and each update, which are then timed apart
     #[arg(short = 'y', long)]
     sync: bool,
-    /// Zero-copy gets from two send sets in turn [default: staged through host memory]
+    /// Neighbours read two send buffers in turn, in place (zero-copy) [default: copy through host memory]
     #[arg(short, long)]
     zero_copy: bool,
-    /// The same, and each repack waits for its source completions
+    /// The same, and a block refills a buffer only after its neighbours have read it
     #[arg(short = 'a', long)]
     callback_safe: bool,
     /// Print each block inside its ghost ring

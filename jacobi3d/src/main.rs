@@ -7,7 +7,7 @@ Examples:
   mpirun -n 2 jacobi3d -x 128 -y 128 -z 128 -c 64 -a --csv out.csv
   jacobi3d -x 32 -y 32 -z 32 -c 64 -i 20 --reuse unguarded --lag 5ms";
 
-/// Overdecomposed 3D halo exchange by zero-copy gets, measured and verified
+/// 3D halo exchange among many blocks (chares) on each device, measured and verified
 #[derive(clap::Parser)]
 #[command(after_help = EXAMPLES)]
 struct Cli {
@@ -20,7 +20,7 @@ struct Cli {
     /// Grid depth [default: 512 on a GPU, 256 on the host]
     #[arg(short = 'z', long, value_name = "CELLS")]
     grid_depth: Option<u64>,
-    /// Chares, cut for the least surface [default: blocks of a quarter of each side; with --charm, one for each PE]
+    /// Blocks, cut for the least surface [default: blocks of a quarter of each side; with --charm, one for each PE]
     #[arg(short, long, value_name = "N")]
     chares: Option<u64>,
     /// Timed iterations
@@ -29,10 +29,10 @@ struct Cli {
     /// Warm-up iterations
     #[arg(short, long, value_name = "N", default_value_t = 10)]
     warmup: u32,
-    /// Zero-copy gets; alone it is --reuse double
+    /// Neighbours read send buffers in place (zero-copy). Alone it is --reuse double
     #[arg(short = 'd', long)]
     zero_copy: bool,
-    /// Safe zero-copy gets: --reuse callback-double
+    /// Safe zero-copy: a block refills a send buffer only after its neighbours have read it (--reuse callback-double)
     #[arg(short = 'a', long)]
     callback_safe: bool,
     /// The same as --registration once

@@ -42,8 +42,8 @@ pub(crate) fn describe(verdict: &Verdict, settings: &Settings) -> String {
         }
         ("fail", true) => write!(
             text,
-            "\nUnder the {policy} policy a sender packs its buffer again without knowing that the get has read it. \
-                 -a fixes this: it waits for the source completion."
+            "\nUnder the {policy} policy a block refills its send buffer without knowing that its neighbours have read it. \
+                 -a fixes this: it waits until they have."
         ),
         ("fail", false) => write!(
             text,

@@ -23,7 +23,7 @@ pub struct BasicOptions {
     /// Where to compute
     #[arg(long, value_enum, default_value_t, help_heading = "Resources")]
     pub device: DeviceKind,
-    /// Scheduler threads in the whole job; also +pN, +p N and +pe N
+    /// Scheduler threads (PEs) in the whole job; also +pN, +p N and +pe N
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Resources")]
     pub total_pes: Option<u32>,
     /// Append a row for each repetition; - is standard output
@@ -38,19 +38,19 @@ pub struct BasicOptions {
 #[derive(Args, Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// When a send buffer may be packed again; implies zero-copy [default: staged through host memory]
+    /// Neighbours read a block's send buffer in place; this says when it may be refilled [default: copy through host memory instead]
     #[arg(long, value_enum, help_heading = "Exchange")]
     pub reuse: Option<Reuse>,
     /// The path between ranks
     #[arg(long, value_enum, default_value_t, help_heading = "Exchange")]
     pub transport: TransportKind,
-    /// When memory is registered for other ranks [default: pool]
+    /// When memory is made readable for other ranks [default: pool]
     #[arg(long, value_enum, help_heading = "Exchange")]
     pub registration: Option<RegistrationMode>,
     /// Fail as a full NIC table would, past N live registrations on a rank
     #[arg(long, value_name = "N", help_heading = "Exchange")]
     pub registration_limit: Option<usize>,
-    /// How chares become device work [default: batched]
+    /// How the blocks' work is launched on the device [default: batched]
     #[arg(long, value_enum, help_heading = "Exchange")]
     pub engine: Option<EngineKind>,
     /// Charm++'s defaults: per-chare, per-message and classic. Other flags override it
@@ -60,13 +60,13 @@ pub struct Options {
     /// Wrap every axis
     #[arg(long, help_heading = "Problem")]
     pub periodic: bool,
-    /// How chares are dealt to ranks and PEs
+    /// How blocks are dealt to ranks and scheduler threads
     #[arg(long, value_enum, default_value_t, help_heading = "Problem")]
     pub map: Map,
     /// The initial field [default: noise; classic with -p]
     #[arg(long, value_enum, help_heading = "Problem")]
     pub init: Option<Init>,
-    /// Seeds the noise, the lagging chares and the simulator [default: 1]
+    /// Seeds the noise, the choice of late blocks and the simulator [default: 1]
     #[arg(long, value_name = "N", help_heading = "Problem")]
     pub seed: Option<u64>,
     /// Repeat the measurement; a row each [default: 1]
@@ -76,7 +76,7 @@ pub struct Options {
     /// What to check [default: full]
     #[arg(long, value_enum, help_heading = "Checks and faults")]
     pub verify: Option<Verify>,
-    /// One seeded chare in eight starts its gets this much later, such as 5ms
+    /// One block in eight reads its neighbours this much later, such as 5ms
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Checks and faults")]
     pub lag: Option<Duration>,
     /// Delay every message between ranks by this much
@@ -95,7 +95,7 @@ pub struct Options {
     /// See [`BasicOptions`].
     #[command(flatten)]
     pub basic: BasicOptions,
-    /// Scheduler threads in each rank; also +ppn N [default: 1]
+    /// Scheduler threads (PEs) in each rank; also +ppn N [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Resources")]
     pub pes: Option<u32>,
     /// The host device's compute threads in each rank, with the PEs [default: the rank's share of the allowed cores]
@@ -111,7 +111,7 @@ pub struct Options {
     /// Write a timeline that Perfetto opens
     #[arg(long, value_name = "FILE.json", help_heading = "Output")]
     pub trace: Option<PathBuf>,
-    /// Print where each chare ran
+    /// Print where each block ran
     #[arg(long, help_heading = "Output")]
     pub placement: bool,
     /// Say what each rank finds, and why anything is unusable; run nothing

@@ -24,13 +24,13 @@ pub(crate) fn time(text: &str) -> Result<Duration, String> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[non_exhaustive]
 pub enum Reuse {
-    /// One send set, packed again at once: the race
+    /// One buffer, refilled at once: the race
     Unguarded,
-    /// Two sets in turn; safe only while every chare receives from all it sends to
+    /// Two buffers in turn; safe only while every block receives from all that it sends to
     Double,
-    /// One set, packed again after its source completions
+    /// One buffer, refilled after its neighbours have read it
     Callback,
-    /// Two sets, each packed again after its source completions
+    /// Two buffers in turn, each refilled after its neighbours have read it
     CallbackDouble,
 }
 
@@ -56,7 +56,7 @@ pub enum TransportKind {
     Auto,
     /// CUDA IPC or shared memory, on one host
     Ipc,
-    /// Gets over MPI messages
+    /// The reader asks by MPI, and the sender answers
     Mpi,
     /// RDMA READ
     Verbs,
@@ -77,7 +77,7 @@ impl From<TransportKind> for Transport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[non_exhaustive]
 pub enum RegistrationMode {
-    /// Each arena of the pool, whole, on first use
+    /// A few large allocations that hold all the buffers, each on first use
     Pool,
     /// Each buffer, on first use
     Once,
@@ -122,7 +122,7 @@ pub enum Init {
 pub enum Verify {
     /// Both of the next two
     Full,
-    /// Every message's seal, inside the timed loop
+    /// Every message's checksum, inside the timed loop
     Messages,
     /// The final field, bit for bit against a plain reference
     Field,

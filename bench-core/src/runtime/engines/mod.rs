@@ -19,11 +19,11 @@ use crate::failure::require;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[non_exhaustive]
 pub enum EngineKind {
-    /// A few launches for all the chares that are ready
+    /// A few launches for all the blocks that are ready
     Batched,
-    /// Streams, events and launches for each chare, as in Charm++
+    /// Streams, events and launches for each block, as in Charm++
     PerChare,
-    /// Dependencies checked on the device, in an order that keeps chares in its cache
+    /// Dependencies checked on the device, in an order that keeps blocks in its cache
     Dataflow,
 }
 
