@@ -61,7 +61,7 @@ noisy to show a slowdown or to rule one out. The last line says what could not b
 Exit status:
   0  No regression was found in the cases that could be judged
   1  It cannot tell: no case matches, one has under 3 repetitions, or a launch failed only in NEW.
-     With --strict, also if a case of OLD is missing from NEW, or is unsettled
+     With --strict, also if a case of OLD is missing from NEW, is unsettled, or failed on both sides
   3  A case is slower, a safe mode newly gives wrong values, or a check missed a corrupted halo
 
 Examples:
@@ -110,7 +110,7 @@ pub struct CompareArgs {
     /// The slowdown that counts as a regression
     #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = percent)]
     pub threshold: f64,
-    /// Also exit 1 if a case of OLD is missing from NEW, or is too noisy to judge
+    /// Also exit 1 if a case of OLD is missing from NEW, is too noisy to judge, or failed on both sides
     #[arg(long)]
     pub strict: bool,
     /// Use only the rows of OLD with this label

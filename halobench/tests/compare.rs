@@ -174,6 +174,8 @@ fn the_last_line_says_what_could_not_be_judged() {
     assert!(line.starts_with("Regression: 1 slowdown") && line.contains("17 cases of OLD missing"), "{line}");
     let wrong = one_case(&[("verified", "fail")], 1.0);
     assert!(last_line(compare(&wrong, &wrong, "")).ends_with("1 case with wrong values on both sides."));
+    compare(&wrong, &wrong, "").exits(0);
+    compare(&wrong, &wrong, "--strict").exits(1).says("Cannot tell");
 }
 
 #[test]

@@ -85,13 +85,14 @@ pub fn conclude(
     );
 
     let (judged, matched) = (pairs.len() - unsettled - always_wrong, count(pairs.len(), "matched case"));
+    let is_complete = judged == pairs.len() && only_old.is_empty() && failed.in_both == 0;
     let finding = if judged == 0 {
         format!("Cannot tell: of {matched}, none could be judged.")
-    } else if judged < pairs.len() || !only_old.is_empty() || failed.in_both > 0 {
+    } else if !is_complete {
         format!("Incomplete: a slowdown past {threshold}% is ruled out in {judged} of {matched}.")
     } else {
         format!("No regression past {threshold}% in {matched}.")
     };
     console::print(format_args!("{finding}{not_judged}"))?;
-    Ok(if args.strict && only_old.len() + unsettled > 0 { Status::CouldNotRun } else { Status::Success })
+    Ok(if args.strict && !is_complete { Status::CouldNotRun } else { Status::Success })
 }
