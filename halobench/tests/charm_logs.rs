@@ -66,6 +66,7 @@ fn devices_are_those_that_the_runtime_counts() {
     let (cases, outcome) = cases_of(include_str!("data/charm/charm-devices.log"), &columns);
     assert_eq!(cases, ["6 1 6 6 3", "12 2 12 12 3", "24 4 24 24 3"]);
     assert!(!outcome.stderr.contains("how many GPUs"));
+    outcome.says("from 6 ranks to 24").says("73.1% less time (95% interval 73.1% to 73.1%)");
 
     // Each rank sees only its own GPU.
     let config = "Charm++> Running on 1 hosts\nHAPI> Config: 1 device(s) per process, 4 PE(s) per device, 2 device(s) per host\n";

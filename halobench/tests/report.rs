@@ -195,3 +195,38 @@ fn help_has_examples_and_the_version_has_a_commit() {
     scratch.run("--version").exits(0).says(" (commit ");
     scratch.run("completions zsh").exits(0).says("--dry-run");
 }
+
+#[test]
+fn a_pass_with_a_corrupted_halo_is_a_broken_check() {
+    let header = "benchmark,grid_w,fault,verify,verified,avg_iter_us\n";
+    let report = |verify: &str, verdicts: [&str; 2]| {
+        let scratch = Scratch::new();
+        let rows = verdicts.map(|verdict| format!("jacobi2d,64,corrupt:0@2,{verify},{verdict},10\n"));
+        scratch.write("in.csv", format!("{header}jacobi2d,64,,full,pass,10\n{}", rows.concat()));
+        let outcome = scratch.run("report in.csv --out out").exits(0);
+        let broken = scratch.rows("out/summary.csv").iter().any(|case| case["broken_check"] == "1");
+        assert_eq!(scratch.read("out/report.html").contains("\"verdict alarming\""), broken);
+        assert_eq!(outcome.stdout.contains("the check is broken"), broken);
+        (outcome, broken)
+    };
+    for (verdicts, cell) in [(["pass", "pass"], "BROKEN CHECK in 2"), (["fail", "pass"], "BROKEN CHECK in 1")]
+    {
+        let (outcome, broken) = report("full", verdicts);
+        assert!(
+            broken && !outcome.says(cell).says(" 1 case passed verification.").stdout.contains("as expected")
+        );
+    }
+    // The final field may no longer show the damage.
+    assert!(!report("field", ["pass", "pass"]).1 && !report("full", ["fail", "fail"]).1);
+}
+
+#[test]
+fn the_summary_gives_the_shared_floor_and_each_cases_own() {
+    let table = Table::new()
+        .block(1024, &[("floor_us", "90")], &around(100.0))
+        .block(256, &[("floor_us", "110")], &around(120.0))
+        .block(64, &[("floor_us", "500"), ("lag_us", "5000")], &around(9000.0));
+    let rows = report(&table).0.rows("out/summary.csv");
+    let floors: Vec<_> = rows.iter().map(|case| [&case["floor_us"], &case["own_floor_us"]]).collect();
+    assert_eq!(floors, [["100", "90"], ["100", "110"], ["500", "500"]]);
+}

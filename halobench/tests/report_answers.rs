@@ -192,8 +192,8 @@ fn noisy_rows_get_no_advice_and_keep_their_warnings() {
         );
     }
     report.says("Warnings: long-tail, noisy.").says("noisy, in 15 cases: The repetitions differ");
-    assert!(report.points("latency-hiding").iter().all(|point| point["hidden_percent_median"].is_empty()));
-    assert!(marker_heights(&report.svg("latency-hiding")).len() == 1, "only the legend has a marker");
+    assert!(report.points("latency-hidden").iter().all(|point| point["hidden_percent_median"].is_empty()));
+    assert!(marker_heights(&report.svg("latency-hidden")).len() == 1, "only the legend has a marker");
 }
 
 #[test]
@@ -248,7 +248,7 @@ fn latency_that_delayed_no_message_is_not_hidden() {
         let report =
             Rows::default().add(256, reason, &steady(1000.0)).add(256, &delayed, &steady(1050.0)).report();
         report.never_says("hidden").says("--latency delayed nothing");
-        assert!(!report.has_plot("latency-hiding"));
+        assert!(!report.has_plot("latency-hidden") && !report.has_plot("latency-hiding"));
     }
 }
 
@@ -440,7 +440,7 @@ proptest! {
         drawn.sort_by(|a, b| b.0.total_cmp(&a.0));
         prop_assert!(drawn.len() == 4 && drawn.iter().map(|marker| marker.1).is_sorted(), "{drawn:?}");
 
-        let share = &report.points("latency-hiding")[0];
+        let share = &report.points("latency-hidden")[0];
         let cell = &table.iter().find(|row| row["added latency µs"] == "500").unwrap()["latency hidden"];
         if share["hidden_percent_median"].is_empty() {
             prop_assert!(cell == "cannot tell" && report.text.contains("cannot tell how much of 500 µs"));
@@ -532,7 +532,7 @@ fn the_stored_gpu_results_answer_every_question_that_they_can() {
     let report = Report::of(&files.map(|path| fs::read_to_string(path).unwrap()).collect::<String>());
     report.says("The smallest block shown").says("fastest safe policy").says("against double");
     report.says("of added latency").says("from 1 rank to 4").says("The highest bandwidth");
-    for stem in ["overdecomp", "reuse", "latency-hiding", "strong-scaling", "pingpong-latency"] {
+    for stem in ["overdecomp", "reuse", "latency-hidden", "strong-scaling", "pingpong-latency"] {
         assert!(report.has_plot(stem), "{stem}");
     }
     assert!(report.svg("pingpong-bandwidth").contains("(MB/s, log scale)"));

@@ -49,7 +49,7 @@ impl Axis<'_> {
     /// A label may stand for something that no column shows, such as an environment variable, and then it keeps its
     /// cases apart. One that a single case has, with no twin under another label, is only that case's name.
     fn split_variants<'a>(&self, alike: Family<'a>) -> Vec<Family<'a>> {
-        if alike.iter().all(|case| case.setup[Label] == alike[0].setup[Label]) {
+        if !mixes_labels(&alike) {
             return vec![alike];
         }
         let place = [self.columns, self.followers].concat();
@@ -182,13 +182,45 @@ pub fn legend(families: &[Family]) -> (String, Vec<String>) {
     }
     let all_unverified = families.iter().all(|family| is_unverified(family));
     let names = distinct(families, &telling, name).into_iter().zip(families).map(|(mut name, family)| {
-        let setup = &family[0].setup;
-        if setup.is_charm() && !agreed.is_charm() {
-            name += if setup[GridW].is_empty() { ", machine and grid unknown" } else { ", machine unknown" };
+        if family[0].setup.is_charm() && !agreed.is_charm() {
+            name += unknowns(family);
         }
         marked(name, is_unverified(family) && !all_unverified)
     });
     (marked(agreed.describe(&named), all_unverified), names.collect())
+}
+
+/// What the `series` column of a figure's CSV calls each family. Scripts select rows by these names, so they do not
+/// follow the wording of legends.
+pub fn series_keys(families: &[Family]) -> Vec<String> {
+    let setups: Vec<_> = families.iter().map(|family| shared(family)).collect();
+    let agreed = agreed(setups.iter());
+    let not_agreed =
+        |columns: &[Column]| Vec::from_iter(columns.iter().copied().filter(|&it| agreed[it].is_empty()));
+    let key = |index: usize, columns: &[Column]| {
+        let (setup, columns) = (&setups[index], not_agreed(columns));
+        let engine = if columns.contains(&Engine) { &setup[Engine] } else { "" };
+        let mode = setup.describe(&[if setup.is_pingpong() { Transport } else { Reuse }]);
+        let choices = [setup.describe(&columns), engine.into(), mode];
+        let mut key = choices.into_iter().find(|key| !key.is_empty()).unwrap_or_default();
+        if setup.is_charm() {
+            key += unknowns(&families[index]);
+        }
+        marked(key, is_unverified(&families[index]))
+    };
+    let named = naming_columns(setups.iter());
+    let name_all = |columns: &[Column]| Vec::from_iter((0..families.len()).map(|index| key(index, columns)));
+    let keys = [&named, Column::ALL].into_iter().map(name_all).find(|keys| are_distinct(keys));
+    keys.unwrap_or_else(|| distinct(families, &named, key))
+}
+
+/// What a Charm++ log leaves unsaid.
+fn unknowns(family: &Family) -> &'static str {
+    if family[0].setup[GridW].is_empty() { ", machine and grid unknown" } else { ", machine unknown" }
+}
+
+fn are_distinct(names: &[String]) -> bool {
+    names.iter().collect::<HashSet<_>>().len() == names.len()
 }
 
 /// Names each family from `columns`, and from more and more else until no two names are the same.
@@ -198,18 +230,24 @@ fn distinct(
     name: impl Fn(usize, &[Column]) -> String,
 ) -> Vec<String> {
     let name_all = |columns: &[Column]| Vec::from_iter((0..families.len()).map(|index| name(index, columns)));
-    let are_distinct = |names: &Vec<String>| names.iter().collect::<HashSet<_>>().len() == names.len();
     let telling: Vec<_> = columns.iter().copied().filter(|column| !RUN_LENGTH.contains(column)).collect();
     let setups: Vec<_> = families.iter().map(|family| shared(family)).collect();
     let differs = |column: &Column| setups.iter().any(|setup| setup[*column] != setups[0][*column]);
     let thorough: Vec<_> =
         Column::ALL.iter().copied().filter(|it| columns.contains(it) || differs(it)).collect();
-    [&telling, columns, &thorough].into_iter().map(name_all).find(are_distinct).unwrap_or_else(|| {
-        // They differ only in where they lie on their axis.
-        let start = |family: &Family| family[0].setup.describe(&[GridW, Ranks, Chares, Bytes]);
-        let names = name_all(&thorough).into_iter().zip(families);
-        names.map(|(name, family)| format!("{name}, from {}", start(family))).collect()
-    })
+    [&telling, columns, &thorough].into_iter().map(name_all).find(|names| are_distinct(names)).unwrap_or_else(
+        || {
+            // They differ only in where they lie on their axis.
+            let start = |family: &Family| family[0].setup.describe(&[GridW, Ranks, Chares, Bytes]);
+            let names = name_all(&thorough).into_iter().zip(families);
+            names.map(|(name, family)| format!("{name}, from {}", start(family))).collect()
+        },
+    )
+}
+
+/// Whether its cases were joined although each has a label of its own.
+pub fn mixes_labels(family: &[&Case]) -> bool {
+    family.iter().any(|case| case.setup[Label] != family[0].setup[Label])
 }
 
 fn is_unverified(family: &[&Case]) -> bool {

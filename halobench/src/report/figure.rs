@@ -1,5 +1,6 @@
 //! What a figure shows, apart from how it is drawn.
 
+use crate::results::group_by;
 use crate::stats::Estimate;
 
 pub struct Figure {
@@ -79,6 +80,8 @@ pub struct Series {
 }
 
 pub struct Point {
+    /// Its `series` in the CSV. Points of one line share it, unless their labels differ.
+    pub key: String,
     pub x: f64,
     pub y: Estimate,
     pub times_copy: Option<Estimate>,
@@ -129,11 +132,13 @@ fn copy_cells(floor_us: Option<f64>, times_copy: Option<Estimate>) -> Vec<String
 
 impl Lines {
     fn data(&self) -> Vec<Vec<String>> {
-        let row = |before: [String; 2], y: [String; 3], runs: String, copies: Vec<String>| {
-            [&before[..], &y, &[runs], if self.copy_unit.is_some() { &copies } else { &[] }].concat()
+        let row = |before: [String; 2], y: [String; 3], runs: String, copies: Vec<String>, legend: &str| {
+            let copies = if self.copy_unit.is_some() { &copies[..] } else { &[] };
+            [&before[..], &y, &[runs], copies, &[legend.into()]].concat()
         };
         let names = ["series".into(), self.x.column.into()];
-        let mut rows = vec![row(names, estimate_columns(self.y.column), "runs".into(), copy_columns())];
+        let mut rows =
+            vec![row(names, estimate_columns(self.y.column), "runs".into(), copy_columns(), "legend")];
         for Series { name, points, floor_us, .. } in &self.series {
             rows.extend(points.iter().map(|point| {
                 let mut y = estimate_cells(Some(point.y));
@@ -141,16 +146,26 @@ impl Lines {
                     y[0].clear();
                 }
                 let copies = copy_cells(*floor_us, point.times_copy);
-                row([name.clone(), point.x.to_string()], y, point.runs.to_string(), copies)
+                row([point.key.clone(), point.x.to_string()], y, point.runs.to_string(), copies, name)
             }));
         }
-        for Series { name, guide, floor_us, .. } in &self.series {
-            let name = format!("{}: {name}", self.guide.unwrap_or_default());
-            rows.extend(guide.iter().map(|&(x, y)| {
-                let copies = copy_cells(*floor_us, floor_us.map(|floor_us| Estimate::exact(y / floor_us)));
-                let y = estimate_cells(Some(Estimate::exact(y)));
-                row([name.clone(), x.to_string()], y, String::new(), copies)
-            }));
+        let guide_name = self.guide.unwrap_or_default();
+        for Series { name, points, guide, floor_us, .. } in &self.series {
+            let legend = format!("{guide_name}: {name}");
+            for alike in group_by(points, |point| &point.key) {
+                rows.extend(guide.iter().map(|&(x, y)| {
+                    let copies =
+                        copy_cells(*floor_us, floor_us.map(|floor_us| Estimate::exact(y / floor_us)));
+                    let y = estimate_cells(Some(Estimate::exact(y)));
+                    row(
+                        [format!("{guide_name}: {}", alike[0].key), x.to_string()],
+                        y,
+                        String::new(),
+                        copies,
+                        &legend,
+                    )
+                }));
+            }
         }
         rows
     }

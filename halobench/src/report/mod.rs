@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use minijinja::{Environment, Value, context};
 
-use crate::results::{self, Results};
+use crate::results::{self, Case, Results};
 use crate::{console, spreadsheet};
 use topics::{Findings, Topic};
 
@@ -73,7 +73,7 @@ fn page(results: &Results, findings: &Findings, outputs: &mut Vec<Output>) -> Re
     let content = context! {
         topics => sections,
         verdict => summary::verdict(results),
-        alarming => !results.failed_launches.is_empty() || results.cases.iter().any(|case| case.failed_unexpectedly()),
+        alarming => !results.failed_launches.is_empty() || results.cases.iter().any(Case::is_alarming),
         failed_launches => failed_launches.map(|failed| [&failed.command, &failed.detail]).collect::<Vec<_>>(),
         warnings => summary::warnings(&results.cases),
         tables => table::all(&results.cases, &findings.hidden_latency, MOST_ROWS_IN_PAGE),

@@ -5,27 +5,42 @@ use std::collections::BTreeSet;
 use super::figure::{estimate_cells, estimate_columns, number_cell};
 use super::warnings;
 use crate::results::{Case, Column, Column::*, Results, Verdict};
-use crate::stats::MIN_REPETITIONS;
+use crate::stats::{MIN_REPETITIONS, median};
 use crate::wording::count;
+
+/// The columns of a case that stand before its measures. Scripts count on their places, so any other goes last.
+const LEADING_COLUMNS: &str = "\
+    label host device device_name driver mpi_library version commit hosts nic benchmark grid_w grid_h grid_d ranks \
+    pes devices threads engine streams nonblocking stencil reuse transport mpi_device_pointers registration \
+    registration_limit completions chares block_w block_h block_d bytes window map periodic sync exchange init \
+    verify lag_us latency_us fault timeout_s traced placement warmup iters seed";
 
 /// The rows of `summary.csv`: each case with every column that defines it.
 pub fn data(cases: &[Case]) -> impl Iterator<Item = Vec<String>> {
-    let mut header: Vec<_> = Column::ALL.iter().map(|column| column.name().to_owned()).collect();
+    let (leading, trailing): (Vec<Column>, Vec<Column>) =
+        Column::ALL.iter().partition(|column| LEADING_COLUMNS.split(' ').any(|name| name == column.name()));
+    let mut header: Vec<_> = leading.iter().map(|column| column.name().to_owned()).collect();
     header.extend(["verified", "runs", "failed_runs", "floor_us", "p99_us"].map(str::to_owned));
     header.extend(["time_us", "bandwidth_mb_s", "times_copy"].into_iter().flat_map(estimate_columns));
-    header.extend(["launches", "warnings"].map(str::to_owned));
-    std::iter::once(header).chain(cases.iter().map(|case| {
-        let mut row: Vec<_> = Column::ALL.iter().map(|&column| case.setup[column].to_owned()).collect();
+    header.extend(["launches", "warnings", "own_floor_us", "broken_check"].map(str::to_owned));
+    header.extend(trailing.iter().map(|column| column.name().to_owned()));
+    std::iter::once(header).chain(cases.iter().map(move |case| {
+        let mut row: Vec<_> = leading.iter().map(|&column| case.setup[column].to_owned()).collect();
         let verified = match case.verdict {
             Verdict::Pass => "pass",
             Verdict::Fail => "fail",
             Verdict::Unverified => "off",
         };
         row.extend([verified.into(), case.runs.to_string(), case.failed_runs.to_string()]);
-        row.extend([case.floor_us.map(|floor| floor.median.value), case.p99_us].map(number_cell));
+        let own_floor_us = median(&mut case.copies_us.concat());
+        // A case that shares no floor has only its own, and one without a time has none.
+        let floor_us = case.time_us.and(case.floor_us).map(|floor| floor.median.value).or(own_floor_us);
+        row.extend([floor_us, case.p99_us].map(number_cell));
         let [time, bandwidth] = [case.time_us, case.bandwidth_mb_s].map(|sample| Some(sample?.median));
         row.extend([time, bandwidth, case.times_copy()].into_iter().flat_map(estimate_cells));
         row.extend([case.launches.to_string(), warnings::names([case]).join("+")]);
+        row.extend([number_cell(own_floor_us), u8::from(case.check_missed_a_fault()).to_string()]);
+        row.extend(trailing.iter().map(|&column| case.setup[column].to_owned()));
         row
     }))
 }
@@ -37,10 +52,15 @@ pub fn verdict(results: &Results) -> String {
         |case: &Case| case.time_us.is_some() && case.runs < MIN_REPETITIONS && !case.setup.is_provoked();
     let findings = [
         (cases(Case::failed_unexpectedly), "case", "FAILED verification in a mode that should be safe"),
-        (results.failed_launches.len(), "launch", "did not finish"),
-        (cases(|case| case.verdict == Verdict::Pass), "case", "passed verification"),
         (
-            cases(|case| case.verdict == Verdict::Fail && case.setup.may_fail()),
+            cases(Case::check_missed_a_fault),
+            "case",
+            "PASSED with a halo corrupted on purpose, so the check is broken and no pass can be trusted",
+        ),
+        (results.failed_launches.len(), "launch", "did not finish"),
+        (cases(|case| case.verdict == Verdict::Pass && !case.is_alarming()), "case", "passed verification"),
+        (
+            cases(|case| case.verdict == Verdict::Fail && !case.is_alarming()),
             "case",
             "failed it as expected, being unsafe or corrupted on purpose",
         ),

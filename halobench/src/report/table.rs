@@ -15,6 +15,8 @@ pub struct Table {
     pub caption: String,
     pub header: Vec<&'static str>,
     pub rows: Vec<Vec<String>>,
+    /// The sum of its columns' widths, with each heading broken at its spaces.
+    pub characters: usize,
     /// How many cases did not fit.
     pub omitted: usize,
 }
@@ -80,14 +82,20 @@ fn table(
         Box::new(|case| case.warnings.iter().cloned().reduce(|names, name| names + ", " + &name)),
     ));
 
-    // Unexpected failures lead, so that no cut hides them.
-    cases.sort_by_key(|case| !case.failed_unexpectedly());
+    // Alarming cases lead, so that no cut hides them.
+    cases.sort_by_key(|case| !case.is_alarming());
     let omitted = cases.len().saturating_sub(most_rows);
     cases.truncate(most_rows);
     columns.retain(|(_, cell)| cases.iter().any(|case| cell(case).is_some()));
     let row = |case: &&Case| columns.iter().map(|(_, cell)| cell(case).unwrap_or_default()).collect();
-    let rows = cases.iter().map(row).collect();
-    Table { title, caption, header: columns.iter().map(|(heading, _)| *heading).collect(), rows, omitted }
+    let rows: Vec<Vec<String>> = cases.iter().map(row).collect();
+    let header: Vec<_> = columns.iter().map(|(heading, _)| *heading).collect();
+    let width = |(index, heading): (usize, &&str)| {
+        let texts = heading.split(' ').chain(rows.iter().map(|row| row[index].as_str()));
+        texts.map(|text| text.chars().count()).max().unwrap_or(0)
+    };
+    let characters = header.iter().enumerate().map(width).sum();
+    Table { title, caption, header, rows, characters, omitted }
 }
 
 /// The columns that tell `cases` apart, without those that only repeat another.
@@ -146,6 +154,7 @@ fn setting(setup: &Setup, column: Column) -> Option<String> {
 
 fn verdict(case: &Case) -> String {
     match case.verdict {
+        _ if case.check_missed_a_fault() => format!("BROKEN CHECK in {}", case.runs - case.failed_runs),
         Verdict::Pass => "pass".into(),
         Verdict::Unverified => "unverified".into(),
         Verdict::Fail if case.setup.may_fail() => format!("FAIL in {} (caught)", case.failed_runs),

@@ -111,6 +111,11 @@ impl Case {
         self.setup.must_fail() && self.verdict != Verdict::Unverified && self.failed_runs < self.runs
     }
 
+    /// Whether it casts doubt on the program or on its check.
+    pub fn is_alarming(&self) -> bool {
+        self.failed_unexpectedly() || self.check_missed_a_fault()
+    }
+
     pub fn failed_unexpectedly(&self) -> bool {
         self.verdict == Verdict::Fail && !self.setup.may_fail()
     }

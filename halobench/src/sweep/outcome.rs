@@ -103,7 +103,7 @@ fn read_rows(stdout: &str) -> Result<(Outcome, Vec<Row>)> {
     if let Some(table) = tables.first() {
         for case in Results::from_table(table)?.cases {
             worst = worst.max(match case.verdict {
-                _ if case.failed_unexpectedly() || case.check_missed_a_fault() => Outcome::Wrong,
+                _ if case.is_alarming() => Outcome::Wrong,
                 Verdict::Fail => Outcome::Caught,
                 Verdict::Pass | Verdict::Unverified => Outcome::Ok,
             });

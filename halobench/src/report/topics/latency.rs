@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use super::judge::{could_tell, from_to, with_interval};
-use super::plots::{CHARES_PER_DEVICE, LinePlot};
+use super::plots::{self, CHARES_PER_DEVICE, ITERATION_TIME, LinePlot};
 use super::{Draft, Judge, ends};
 use crate::report::family::{Axis, BLOCKS, Family};
-use crate::report::figure::{Quantity, Scale};
+use crate::report::figure::{Point, Quantity, Scale};
 use crate::results::{Case, Column::*, Setup, group_by};
 use crate::stats::{Estimate, Sample, USUAL_RISK};
 use crate::wording::{number, percent};
@@ -16,6 +16,22 @@ use crate::wording::{number, percent};
 const PRECISE: (f64, f64) = (0.01, 35.0);
 /// Or if an interval of this risk lies below this many percent: then nearly all is paid, however much more.
 const NEARLY_NONE: (f64, f64) = (0.001, 25.0);
+
+const TIME_AGAINST_LATENCY: LinePlot = LinePlot {
+    name: "latency-hiding",
+    title: "Cost of delaying every message",
+    x: Quantity { title: "Latency added", unit: "µs", column: "latency_us", scale: Scale::Linear },
+    y: ITERATION_TIME,
+    copy_unit: Some("× copy"),
+    has_close_up: false,
+    x_of: |case| case.setup.number(LatencyUs),
+    y_of: &plots::time_us,
+    guide: Some(("one latency added to every iteration", nothing_hidden)),
+};
+
+fn nothing_hidden(points: &[Point], _: Option<f64>) -> Vec<(f64, f64)> {
+    points.iter().map(|point| (point.x, points[0].y.value + point.x - points[0].x)).collect()
+}
 
 /// For each delayed case that has a less delayed one to be set against.
 pub type HiddenLatency<'a> = HashMap<&'a Setup, Hidden>;
@@ -80,7 +96,7 @@ pub(super) fn draft<'a>(cases: &[&'a Case]) -> (Draft<'a>, HiddenLatency<'a>) {
     let shares: HiddenLatency = delayed.into_iter().map(|(case, hidden)| (&case.setup, hidden)).collect();
 
     let plot = LinePlot {
-        name: "latency-hiding",
+        name: "latency-hidden",
         title: "Latency hidden behind the work on other blocks",
         x: CHARES_PER_DEVICE,
         y: Quantity {
@@ -95,9 +111,11 @@ pub(super) fn draft<'a>(cases: &[&'a Case]) -> (Draft<'a>, HiddenLatency<'a>) {
         y_of: &|case| shares.get(&case.setup).map(|hidden| (hidden.share, hidden.doubt.is_none())),
         guide: None,
     };
-    let panels = group_by(curves, |family| family[0].setup.key(&[GridW, GridH, GridD]));
-    let figures = panels.iter().flat_map(|panel| plot.figures(panel));
-    let draft = Draft::new("How much of a message's latency is hidden?", families, answer, figures);
+    let [share_panels, time_panels] = [curves, families.clone()]
+        .map(|families| group_by(families, |family| family[0].setup.key(&[GridW, GridH, GridD])));
+    let figures = share_panels.iter().flat_map(|panel| plot.figures(panel));
+    let draft = Draft::new("How much of a message's latency is hidden?", families, answer, figures)
+        .with(time_panels.iter().flat_map(|panel| TIME_AGAINST_LATENCY.figures(panel)));
     (Draft { compares: false, ..draft }, shares)
 }
 

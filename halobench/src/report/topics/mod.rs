@@ -78,8 +78,21 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Adds figures of another kind, which have a limit of their own.
+    fn with(mut self, mut figures: impl Iterator<Item = Figure>) -> Self {
+        self.figures.extend(figures.by_ref().take(MOST_FIGURES));
+        self.is_cut_short |= figures.next().is_some();
+        self
+    }
+
     fn is_empty(&self) -> bool {
         self.families.is_empty() && self.figures.is_empty()
+    }
+
+    /// Whether it has no figure, or only those of runs that were labelled one by one.
+    fn has_only_lone_runs(&self) -> bool {
+        self.figures.is_empty()
+            || (!self.families.is_empty() && self.families.iter().all(|family| family::mixes_labels(family)))
     }
 
     fn finish(self, judge: Judge) -> Topic {
@@ -101,7 +114,7 @@ fn caveats(family: &Family) -> Vec<String> {
             "One launch cannot tell how far the next would differ; {MIN_REPETITIONS} launches of each case could."
         ));
     }
-    if family.iter().any(|case| case.setup[Column::Label] != family[0].setup[Column::Label]) {
+    if family::mixes_labels(family) {
         caveats.push("The cases' labels differ, and were taken for mere names.".into());
     }
     let warnings = warnings::names(family.iter().copied());
@@ -128,8 +141,8 @@ pub fn all(cases: &[Case]) -> Findings<'_> {
         scaling::weak(&undelayed),
         pingpong::draft(&pingpongs),
     ];
-    if drafts.iter().all(|draft| draft.figures.is_empty()) {
-        // Lone runs make no curve, but can still be set against the copy.
+    if drafts.iter().all(Draft::has_only_lone_runs) {
+        // Such runs may make no curve, but can still be set against the copy.
         drafts[0] = overdecomp::draft(&undelayed, 1);
     }
     drafts.retain(|draft| !draft.is_empty());

@@ -1,9 +1,11 @@
 //! Makes line figures from families.
 
+use std::collections::HashMap;
+
 use crate::report::family::{self, BLOCKS, Family};
 use crate::report::figure::{Figure, Lines, MOST_SERIES, Plot, Point, Quantity, Scale, Series};
 use crate::report::warnings;
-use crate::results::{Case, Column, Column::*, Verdict, all_except};
+use crate::results::{Case, Column, Column::*, Setup, Verdict, all_except, group_by};
 use crate::stats::{Estimate, Sample};
 use crate::wording::count;
 
@@ -64,7 +66,7 @@ impl LinePlot<'_> {
     }
 
     fn figure(&self, families: &[Family]) -> Option<Figure> {
-        let place = |case: &Case| (self.x_of)(case).filter(|x| *x > 0.0);
+        let place = |case: &Case| (self.x_of)(case).filter(|x| *x > 0.0 || !self.x.scale.is_log());
         let is_drawn = |case: &&Case| place(case).is_some() && (self.y_of)(case).is_some();
         let drawn: Vec<Family> =
             families.iter().filter(|family| family.iter().any(is_drawn)).cloned().collect();
@@ -72,12 +74,13 @@ impl LinePlot<'_> {
             return None;
         }
         let (subtitle, names) = family::legend(&drawn);
-        let series = drawn.iter().zip(names).map(|(family, name)| {
+        let series = drawn.iter().zip(names).zip(keys(&drawn)).map(|((family, name), keys)| {
             let mut placed: Vec<_> =
                 family.iter().filter_map(|&case| Some((place(case)?, (self.y_of)(case)?, case))).collect();
             placed.sort_by(|a, b| a.0.total_cmp(&b.0));
             let floor = self.copy_unit.and(placed[0].2.floor_us);
-            let points: Vec<_> = placed.into_iter().map(|(x, y, case)| point(x, y, case, floor)).collect();
+            let points: Vec<_> =
+                placed.into_iter().map(|(x, y, case)| point(x, y, case, floor, &keys[&case.setup])).collect();
             let floor_us = floor.map(|floor| floor.median.value);
             let guide = self.guide.map(|(_, guide)| guide(&points, floor_us)).unwrap_or_default();
             let kin = family[0].setup.key(&KIN);
@@ -106,9 +109,22 @@ impl LinePlot<'_> {
     }
 }
 
-fn point(x: f64, (y, is_known): (Estimate, bool), case: &Case, floor: Option<Sample>) -> Point {
+/// For each family, each case's [`Point::key`].
+fn keys<'a>(families: &[Family<'a>]) -> Vec<HashMap<&'a Setup, String>> {
+    let by_label =
+        |family: &Family<'a>| group_by(family.iter().copied(), |case| case.setup[Label].to_owned());
+    let parts: Vec<_> = families.iter().map(by_label).collect();
+    let mut keys = family::series_keys(&parts.concat()).into_iter();
+    let of_family = |parts: &Vec<Family<'a>>| {
+        let named = parts.iter().zip(&mut keys);
+        named.flat_map(|(part, key)| part.iter().map(move |case| (&case.setup, key.clone()))).collect()
+    };
+    parts.iter().map(of_family).collect()
+}
+
+fn point(x: f64, (y, is_known): (Estimate, bool), case: &Case, floor: Option<Sample>, key: &str) -> Point {
     let times_copy = case.time_us.zip(floor).map(|(time, floor)| time.over(&floor));
-    Point { x, y, times_copy, is_known, runs: case.runs }
+    Point { key: key.into(), x, y, times_copy, is_known, runs: case.runs }
 }
 
 fn identity(family: &Family) -> String {

@@ -1,0 +1,68 @@
+//! Scripts that read the files of commit 6a09937's `halobench report` find the same in today's.
+//!
+//! Each directory in `data/released-reports` holds the CSV files that it wrote for the input of the same name.
+
+mod common;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use common::Scratch;
+
+fn data(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/released-reports").join(name)
+}
+
+fn lines(path: &Path) -> Vec<Vec<String>> {
+    let reader = csv::ReaderBuilder::new().has_headers(false).from_path(path);
+    let mut reader = reader.unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    reader.deserialize().map(Result::unwrap).collect()
+}
+
+/// Every column is in its place, and every row is there with its values.
+fn assert_holds_all_of(today: &Path, released: &Path) {
+    let ([old, new], name) = ([released, today].map(lines), released.display());
+    assert_eq!(new[0].get(..old[0].len()), Some(&old[0][..]), "{name}");
+    // The released intervals were too narrow.
+    let is_kept = |column: &String| !column.ends_with("_low") && !column.ends_with("_high");
+    for row in &old[1..] {
+        let matches = |other: &Vec<String>| {
+            old[0].iter().zip(row).zip(other).all(|((column, was), is)| {
+                // An option that the input does not record reads as its default.
+                let was = if column == "mpi_device_pointers" && was.is_empty() { "0" } else { was };
+                // A floor spans its line, which may join more cases.
+                was == is
+                    || !is_kept(column)
+                    || (column == "chares_per_device" && row[0].starts_with("floor"))
+            })
+        };
+        assert!(new[1..].iter().any(matches), "{name}: {row:?} is not in {new:?}");
+    }
+    assert_eq!(new.len(), old.len(), "{name}");
+}
+
+fn assert_reports_as_released(input: &Path, name: &str) {
+    let scratch = Scratch::new();
+    scratch.write("in.csv", fs::read(input).unwrap());
+    scratch.run("report in.csv --out out").exits(0);
+    assert_holds_all_of(&scratch.path("out/summary.csv"), &data(name).join("summary.csv"));
+    for plot in fs::read_dir(data(name).join("plots")).unwrap().map(Result::unwrap) {
+        let today = scratch.path("out/plots").join(plot.file_name());
+        assert_holds_all_of(&today, &plot.path());
+        assert!(today.with_extension("svg").exists());
+    }
+}
+
+#[test]
+fn stencil_reports_keep_their_files_columns_and_series() {
+    for name in ["every-plot", "one-curve", "labelled"] {
+        assert_reports_as_released(&data(name).with_extension("csv"), name);
+    }
+}
+
+#[test]
+fn pingpong_reports_keep_theirs() {
+    let input =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../test-support/data/released-6a09937/pingpong.csv");
+    assert_reports_as_released(&input, "pingpong");
+}
