@@ -2,7 +2,20 @@
 
 use std::time::Duration;
 
-use crate::{Registration, Transport};
+use crate::Transport;
+
+/// When memory is registered (exported, on `ipc`), and for how long.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Registration {
+    /// A whole arena on its first remote use, until its pool is dropped.
+    #[default]
+    Pool,
+    /// Each buffer on its first remote use, until it is freed.
+    Once,
+    /// Each message for its own duration, at both ends.
+    PerMessage,
+}
 
 /// Whether the NIC reads and writes GPU memory itself (GPUDirect RDMA), rather than a copy in host memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

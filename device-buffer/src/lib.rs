@@ -43,34 +43,33 @@
 //! and `verbs` adds RDMA. `examples/ring.rs` shows an application that brings its own MPI, GPU memory
 //! and stream.
 
-mod buffer;
+// `tests/layers.rs` gives the order in which these may use each other.
+mod address;
 mod config;
 mod device;
-mod drop_log;
 mod endpoint;
 mod error;
-mod pool;
-mod quarantine;
-mod registration;
-mod send_set;
+mod memory;
+mod path;
+mod process;
 mod sim;
+mod stats;
 mod transport;
 mod wire;
 mod world;
 
-pub use buffer::Buffer;
-pub use config::{Config, GpuDirect};
+pub use address::{Address, Rank};
+pub use config::{Config, GpuDirect, Registration};
 pub use device::host::MemoryLimit;
 pub use device::{
     CudaKernel, CudaModule, Device, DeviceInfo, Event, HostKernel, Stream, StreamOptions, Transfer,
 };
 pub use endpoint::{
-    Address, Background, Endpoint, Liveness, Notice, Offer, Outcome, Port, Purged, Receipt, Stats,
+    Background, Endpoint, Liveness, Notice, Offer, Outcome, Port, Purged, Receipt, Route, SendSet,
 };
 pub use error::{Bytes, Error, Result};
-pub use pool::Pool;
-pub use registration::Registration;
-pub use send_set::{Route, SendSet};
+pub use memory::{Buffer, Pool};
+pub use path::{Path, Transport};
 pub use sim::Simulation;
-pub use transport::{Path, Transport};
-pub use world::{Patience, Rank, World, deadline};
+pub use stats::Stats;
+pub use world::{Patience, World, deadline};

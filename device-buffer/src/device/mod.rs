@@ -4,6 +4,7 @@ pub(crate) mod cuda;
 pub(crate) mod host;
 mod stream;
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,14 +12,17 @@ pub use cuda::{CudaKernel, CudaModule};
 pub use host::HostKernel;
 pub use stream::{Event, Stream, StreamOptions, Transfer};
 
-use crate::buffer::{Backing, Block, Buffer};
-use crate::transport::importers::free_unmapped;
 use crate::{Error, Result};
 
 /// A number that this process never hands out twice: the generation of a handle.
 pub(crate) fn fresh_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+thread_local! {
+    /// Kept in debug builds only, where a call to a GPU's driver asserts that it is false.
+    pub(crate) static HOLDS_ENDPOINT_LOCK: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Something that owns memory and runs streams of work. Clones refer to the same device.
@@ -53,17 +57,6 @@ pub struct DeviceInfo {
     pub compiler: Option<String>,
     /// Whether this is cuda-sim's imitation of a GPU, whose timings mean nothing.
     pub simulated: bool,
-}
-
-/// Where an allocation lives, and who can reach it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Placement {
-    /// Device memory for this process.
-    Private,
-    /// Device memory that other processes on the host can map.
-    Shareable,
-    /// Host memory that the device can reach.
-    Staging,
 }
 
 impl Device {
@@ -111,24 +104,6 @@ impl Device {
         self.gpu().map_or_else(|| Ok(host::info()), |gpu| gpu.info())
     }
 
-    /// The bytes of device memory that are free now.
-    pub fn available_memory(&self) -> Result<u64> {
-        free_unmapped();
-        self.gpu().map_or_else(|| Ok(host::available_memory()), |gpu| gpu.available_memory())
-    }
-
-    /// Device memory with unspecified contents, aligned to 256 bytes.
-    ///
-    /// Take buffers that other ranks will read from a [`Pool`](crate::Pool) instead.
-    pub fn allocate(&self, len: usize) -> Result<Buffer> {
-        Ok(Buffer::whole(self.block(len, Placement::Private)?))
-    }
-
-    /// Host memory that this device's kernels and copies can reach: pinned, on a GPU.
-    pub fn allocate_staging(&self, len: usize) -> Result<Buffer> {
-        Ok(Buffer::whole(self.block(len, Placement::Staging)?))
-    }
-
     /// A new stream: work on it runs in order, and in no order with other streams.
     pub fn stream(&self, options: StreamOptions) -> Result<Stream> {
         Stream::new(self, options)
@@ -152,7 +127,7 @@ impl Device {
 
     /// Makes a GPU's context the calling thread's, for a library that will be given its addresses.
     pub(crate) fn make_current(&self) -> Result<()> {
-        self.gpu().map_or(Ok(()), |gpu| gpu.context().bind())
+        self.gpu().map_or(Ok(()), |gpu| gpu.context().set_current())
     }
 
     pub(crate) fn gpu(&self) -> Option<&Arc<cuda::Gpu>> {
@@ -162,21 +137,8 @@ impl Device {
         }
     }
 
-    pub(crate) fn is_virtual(&self) -> bool {
-        matches!(&self.0, Backend::Host(host) if host.queues.is_virtual())
-    }
-
-    pub(crate) fn block(&self, len: usize, placement: Placement) -> Result<Block> {
-        free_unmapped();
-        let size = len.max(1);
-        let backing = match self.gpu() {
-            Some(gpu) => Backing::Cuda(cuda::Memory::allocate(gpu, size, placement == Placement::Staging)?),
-            None if placement == Placement::Shareable && !self.is_virtual() => {
-                Backing::Host(host::Memory::shareable(size)?)
-            }
-            None => Backing::Host(host::Memory::private(size)?),
-        };
-        Ok(Block::new(self.clone(), backing, len))
+    pub(crate) fn is_simulated(&self) -> bool {
+        matches!(&self.0, Backend::Host(host) if host.queues.is_simulated())
     }
 }
 

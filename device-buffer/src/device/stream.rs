@@ -149,8 +149,8 @@ impl Stream {
         }
     }
 
-    /// As [`copy`](Self::copy), for a source on a GPU that this one's kernels cannot reach.
-    pub(crate) unsafe fn copy_from_afar(&self, transfer: Transfer) -> Result<()> {
+    /// As [`copy`](Self::copy), by a GPU's copy engine, for a source that its kernels cannot reach.
+    pub(crate) unsafe fn copy_by_engine(&self, transfer: Transfer) -> Result<()> {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             match &self.0.queue {
@@ -182,12 +182,13 @@ impl Stream {
         }
     }
 
-    pub(crate) fn reached(&self, mark: u64) -> Result<bool> {
+    /// Unlike [`Event::is_complete`], this may say no rather than wait for another thread's call.
+    pub(crate) fn has_reached(&self, mark: u64) -> Result<bool> {
         #[cfg(test)]
         QUERIES.set(QUERIES.get() + 1);
         match &self.0.queue {
             Queue::Host(queue) => queue.reached(mark),
-            Queue::Cuda(queue) => queue.reached(mark),
+            Queue::Cuda(queue) => queue.has_reached(mark),
         }
     }
 }
@@ -195,7 +196,10 @@ impl Stream {
 impl Event {
     /// Whether the device has got this far. Never blocks.
     pub fn is_complete(&self) -> Result<bool> {
-        self.stream.reached(self.mark)
+        match &self.stream.0.queue {
+            Queue::Host(queue) => queue.reached(self.mark),
+            Queue::Cuda(queue) => queue.reached(self.mark),
+        }
     }
 }
 

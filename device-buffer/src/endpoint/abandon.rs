@@ -9,13 +9,13 @@ use super::clock::Clock;
 use super::core::Core;
 use super::{Liveness, Notice, Outcome};
 use crate::Error;
-use crate::quarantine::{Access, Quarantine};
+use crate::memory::quarantine::{Access, Quarantine};
 
 impl Core {
     /// Fails the endpoint for good, and with it all that is outstanding. Returns the error.
     #[cold]
     pub fn fail(&mut self, error: Error) -> Error {
-        self.fault = Some(error.clone());
+        let error = self.fault.get_or_insert(error).clone();
         let outcome = Outcome::Failed(error.clone());
         // Each still counts as open, so its peer is never told that the source has been let go.
         for (_, get) in std::mem::take(&mut self.gets) {
@@ -45,14 +45,7 @@ impl Drop for Core {
         self.sends.drain().for_each(forget);
         self.parts.drain().for_each(forget);
         self.gets.drain().for_each(forget);
-        self.payloads.drain().for_each(forget);
-        self.registry.end_all(|peer, region, block| self.peers.of(peer).revoke(region, block));
-        for (rank, peer) in self.peers.iter_mut() {
-            peer.quarantine.drain(..).for_each(forget);
-            peer.revoking.values().for_each(|block| self.importers.keep_for(rank, block));
-            if peer.open_gets > 0 {
-                self.importers.stay_for_good();
-            }
-        }
+        self.services.payloads.abandon();
+        self.peers.iter_mut().flat_map(|(_, peer)| peer.quarantine.drain(..)).for_each(forget);
     }
 }

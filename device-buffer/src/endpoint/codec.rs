@@ -1,13 +1,14 @@
 //! Headers and records as bytes.
 //!
-//! Anything can go by postcard. But that would be half the work of a small get on `ipc`, so the three
+//! Anything can go by postcard. But that would be half the work of a small get within a host, so the three
 //! messages that it needs also have a short form with a fixed layout. Together they fit in one cache line.
 
 use bytemuck::{Pod, Zeroable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::frame::{Header, Record, Source};
+use super::frame::{Header, Record};
+use crate::transport::provider::Descriptor;
 use crate::{Error, Result};
 
 /// No record or header is longer.
@@ -36,8 +37,8 @@ struct ShortOffer {
     to_port: u16,
     tag: u64,
     len: u32,
-    region: u32,
-    offset: u32,
+    provider: u8,
+    words: [u32; 2],
 }
 
 /// Of a part that was read.
@@ -74,13 +75,14 @@ impl Header {
 impl Record {
     #[inline]
     pub fn append_to(&self, frame: &mut Vec<u8>) {
-        if let Self::Offer { part, from_port, to_port, tag, len, source: Source::Region { region, offset } } =
-            *self
-            && let (Ok(len), Ok(region), Ok(offset)) = (len.try_into(), region.try_into(), offset.try_into())
+        if let Self::Offer { part, from_port, to_port, tag, len, ref source } = *self
+            && let Descriptor { provider, kind: 0, words: [first, second], blob: None } = *source
+            && let (Ok(len), Ok(first), Ok(second)) = (len.try_into(), first.try_into(), second.try_into())
         {
+            let words = [first, second];
             append_short(
                 frame,
-                ShortOffer { form: OFFER, part, from_port, to_port, tag, len, region, offset },
+                ShortOffer { form: OFFER, part, from_port, to_port, tag, len, provider, words },
             );
         } else if let Self::Ack { part, read: true } = *self {
             append_short(frame, ShortAck { form: ACK, part });
@@ -91,10 +93,10 @@ impl Record {
 
     #[inline(always)]
     pub fn take(bytes: &mut &[u8]) -> Result<Self> {
-        if let Some(ShortOffer { part, from_port, to_port, tag, len, region, offset, .. }) =
+        if let Some(ShortOffer { part, from_port, to_port, tag, len, provider, words, .. }) =
             take_short(bytes, OFFER)
         {
-            let source = Source::Region { region: region.into(), offset: offset.into() };
+            let source = Descriptor::new(provider, 0, words.map(u64::from));
             Ok(Self::Offer { part, from_port, to_port, tag, len: len as usize, source })
         } else if let Some(ShortAck { part, .. }) = take_short(bytes, ACK) {
             Ok(Self::Ack { part, read: true })
@@ -138,8 +140,8 @@ fn take_long<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T> {
 mod tests {
     use super::*;
 
-    fn offer(len: u64, region: u64, offset: u64) -> Record {
-        let source = Source::Region { region, offset };
+    fn offer(len: u64, first: u64, second: u64) -> Record {
+        let source = Descriptor::new(2, 0, [first, second]);
         Record::Offer {
             part: u64::MAX,
             from_port: 1,
@@ -160,8 +162,8 @@ mod tests {
     #[test]
     fn values_on_both_sides_of_the_short_forms_limits_come_back_and_a_cut_frame_is_an_error() {
         let edges = [0, 2, 255, 256, u32::MAX.into(), 1 << 32, u64::MAX];
-        let mut dice = fastrand::Rng::with_seed(1);
-        let mut edge = || edges[dice.usize(..edges.len())];
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut edge = || edges[rng.usize(..edges.len())];
         for round in 0..2000 {
             let header = Header::Records { epoch: edge() as u32, first: edge(), received: edge() };
             let records = [offer(edge(), edge(), edge()), Record::Ack { part: edge(), read: round % 2 == 0 }];

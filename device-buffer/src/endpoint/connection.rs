@@ -1,14 +1,17 @@
 //! Frames in and out, and making a broken connection again.
+//!
+//! `link.rs` decides what to send and what counts as new. This file carries that out on the wires, and hands
+//! each record to its handler.
 
 use std::time::Duration;
 
+use super::Offer;
 use super::core::{Core, from_wire};
 use super::frame::{Header, Record};
 use super::link::Greeting;
-use super::peer::{DelayedFrame, Peer, Region};
-use super::{Address, Offer};
+use super::peer::{DelayedFrame, Peer};
 use crate::wire::Wire;
-use crate::{Path, Rank, Result};
+use crate::{Address, Rank, Result};
 
 /// A flood of frames must not keep the caller from its own work.
 const FRAMES_PER_PASS: usize = 64;
@@ -39,10 +42,10 @@ impl Core {
         let mut bytes = Vec::new();
         header.append_to(&mut bytes);
         // The next pass reports a failure.
-        let _ = self.enter_wire_context();
+        let _ = self.wires().enter_context();
         let (due, peer) = (self.due(rank), self.peers.of(rank));
         let next_record = peer.link.next();
-        emit(self.wires.to(rank), rank, peer, due, next_record, &bytes);
+        emit(self.services.payloads.wires.to(rank), rank, peer, due, next_record, &bytes);
     }
 
     /// Opens the connection, or breaks it and opens it anew.
@@ -52,9 +55,8 @@ impl Core {
     }
 
     fn greet(&mut self, rank: Rank) -> Result<()> {
-        let by_verbs = self.path(rank) == Path::Verbs;
-        let card =
-            self.routes.nic.as_mut().filter(|_| by_verbs).map(|nic| nic.open_queue(rank.0)).transpose()?;
+        let provider = self.transports.provider(self.transports.chosen_provider(rank));
+        let card = provider.map(|provider| provider.open_connection(rank)).transpose()?;
         let hello = self.peer(rank).link.hello(card.unwrap_or_default());
         self.signal(rank, &hello);
         Ok(())
@@ -78,15 +80,15 @@ impl Core {
             if peer.link.is_unopened() && peer.link.has_unsent() {
                 unopened = Some(rank);
             }
-            while peer.link.has_frame() && self.wires.to(rank).has_room(rank) {
+            while peer.link.has_frame() && self.services.payloads.wires.to(rank).has_room(rank) {
                 let (due, first_record) = (remote_due.filter(|_| rank != own), peer.link.next());
                 peer.link.write_frame(&mut self.frame);
-                emit(self.wires.to(rank), rank, peer, due, first_record, &self.frame);
+                emit(self.services.payloads.wires.to(rank), rank, peer, due, first_record, &self.frame);
             }
             while let Some(frame) = peer.delayed.front()
                 && frame.due <= self.clock.now()
             {
-                self.wires.to(rank).send_frame(rank, &frame.bytes);
+                self.services.payloads.wires.to(rank).send_frame(rank, &frame.bytes);
                 peer.delayed.pop_front();
             }
         }
@@ -96,7 +98,7 @@ impl Core {
     #[inline]
     pub fn receive(&mut self) -> Result<()> {
         for _ in 0..FRAMES_PER_PASS {
-            let Some(sender) = self.wires.receive_frame(&mut self.frame)? else { break };
+            let Some(sender) = self.services.payloads.wires.receive_frame(&mut self.frame)? else { break };
             let frame = std::mem::take(&mut self.frame);
             self.handle_frame(sender, &frame)?;
             self.frame = frame;
@@ -109,7 +111,7 @@ impl Core {
         let peer = self.peer(rank);
         peer.watch.hear();
         match Header::take(&mut bytes)? {
-            Header::Farewell { served } => self.handle_farewell(rank, served),
+            Header::Farewell(farewell_counts) => self.handle_farewell(rank, &farewell_counts),
             _ if peer.loss.is_some() => {}
             Header::Ping(number) => self.signal(rank, &Header::Pong(number)),
             Header::Pong(number) => self.handle_pong(rank, number),
@@ -123,23 +125,25 @@ impl Core {
                     self.stats.reconnects += 1;
                     *self.reconnected.entry(rank).or_default() += 1;
                 }
-                if let Some(nic) = self.routes.nic.as_mut().filter(|_| !card.is_empty()) {
-                    nic.connect_queue(rank.0, &card)?;
+                if let Some(provider) = self.transports.provider(self.transports.chosen_provider(rank)) {
+                    provider.connect(rank, &card)?;
                 }
             }
             Header::Records { epoch, first, received } => {
+                let was_confirmed = peer.link.is_confirmed();
                 if !peer.link.handle_records(epoch, received) {
                     return Ok(());
                 }
-                for get in std::mem::take(&mut peer.parked) {
-                    self.start_get(get);
+                if !was_confirmed
+                    && let Some(provider) = self.transports.provider(self.transports.chosen_provider(rank))
+                {
+                    provider.confirm_connection(&mut self.services, rank);
+                    self.take_events();
                 }
                 let mut number = first;
                 while !bytes.is_empty() {
                     let record = Record::take(&mut bytes)?;
-                    // One record may end the connection, and with it the rest.
-                    let peer = self.peer(rank);
-                    if peer.loss.is_none() && peer.link.accept(number) {
+                    if self.peer(rank).link.accept(number) {
                         self.handle_record(rank, record);
                     }
                     number += 1;
@@ -153,21 +157,19 @@ impl Core {
         match record {
             Record::Offer { part, from_port, to_port, tag, len, source } => {
                 let from = Address { rank, port: from_port };
-                let (landed, spilled, on_drop) = (None, None, None);
-                self.handle_offer(to_port, Offer { from, tag, len, part, source, landed, spilled, on_drop });
+                self.handle_offer(
+                    to_port,
+                    Offer { from, tag, len, part, source, pushed: None, on_drop: None },
+                );
             }
             Record::Ack { part, read } => self.handle_ack(rank, from_wire(part), read),
             Record::Request { part, get } => self.handle_request(rank, from_wire(part), get),
-            Record::Served { get, address, key } => self.handle_served(rank, from_wire(get), address, key),
-            Record::Region { region, export } => {
-                drop(self.peer(rank).regions.insert(region, Region::new(*export)))
+            Record::Message(message) => {
+                if let Some(provider) = self.transports.provider(message.provider) {
+                    provider.hear(&mut self.services, rank, message);
+                }
+                self.take_events();
             }
-            Record::Revoke { region } => {
-                let peer = self.peer(rank);
-                peer.regions.remove(&region);
-                peer.link.push(Record::Unmapped { region });
-            }
-            Record::Unmapped { region } => drop(self.peer(rank).revoking.remove(&region)),
         }
     }
 }

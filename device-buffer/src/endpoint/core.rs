@@ -1,33 +1,33 @@
-//! The state behind an endpoint's lock, and the pass that moves it on.
+//! The state behind an endpoint's lock.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use slotmap::{Key, KeyData, SlotMap, new_key_type};
 
 use super::clock::Clock;
-use super::device_work::DeviceWork;
+use super::device_work::{DeviceWork, Enqueue};
 use super::gets::Get;
 use super::liveness::WatchedTime;
 use super::notice::DroppedOffers;
 use super::peer::{Peer, Peers};
 use super::sends::{Part, Send};
-use super::wires::Wires;
-use super::{Config, Notice, Offer, Outcome, Stats};
-use crate::device::Placement;
-use crate::quarantine::Quarantine;
-use crate::registration::Registry;
-use crate::transport::importers::Importers;
-use crate::transport::survey::Routes;
-use crate::wire::{Direction, Lane, Payload, Wire, WireNews};
-use crate::{Buffer, Device, Error, Path, Pool, Rank, Result, Stream, StreamOptions};
+use super::{Notice, Offer, Outcome};
+use crate::memory::registration::Registry;
+use crate::memory::staging::StagingPools;
+use crate::transport::Transports;
+use crate::transport::payloads::Payloads;
+use crate::transport::provider::{Descriptor, Hold, Services};
+use crate::wire::{Wire, Wires};
+use crate::{Buffer, Config, Device, Error, Rank, Result, Stats};
 
 // Keys carry a generation, so a stale one from the wire finds nothing.
 new_key_type! {
     pub(super) struct SendKey;
     pub(super) struct PartKey;
     pub(super) struct GetKey;
-    pub(super) struct PayloadKey;
+    pub(super) struct ArrivalKey;
 }
 
 pub(super) fn to_wire(key: impl Key) -> u64 {
@@ -42,18 +42,19 @@ pub(super) fn from_wire<K: Key>(id: u64) -> K {
 pub(super) enum Step {
     Publish(PartKey),
     Serve(PartKey),
-    StartGet(GetKey),
+    Read(GetKey),
     FinishGet(GetKey),
 }
 
-/// What to do when the wire has moved a payload. Each keeps the payload's memory until then.
-pub(super) enum Moved {
-    /// A staging buffer, or the bytes of a part.
-    Release(Option<PartKey>, Buffer),
-    Deliver(u16, Offer),
-    Land(GetKey, Buffer),
-    /// Its operation was cancelled, but the wire may yet touch the memory.
-    Lift(#[expect(dead_code, reason = "held for its drop")] Quarantine),
+/// What to do when a peer's memory has been unmapped.
+pub(super) enum AfterRelease {
+    FinishGet(GetKey),
+    Tell(Rank, Option<Descriptor>),
+}
+
+#[cold]
+pub(super) fn unknown_transport() -> Error {
+    Error::Transport("the two ranks do not agree on a transport; give all ranks the same one".into())
 }
 
 /// What waits for a port's next poll.
@@ -66,6 +67,15 @@ pub(super) struct Mailbox {
     pub closed: bool,
 }
 
+impl Mailbox {
+    #[inline(always)]
+    pub fn post(&mut self, notice: Notice) {
+        if !self.closed {
+            self.notices.push_back(notice);
+        }
+    }
+}
+
 pub(super) struct Core {
     pub rank: Rank,
     pub size: usize,
@@ -73,103 +83,106 @@ pub(super) struct Core {
     /// Where pushed bytes are staged, before any get names a device.
     pub device: Device,
     pub clock: Clock,
+
+    // The transports and the wires come before the operations, so that they let go of the memory first.
+    pub transports: Transports,
+    pub services: Services,
+    pub staging: Arc<StagingPools>,
+    pub peers: Peers,
+
+    pub sends: SlotMap<SendKey, Send>,
+    pub parts: SlotMap<PartKey, Part>,
+    pub gets: SlotMap<GetKey, Get>,
+    pub postponed_gets: VecDeque<GetKey>,
+    /// Pushed offers, each with its port: those whose receives have been posted, and the others.
+    pub arrivals: SlotMap<ArrivalKey, (u16, Offer)>,
+    pub unposted_arrivals: Vec<(u16, Offer)>,
+    pub is_posting_arrivals: bool,
+    pub device_work: DeviceWork<Step>,
+    /// Mappings that the next pass drops, without the lock.
+    pub releases: Vec<(Hold, AfterRelease)>,
+
+    pub mailboxes: Vec<Mailbox>,
+    pub dropped_offers: DroppedOffers,
+    /// A clone of that from the last offer that was read, which saves the next one two atomic operations.
+    spare_drop_log: Option<DroppedOffers>,
+
     /// Whether a check is open or a peer is lost, so that even a caller that only polls keeps the watch.
     pub watchful: bool,
     /// When the watch is next kept for a caller that polls, and for one that waits.
     pub next_watch: [Duration; 2],
     pub watched: WatchedTime,
-    // The wires and the NIC come before the operations, so that they let go of the memory first.
-    pub wires: Wires,
-    pub routes: Routes,
-    pub peers: Peers,
-    /// After the peers, whose memory must be unmapped before they are told so.
-    pub importers: Importers,
-    /// The GPU whose addresses the wire has been given.
-    pub wire_gpu: Option<Device>,
-    pub mailboxes: Vec<Mailbox>,
-    dropped_offers: DroppedOffers,
-    /// A clone of that from the last offer that was read, which saves the next one two atomic operations.
-    spare_drop_log: Option<DroppedOffers>,
-    pub sends: SlotMap<SendKey, Send>,
-    pub parts: SlotMap<PartKey, Part>,
-    pub gets: SlotMap<GetKey, Get>,
-    /// How many gets hold a mapping of their own, and those that wait for one of them to end.
-    pub mapped_gets: usize,
-    pub unmapped_gets: VecDeque<GetKey>,
-    pub payloads: SlotMap<PayloadKey, (Rank, Moved)>,
-    pub device_work: DeviceWork<Step>,
-    /// The ports and tokens of gets that become ordered with the next flush.
-    pub ordering: Vec<(u16, u64)>,
-    pub registry: Registry,
-    /// By the ordinal of each device met so far: a pool of staging buffers, and a stream of our own.
-    pub stagers: BTreeMap<Option<usize>, (Pool, Stream)>,
-    pub stats: Stats,
-    /// How often the connection to each peer was made again.
-    pub reconnected: BTreeMap<Rank, u64>,
     pub first_loss: Option<Error>,
     /// Once the device or the wire has failed, every call reports it.
     pub fault: Option<Error>,
+
+    pub stats: Stats,
+    /// How often the connection to each peer was made again.
+    pub reconnected: BTreeMap<Rank, u64>,
+
+    // These are kept only for their capacity.
     pub frame: Vec<u8>,
-    steps: Vec<Step>,
-    news: WireNews,
-    reads: Vec<(u64, u32, Result<(), String>)>,
+    pub spare_steps: Vec<Step>,
+    pub spare_batch: Vec<Enqueue>,
 }
 
 impl Core {
     pub fn new(
-        rank: Rank,
-        size: usize,
+        (rank, size): (Rank, usize),
         device: Device,
         config: Config,
         clock: Clock,
-        wire: Option<Box<dyn Wire>>,
-        routes: Routes,
+        (transports, wire): (Transports, Option<Box<dyn Wire>>),
     ) -> Self {
         Self {
-            registry: Registry::new(config.registration, config.registration_limit),
-            wires: Wires::new(rank, wire),
+            services: Services {
+                registry: Registry::new(config.registration, config.registration_limit),
+                payloads: Payloads::new(Wires::new(rank, wire)),
+                events: VecDeque::new(),
+                wants_poll: false,
+            },
             rank,
             size,
             config,
             device,
             clock,
-            watchful: false,
-            next_watch: [Duration::ZERO; 2],
-            watched: WatchedTime::default(),
-            routes,
+            transports,
+            staging: Arc::default(),
             peers: Peers::default(),
-            importers: Importers::default(),
-            wire_gpu: None,
-            mailboxes: Vec::new(),
-            dropped_offers: DroppedOffers::default(),
-            spare_drop_log: None,
             sends: SlotMap::default(),
             parts: SlotMap::default(),
             gets: SlotMap::default(),
-            mapped_gets: 0,
-            unmapped_gets: VecDeque::new(),
-            payloads: SlotMap::default(),
+            postponed_gets: VecDeque::new(),
+            arrivals: SlotMap::default(),
+            unposted_arrivals: Vec::new(),
+            is_posting_arrivals: false,
             device_work: DeviceWork::new(),
-            ordering: Vec::new(),
-            stagers: BTreeMap::new(),
-            stats: Stats::default(),
-            reconnected: BTreeMap::new(),
+            releases: Vec::new(),
+            mailboxes: Vec::new(),
+            dropped_offers: DroppedOffers::default(),
+            spare_drop_log: None,
+            watchful: false,
+            next_watch: [Duration::ZERO; 2],
+            watched: WatchedTime::default(),
             first_loss: None,
             fault: None,
+            stats: Stats::default(),
+            reconnected: BTreeMap::new(),
             frame: Vec::new(),
-            steps: Vec::new(),
-            news: WireNews::default(),
-            reads: Vec::new(),
+            spare_steps: Vec::new(),
+            spare_batch: Vec::new(),
         }
     }
 
-    /// The simulator lists one path for all its ranks.
-    pub fn path(&self, peer: Rank) -> Path {
-        if peer == self.rank {
-            Path::Local
-        } else {
-            self.routes.paths[peer.index().min(self.routes.paths.len() - 1)]
-        }
+    #[inline(always)]
+    pub fn wires(&mut self) -> &mut Wires {
+        &mut self.services.payloads.wires
+    }
+
+    /// Why nothing can be done with `rank` any more, if that is so.
+    #[inline(always)]
+    pub fn obstacle(&mut self, rank: Rank) -> Option<&Error> {
+        self.peers.of(rank).loss.as_ref().map(|loss| &loss.error).or(self.fault.as_ref())
     }
 
     #[inline]
@@ -204,10 +217,7 @@ impl Core {
 
     #[inline(always)]
     pub fn notify(&mut self, port: u16, notice: Notice) {
-        let mailbox = self.mailbox(port);
-        if !mailbox.closed {
-            mailbox.notices.push_back(notice);
-        }
+        self.mailbox(port).post(notice);
     }
 
     /// Hands an offer to the user. From here on, dropping it declines it.
@@ -220,7 +230,7 @@ impl Core {
     /// Takes an offer back from the user, to answer it. False if it belongs to another endpoint.
     #[inline]
     pub fn redeem(&mut self, offer: &mut Offer) -> bool {
-        let log = offer.on_drop.take_if(|log| std::sync::Arc::ptr_eq(log, &self.dropped_offers));
+        let log = offer.on_drop.take_if(|log| Arc::ptr_eq(log, &self.dropped_offers));
         log.map(|log| self.spare_drop_log = Some(log)).is_some()
     }
 
@@ -229,140 +239,6 @@ impl Core {
         for (rank, part) in self.dropped_offers.take() {
             self.peer(rank).acknowledge(part, false);
         }
-    }
-
-    /// Runs `work`, unless the endpoint has failed; its error is the endpoint's failure.
-    #[inline]
-    pub fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if let Some(fault) = &self.fault {
-            return Err(fault.clone());
-        }
-        work(self).map_err(|error| self.fail(error))
-    }
-
-    /// One pass over everything that can move. It never blocks.
-    pub fn progress(&mut self) -> Result<()> {
-        self.guarded(|core| {
-            core.flush()?;
-            if !core.device_work.is_empty() {
-                core.take_device_steps()?;
-            }
-            if core.dropped_offers.has_entries() {
-                core.decline_dropped_offers();
-            }
-            core.enter_wire_context()?;
-            core.transmit()?;
-            core.receive()?;
-            core.enter_wire_context()?;
-            core.wires.poll(&mut core.news);
-            if !core.news.moved.is_empty() || !core.news.broken.is_empty() {
-                core.take_news();
-            }
-            if core.routes.nic.as_ref().is_some_and(|nic| nic.has_reads()) {
-                core.take_reads()?;
-            }
-            core.sweep_registrations();
-            if core.watchful {
-                core.keep_watch(false);
-            }
-            core.flush()
-        })
-    }
-
-    #[inline]
-    pub fn flush(&mut self) -> Result<()> {
-        if self.device_work.is_flushed() { Ok(()) } else { self.enqueue() }
-    }
-
-    #[inline(never)]
-    fn enqueue(&mut self) -> Result<()> {
-        self.device_work.flush()?;
-        for (port, token) in self.ordering.drain(..) {
-            let mailbox = &mut self.mailboxes[usize::from(port)];
-            mailbox.notices.extend((!mailbox.closed).then_some(Notice::Ordered { token }));
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn take_device_steps(&mut self) -> Result<()> {
-        self.device_work.poll(&mut self.steps)?;
-        let mut steps = std::mem::take(&mut self.steps);
-        for step in steps.drain(..) {
-            match step {
-                Step::Publish(part) => self.publish(part),
-                Step::Serve(part) => self.serve(part),
-                Step::StartGet(get) => self.start_get(get),
-                Step::FinishGet(get) => self.finish_get(get, Outcome::Done),
-            }
-        }
-        self.steps = steps;
-        if !self.unmapped_gets.is_empty() {
-            self.begin_unmapped_gets();
-        }
-        Ok(())
-    }
-
-    /// Hands a payload to the wire. `then` must keep `bytes` allocated.
-    pub fn post_payload(
-        &mut self,
-        peer: Rank,
-        lane: Lane,
-        direction: Direction,
-        bytes: (u64, usize),
-        then: Moved,
-    ) {
-        let id = to_wire(self.payloads.insert((peer, then)));
-        let (address, len) = bytes;
-        // The payload must take its place in the order whatever happens. The pass reports a failure.
-        let _ = self.enter_wire_context();
-        // SAFETY: `payloads` keeps the memory until the wire reports this id.
-        unsafe { self.wires.to(peer).post(Payload { id, peer, lane, direction, address, len }) };
-    }
-
-    #[inline(never)]
-    fn take_news(&mut self) {
-        let mut news = std::mem::take(&mut self.news);
-        for (peer, cause) in news.broken.drain(..) {
-            self.give_up(peer, crate::Liveness::Dead, cause);
-        }
-        for id in news.moved.drain(..) {
-            match self.payloads.remove(from_wire(id)) {
-                Some((_, Moved::Deliver(port, offer))) => self.deliver(port, offer),
-                Some((_, Moved::Land(get, _))) => self.land(get),
-                _ => {}
-            }
-        }
-        self.news = news;
-    }
-
-    #[inline(never)]
-    fn take_reads(&mut self) -> Result<()> {
-        let Some(nic) = &mut self.routes.nic else { return Ok(()) };
-        let mut reads = std::mem::take(&mut self.reads);
-        nic.poll(&mut reads)?;
-        for (get, _, result) in reads.drain(..) {
-            self.finish_read(from_wire(get), result)?;
-        }
-        self.reads = reads;
-        Ok(())
-    }
-
-    #[inline]
-    pub fn sweep_registrations(&mut self) {
-        if self.registry.may_be_stale() {
-            self.registry.sweep(|peer, region, block| self.peers.of(peer).revoke(region, block));
-        }
-    }
-
-    /// A staging buffer that `device` can reach.
-    pub fn staging(&mut self, device: &Device, len: usize) -> Result<Buffer> {
-        if let Some((pool, _)) = self.stagers.get(&device.ordinal()) {
-            return pool.allocate(len);
-        }
-        let stream = device.stream(StreamOptions { high_priority: true, blocking: false })?;
-        let stager = (Pool::placed(device, Placement::Staging), stream);
-        self.stagers.entry(device.ordinal()).or_insert(stager).0.allocate(len)
     }
 }
 

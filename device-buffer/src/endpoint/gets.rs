@@ -1,82 +1,71 @@
 //! The receiver's side: read an offer into a buffer, then acknowledge it.
 //!
-//! Memory that the stream can reach is copied on the stream. Otherwise the wire or the NIC writes
-//! the destination, once the stream's earlier work is done; or it writes a staging buffer, which is
-//! then copied on the stream.
+//! `handle_offer` shows an offer to its port. The user's get is then done whole by `get_at_once`, or goes
+//! from `post_get` to `locate`, where the transport says which of three ways it takes to `finish_get`:
+//!
+//! - The stream can reach the source: `copy_in`, and `end_copy` when the copy has been observed.
+//! - The transport writes the destination: `start_read` once the stream's earlier work is done, then `land`.
+//! - The transport writes a staging buffer: `start_read` at once, `land`, and on as in the first case.
+//!
+//! # Invariants
+//!
+//! - A get leaves the table only in `finish_get` or a failure of the endpoint, so it completes once.
+//! - It is acknowledged only when nothing reads its source or has it mapped for this get any more.
+//! - While its stream or its transport has it, only their report ends it, even if its peer is lost.
 
 use std::sync::Arc;
 
-use super::core::{Core, GetKey, Moved, Origin, Step, to_wire};
-use super::frame::{Record, Source};
+use super::core::{AfterRelease, Core, GetKey, Origin, Step, to_wire, unknown_transport};
+use super::device_work::Caller;
+use super::pass::Locked;
 use super::{Notice, Offer, Outcome};
 use crate::device::host;
-use crate::quarantine::Access;
-use crate::registration::Registered;
-use crate::transport::ipc::Mapping;
-use crate::transport::verbs::{self, Read};
-use crate::wire::{Direction, Lane};
-use crate::{Buffer, Device, Error, Path, Rank, Result, Stream, Transfer};
+use crate::memory::quarantine::Access;
+use crate::transport::provider::{Attempt, Hold, Located, Peek, Prepared, Read, Residence, Ticket};
+use crate::{Buffer, Error, Result, Stream, Transfer};
 
-/// A read that fails this often on a sound connection will not succeed.
-const READ_ATTEMPTS: u8 = 4;
 /// Up to this size, a get on an idle host stream costs less than gathering it with others.
 const INSTANT_GET_BYTES: usize = 4096;
-/// Under per-message registration each get maps its source, and Linux allows a process only so many
-/// mappings (`vm.max_map_count`, often 65,530). The gets beyond this number wait their turn.
-const MAX_MAPPED_GETS: usize = 8192;
 
 pub(super) struct Get {
     pub origin: Origin,
     pub offer: Offer,
     pub buffer: Buffer,
     stream: Stream,
-    path: Path,
-    staged: bool,
-    mapping: Option<Arc<Mapping>>,
-    registration: Option<Arc<Registered<verbs::Registration>>>,
-    /// Whether it waits for the peer or its turn, rather than for the stream or the NIC, which always answer.
-    pub waits_for_peer: bool,
-    /// The connection that its RDMA read was posted on.
-    epoch: u32,
-    failures: u8,
+    pub stage: GetStage,
+    /// Where the transport writes, if not in the buffer.
+    staging: Option<Buffer>,
+    /// Whether its bytes pass through host memory at either end.
+    is_staged: bool,
+    hold: Option<Hold>,
 }
 
-impl Get {
-    /// Where the wire or the NIC writes.
-    fn landing(&self) -> &Buffer {
-        self.offer.landed.as_ref().unwrap_or(&self.buffer)
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum GetStage {
+    /// A thread is finding out how to read it, perhaps without the lock.
+    Locating,
+    /// Its transport has no room for it yet.
+    Postponed,
+    OnStream,
+    InTransport,
 }
 
 impl Core {
-    pub fn handle_offer(&mut self, port: u16, offer: Offer) {
-        if matches!(offer.source, Source::Pushed) {
-            return self.receive_pushed(port, offer);
-        }
-        // The bytes are in the sender's cache, and can cross while the user is told of them.
-        self.peer(offer.from.rank).host_address(&offer.source).into_iter().for_each(host::prefetch);
-        self.deliver(port, offer);
+    #[inline(always)]
+    fn peek(&mut self, offer: &Offer) -> Peek {
+        let provider = self.transports.provider(offer.source.provider).filter(|_| offer.len > 0);
+        provider.map_or(Peek::Nothing, |provider| provider.peek(offer.from.rank, &offer.source))
     }
 
-    /// The bytes are on the wire already, and no later ones can pass them. So if there is no staging
-    /// memory they are taken into ordinary memory and thrown away, and only this offer's get fails.
-    #[inline(never)]
-    fn receive_pushed(&mut self, port: u16, mut offer: Offer) {
-        let (device, rank, len) = (self.device.clone(), offer.from.rank, offer.len);
-        let landing = self.staging(&device, len).or_else(|error| {
-            offer.spilled = Some(Box::new(error));
-            Device::host(0)?.allocate(len)
-        });
-        match landing {
-            Ok(landing) => {
-                let bytes = (offer.landed.insert(landing).address(), len);
-                self.post_payload(rank, Lane::Staged, Direction::Receive, bytes, Moved::Deliver(port, offer));
-            }
-            Err(error) => {
-                let cause = format!("this rank has no memory for what it sent ({error})");
-                self.give_up(rank, crate::Liveness::Dead, cause);
-            }
+    #[inline(always)]
+    pub fn handle_offer(&mut self, port: u16, offer: Offer) {
+        match self.peek(&offer) {
+            Peek::Pushed => return self.unposted_arrivals.push((port, offer)),
+            // The bytes are in the sender's cache, and can cross while the user is told of them.
+            Peek::At(address) => host::prefetch(address),
+            Peek::Nothing => {}
         }
+        self.deliver(port, offer);
     }
 
     /// Does the whole of a small get on the host, if there is nothing for it to wait for.
@@ -90,14 +79,16 @@ impl Core {
         {
             return false;
         }
-        let peer = self.peer(offer.from.rank);
-        let Some(from) = peer.host_address(&offer.source) else { return false };
+        let (Peek::At(from), peer) = (self.peek(offer), self.peers.of(offer.from.rank)) else { return false };
+        if peer.loss.is_some() {
+            return false;
+        }
         // SAFETY: the sender keeps its source until it is acknowledged, and the stream is idle.
         unsafe { host::copy(&Transfer { from, to: buffer.address(), len: offer.len as u64 }) };
         peer.acknowledge(offer.part, true);
         self.stats.posted += 1;
         self.stats.count(&Outcome::Done);
-        self.stats.count_bytes(self.path(offer.from.rank), offer.len);
+        self.stats.count_bytes(self.transports.path_by(offer.from.rank, offer.source.provider), offer.len);
         true
     }
 
@@ -112,252 +103,213 @@ impl Core {
         self.notify(origin.port, Notice::Got { token: origin.token, buffer, outcome });
     }
 
-    pub fn post_get(&mut self, origin: Origin, offer: Offer, buffer: Buffer, stream: &Stream) {
-        self.stats.posted += 1;
-        let (rank, staged) = (offer.from.rank, offer.landed.is_some());
-        let path = if matches!(offer.source, Source::WireOnRequest) { Path::Mpi } else { self.path(rank) };
-        let key = self.gets.insert(Get {
-            origin,
-            offer,
-            buffer,
-            stream: stream.clone(),
-            path,
-            staged,
-            mapping: None,
-            registration: None,
-            waits_for_peer: false,
-            epoch: 0,
-            failures: 0,
-        });
-        self.peer(rank).open_gets += 1;
-        self.begin_get(key, stream);
-    }
-
-    fn begin_get(&mut self, key: GetKey, stream: &Stream) {
+    /// One try at finding out how a get's bytes can come.
+    fn try_locate(&mut self, key: GetKey, prepared: &mut Prepared) -> Result<Attempt<Located>> {
         let rank = self.gets[key].offer.from.rank;
-        if let Err(error) = self.route_get(key, stream) {
-            // A peer's memory goes with its process, and the loss is the better explanation.
-            self.notice_death(rank);
-            self.finish_get(key, Outcome::Failed(error));
-        }
-    }
-
-    fn route_get(&mut self, key: GetKey, stream: &Stream) -> Result<()> {
-        let get = &mut self.gets[key];
-        let (len, device) = (get.offer.len, stream.device());
-        let peer = self.peers.of(get.offer.from.rank);
-        if let Some(loss) = &peer.loss {
-            return Err(loss.error.clone());
-        }
-        if let Some(error) = self.fault.as_ref().or(get.offer.spilled.as_deref()) {
+        if let Some(error) = self.obstacle(rank) {
             return Err(error.clone());
         }
-        get.buffer.permit(Access::Write)?;
-        if len > get.buffer.len() {
+        let Get { offer, buffer, stream, .. } = &self.gets[key];
+        let (len, device) = (offer.len, stream.device());
+        buffer.permit(Access::Write)?;
+        if len > buffer.len() {
             return Err(Error::Misuse(format!(
                 "an offer of {len} bytes does not fit in a buffer of {}",
-                get.buffer.len()
+                buffer.len()
             )));
         }
-        super::check_stream(&get.buffer, stream)?;
-        let from = match &get.offer.source {
+        super::check_stream(buffer, stream)?;
+        let at = |address, residence| Ok(Attempt::Ready(Located::At { address, residence, hold: None }));
+        match offer.pushed.as_deref() {
+            _ if len == 0 => at(buffer.address(), Residence::Near),
+            Some(Err(error)) => Err(error.clone()),
             // A GPU's kernels reach host memory only if it was pinned.
-            Source::Pushed if device.is_cuda() && !get.landing().device().is_cuda() => {
-                let landing = get.landing().address();
-                return self.copy_in_from_afar(key, landing);
+            Some(Ok(bytes)) if device.is_cuda() && !bytes.device().is_cuda() => {
+                at(bytes.address(), Residence::Pageable)
             }
-            Source::Empty | Source::Pushed => get.landing().address(),
-            &Source::Address { address, gpu } if reaches(device, gpu) => address,
-            &Source::Address { address, .. } => return self.copy_in_from_afar(key, address),
-            Source::Exported(_) if self.mapped_gets == MAX_MAPPED_GETS => {
-                get.waits_for_peer = true;
-                self.unmapped_gets.push_back(key);
-                return Ok(());
+            Some(Ok(bytes)) => at(bytes.address(), Residence::Near),
+            None => {
+                let provider =
+                    self.transports.provider(offer.source.provider).ok_or_else(unknown_transport)?;
+                provider.locate(
+                    &mut self.services,
+                    (rank, &offer.source),
+                    (&buffer.view(0..len), device),
+                    prepared,
+                )
             }
-            Source::Exported(export) => {
-                let address = get.mapping.insert(Arc::new(export.map(device)?)).address();
-                self.mapped_gets += 1;
-                address
-            }
-            Source::Region { region, offset } => {
-                let unknown = || Error::Transport("the offer's registration has ended".into());
-                get.mapping
-                    .insert(peer.regions.get_mut(region).ok_or_else(unknown)?.mapping(device)?)
-                    .address()
-                    + offset
-            }
-            Source::Rdma { .. } | Source::RdmaOnRequest | Source::WireOnRequest => {
-                return self.route_off_stream(key, stream);
-            }
-        };
-        self.copy_in(key, from);
-        Ok(())
+        }
     }
 
-    fn route_off_stream(&mut self, key: GetKey, stream: &Stream) -> Result<()> {
-        let get = &self.gets[key];
-        let (by_wire, len, buffer) = (get.path == Path::Mpi, get.offer.len, get.buffer.view(0..0));
-        let direct =
-            if by_wire { self.wire_takes(&buffer) } else { !buffer.on_gpu() || self.routes.gpu_direct };
-        let landing = if direct { None } else { Some(self.staging(stream.device(), len)?) };
-        self.sweep_registrations();
+    fn begin_get(&mut self, caller: Caller, key: GetKey, located: Located, staging: Option<Buffer>) {
         let get = &mut self.gets[key];
-        get.offer.landed = landing;
-        get.staged = !direct || matches!(get.offer.source, Source::RdmaOnRequest);
-        if let Some(nic) = self.routes.nic.as_ref().filter(|_| !by_wire) {
-            get.registration = Some(self.registry.register(nic, get.landing(), !direct)?);
-        }
-        match direct {
-            // Earlier work on the stream may still be reading the destination.
-            true => self.device_work.then(stream, Step::StartGet(key)),
-            false => self.start_get(key),
-        }
-        Ok(())
-    }
-
-    fn copy_in(&mut self, key: GetKey, from: u64) {
-        let get = &self.gets[key];
-        let transfer = Transfer { from, to: get.buffer.address(), len: get.offer.len as u64 };
-        // SAFETY: the get keeps its buffers and mapping, and the sender its source, until the step.
-        unsafe { self.device_work.copy_then(&get.stream, transfer, Step::FinishGet(key)) };
-        self.ordering.push((get.origin.port, get.origin.token));
-    }
-
-    fn copy_in_from_afar(&mut self, key: GetKey, from: u64) -> Result<()> {
-        let get = &self.gets[key];
-        let transfer = Transfer { from, to: get.buffer.address(), len: get.offer.len as u64 };
-        // SAFETY: the get keeps its buffers, and the sender its source, until the step below.
-        unsafe { get.stream.copy_from_afar(transfer)? };
-        self.device_work.then(&get.stream, Step::FinishGet(key));
-        self.ordering.push((get.origin.port, get.origin.token));
-        Ok(())
-    }
-
-    /// Begins the gets that have waited for a mapping, as far as there is room.
-    #[inline(never)]
-    pub fn begin_unmapped_gets(&mut self) {
-        while self.mapped_gets < MAX_MAPPED_GETS
-            && let Some(key) = self.unmapped_gets.pop_front()
-        {
-            let Some(get) = self.gets.get_mut(key) else { continue };
-            get.waits_for_peer = false;
-            let stream = get.stream.clone();
-            self.begin_get(key, &stream);
-        }
-    }
-
-    /// The landing may be written now.
-    pub fn start_get(&mut self, key: GetKey) {
-        let Some(get) = self.gets.get_mut(key) else { return };
-        let (rank, len) = (get.offer.from.rank, get.offer.len);
-        let peer = self.peers.of(rank);
-        if peer.loss.is_some() {
-            return self.finish_get(key, Outcome::Done);
-        }
-        get.waits_for_peer = true;
-        match (&get.offer.source, &get.registration, &mut self.routes.nic) {
-            (Source::Rdma { .. }, ..) if !peer.link.is_confirmed() => peer.parked.push(key),
-            (&Source::Rdma { address: remote_address, key: remote_key }, Some(region), Some(nic)) => {
-                let (local_address, local_key) = (get.landing().address(), region.proof.local_key());
-                (get.waits_for_peer, get.epoch) = (false, peer.link.epoch());
-                // SAFETY: the get keeps the landing and its registration until the NIC reports the read.
-                unsafe {
-                    nic.read(
-                        rank.0,
-                        Read { id: to_wire(key), local_address, local_key, remote_address, remote_key, len },
-                    )
-                };
+        match located {
+            Located::At { address, residence, hold } => {
+                get.hold = hold;
+                self.copy_in(caller, key, address, residence);
             }
-            (source, ..) => {
-                peer.link.push(Record::Request { part: get.offer.part, get: to_wire(key) });
-                if matches!(source, Source::WireOnRequest) {
-                    peer.requested += 1;
-                    let landing = get.landing().view(0..len);
-                    let bytes = (landing.address(), len);
-                    self.post_payload(
-                        rank,
-                        Lane::Requested,
-                        Direction::Receive,
-                        bytes,
-                        Moved::Land(key, landing),
-                    );
+            Located::ByRead { hold, sender_stages } => {
+                (get.hold, get.is_staged, get.staging) = (hold, sender_stages || staging.is_some(), staging);
+                get.stage = GetStage::OnStream;
+                match get.staging {
+                    Some(_) => self.start_read(key),
+                    // Earlier work on the stream may still be reading the destination.
+                    None => self.device_work.then(caller, &get.stream, Step::Read(key)),
                 }
             }
         }
     }
 
-    pub fn handle_served(&mut self, rank: Rank, get: GetKey, address: u64, key: u32) {
-        if let Some(waiting) = self.gets.get_mut(get)
-            && waiting.offer.from.rank == rank
-            && waiting.waits_for_peer
-            && matches!(waiting.offer.source, Source::RdmaOnRequest)
-        {
-            waiting.offer.source = Source::Rdma { address, key };
-            self.start_get(get);
-        }
-    }
-
-    /// The NIC has reported a read. One that a broken connection took with it is posted again.
-    pub fn finish_read(&mut self, key: GetKey, result: Result<(), String>) -> Result<()> {
-        let Some(get) = self.gets.get_mut(key) else { return Ok(()) };
-        let Err(cause) = result else {
-            self.land(key);
-            return Ok(());
+    fn copy_in(&mut self, caller: Caller, key: GetKey, from: u64, residence: Residence) {
+        let get = &mut self.gets[key];
+        get.stage = GetStage::OnStream;
+        let transfer = Transfer { from, to: get.buffer.address(), len: get.offer.len as u64 };
+        // SAFETY: the get keeps its buffers and its hold, and the sender its source, until the step.
+        unsafe {
+            self.device_work.copy_then(caller, &get.stream, (transfer, residence), Step::FinishGet(key))
         };
-        let rank = get.offer.from.rank;
-        if get.epoch == self.peers.of(rank).link.epoch() {
-            get.failures += 1;
-            let hopeless = get.failures == READ_ATTEMPTS;
-            self.reopen(rank)?;
-            if hopeless {
-                let error = format!("an RDMA read from rank {rank} failed {READ_ATTEMPTS} times: {cause}");
-                self.finish_get(key, Outcome::Failed(Error::Transport(error)));
-            }
-        }
-        self.start_get(key);
-        Ok(())
     }
 
-    /// The bytes are in the landing.
-    pub fn land(&mut self, key: GetKey) {
+    /// The transport may write the get's staging buffer now, or else its destination.
+    pub fn start_read(&mut self, key: GetKey) {
         let Some(get) = self.gets.get_mut(key) else { return };
-        get.waits_for_peer = false;
-        match get.offer.landed.as_ref().map(Buffer::address) {
-            Some(staged) => self.copy_in(key, staged),
+        debug_assert_eq!(get.stage, GetStage::OnStream);
+        let Offer { from, part, len, ref source, .. } = get.offer;
+        if self.peers.of(from.rank).loss.is_some() {
+            return self.cancel_get(key);
+        }
+        let Some(provider) = self.transports.provider(source.provider) else {
+            return self.finish_get(key, Outcome::Failed(unknown_transport()));
+        };
+        get.stage = GetStage::InTransport;
+        let (ticket, landing) =
+            (Ticket::Get(to_wire(key)), get.staging.as_ref().unwrap_or(&get.buffer).view(0..len));
+        provider.read(
+            &mut self.services,
+            Read { ticket, from: from.rank, part, source, landing, hold: get.hold.take() },
+        );
+        self.take_events();
+    }
+
+    /// The transport has written all the bytes.
+    pub fn land(&mut self, key: GetKey) {
+        let Some(get) = self.gets.get(key) else { return };
+        debug_assert_eq!(get.stage, GetStage::InTransport);
+        match &get.staging {
+            Some(staging) => self.copy_in(None, key, staging.address(), Residence::Near),
             None => {
-                let Origin { port, token, .. } = get.origin;
-                self.notify(port, Notice::Ordered { token });
+                self.notify(get.origin.port, Notice::Ordered { token: get.origin.token });
                 self.finish_get(key, Outcome::Done);
             }
         }
     }
 
-    /// Completes a get. If its peer has been lost meanwhile it is cancelled, whatever it read.
-    pub fn finish_get(&mut self, key: GetKey, outcome: Outcome) {
-        let Some(Get { origin, offer, buffer, path, staged, mapping, .. }) = self.gets.remove(key) else {
-            return;
-        };
-        if mapping.is_some() && matches!(offer.source, Source::Exported(_)) {
-            self.mapped_gets -= 1;
+    /// The stream has finished the copy. A mapping that only this get has must end before the sender hears so.
+    pub fn end_copy(&mut self, key: GetKey) {
+        let Some(get) = self.gets.get_mut(key) else { return };
+        // The transport drops its own share of a lost peer's mappings, at any moment.
+        let is_lost = self.peers.of(get.offer.from.rank).loss.is_some();
+        match get.hold.take_if(|hold| is_lost || Arc::strong_count(hold) == 1) {
+            Some(mapping) => self.releases.push((mapping, AfterRelease::FinishGet(key))),
+            None => self.finish_get(key, Outcome::Done),
         }
+    }
+
+    /// Completes a get whose peer has been lost.
+    pub fn cancel_get(&mut self, key: GetKey) {
+        let Some(rank) = self.gets.get(key).map(|get| get.offer.from.rank) else { return };
+        debug_assert!(self.peer(rank).loss.is_some());
+        let error = self.obstacle(rank).cloned().unwrap_or_else(unknown_transport);
+        self.finish_get(key, Outcome::Cancelled(error));
+    }
+
+    /// Completes a get. If its peer has been lost meanwhile it is cancelled, whatever the outcome.
+    pub fn finish_get(&mut self, key: GetKey, outcome: Outcome) {
+        let Some(Get { origin, offer, buffer, is_staged, .. }) = self.gets.remove(key) else { return };
         let peer = self.peer(offer.from.rank);
         let outcome = peer.loss.as_ref().map_or(outcome, |loss| Outcome::Cancelled(loss.error.clone()));
         peer.open_gets -= 1;
         peer.acknowledge(offer.part, outcome == Outcome::Done);
         if outcome == Outcome::Done {
-            self.stats.count_bytes(path, offer.len);
-            self.stats.bytes_staged += if staged { offer.len as u64 } else { 0 };
+            self.stats
+                .count_bytes(self.transports.path_by(offer.from.rank, offer.source.provider), offer.len);
+            self.stats.bytes_staged += if is_staged { offer.len as u64 } else { 0 };
         }
         self.stats.count(&outcome);
         self.notify(origin.port, Notice::Got { token: origin.token, buffer, outcome });
     }
 }
 
-/// Whether `device`'s own copies can read memory on GPU `source`, or in the host if that is `None`.
-fn reaches(device: &Device, source: Option<usize>) -> bool {
-    match (device.gpu(), source) {
-        (Some(gpu), Some(source)) => gpu.reaches(source),
-        (None, None) => true,
-        _ => false,
+impl Locked<'_> {
+    #[inline(never)]
+    pub fn post_get(&mut self, origin: Origin, offer: Offer, buffer: Buffer, stream: &Stream) {
+        self.stats.posted += 1;
+        self.sweep_registrations();
+        let (rank, is_staged, stream) = (offer.from.rank, offer.pushed.is_some(), stream.clone());
+        let stage = GetStage::Locating;
+        let key = self.gets.insert(Get {
+            origin,
+            offer,
+            buffer,
+            stream,
+            stage,
+            staging: None,
+            is_staged,
+            hold: None,
+        });
+        self.peer(rank).open_gets += 1;
+        if !self.locate(Some(origin.port), key) {
+            self.postponed_gets.push_back(key);
+        }
+    }
+
+    #[inline(never)]
+    pub fn resume_postponed_gets(&mut self) {
+        while let Some(key) = self.postponed_gets.pop_front() {
+            if !self.locate(None, key) {
+                return self.postponed_gets.push_front(key);
+            }
+        }
+    }
+
+    /// Sets a get on its way, or completes it as failed. False if it is postponed instead.
+    fn locate(&mut self, caller: Caller, key: GetKey) -> bool {
+        let mut prepared = Prepared::default();
+        let error = loop {
+            // A failure of the endpoint takes every get, and the loss of its peer a postponed one.
+            let Some(get) = self.gets.get_mut(key) else { return true };
+            get.stage = GetStage::Locating;
+            let attempt = self.try_locate(key, &mut prepared);
+            self.take_events();
+            match attempt {
+                Ok(Attempt::Ready(located)) => {
+                    self.begin_get(caller, key, located, prepared.staged.map(|staged| staged.buffer));
+                    return true;
+                }
+                Ok(Attempt::Later) => {
+                    self.gets[key].stage = GetStage::Postponed;
+                    return false;
+                }
+                Ok(Attempt::Stage) => {
+                    let (device, len) = (self.gets[key].stream.device().clone(), self.gets[key].offer.len);
+                    match self.allocate_staging(&device, len) {
+                        Ok(staged) => prepared.staged = Some(staged),
+                        Err(error) => break error,
+                    }
+                }
+                Ok(Attempt::Prepare(work)) => prepared.result = Some(self.unlocked(work)),
+                Ok(Attempt::Unsuited) => break unknown_transport(),
+                Err(error) => break error,
+            }
+        };
+        if prepared.result.is_some() {
+            self.unlocked(|| drop(prepared));
+        }
+        if let Some(rank) = self.gets.get(key).map(|get| get.offer.from.rank) {
+            // A peer's memory goes with its process, and the loss is the better explanation.
+            self.notice_death(rank);
+            self.finish_get(key, Outcome::Failed(error));
+        }
+        true
     }
 }

@@ -3,6 +3,13 @@
 //! Records are numbered, and kept until the peer's count of handled ones passes them. Breaking the
 //! connection starts a new epoch: frames of an older one are lost, both ends exchange their counts
 //! in a `Hello`, and each sends again what the other lacks.
+//!
+//! Anything in the endpoint may `push`. Only `connection.rs` writes frames, and reports those that arrive.
+//!
+//! # Invariants
+//!
+//! - `first <= next <= end`: the log begins with the oldest record that the peer is not known to have.
+//! - A record is handled only in the current epoch, and only if its number is `received`.
 
 use std::collections::VecDeque;
 
@@ -48,10 +55,6 @@ pub(super) enum Greeting {
 impl Link {
     pub fn push(&mut self, record: Record) {
         self.log.push_back(record);
-    }
-
-    pub fn epoch(&self) -> u32 {
-        self.epoch
     }
 
     pub fn received(&self) -> u64 {
@@ -151,6 +154,7 @@ impl Link {
 
     /// Replaces `bytes` with the next frame of records.
     pub fn write_frame(&mut self, bytes: &mut Vec<u8>) {
+        debug_assert!(self.state == State::Connected && (self.first..=self.end()).contains(&self.next));
         self.owes_frame = false;
         bytes.clear();
         Header::Records { epoch: self.epoch, first: self.next, received: self.received }.append_to(bytes);
@@ -202,8 +206,8 @@ mod tests {
             }
             Header::Records { epoch, first, received } if this.link.handle_records(epoch, received) => {
                 for number in first.. {
-                    let Ok(Record::Revoke { region }) = Record::take(&mut rest) else { break };
-                    this.handled.extend(this.link.accept(number).then_some(region));
+                    let Ok(Record::Ack { part, .. }) = Record::take(&mut rest) else { break };
+                    this.handled.extend(this.link.accept(number).then_some(part));
                 }
             }
             _ => {}
@@ -213,17 +217,17 @@ mod tests {
     #[test]
     fn every_record_is_handled_once_and_in_order_however_the_connection_breaks() {
         for seed in 0..300 {
-            let mut dice = fastrand::Rng::with_seed(seed);
+            let mut rng = fastrand::Rng::with_seed(seed);
             let (mut a, mut b) = (End::default(), End::default());
             assert!(a.link.reopen());
             greet(&a.link, &mut b);
             for step in 0..1000 {
-                let (this, other) = if dice.bool() { (&mut a, &mut b) } else { (&mut b, &mut a) };
-                match dice.u32(..10) {
+                let (this, other) = if rng.bool() { (&mut a, &mut b) } else { (&mut b, &mut a) };
+                match rng.u32(..10) {
                     0 if step < 500 && this.link.reopen() => greet(&this.link, other),
                     1 | 2 if step < 500 => {
-                        for _ in 0..dice.u32(..4).pow(6) {
-                            this.link.push(Record::Revoke { region: this.pushed });
+                        for _ in 0..rng.u32(..4).pow(6) {
+                            this.link.push(Record::Ack { part: this.pushed, read: false });
                             this.pushed += 1;
                         }
                     }

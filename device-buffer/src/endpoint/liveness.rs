@@ -1,15 +1,24 @@
 //! Finding out that a peer is gone, and completing everything that waited for it.
+//!
+//! A loss has two stages. `give_up` ends the connection and cancels the operations; a purge, a timeout or a
+//! broken wire leads there. `let_go` follows when the peer is proven dead or has said farewell.
+//!
+//! # Invariants
+//!
+//! - Between the two the peer may still read, so all that was published to it is in quarantine.
+//! - This rank says its own farewell only when none of its gets or mappings touches the peer's memory.
+//! - A loss is final, and every port hears of it once.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::core::{Core, Moved};
+use super::core::{Core, from_wire};
 use super::frame::Header;
+use super::gets::GetStage;
 use super::peer::Loss;
 use super::sends::Stage;
 use super::{Liveness, Notice, Outcome};
-use crate::quarantine::{Access, Quarantine};
-use crate::wire::Lane;
+use crate::memory::quarantine::{Access, Quarantine};
 use crate::{Error, Rank};
 
 /// An idle wait probes a peer that has been silent for this long.
@@ -134,75 +143,70 @@ impl Core {
     pub fn say_farewell(&mut self, rank: Rank) {
         let peer = self.peer(rank);
         let Some(loss) = &mut peer.loss else { return };
-        let is_due = peer.open_gets == 0 && !std::mem::replace(&mut loss.farewell_sent, true);
-        let served = peer.served;
-        if !self.notice_death(rank) && is_due {
-            self.signal(rank, &Header::Farewell { served });
+        let due = loss.farewell_counts.take_if(|_| peer.open_gets == 0 && peer.releases == 0);
+        if !self.notice_death(rank)
+            && let Some(farewell_counts) = due
+        {
+            self.signal(rank, &Header::Farewell(farewell_counts));
         }
     }
 
     /// Gives the peer up, and lifts its quarantine, if its death can be proven.
     pub fn notice_death(&mut self, rank: Rank) -> bool {
         let processes =
-            (self.routes.processes.get(rank.index()), self.routes.processes.get(self.rank.index()));
+            (self.transports.processes.get(rank.index()), self.transports.processes.get(self.rank.index()));
         let dead = match processes {
             _ if rank == self.rank => false,
             (Some(peer), Some(own)) => peer.is_proven_dead(own),
-            _ => self.wires.to(rank).knows_dead(rank),
+            _ => self.services.payloads.wires.to(rank).knows_dead(rank),
         };
         if dead {
-            self.let_go(rank, 0, "its process has ended");
+            self.let_go(rank, &[], "its process has ended");
         }
         dead
     }
 
-    pub fn handle_farewell(&mut self, rank: Rank, served: u64) {
-        self.let_go(rank, served, "it has closed the connection");
+    pub fn handle_farewell(&mut self, rank: Rank, farewell_counts: &[u64]) {
+        self.let_go(rank, farewell_counts, "it has closed the connection");
     }
 
-    /// The peer is gone, and will not touch our memory again. Past the first `served`, no payload that
-    /// was requested from it will come.
-    fn let_go(&mut self, rank: Rank, served: u64, cause: &str) {
+    /// The peer is gone, and will not touch our memory again.
+    fn let_go(&mut self, rank: Rank, farewell_counts: &[u64], cause: &str) {
         self.give_up(rank, Liveness::Dead, cause.into());
         let peer = self.peer(rank);
-        peer.quarantine.clear();
-        peer.revoking.clear();
-        peer.loss.iter_mut().for_each(|loss| loss.has_let_go = true);
-        let unserved = std::mem::take(&mut peer.requested).saturating_sub(served);
-        if unserved > 0 {
-            self.wires.to(rank).withdraw_receives(rank, Lane::Requested, unserved as usize);
+        if peer.loss.as_mut().is_some_and(|loss| !std::mem::replace(&mut loss.has_let_go, true)) {
+            peer.quarantine.clear();
+            for (provider, &word) in
+                self.transports.all().zip(farewell_counts.iter().chain(std::iter::repeat(&0)))
+            {
+                provider.peer_has_let_go(&mut self.services, rank, word);
+            }
+            self.take_events();
         }
     }
 
     /// The purge without a receipt. Returns how many offers and gets it cancels.
     ///
-    /// An operation that the stream or the NIC holds is completed when they report it.
+    /// An operation that a stream or a NIC holds is completed when they report it.
     pub fn give_up(&mut self, rank: Rank, liveness: Liveness, cause: String) -> usize {
-        let host =
-            self.routes.processes.get(rank.index()).map_or("simulated", |process| &process.host).to_owned();
+        let host = self
+            .transports
+            .processes
+            .get(rank.index())
+            .map_or("simulated", |process| &process.host)
+            .to_owned();
         let error = Error::PeerLost { rank, host, cause };
         let peer = self.peers.of(rank);
         if peer.loss.is_some() {
             return 0;
         }
-        peer.loss = Some(Loss { error: error.clone(), liveness, farewell_sent: false, has_let_go: false });
+        let farewell_counts =
+            Some(self.transports.all().map(|provider| provider.lose(&mut self.services, rank)).collect());
+        peer.loss = Some(Loss { error: error.clone(), liveness, farewell_counts, has_let_go: false });
         peer.abandon();
         self.watchful = true;
-        if let Some(nic) = &mut self.routes.nic {
-            nic.close_queue(rank.0);
-        }
-        for (_, moved) in self.payloads.values_mut().filter(|(with, _)| *with == rank) {
-            *moved = Moved::Lift(match &*moved {
-                Moved::Land(_, buffer) | Moved::Deliver(_, super::Offer { landed: Some(buffer), .. }) => {
-                    Quarantine::new(buffer, Access::Write)
-                }
-                // A part that has been acknowledged has been read, and its owner has the bytes back.
-                Moved::Release(Some(part), buffer) if self.parts.contains_key(*part) => {
-                    Quarantine::new(buffer, Access::Read)
-                }
-                _ => continue,
-            });
-        }
+        let is_open = |part| self.parts.contains_key(from_wire(part));
+        self.services.payloads.lose(rank, is_open, &mut self.services.events);
 
         let parts: Vec<_> =
             self.parts.iter().filter(|(_, part)| part.to.rank == rank).map(|(key, _)| key).collect();
@@ -211,7 +215,8 @@ impl Core {
         for &key in &parts {
             let part = &self.parts[key];
             if matches!(part.stage, Stage::Published | Stage::Ready | Stage::Served) {
-                let readable = std::iter::once(&part.bytes).chain(&part.staged);
+                let readable =
+                    std::iter::once(&part.bytes).chain(part.staged.iter().map(|staged| &staged.buffer));
                 self.peers
                     .of(rank)
                     .quarantine
@@ -220,10 +225,11 @@ impl Core {
             }
         }
         for &key in &gets {
-            if self.gets[key].waits_for_peer {
-                self.finish_get(key, Outcome::Cancelled(error.clone()));
+            if self.gets[key].stage == GetStage::Postponed {
+                self.cancel_get(key);
             }
         }
+        self.take_events();
         self.answer_checks(rank, u64::MAX, liveness);
         for port in 0..self.mailboxes.len() {
             self.notify(port as u16, Notice::Lost(error.clone()));

@@ -1,6 +1,20 @@
 //! A rank's table of outstanding operations, and its connections to the other ranks.
+//!
+//! All of it is one `Core` behind one lock. A [`Port`] posts to it and collects from it, and any thread's
+//! pass moves it on. It knows the transports only through their common interface.
+//!
+//! | File | Its job |
+//! |---|---|
+//! | `port`, `notice`, `send_set` | What the user calls, and is told |
+//! | `core`, `peer` | The state |
+//! | `pass` | The lock, the pass, and the transports' events |
+//! | `sends`, `gets`, `arrivals` | An operation from its post to its completion |
+//! | `device_work` | The steps that wait for streams |
+//! | `connection`, `link`, `frame`, `codec` | Control messages, each handled once and in order |
+//! | `liveness`, `quiet`, `abandon` | Lost peers, draining, and the endpoint's own end |
 
 mod abandon;
+mod arrivals;
 mod clock;
 mod codec;
 mod connection;
@@ -10,31 +24,32 @@ mod frame;
 mod gets;
 mod link;
 mod liveness;
-mod mpi_gpu;
 mod notice;
+mod pass;
 mod peer;
 mod port;
 mod quiet;
+mod send_set;
 mod sends;
 #[cfg(test)]
 mod tests;
-mod wires;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use notice::{Address, Liveness, Notice, Offer, Outcome, Purged, Receipt, Stats};
-use parking_lot::{Mutex, MutexGuard};
+pub use notice::{Liveness, Notice, Offer, Outcome, Purged, Receipt};
+use parking_lot::Mutex;
 pub use port::Port;
+pub use send_set::{Route, SendSet};
 
 pub(crate) use self::clock::Clock;
 use self::core::Core;
-use crate::transport::importers::Importers;
-use crate::transport::survey::{Routes, survey};
-use crate::wire::{Wire, shared::SharedWire};
+use self::pass::Locked;
+use crate::transport::Transports;
+use crate::wire::Wire;
 use crate::world::START_UP_LIMIT;
-use crate::{Buffer, Config, Device, Error, Path, Rank, Result, Stream, Transport, World, deadline};
+use crate::{Buffer, Config, Device, Error, Path, Rank, Result, Stats, Stream, World, deadline};
 
 const BACKGROUND_PERIOD: Duration = Duration::from_millis(20);
 /// A wait spins this often before it starts to yield its core.
@@ -62,27 +77,10 @@ impl Endpoint {
     /// The trials run on `device`, and waits [help](Device::help) it. Buffers may be on other GPUs too.
     pub fn new(world: &World, device: &Device, config: Config) -> Result<Self> {
         let patience = &mut deadline(config.timeout.max(START_UP_LIMIT));
-        let routes = survey(world, device, &config, patience)?;
-        let importers = Importers::gather(world, &routes.paths, patience)?;
-        let wire = world
-            .group
-            .as_ref()
-            .filter(|_| world.size() > 1)
-            .map(|group| group.wire(patience))
-            .transpose()?;
-        let wire = wire.map(|wire| SharedWire::around(wire, world, &routes.paths, patience)).transpose()?;
+        let transports = Transports::open(world, device, &config, patience)?;
         let allows_threads = world.group.as_ref().is_none_or(|group| group.allows_threads());
-        let mut core = Core::new(
-            world.rank(),
-            world.size(),
-            device.clone(),
-            config,
-            Clock::Real(Instant::now()),
-            wire,
-            routes,
-        );
-        core.importers = importers;
-        Ok(Self::over(core, allows_threads))
+        let (place, clock) = ((world.rank(), world.size()), Clock::Real(Instant::now()));
+        Ok(Self::over(Core::new(place, device.clone(), config, clock, transports), allows_threads))
     }
 
     pub(crate) fn simulated(
@@ -92,13 +90,8 @@ impl Endpoint {
         clock: Clock,
         wire: Box<dyn Wire>,
     ) -> Self {
-        let path = if matches!(config.transport, Transport::Mpi | Transport::Staged) {
-            Path::Mpi
-        } else {
-            Path::Sim
-        };
-        let routes = Routes { paths: vec![path], ..Routes::default() };
-        Self::over(Core::new(rank, size, device.clone(), config, clock, Some(wire), routes), true)
+        let transports = (Transports::simulated(rank, config.transport), Some(wire));
+        Self::over(Core::new((rank, size), device.clone(), config, clock, transports), true)
     }
 
     fn over(core: Core, allows_threads: bool) -> Self {
@@ -112,12 +105,13 @@ impl Endpoint {
         }))
     }
 
-    fn core(&self) -> MutexGuard<'_, Core> {
-        self.0.core.lock()
+    #[inline(always)]
+    fn core(&self) -> Locked<'_> {
+        Locked::new(self.0.core.lock())
     }
 
     /// Locks the endpoint for a call about `peer`.
-    fn about(&self, peer: Rank) -> Result<MutexGuard<'_, Core>> {
+    fn about(&self, peer: Rank) -> Result<Locked<'_>> {
         let core = self.core();
         core.check_rank(peer)?;
         Ok(core)
@@ -143,24 +137,24 @@ impl Endpoint {
 
     /// The path that was chosen to `peer`.
     pub fn path(&self, peer: Rank) -> Result<Path> {
-        Ok(self.about(peer)?.path(peer))
+        Ok(self.about(peer)?.transports.path(peer))
     }
 
     /// The RDMA device in use, as `device:port:gid`.
     pub fn nic(&self) -> Option<String> {
-        self.core().routes.nic.as_ref().map(|nic| nic.name())
+        self.core().transports.nic_name.clone()
     }
 
     /// Each fallback that the choice of paths involved, in words for the user.
     pub fn notes(&self) -> Vec<String> {
-        self.core().routes.notes.clone()
+        self.core().transports.notes.clone()
     }
 
     /// The counts since the start, or since [`restart_stats`](Self::restart_stats).
     pub fn stats(&self) -> Stats {
         let mut core = self.core();
         core.sweep_registrations();
-        let (registrations_total, registrations_peak, registrations_live) = core.registry.counts();
+        let (registrations_total, registrations_peak, registrations_live) = core.services.registry.counts();
         Stats { registrations_total, registrations_peak, registrations_live, ..core.stats }
     }
 
@@ -174,7 +168,7 @@ impl Endpoint {
         let mut core = self.core();
         core.stats = Stats::default();
         core.reconnected.clear();
-        core.registry.restart_counts();
+        core.services.registry.restart_counts();
     }
 
     /// Starts connecting to `peer` now rather than at the first send, and has waits watch it.
@@ -241,7 +235,7 @@ impl Endpoint {
             let mut core = endpoint.core();
             let next = Rank((core.rank.0 + 1) % core.size as u32);
             core.peer(next);
-            core.progress()?;
+            core.progress(None)?;
             core.first_loss.clone().map_or(Ok(()), Err)
         }
     }
@@ -254,8 +248,8 @@ impl Endpoint {
         let answer = move || {
             while stopped.recv_timeout(BACKGROUND_PERIOD) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
                 // If the lock is taken, someone is polling. A failure stays for the next caller.
-                if let Some(mut core) = endpoint.0.core.try_lock() {
-                    let _ = core.progress();
+                if let Some(core) = endpoint.0.core.try_lock() {
+                    let _ = Locked::new(core).progress(None);
                 }
             }
         };

@@ -4,18 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::frame::Source;
-use crate::drop_log::DropLog;
-use crate::{Buffer, Error, Path, Rank, SendSet};
-
-/// A [`Port`](crate::Port) of some rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Address {
-    /// The process.
-    pub rank: Rank,
-    /// The number of the port in that process.
-    pub port: u16,
-}
+use super::SendSet;
+use crate::memory::drop_log::DropLog;
+use crate::transport::provider::Descriptor;
+use crate::{Address, Buffer, Error, Rank, Result, Stats};
 
 /// The sender's rank and the part of each offer that was dropped unread. An endpoint has one such log.
 pub(super) type DroppedOffers = Arc<DropLog<(Rank, u64)>>;
@@ -30,11 +22,9 @@ pub struct Offer {
     pub(super) tag: u64,
     pub(super) len: usize,
     pub(super) part: u64,
-    pub(super) source: Source,
-    /// The bytes, if they were pushed.
-    pub(super) landed: Option<Buffer>,
-    /// Why the bytes that were pushed could not be kept.
-    pub(super) spilled: Option<Box<Error>>,
+    pub(super) source: Descriptor,
+    /// If the bytes were pushed: they, or why they could not be kept.
+    pub(super) pushed: Option<Box<Result<Buffer>>>,
     /// Set while the user has it. It also tells which endpoint the offer belongs to.
     pub(super) on_drop: Option<DroppedOffers>,
 }
@@ -142,52 +132,7 @@ pub struct Purged {
     pub cancelled: usize,
 }
 
-/// An endpoint's counts. Bytes are counted once, by the receiver, on the path that they took.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Sends and gets posted.
-    pub posted: u64,
-    /// Of those, the ones that are done.
-    pub done: u64,
-    /// The ones that failed.
-    pub failed: u64,
-    /// The ones that were cancelled.
-    pub cancelled: u64,
-    /// Bytes from this process.
-    pub bytes_local: u64,
-    /// Bytes read through a mapping.
-    pub bytes_ipc: u64,
-    /// Bytes that MPI carried.
-    pub bytes_mpi: u64,
-    /// Bytes read by RDMA.
-    pub bytes_verbs: u64,
-    /// Of all those, the bytes that also passed through a staging buffer in host memory.
-    pub bytes_staged: u64,
-    /// Acknowledgements to other ranks that rode on another message.
-    pub acks_piggybacked: u64,
-    /// Those that went alone.
-    pub acks_standalone: u64,
-    /// Registrations of this rank's memory.
-    pub registrations_total: u64,
-    /// The most that were live at once.
-    pub registrations_peak: u64,
-    /// Those live now.
-    pub registrations_live: u64,
-    /// Connections that broke and were made again.
-    pub reconnects: u64,
-}
-
 impl Stats {
-    pub(super) fn count_bytes(&mut self, path: Path, len: usize) {
-        *match path {
-            Path::Local => &mut self.bytes_local,
-            Path::Ipc | Path::Sim => &mut self.bytes_ipc,
-            Path::Mpi => &mut self.bytes_mpi,
-            Path::Verbs => &mut self.bytes_verbs,
-        } += len as u64;
-    }
-
     pub(super) fn count(&mut self, outcome: &Outcome) {
         match outcome {
             Outcome::Done => self.done += 1,

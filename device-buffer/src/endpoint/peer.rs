@@ -1,18 +1,15 @@
 //! What an endpoint keeps for one other rank.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::clock::Clock;
-use super::core::{GetKey, PartKey};
-use super::frame::{Record, Source};
+use super::core::PartKey;
+use super::frame::Record;
 use super::link::Link;
 use super::liveness::Watch;
-use crate::buffer::Block;
-use crate::quarantine::Quarantine;
-use crate::transport::ipc::{Export, Mapping};
-use crate::{Device, Error, Liveness, Rank, Result};
+use crate::memory::quarantine::Quarantine;
+use crate::{Error, Liveness, Rank};
 
 /// With this many waiting, acknowledgements go at once.
 const MAX_HELD_ACKS: usize = 4096;
@@ -51,7 +48,7 @@ impl Peers {
 
 /// How long the oldest acknowledgement has waited for a message to ride on.
 #[derive(Clone, Copy, Default)]
-enum Hold {
+enum AckHold {
     #[default]
     NotYet,
     OnePass,
@@ -65,23 +62,17 @@ pub(super) struct Peer {
     pub loss: Option<Loss>,
     /// Each part, and whether it was read.
     acks: Vec<(u64, bool)>,
-    hold: Hold,
+    hold: AckHold,
     /// Parts that wait only for the device: a message to this peer is coming soon.
     pub unpublished: usize,
+    /// The gets, and the mappings about to be dropped, that may touch the peer's memory.
     pub open_gets: usize,
+    pub releases: usize,
     /// The number of the record after the newest acknowledgement.
     acks_end: u64,
     pub delayed: VecDeque<DelayedFrame>,
-    /// Requested parts, which the wire must carry in this order.
-    pub serving: VecDeque<PartKey>,
-    /// How many payloads this rank has requested from the peer, and how many it has posted for it.
-    pub requested: u64,
-    pub served: u64,
-    /// RDMA reads that wait for a connection.
-    pub parked: Vec<GetKey>,
-    pub regions: BTreeMap<u64, Region>,
-    /// Our memory that the peer has been told to unmap. CUDA forbids freeing it sooner.
-    pub revoking: BTreeMap<u64, Arc<Block>>,
+    /// The parts that it has requested and that have not been served, each with its get, oldest first.
+    pub requests: VecDeque<(PartKey, u64)>,
     pub quarantine: Vec<Quarantine>,
 }
 
@@ -96,64 +87,23 @@ pub(super) struct DelayedFrame {
 pub(super) struct Loss {
     pub error: Error,
     pub liveness: Liveness,
-    pub farewell_sent: bool,
+    /// What the transports have to say in the farewell, until that is sent.
+    pub farewell_counts: Option<Vec<u64>>,
     /// Whether the peer is known to touch this rank's memory no more.
     pub has_let_go: bool,
 }
 
-/// A range of the peer's memory, with a mapping for each of our devices that has read it.
-pub(super) struct Region {
-    export: Export,
-    mappings: Vec<(Option<usize>, Arc<Mapping>)>,
-}
-
-impl Region {
-    pub fn new(export: Export) -> Self {
-        Self { export, mappings: Vec::new() }
-    }
-
-    fn mapped(&self, gpu: Option<usize>) -> Option<&Arc<Mapping>> {
-        self.mappings.iter().find(|(ordinal, _)| *ordinal == gpu).map(|(_, mapping)| mapping)
-    }
-
-    pub fn mapping(&mut self, device: &Device) -> Result<Arc<Mapping>> {
-        if let Some(mapping) = self.mapped(device.ordinal()) {
-            return Ok(mapping.clone());
-        }
-        let mapping = Arc::new(self.export.map(device)?);
-        self.mappings.push((device.ordinal(), mapping.clone()));
-        Ok(mapping)
-    }
-}
-
 impl Peer {
-    /// Where the host's cores can read an offer of this peer's, without mapping anything first.
-    #[inline]
-    pub fn host_address(&self, source: &Source) -> Option<u64> {
-        match source {
-            _ if self.loss.is_some() => None,
-            Source::Address { address, gpu: None } => Some(*address),
-            Source::Region { region, offset } => {
-                Some(self.regions.get(region)?.mapped(None)?.address() + offset)
-            }
-            _ => None,
-        }
-    }
-
     pub fn acknowledge(&mut self, part: u64, read: bool) {
         if self.loss.is_none() {
             self.acks.push((part, read));
         }
     }
 
-    pub fn revoke(&mut self, region: u64, block: &Arc<Block>) {
-        match &self.loss {
-            None => self.link.push(Record::Revoke { region }),
-            Some(loss) if loss.has_let_go => return,
-            // A peer that is only silent still has it mapped.
-            Some(_) => {}
+    pub fn push_unless_lost(&mut self, record: Record) {
+        if self.loss.is_none() {
+            self.link.push(record);
         }
-        self.revoking.insert(region, block.clone());
     }
 
     /// Moves the held acknowledgements to the link if it is time. Returns how many ride on another
@@ -165,7 +115,7 @@ impl Peer {
         if count == 0 || may_hold && !ride && count < MAX_HELD_ACKS && self.holds_on(clock) {
             return (0, 0);
         }
-        self.hold = Hold::NotYet;
+        self.hold = AckHold::NotYet;
         self.acks.drain(..).for_each(|(part, read)| self.link.push(Record::Ack { part, read }));
         self.acks_end = self.link.end();
         if ride { (count as u64, 0) } else { (0, count as u64) }
@@ -180,10 +130,10 @@ impl Peer {
 
     fn holds_on(&mut self, clock: &Clock) -> bool {
         self.hold = match self.hold {
-            Hold::NotYet => Hold::OnePass,
+            AckHold::NotYet => AckHold::OnePass,
             _ if self.unpublished == 0 => return false,
-            Hold::OnePass => Hold::Since(clock.now()),
-            Hold::Since(start) => return clock.now() < start.saturating_add(MAX_ACK_HOLD),
+            AckHold::OnePass => AckHold::Since(clock.now()),
+            AckHold::Since(start) => return clock.now() < start.saturating_add(MAX_ACK_HOLD),
         };
         true
     }
@@ -197,7 +147,6 @@ impl Peer {
         self.link.abandon();
         self.acks.clear();
         self.delayed.clear();
-        self.serving.clear();
-        self.regions.clear();
+        self.requests.clear();
     }
 }

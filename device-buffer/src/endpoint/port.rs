@@ -5,9 +5,11 @@ use std::collections::VecDeque;
 use slotmap::{DefaultKey, SlotMap};
 
 use super::core::{Mailbox, Origin, from_wire, to_wire};
+use super::device_work::Caller;
+use super::pass::Locked;
 use super::quiet::Quiet;
-use super::{Address, Endpoint, Liveness, Notice, Offer, Outcome};
-use crate::{Buffer, Rank, Result, Route, SendSet, Stream};
+use super::{Endpoint, Liveness, Notice, Offer, Outcome, Route, SendSet};
+use crate::{Address, Buffer, Rank, Result, Stream};
 
 type Callback = Box<dyn FnOnce(&mut Port, Buffer, Outcome) + Send>;
 
@@ -102,7 +104,7 @@ impl Port {
 
     /// Enqueues what has been posted, so that it comes before the caller's next work on those streams.
     pub fn flush(&mut self) -> Result<()> {
-        self.exchange(|core| core.guarded(|core| core.flush()))
+        self.exchange(|core, port| core.guarded(|core| core.flush(port)))
     }
 
     /// Moves the endpoint on without blocking, and runs the source callbacks that are due.
@@ -110,7 +112,7 @@ impl Port {
     /// An error means that the device or the wire has failed for good. Every outstanding operation has
     /// then completed as failed, and so will every later one.
     pub fn poll(&mut self) -> Result<()> {
-        self.exchange(|core| core.progress())
+        self.exchange(|core, port| core.progress(port))
     }
 
     /// The next thing that an earlier poll found, or that a get did at once.
@@ -144,7 +146,7 @@ impl Port {
     pub fn quiet(&mut self, peer: Option<Rank>) -> Result<()> {
         let mut quiet = Quiet::begin(&self.endpoint.core(), self.number, peer);
         for waits in 0.. {
-            if self.exchange(|core| core.progress().and_then(|()| quiet.is_reached(core)))? {
+            if self.exchange(|core, port| core.progress(port).and_then(|()| quiet.is_reached(core)))? {
                 break;
             }
             self.endpoint.pause(waits);
@@ -153,9 +155,9 @@ impl Port {
     }
 
     /// Runs `work` and empties the mailbox under one lock, then hands out what was there.
-    fn exchange<T>(&mut self, work: impl FnOnce(&mut super::core::Core) -> T) -> T {
+    fn exchange<T>(&mut self, work: impl FnOnce(&mut Locked, Caller) -> T) -> T {
         let mut core = self.endpoint.core();
-        let result = work(&mut core);
+        let result = work(&mut core, Some(self.number));
         let mailbox = core.mailbox(self.number);
         match (mailbox.notices.is_empty(), self.notices.is_empty()) {
             (true, _) => {}

@@ -3,6 +3,7 @@
 //! Both are fixed when their wait begins, so the traffic of other ports cannot prolong it.
 
 use super::core::{Core, GetKey, PartKey};
+use super::pass::Locked;
 use crate::{Rank, Result};
 
 pub(super) struct Quiet {
@@ -23,7 +24,7 @@ impl Quiet {
         Self { peer, gets, parts, debts: None }
     }
 
-    pub fn is_reached(&mut self, core: &mut Core) -> Result<bool> {
+    pub fn is_reached(&mut self, core: &mut Locked) -> Result<bool> {
         while self.gets.pop_if(|key| !core.gets.contains_key(*key)).is_some() {}
         while self.parts.pop_if(|key| !core.parts.contains_key(*key)).is_some() {}
         if !self.gets.is_empty() || !self.parts.is_empty() {
@@ -42,7 +43,7 @@ impl Core {
     /// Holds nothing back for a message to ride on. Returns the debts to `peer`, or to anyone.
     fn send_what_is_owed(&mut self, peer: Option<Rank>) -> Result<Vec<(Rank, u64)>> {
         self.decline_dropped_offers();
-        self.enter_wire_context()?;
+        self.wires().enter_context()?;
         self.send_frames(false)?;
         let own = self.rank;
         let others =
@@ -57,7 +58,7 @@ impl Core {
         match peer.loss {
             // The farewell is all that can be there.
             Some(_) => !peer.delayed.is_empty(),
-            None => peer.awaits_acks(records, self.wires.to(rank).has_room(rank)),
+            None => peer.awaits_acks(records, self.services.payloads.wires.to(rank).has_room(rank)),
         }
     }
 }

@@ -1,16 +1,24 @@
-//! The sender's side: register, publish when the stream allows, serve, and complete.
+//! The sender's side: expose, publish when the stream allows, serve, and complete.
+//!
+//! A send has one *part* for each of its routes. `post_part` has the transport expose it, `publish` makes
+//! the offer once the sender's stream has packed it, and `handle_ack` ends it. If the transport needs the
+//! sender's help, `handle_request` and `serve` come between. The last part's end completes the send.
+//!
+//! # Invariants
+//!
+//! - A send keeps its buffer until every part has ended, and completes once, in `settle`.
+//! - All that can fail is done in `post_part`. Later the receiver is committed to reading.
+//! - A part that a stream has (`Packing`, `Staging`) is ended only by that stream's step.
+//! - A peer's requests are served in their order, which is how two-sided transports match them.
 
-use std::any::Any;
-use std::sync::Arc;
-
-use super::core::{Core, Moved, Origin, PartKey, SendKey, Step, to_wire};
-use super::frame::{Record, Source};
-use super::{Address, Notice, Outcome};
-use crate::quarantine::Access;
-use crate::registration::Registered;
-use crate::transport::ipc::Export;
-use crate::wire::{Direction, Lane};
-use crate::{Buffer, Error, Path, Rank, Result, Route, SendSet, Stream, Transfer, Transport};
+use super::core::{Core, Origin, PartKey, SendKey, Step, to_wire, unknown_transport};
+use super::frame::Record;
+use super::pass::Locked;
+use super::{Notice, Outcome, Route, SendSet};
+use crate::memory::quarantine::Access;
+use crate::memory::staging::Staged;
+use crate::transport::provider::{Attempt, Descriptor, Exposed, Prepared, Residence, Serve, Serving};
+use crate::{Address, Buffer, Error, Rank, Result, Stream, Transfer};
 
 pub(super) struct Send {
     pub origin: Origin,
@@ -26,38 +34,30 @@ pub(super) struct Part {
     pub to: Address,
     tag: u64,
     pub bytes: Buffer,
-    source: Source,
-    /// Room for a copy in host memory, on paths that need one. It is taken when the part is posted, as
-    /// the send can then still fail by itself. Later the receiver is committed to reading.
-    pub staged: Option<Buffer>,
-    /// The key under which the receiver's NIC reads that copy.
-    staged_key: u32,
-    registration: Option<Arc<dyn Any + std::marker::Send + Sync>>,
+    exposed: Exposed,
+    /// Room for a copy in host memory, if the transport asked for one.
+    pub staged: Option<Staged>,
     pub stage: Stage,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
     /// Waiting for the work on the sender's stream.
     Packing,
     Published,
-    /// Being copied to host memory for this get of the receiver's.
-    Staging(u64),
-    /// Requested, and waiting its turn on the wire.
+    /// Requested, and being copied to host memory.
+    Staging,
+    /// Requested, and waiting for the parts that were requested before it.
     Ready,
-    /// Requested, and on the wire or where the NIC can read it.
+    /// Requested, and given to the transport.
     Served,
 }
 
-fn transfer(from: &Buffer, to: &Buffer) -> Transfer {
-    Transfer { from: from.address(), to: to.address(), len: from.len() as u64 }
+fn staging_copy(from: &Buffer, to: &Staged) -> (Transfer, Residence) {
+    (Transfer { from: from.address(), to: to.buffer.address(), len: from.len() as u64 }, Residence::Near)
 }
 
-fn within(export: &Registered<Export>, bytes: &Buffer) -> Source {
-    Source::Region { region: export.id, offset: bytes.address() - export.base }
-}
-
-impl Core {
+impl Locked<'_> {
     pub fn post_send(
         &mut self,
         origin: Origin,
@@ -70,8 +70,7 @@ impl Core {
         self.sweep_registrations();
         let send =
             self.sends.insert(Send { origin, by_callback, buffer, unfinished: 1, outcome: Outcome::Done });
-        let posted = routes.iter().try_for_each(|route| self.post_part(send, route, stream));
-        let outcome = match posted {
+        let outcome = match routes.iter().try_for_each(|route| self.post_part(send, route, stream)) {
             Ok(()) => Outcome::Done,
             Err(error @ Error::PeerLost { .. }) => Outcome::Cancelled(error),
             Err(error) => Outcome::Failed(error),
@@ -80,7 +79,7 @@ impl Core {
     }
 
     fn post_part(&mut self, send: SendKey, route: &Route, stream: &Stream) -> Result<()> {
-        let (buffer, rank) = (&self.sends[send].buffer, route.to.rank);
+        let (Send { buffer, origin, .. }, rank) = (&self.sends[send], route.to.rank);
         if route.bytes.start > route.bytes.end || route.bytes.end > buffer.len() {
             return Err(Error::Misuse(format!(
                 "bytes {:?} are not within a send set of {}",
@@ -89,108 +88,65 @@ impl Core {
             )));
         }
         super::check_stream(buffer, stream)?;
-        let bytes = buffer.view(route.bytes.clone());
+        let (bytes, caller) = (buffer.view(route.bytes.clone()), Some(origin.port));
         self.check_rank(rank)?;
-        if let Some(error) = self.peers.of(rank).loss.as_ref().map(|loss| &loss.error).or(self.fault.as_ref())
-        {
-            return Err(error.clone());
-        }
-        bytes.permit(Access::Read)?;
-        let (to, tag, source) = (route.to, route.tag, Source::Empty);
-        let mut part = Part {
-            send,
-            to,
-            tag,
-            bytes,
-            source,
-            staged: None,
-            staged_key: 0,
-            registration: None,
-            stage: Stage::Packing,
-        };
-        if !part.bytes.is_empty() {
-            part.source = self.expose(&mut part)?;
-        }
-        let pushed = part.staged.as_ref().filter(|_| matches!(part.source, Source::Pushed));
-        let copy = pushed.map(|staged| transfer(&part.bytes, staged));
-        let key = self.parts.insert(part);
-        self.sends[send].unfinished += 1;
-        self.peer(rank).unpublished += 1;
+        let mut prepared = Prepared::default();
+        let exposed = self.expose(&bytes, rank, &mut prepared)?;
+
+        let core = &mut **self;
+        let pushed = prepared.staged.as_ref().filter(|_| exposed.serving == Serving::WithOffer);
+        let copy = pushed.map(|staged| staging_copy(&bytes, staged));
+        let (to, tag, staged) = (route.to, route.tag, prepared.staged);
+        let key = core.parts.insert(Part { send, to, tag, bytes, exposed, staged, stage: Stage::Packing });
+        core.sends[send].unfinished += 1;
+        core.peer(rank).unpublished += 1;
         match copy {
             // SAFETY: the part keeps both buffers, and is not completed while it is packing.
-            Some(copy) => unsafe { self.device_work.copy_then(stream, copy, Step::Publish(key)) },
-            None if self.device_work.is_caught_up(stream) => self.publish(key),
-            None => self.device_work.then(stream, Step::Publish(key)),
+            Some(copy) => unsafe { core.device_work.copy_then(caller, stream, copy, Step::Publish(key)) },
+            None if core.device_work.is_caught_up(stream) => core.publish(key),
+            None => core.device_work.then(caller, stream, Step::Publish(key)),
         }
         Ok(())
     }
 
-    /// Makes the part reachable on the path to its receiver.
-    fn expose(&mut self, part: &mut Part) -> Result<Source> {
-        let (bytes, rank) = (&part.bytes, part.to.rank);
-        if let Some(export) = self.registry.known_to(bytes, rank) {
-            return Ok(within(export, bytes));
-        }
-        if self.config.transport == Transport::Staged {
-            part.staged = Some(self.staging(bytes.device(), bytes.len())?);
-            return Ok(Source::Pushed);
-        }
-        Ok(match (self.path(rank), &self.routes.nic) {
-            (Path::Local | Path::Sim, _) => Source::Address {
-                address: bytes.address(),
-                gpu: bytes.lease.block.gpu().map(|gpu| gpu.ordinal()),
-            },
-            (Path::Ipc, _) => match self.registry.export_to(bytes, rank) {
-                Ok(export) if self.registry.is_per_message() => {
-                    part.registration = Some(export.clone());
-                    Source::Exported(Box::new(export.proof.clone()))
-                }
-                Ok(export) => {
-                    let record = Record::Region { region: export.id, export: Box::new(export.proof.clone()) };
-                    self.peer(rank).link.push(record);
-                    within(&export, bytes)
-                }
-                // The application's own memory may be of a kind that cannot be exported.
-                Err(Error::Unavailable(_) | Error::Device(_))
-                    if self.config.transport == Transport::Auto && bytes.lease.pool.is_none() =>
-                {
-                    self.expose_to_wire(part)?
-                }
-                Err(error) => return Err(error),
-            },
-            (Path::Verbs, Some(_)) if bytes.on_gpu() && !self.routes.gpu_direct => {
-                self.expose_staged_to_nic(part)?
+    /// Has the transport to `rank` make the bytes readable, and gives it whatever it asks for.
+    #[inline(always)]
+    fn expose(&mut self, bytes: &Buffer, rank: Rank, prepared: &mut Prepared) -> Result<Exposed> {
+        let mut id = self.transports.chosen_provider(rank);
+        loop {
+            let core = &mut **self;
+            if let Some(error) = core.obstacle(rank) {
+                return Err(error.clone());
             }
-            (Path::Verbs, Some(nic)) => {
-                let region = self.registry.register(nic, bytes, false)?;
-                part.registration = Some(region.clone());
-                Source::Rdma { address: bytes.address(), key: region.proof.remote_key() }
+            bytes.permit(Access::Read)?;
+            if bytes.is_empty() {
+                return Ok(Exposed {
+                    source: Descriptor::new(id, 0, [0; 2]),
+                    serving: Serving::Never,
+                    hold: None,
+                });
             }
-            (Path::Mpi | Path::Verbs, _) => self.expose_to_wire(part)?,
-        })
-    }
-
-    fn expose_to_wire(&mut self, part: &mut Part) -> Result<Source> {
-        if !self.wire_takes(&part.bytes) {
-            part.staged = Some(self.staging(part.bytes.device(), part.bytes.len())?);
+            let provider = core.transports.provider(id).ok_or_else(unknown_transport)?;
+            let attempt = provider.expose(&mut core.services, bytes, rank, prepared);
+            core.take_events();
+            match attempt? {
+                Attempt::Ready(exposed) => return Ok(exposed),
+                Attempt::Stage => prepared.staged = Some(self.allocate_staging(bytes.device(), bytes.len())?),
+                Attempt::Prepare(work) => prepared.result = Some(self.unlocked(work)),
+                Attempt::Unsuited if id != self.transports.last_resort() => {
+                    id = self.transports.last_resort()
+                }
+                Attempt::Unsuited | Attempt::Later => return Err(unknown_transport()),
+            }
         }
-        Ok(Source::WireOnRequest)
     }
+}
 
-    fn expose_staged_to_nic(&mut self, part: &mut Part) -> Result<Source> {
-        let staged = part.staged.insert(self.staging(part.bytes.device(), part.bytes.len())?);
-        if let Some(nic) = &self.routes.nic {
-            let region = self.registry.register(nic, staged, true)?;
-            part.staged_key = region.proof.remote_key();
-            part.registration = Some(region);
-        }
-        Ok(Source::RdmaOnRequest)
-    }
-
+impl Core {
     pub fn publish(&mut self, key: PartKey) {
-        let part = &mut self.parts[key];
-        let (rank, len) = (part.to.rank, part.bytes.len());
-        let peer = self.peers.of(rank);
+        let Some(part) = self.parts.get_mut(key) else { return };
+        debug_assert_eq!(part.stage, Stage::Packing);
+        let peer = self.peers.of(part.to.rank);
         peer.unpublished -= 1;
         if let Some(loss) = &peer.loss {
             let cancelled = Outcome::Cancelled(loss.error.clone());
@@ -202,74 +158,69 @@ impl Core {
             from_port: self.sends[part.send].origin.port,
             to_port: part.to.port,
             tag: part.tag,
-            len,
-            source: part.source.clone(),
+            len: part.bytes.len(),
+            source: part.exposed.source.clone(),
         });
-        if let Some(staged) = part.staged.take_if(|_| matches!(part.source, Source::Pushed)) {
-            self.post_payload(
-                rank,
-                Lane::Staged,
-                Direction::Send,
-                (staged.address(), len),
-                Moved::Release(None, staged),
-            );
+        if part.exposed.serving == Serving::WithOffer {
+            self.give_to_transport(key, 0);
         }
     }
 
     /// The receiver's get has begun, so this is the moment at which the source is read.
     pub fn handle_request(&mut self, rank: Rank, key: PartKey, get: u64) {
         let Some(part) = self.parts.get_mut(key) else { return };
-        let on_request = matches!(part.source, Source::WireOnRequest | Source::RdmaOnRequest);
-        if part.to.rank != rank || part.stage != Stage::Published || !on_request {
+        if part.to.rank != rank
+            || part.stage != Stage::Published
+            || part.exposed.serving != Serving::OnRequest
+        {
             return;
         }
-        part.stage = Stage::Staging(get);
-        if matches!(part.source, Source::WireOnRequest) {
-            self.peers.of(rank).serving.push_back(key);
-        }
-        match part.staged.as_ref().zip(self.stagers.get(&part.bytes.device().ordinal())) {
+        part.stage = Stage::Staging;
+        self.peers.of(rank).requests.push_back((key, get));
+        match &part.staged {
             // SAFETY: the part keeps both buffers, and is not completed while it is staging.
-            Some((staged, (_, stream))) => unsafe {
-                self.device_work.copy_then(stream, transfer(&part.bytes, staged), Step::Serve(key))
+            Some(staged) => unsafe {
+                self.device_work.copy_then(
+                    None,
+                    &staged.stream,
+                    staging_copy(&part.bytes, staged),
+                    Step::Serve(key),
+                )
             },
             None => self.serve(key),
         }
     }
 
-    /// A requested part is where its path can take it from.
+    /// A requested part is where its transport can take it from.
     pub fn serve(&mut self, key: PartKey) {
-        let part = &mut self.parts[key];
-        let (rank, stage) = (part.to.rank, std::mem::replace(&mut part.stage, Stage::Ready));
-        let peer = self.peers.of(rank);
-        if let Some(loss) = &peer.loss {
+        let Some(part) = self.parts.get_mut(key) else { return };
+        debug_assert_eq!(part.stage, Stage::Staging);
+        part.stage = Stage::Ready;
+        let rank = part.to.rank;
+        if let Some(loss) = &self.peer(rank).loss {
             let cancelled = Outcome::Cancelled(loss.error.clone());
             return self.finish_part(key, cancelled);
         }
-        if let (Source::RdmaOnRequest, Stage::Staging(get), Some(staged)) =
-            (&part.source, stage, &part.staged)
+        while let Some(&(next, get)) = self.peer(rank).requests.front()
+            && let Some(part) = self.parts.get_mut(next).filter(|part| part.stage == Stage::Ready)
         {
-            peer.link.push(Record::Served { get, address: staged.address(), key: part.staged_key });
             part.stage = Stage::Served;
+            self.peer(rank).requests.pop_front();
+            self.give_to_transport(next, get);
         }
-        while let Some(&next) = self.peer(rank).serving.front()
-            && self.parts[next].stage == Stage::Ready
-        {
-            let (peer, part) = (self.peers.of(rank), &mut self.parts[next]);
-            peer.serving.pop_front();
-            peer.served += 1;
-            part.stage = Stage::Served;
-            let (owner, bytes) = match part.staged.take() {
-                Some(staged) => (None, staged),
-                None => (Some(next), part.bytes.view(0..part.bytes.len())),
-            };
-            self.post_payload(
-                rank,
-                Lane::Requested,
-                Direction::Send,
-                (bytes.address(), bytes.len()),
-                Moved::Release(owner, bytes),
-            );
+    }
+
+    #[inline(never)]
+    fn give_to_transport(&mut self, key: PartKey, get: u64) {
+        let part = &mut self.parts[key];
+        // A pushed copy is not needed once it has been sent, however late the receiver's get comes.
+        let pushed = part.staged.take_if(|_| part.exposed.serving == Serving::WithOffer);
+        let bytes = pushed.as_ref().or(part.staged.as_ref()).map_or(&part.bytes, |staged| &staged.buffer);
+        let serve = Serve { to: part.to.rank, part: to_wire(key), get, bytes: bytes.view(0..bytes.len()) };
+        if let Some(provider) = self.transports.provider(part.exposed.source.provider) {
+            provider.serve(&mut self.services, serve);
         }
+        self.take_events();
     }
 
     /// Only a part's receiver can end it, and only while this rank's device and wire owe it nothing.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::{HostKernel, Pool, Route, SendSet};
+use crate::{HostKernel, Pool};
 
 struct Idle;
 

@@ -1,62 +1,27 @@
-//! The paths that bytes can take between two ranks, and the choice among them.
+//! The transports: how the bytes of an offer get from the sender's buffer to the receiver's.
+//!
+//! Each has a folder, with its own state behind the [`Provider`] interface and an `open` that tries it at
+//! start-up. None knows another, or the endpoint's table of operations. `selection.rs` has the one list of
+//! them, and gives the endpoint a [`Transports`].
+//!
+//! | Folder | The sender | The receiver |
+//! |---|---|---|
+//! | `local` | Names an address in the receiver's own process, or in a simulated rank's | Copies on its stream |
+//! | `ipc` | Exports its memory | Maps that, and copies on its stream |
+//! | `verbs` | Registers its memory with the NIC | Posts an RDMA READ |
+//! | `mpi` | Sends the bytes when they are requested | Requests them, and receives |
+//! | `staged` | Copies to host memory, and sends at once | Receives into host memory, and later copies |
 
-pub(crate) mod importers;
-pub(crate) mod ipc;
-mod partition;
-pub(crate) mod survey;
-mod trials;
-#[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]
-pub(crate) mod verbs;
+mod ipc;
+mod local;
+mod mpi;
+pub(crate) mod payloads;
+pub(crate) mod provider;
+mod selection;
+mod staged;
+mod start_up;
+mod verbs;
 
-use serde::{Deserialize, Serialize};
-
-/// Which path to ask for between ranks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Transport {
-    /// For each peer the first that works of `Ipc`, `Verbs` and `Mpi`.
-    #[default]
-    Auto,
-    /// The receiver maps the sender's memory: CUDA IPC, or shared memory. One host only.
-    Ipc,
-    /// The receiver asks, and the sender's endpoint answers from the buffer as it is then.
-    Mpi,
-    /// RDMA READ on a reliable-connected queue pair.
-    Verbs,
-    /// Not zero-copy: every send is copied to host memory and pushed, within a rank too.
-    Staged,
-}
-
-/// The path in use to one peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Path {
-    /// Within this process.
-    Local,
-    /// See [`Transport::Ipc`].
-    Ipc,
-    /// See [`Transport::Mpi`]. Staged sends between ranks also go this way.
-    Mpi,
-    /// See [`Transport::Verbs`].
-    Verbs,
-    /// The simulator's stand-in for a one-sided path.
-    Sim,
-}
-
-impl std::fmt::Display for Path {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::Local => "local",
-            Self::Ipc => "ipc",
-            Self::Mpi => "mpi",
-            Self::Verbs => "verbs",
-            Self::Sim => "sim",
-        })
-    }
-}
-
-impl From<verbs::VerbsError> for crate::Error {
-    fn from(error: verbs::VerbsError) -> Self {
-        Self::Transport(error.to_string())
-    }
-}
+#[cfg(doc)]
+use provider::Provider;
+pub(crate) use selection::Transports;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Direction, Lane, Payload, Wire, WireNews};
+use super::{Direction, Lane, Payload, Wire, WireEvents};
 use crate::{Rank, Result};
 
 /// Few, so that tests and simulations often meet a full queue.
@@ -15,8 +15,8 @@ const FRAMES_IN_FLIGHT: usize = 8;
 pub(crate) struct Fabric {
     pub now: Duration,
     pub max_delay: Duration,
-    dice: fastrand::Rng,
-    sites: BTreeMap<Rank, Site>,
+    rng: fastrand::Rng,
+    inboxes: BTreeMap<Rank, Inbox>,
 }
 
 /// The sends and the receives that have been posted, with when each is due.
@@ -24,7 +24,7 @@ type Ends = [VecDeque<(Duration, Payload)>; 2];
 
 /// What is on its way to one rank.
 #[derive(Default)]
-struct Site {
+struct Inbox {
     /// By sender: when each frame is due.
     frames: BTreeMap<Rank, VecDeque<(Duration, Vec<u8>)>>,
     /// By sender.
@@ -36,24 +36,24 @@ struct Site {
 
 impl Fabric {
     pub fn shared(seed: u64, max_delay: Duration) -> Arc<Mutex<Self>> {
-        let dice = fastrand::Rng::with_seed(seed);
-        Arc::new(Mutex::new(Self { now: Duration::ZERO, max_delay, dice, sites: BTreeMap::new() }))
+        let rng = fastrand::Rng::with_seed(seed);
+        Arc::new(Mutex::new(Self { now: Duration::ZERO, max_delay, rng, inboxes: BTreeMap::new() }))
     }
 
     pub fn kill(&mut self, rank: Rank) {
-        self.sites.entry(rank).or_default().dead = true;
+        self.inboxes.entry(rank).or_default().dead = true;
     }
 
     fn due(&mut self) -> Duration {
         // Mostly quick, now and then slow.
         match self.max_delay.is_zero() {
             true => self.now,
-            false => self.now.saturating_add(self.max_delay.mul_f64(self.dice.f64().powi(3))),
+            false => self.now.saturating_add(self.max_delay.mul_f64(self.rng.f64().powi(3))),
         }
     }
 
     fn is_dead(&self, rank: Rank) -> bool {
-        self.sites.get(&rank).is_some_and(|site| site.dead)
+        self.inboxes.get(&rank).is_some_and(|inbox| inbox.dead)
     }
 }
 
@@ -65,25 +65,25 @@ pub(crate) struct MemoryWire {
 impl Wire for MemoryWire {
     fn has_room(&self, peer: Rank) -> bool {
         let fabric = self.fabric.lock();
-        let frames = fabric.sites.get(&peer).and_then(|site| site.frames.get(&self.rank));
+        let frames = fabric.inboxes.get(&peer).and_then(|inbox| inbox.frames.get(&self.rank));
         frames.is_none_or(|frames| frames.len() < FRAMES_IN_FLIGHT)
     }
 
     fn send_frame(&mut self, peer: Rank, frame: &[u8]) {
         let mut fabric = self.fabric.lock();
         let due = fabric.due();
-        let site = fabric.sites.entry(peer).or_default();
-        let mut bytes = site.spare.pop().unwrap_or_default();
+        let inbox = fabric.inboxes.entry(peer).or_default();
+        let mut bytes = inbox.spare.pop().unwrap_or_default();
         frame.clone_into(&mut bytes);
-        site.frames.entry(self.rank).or_default().push_back((due, bytes));
+        inbox.frames.entry(self.rank).or_default().push_back((due, bytes));
     }
 
     fn receive_frame(&mut self, frame: &mut Vec<u8>) -> Result<Option<Rank>> {
         let fabric = &mut *self.fabric.lock();
-        let site = fabric.sites.entry(self.rank).or_default();
-        for (&sender, frames) in &mut site.frames {
+        let inbox = fabric.inboxes.entry(self.rank).or_default();
+        for (&sender, frames) in &mut inbox.frames {
             if frames.front().is_some_and(|(due, _)| *due <= fabric.now) {
-                site.spare.extend(frames.pop_front().map(|(_, bytes)| std::mem::replace(frame, bytes)));
+                inbox.spare.extend(frames.pop_front().map(|(_, bytes)| std::mem::replace(frame, bytes)));
                 return Ok(Some(sender));
             }
         }
@@ -98,13 +98,13 @@ impl Wire for MemoryWire {
         let mut fabric = self.fabric.lock();
         let due = fabric.due();
         let ends =
-            fabric.sites.entry(receiver).or_default().payloads.entry((sender, payload.lane)).or_default();
+            fabric.inboxes.entry(receiver).or_default().payloads.entry((sender, payload.lane)).or_default();
         ends[payload.direction as usize].push_back((due, payload));
     }
 
-    fn poll(&mut self, news: &mut WireNews) {
+    fn poll(&mut self, events: &mut WireEvents) {
         let fabric = &mut *self.fabric.lock();
-        let mut payloads = std::mem::take(&mut fabric.sites.entry(self.rank).or_default().payloads);
+        let mut payloads = std::mem::take(&mut fabric.inboxes.entry(self.rank).or_default().payloads);
         for (&(sender, _), [sends, receives]) in &mut payloads {
             while let (Some(&(due, from)), Some(&(_, to))) = (sends.front(), receives.front())
                 && due <= fabric.now
@@ -114,23 +114,23 @@ impl Wire for MemoryWire {
                 unsafe {
                     std::ptr::copy(from.address as *const u8, to.address as *mut u8, from.len.min(to.len))
                 };
-                fabric.sites.entry(sender).or_default().moved.push(from.id);
-                news.moved.push(to.id);
+                fabric.inboxes.entry(sender).or_default().moved.push(from.id);
+                events.moved.push(to.id);
                 sends.pop_front();
                 receives.pop_front();
             }
         }
-        let site = fabric.sites.entry(self.rank).or_default();
-        site.payloads = payloads;
-        news.moved.append(&mut site.moved);
+        let inbox = fabric.inboxes.entry(self.rank).or_default();
+        inbox.payloads = payloads;
+        events.moved.append(&mut inbox.moved);
     }
 
     fn withdraw_receives(&mut self, peer: Rank, lane: Lane, count: usize) {
         let mut fabric = self.fabric.lock();
-        let site = fabric.sites.entry(self.rank).or_default();
-        if let Some([_, receives]) = site.payloads.get_mut(&(peer, lane)) {
+        let inbox = fabric.inboxes.entry(self.rank).or_default();
+        if let Some([_, receives]) = inbox.payloads.get_mut(&(peer, lane)) {
             let kept = receives.len().saturating_sub(count);
-            site.moved.extend(receives.drain(kept..).map(|(_, payload)| payload.id));
+            inbox.moved.extend(receives.drain(kept..).map(|(_, payload)| payload.id));
         }
     }
 

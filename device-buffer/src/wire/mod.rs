@@ -2,13 +2,26 @@
 
 pub(crate) mod memory;
 #[cfg(feature = "mpi")]
-pub(crate) mod mpi;
-pub(crate) mod shared;
+mod mpi;
+#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "without MPI a job has one rank"))]
+mod shared;
+mod wires;
 
-use crate::{Rank, Result};
+pub(crate) use wires::Wires;
 
-/// Small enough for MPI to send eagerly, so that no frame waits on a sender that has died.
-pub(crate) const MAX_FRAME: usize = 3900;
+pub(crate) use crate::world::MAX_FRAME;
+use crate::{Patience, Rank, Result, World};
+
+/// The wire to the other ranks, if there are any. Frames to `neighbours` go through shared memory. Collective.
+#[cfg_attr(not(feature = "mpi"), expect(unused_variables, reason = "without MPI a job has one rank"))]
+pub(crate) fn open(world: &World, neighbours: &[Rank], patience: Patience) -> Result<Option<Box<dyn Wire>>> {
+    #[cfg(feature = "mpi")]
+    if let Some(group) = world.group.as_ref().filter(|_| world.size() > 1) {
+        let wire = Box::new(mpi::MpiWire::new(group.channel(patience)?)?);
+        return shared::SharedWire::around(wire, world, neighbours, patience).map(Some);
+    }
+    Ok(None)
+}
 
 /// Payloads to one peer on one lane are matched in the order in which both ends posted them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +38,7 @@ pub(crate) enum Direction {
     Receive,
 }
 
-/// One end of a payload's journey.
+/// The send or the receive of one payload.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Payload {
     pub id: u64,
@@ -38,7 +51,7 @@ pub(crate) struct Payload {
 
 /// What a wire has to report.
 #[derive(Default)]
-pub(crate) struct WireNews {
+pub(crate) struct WireEvents {
     /// The ids of payloads that are complete.
     pub moved: Vec<u64>,
     /// Peers that the wire can no longer reach, and why.
@@ -54,7 +67,7 @@ pub(crate) trait Wire: Send {
     fn receive_frame(&mut self, frame: &mut Vec<u8>) -> Result<Option<Rank>>;
     /// The memory must stay allocated until `poll` reports the payload.
     unsafe fn post(&mut self, payload: Payload);
-    fn poll(&mut self, news: &mut WireNews);
+    fn poll(&mut self, events: &mut WireEvents);
     /// Takes back the newest `count` receives from `peer` on `lane`, which no send will ever match.
     /// `poll` reports each once its memory can no longer be written.
     fn withdraw_receives(&mut self, peer: Rank, lane: Lane, count: usize);

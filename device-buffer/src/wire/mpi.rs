@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 
 use mpi::ffi;
 
-use super::{Direction, Lane, MAX_FRAME, Payload, Wire, WireNews};
+use super::{Direction, Lane, MAX_FRAME, Payload, Wire, WireEvents};
 use crate::world::mpi::Channel;
 use crate::world::mpi::calls::{Request, call, check_callable};
 use crate::{Rank, Result};
@@ -132,7 +132,7 @@ impl Pieces {
             let (len, mut request) = (payload.len.min(MAX_PIECE), Request::null());
             let (address, count) = (payload.address as *mut _, len as c_int);
             let (peer, tag, comm) =
-                (payload.peer.0 as c_int, channel.payload_tag(payload.lane), channel.bulk.0);
+                (payload.peer.0 as c_int, channel.payload_tag(payload.lane as c_int), channel.bulk.0);
             // SAFETY: `Wire::post`'s caller keeps the memory until the payload is reported.
             unsafe {
                 let byte = ffi::RSMPI_UINT8_T;
@@ -222,16 +222,16 @@ impl Wire for MpiWire {
         }
     }
 
-    fn poll(&mut self, news: &mut WireNews) {
+    fn poll(&mut self, events: &mut WireEvents) {
         if self.unfinished > 0 || !self.outgoing.is_empty() || !self.broken.is_empty() {
-            self.advance(news);
+            self.advance(events);
         }
     }
 }
 
 impl MpiWire {
     #[inline(never)]
-    fn advance(&mut self, news: &mut WireNews) {
+    fn advance(&mut self, events: &mut WireEvents) {
         // A refused call says nothing of the peers or their requests. `receive_frame` reports it.
         if self.channel.check_usable().is_err() {
             return;
@@ -248,14 +248,14 @@ impl MpiWire {
         }
         if self.unfinished > 0 {
             self.payloads.retain(|&(peer, ..), pieces| {
-                let finished = pieces.advance(&self.channel, &mut news.moved);
+                let finished = pieces.advance(&self.channel, &mut events.moved);
                 finished
                     .map(|count| self.unfinished -= count)
                     .map_err(|e| self.broken.push((peer, e.to_string())))
                     .is_ok()
             });
         }
-        news.broken.append(&mut self.broken);
+        events.broken.append(&mut self.broken);
     }
 }
 

@@ -6,10 +6,10 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Lane, MAX_FRAME, Payload, Wire, WireNews};
-use crate::device::Placement;
-use crate::transport::ipc::{Export, Mapping};
-use crate::{Buffer, Device, Path, Patience, Rank, Result, World};
+use super::{Lane, MAX_FRAME, Payload, Wire, WireEvents};
+use crate::memory::Placement;
+use crate::memory::export::{Export, Mapping};
+use crate::{Buffer, Device, Patience, Rank, Result, World};
 
 const SLOTS: u64 = 32;
 /// A word that holds the frame's number and length, and then the frame.
@@ -108,19 +108,13 @@ pub(crate) struct SharedWire {
 }
 
 impl SharedWire {
-    /// Returns `inner` as it is, unless every rank can map all its `ipc` peers. Collective.
+    /// Returns `inner` as it is, unless every rank can map all its `peers`, which are in order. Collective.
     pub fn around(
         inner: Box<dyn Wire>,
         world: &World,
-        paths: &[Path],
+        peers: &[Rank],
         patience: Patience,
     ) -> Result<Box<dyn Wire>> {
-        let peers: Vec<_> = (0..)
-            .map(Rank)
-            .zip(paths)
-            .filter(|(_, path)| **path == Path::Ipc)
-            .map(|(peer, _)| peer)
-            .collect();
         let host = Device::host(0)?;
         let memory =
             host.block(peers.len() * CHANNEL_BYTES as usize, Placement::Shareable).map(Buffer::whole).ok();
@@ -201,7 +195,7 @@ impl Wire for SharedWire {
         self.inner.withdraw_receives(peer, lane, count);
     }
 
-    fn poll(&mut self, news: &mut WireNews) {
+    fn poll(&mut self, events: &mut WireEvents) {
         for channel in &mut self.channels {
             while let Some(frame) = channel.overflow.pop_front() {
                 if !channel.try_write(&frame) {
@@ -210,6 +204,6 @@ impl Wire for SharedWire {
                 }
             }
         }
-        self.inner.poll(news);
+        self.inner.poll(events);
     }
 }

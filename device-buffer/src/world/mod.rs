@@ -3,33 +3,17 @@
 mod launcher;
 #[cfg(feature = "mpi")]
 pub(crate) mod mpi;
-mod process;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use process::Process;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::wire::Wire;
-use crate::{Config, Device, Error, Result};
+use crate::process::Process;
+use crate::{Config, Device, Error, Rank, Result};
 
-/// One process of the job.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Rank(pub u32);
-
-impl Rank {
-    /// The rank as an index.
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-impl std::fmt::Display for Rank {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
-}
+/// The longest control frame. MPI sends this much eagerly, so no frame waits on a sender that has died.
+pub(crate) const MAX_FRAME: usize = 3900;
 
 /// Ranks that are still creating a GPU context cannot answer yet.
 pub(crate) const START_UP_LIMIT: Duration = Duration::from_secs(120);
@@ -58,7 +42,9 @@ pub(crate) trait Group: Send + Sync {
     fn barrier(&self, patience: Patience) -> Result<()>;
     /// Every rank's bytes: on every rank, or else on rank 0 alone.
     fn gather(&self, bytes: Vec<u8>, everywhere: bool, patience: Patience) -> Result<Vec<Vec<u8>>>;
-    fn wire(&self, patience: Patience) -> Result<Box<dyn Wire>>;
+    /// A share of the communicators, for one wire. Collective.
+    #[cfg(feature = "mpi")]
+    fn channel(&self, patience: Patience) -> Result<mpi::Channel>;
     fn library(&self) -> String;
     fn is_cuda_aware(&self) -> bool;
     /// Keeps a GPU's context alive until MPI has ended.

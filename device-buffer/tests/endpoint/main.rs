@@ -9,6 +9,7 @@ mod random_calls;
 mod recovery;
 mod registration;
 mod simulated;
+mod threads;
 
 use device_buffer::{Device, Registration, Transport, World};
 use pair::Pair;

@@ -116,6 +116,15 @@ unsafe impl Sync for Context {}
 impl Context {
     /// Makes this the calling thread's context, which every driver call needs.
     pub(super) fn bind(&self) -> Result<()> {
+        debug_assert!(
+            !super::HOLDS_ENDPOINT_LOCK.get(),
+            "a call to the driver would hold up the other threads"
+        );
+        self.set_current()
+    }
+
+    /// As `bind`, for what may be done under an endpoint's lock: MPI's calls, and dropping a last handle.
+    pub(super) fn set_current(&self) -> Result<()> {
         // SAFETY: the context is retained.
         unsafe { driver!(cuCtxSetCurrent(self.raw)) }
     }

@@ -63,7 +63,7 @@ impl Drop for Loaded {
         // SAFETY: this owns the module.
         let _ = self
             .context
-            .bind()
+            .set_current()
             .and_then(|()| unsafe { driver!(cuModuleUnload(self.module as sys::CUmodule)) });
     }
 }

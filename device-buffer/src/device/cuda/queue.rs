@@ -14,6 +14,8 @@ use crate::{Result, StreamOptions, Transfer};
 const GATHER_BATCH: usize = 160;
 /// The bytes that one block of `gather` moves in one pass.
 const GATHER_BLOCK_BYTES: u64 = 8 << 10;
+/// Events are recycled when a mark is found reached. Past this many, a stream that nobody asks about asks itself.
+const MAX_UNASKED_MARKS: usize = 1024;
 
 pub(crate) struct Queue {
     gpu: Arc<Gpu>,
@@ -60,6 +62,10 @@ impl Queue {
     pub fn mark(&self) -> Result<u64> {
         let stream = self.bind()?;
         let mut marks = self.marks.lock();
+        if marks.spare.is_empty() && marks.pending.len() >= MAX_UNASKED_MARKS {
+            let middle = marks.reached + marks.pending.len() as u64 / 2;
+            self.query(&mut marks, middle)?;
+        }
         let mut event = marks.spare.pop().unwrap_or(0) as sys::CUevent;
         // SAFETY: the stream is live, and the event is this queue's own.
         unsafe {
@@ -73,7 +79,15 @@ impl Queue {
     }
 
     pub fn reached(&self, mark: u64) -> Result<bool> {
-        let marks = &mut *self.marks.lock();
+        self.query(&mut self.marks.lock(), mark)
+    }
+
+    /// As `reached`, but false while another thread is in a call to the driver about this stream.
+    pub fn has_reached(&self, mark: u64) -> Result<bool> {
+        self.marks.try_lock().map_or(Ok(false), |mut marks| self.query(&mut marks, mark))
+    }
+
+    fn query(&self, marks: &mut Marks, mark: u64) -> Result<bool> {
         let Some(event) = marks.pending(mark) else { return Ok(true) };
         self.bind()?;
         // SAFETY: the event is this queue's own.
@@ -159,7 +173,8 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        let Ok(stream) = self.bind() else { return };
+        let Ok(()) = self.gpu.context.set_current() else { return };
+        let stream = self.stream as sys::CUstream;
         let marks = self.marks.get_mut();
         // SAFETY: these are this queue's own, and the driver defers their end until they are idle.
         unsafe {

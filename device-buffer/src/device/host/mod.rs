@@ -77,7 +77,7 @@ pub(crate) fn info() -> DeviceInfo {
     DeviceInfo {
         name: name.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned(),
         driver: format!("Linux {}", read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim()),
-        identity: crate::world::Process::this().host_key(),
+        identity: crate::process::Process::this().host_key(),
         cache_bytes: (0..5).filter_map(cache_kib).max().unwrap_or(8192) << 10,
         ..DeviceInfo::default()
     }

@@ -1,4 +1,15 @@
 //! The host's streams: queues of launches, whose parts any thread may take.
+//!
+//! A [`Queue`] pushes launches and waits. The device's workers, and any thread that helps while it waits,
+//! call [`Queues::run_one`], which claims one part and runs it without the lock.
+//!
+//! # Invariants
+//!
+//! - Only a stream's first operation is under way. If that is a launch with unclaimed parts, the stream is in
+//!   `ready`; if it is a wait, the stream is among the other's `waiters`.
+//! - A mark is a count of operations, and is reached when as many have been retired. What they wrote is
+//!   visible to whoever sees that.
+//! - A stream that is dropped still finishes its work.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -31,27 +42,27 @@ pub(crate) struct Queues {
     /// Lets idle threads look without the lock.
     has_work: AtomicBool,
     faulted: AtomicBool,
-    is_virtual: bool,
+    is_simulated: bool,
     copier: Arc<dyn HostKernel>,
 }
 
 #[derive(Default)]
 struct State {
-    lines: SlotMap<DefaultKey, Line>,
-    /// The lines whose first launch has unclaimed parts; high priority first.
+    streams: SlotMap<DefaultKey, StreamState>,
+    /// The streams whose first launch has unclaimed parts; high priority first.
     ready: [VecDeque<DefaultKey>; 2],
-    /// The lines whose first operation is new, or whose wait is over. Empty whenever the lock is free.
+    /// The streams whose first operation is new, or whose wait is over. Empty whenever the lock is free.
     unblocked: VecDeque<DefaultKey>,
     spare_args: Vec<Arc<Vec<u64>>>,
-    dice: Option<fastrand::Rng>,
+    rng: Option<fastrand::Rng>,
     stopped: bool,
 }
 
-struct Line {
+struct StreamState {
     ops: VecDeque<Op>,
     progress: Arc<Progress>,
     high_priority: bool,
-    /// Lines that are blocked on this one, each with the mark that it waits for; the earliest on top.
+    /// Streams that are blocked on this one, each with the mark that it waits for; the earliest on top.
     waiters: BinaryHeap<Reverse<(u64, DefaultKey)>>,
     abandoned: bool,
 }
@@ -64,43 +75,44 @@ struct Progress {
 
 enum Op {
     Launch { kernel: Arc<dyn HostKernel>, args: Arc<Vec<u64>>, parts: usize, claimed: usize, finished: usize },
-    Wait { line: DefaultKey, mark: u64 },
+    Wait { stream: DefaultKey, mark: u64 },
 }
 
-/// A line, its kernel and arguments, and the part to run.
+/// A stream, its kernel and arguments, and the part to run.
 type Claim = (DefaultKey, Arc<dyn HostKernel>, Arc<Vec<u64>>, usize);
 
 impl State {
     /// A loop rather than a recursion, since a chain of waits may be longer than any stack is deep.
     fn start_unblocked(&mut self) {
         while let Some(key) = self.unblocked.pop_front() {
-            match self.lines[key].ops.front() {
+            match self.streams[key].ops.front() {
                 Some(Op::Launch { .. }) => {
-                    self.ready[usize::from(!self.lines[key].high_priority)].push_back(key)
+                    self.ready[usize::from(!self.streams[key].high_priority)].push_back(key)
                 }
-                Some(&Op::Wait { line, mark }) => match self.lines.get_mut(line) {
+                Some(&Op::Wait { stream, mark }) => match self.streams.get_mut(stream) {
                     Some(other) if other.progress.done.load(Relaxed) < mark => {
                         other.waiters.push(Reverse((mark, key)))
                     }
                     _ => self.retire(key),
                 },
-                None if self.lines[key].abandoned => drop(self.lines.remove(key)),
+                None if self.streams[key].abandoned => drop(self.streams.remove(key)),
                 None => {}
             }
         }
     }
 
-    /// Ends a line's first operation. `start_unblocked` must follow.
+    /// Ends a stream's first operation. `start_unblocked` must follow.
     fn retire(&mut self, key: DefaultKey) {
-        let line = &mut self.lines[key];
-        if let Some(Op::Launch { args, .. }) = line.ops.pop_front() {
+        let stream = &mut self.streams[key];
+        if let Some(Op::Launch { args, .. }) = stream.ops.pop_front() {
             self.spare_args.push(args);
         }
-        let done = line.progress.done.fetch_add(1, Release) + 1;
-        while let Some(&Reverse((mark, waiter))) = line.waiters.peek()
+        let done = stream.progress.done.fetch_add(1, Release) + 1;
+        debug_assert!(done <= stream.progress.issued.load(Relaxed));
+        while let Some(&Reverse((mark, waiter))) = stream.waiters.peek()
             && mark <= done
         {
-            line.waiters.pop();
+            stream.waiters.pop();
             self.unblocked.push_back(waiter);
         }
         self.unblocked.push_back(key);
@@ -113,22 +125,22 @@ impl State {
 
 impl Queues {
     pub fn new(simulation_seed: Option<u64>) -> Self {
-        let is_virtual = simulation_seed.is_some();
+        let is_simulated = simulation_seed.is_some();
         Self {
             state: Mutex::new(State {
-                dice: simulation_seed.map(fastrand::Rng::with_seed),
+                rng: simulation_seed.map(fastrand::Rng::with_seed),
                 ..State::default()
             }),
             wake: Condvar::new(),
             has_work: AtomicBool::new(false),
             faulted: AtomicBool::new(false),
-            is_virtual,
+            is_simulated,
             copier: Arc::new(Copier),
         }
     }
 
-    pub fn is_virtual(&self) -> bool {
-        self.is_virtual
+    pub fn is_simulated(&self) -> bool {
+        self.is_simulated
     }
 
     pub fn stop(&self) {
@@ -164,7 +176,7 @@ impl Queues {
         }
         drop(args);
         let mut state = self.state.lock();
-        if let Some(Op::Launch { parts, finished, .. }) = state.lines[key].ops.front_mut() {
+        if let Some(Op::Launch { parts, finished, .. }) = state.streams[key].ops.front_mut() {
             *finished += 1;
             if finished == parts {
                 state.retire(key);
@@ -179,12 +191,12 @@ impl Queues {
         let state = &mut *self.state.lock();
         let mut class = usize::from(state.ready[0].is_empty());
         let mut place = 0;
-        if let Some(dice) = &mut state.dice {
-            class |= usize::from(!state.ready[1].is_empty() && dice.bool());
-            place = dice.usize(..state.ready[class].len().max(1));
+        if let Some(rng) = &mut state.rng {
+            class |= usize::from(!state.ready[1].is_empty() && rng.bool());
+            place = rng.usize(..state.ready[class].len().max(1));
         }
         let key = *state.ready[class].get(place)?;
-        let Some(Op::Launch { kernel, args, parts, claimed, .. }) = state.lines[key].ops.front_mut() else {
+        let Some(Op::Launch { kernel, args, parts, claimed, .. }) = state.streams[key].ops.front_mut() else {
             return None;
         };
         let claim = (key, kernel.clone(), args.clone(), *claimed);
@@ -204,7 +216,7 @@ impl Queues {
     }
 }
 
-/// One stream's handle on its line.
+/// The handle on one stream.
 pub(crate) struct Queue {
     queues: Arc<Queues>,
     key: DefaultKey,
@@ -214,14 +226,14 @@ pub(crate) struct Queue {
 impl Queue {
     pub fn new(queues: &Arc<Queues>, high_priority: bool) -> Self {
         let progress = Arc::<Progress>::default();
-        let line = Line {
+        let stream = StreamState {
             ops: VecDeque::new(),
             progress: progress.clone(),
             high_priority,
             waiters: BinaryHeap::new(),
             abandoned: false,
         };
-        Self { key: queues.state.lock().lines.insert(line), queues: queues.clone(), progress }
+        Self { key: queues.state.lock().streams.insert(stream), queues: queues.clone(), progress }
     }
 
     pub fn mark(&self) -> u64 {
@@ -251,7 +263,7 @@ impl Queue {
             return Err(Error::Misuse("the event belongs to another host device than this stream".into()));
         }
         if !other.reached(mark)? {
-            self.push(&mut self.queues.state.lock(), Op::Wait { line: other.key, mark });
+            self.push(&mut self.queues.state.lock(), Op::Wait { stream: other.key, mark });
         }
         Ok(())
     }
@@ -266,7 +278,7 @@ impl Queue {
     /// A simulated queue never counts as idle. No work skips it, so the seed alone decides the order.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        !self.queues.is_virtual && self.reached(self.mark()).unwrap_or(false)
+        !self.queues.is_simulated && self.reached(self.mark()).unwrap_or(false)
     }
 
     /// See [`Stream::copy`](crate::Stream::copy) for what the caller promises.
@@ -276,7 +288,7 @@ impl Queue {
             // SAFETY: the caller's promise, and nothing earlier on the stream is unfinished.
             return transfers.iter().for_each(|transfer| unsafe { copy(transfer) });
         }
-        self.launch_with(&self.queues.copier, |args| Copier::plan(transfers, self.queues.is_virtual, args));
+        self.launch_with(&self.queues.copier, |args| Copier::plan(transfers, self.queues.is_simulated, args));
     }
 
     fn launch_with(&self, kernel: &Arc<dyn HostKernel>, fill: impl FnOnce(&mut Vec<u64>) -> usize) {
@@ -295,7 +307,7 @@ impl Queue {
 
     fn push(&self, state: &mut State, op: Op) {
         self.progress.issued.fetch_add(1, Relaxed);
-        let ops = &mut state.lines[self.key].ops;
+        let ops = &mut state.streams[self.key].ops;
         ops.push_back(op);
         if ops.len() == 1 {
             state.unblocked.push_back(self.key);
@@ -308,9 +320,9 @@ impl Queue {
 impl Drop for Queue {
     fn drop(&mut self) {
         let mut state = self.queues.state.lock();
-        state.lines[self.key].abandoned = true;
-        if state.lines[self.key].ops.is_empty() {
-            state.lines.remove(self.key);
+        state.streams[self.key].abandoned = true;
+        if state.streams[self.key].ops.is_empty() {
+            state.streams.remove(self.key);
         }
     }
 }
@@ -324,7 +336,7 @@ impl Copier {
 
     fn plan(transfers: &[Transfer], torn: bool, args: &mut Vec<u64>) -> usize {
         for transfer in transfers {
-            // A virtual device reads in halves, so that a writer can come between them.
+            // A simulated device reads in halves, so that a writer can come between them.
             let piece = if torn { transfer.len.div_ceil(2).next_multiple_of(8) } else { Self::PART_BYTES };
             for offset in (0..transfer.len).step_by(piece.max(1) as usize) {
                 args.extend([transfer.from + offset, transfer.to + offset, piece.min(transfer.len - offset)]);

@@ -14,7 +14,7 @@ use mpi::ffi;
 use parking_lot::Mutex;
 
 use super::calls::{Communicator, call, check_callable, duplicate, finalized};
-use crate::wire::{Lane, MAX_FRAME};
+use crate::world::MAX_FRAME;
 use crate::{Patience, Result};
 
 /// Every MPI has the tags below 32,768, and a wire's payloads take two. The wire after these gets a new pair.
@@ -57,8 +57,9 @@ impl Channel {
         (self.number % WIRES_PER_PAIR) as c_int
     }
 
-    pub fn payload_tag(&self, lane: Lane) -> c_int {
-        2 * self.frame_tag() + lane as c_int
+    /// `lane` is 0 or 1.
+    pub fn payload_tag(&self, lane: c_int) -> c_int {
+        2 * self.frame_tag() + lane
     }
 
     #[inline]

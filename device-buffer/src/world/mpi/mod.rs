@@ -16,7 +16,6 @@ use mpi::ffi;
 use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::{Group, Patience, Rank, World, deadline};
-use crate::wire::{Wire, mpi::MpiWire};
 use crate::{Device, Error, Result};
 
 /// Past this, ranks stop waiting for each other to free their communicators, and leave them to MPI's end.
@@ -159,9 +158,9 @@ impl Group for MpiGroup {
         Ok(if receives { starts.iter().zip(&counts).map(piece).collect() } else { Vec::new() })
     }
 
-    fn wire(&self, patience: Patience) -> Result<Box<dyn Wire>> {
+    fn channel(&self, patience: Patience) -> Result<Channel> {
         let communicator = self.communicator()?;
-        Ok(Box::new(MpiWire::new(self.channels.open(*communicator, patience)?)?))
+        self.channels.open(*communicator, patience)
     }
 
     fn library(&self) -> String {

@@ -25,7 +25,7 @@ impl Memory {
     fn new(nic: &Nic, mut bytes: Vec<u8>) -> Self {
         let address = bytes.as_mut_ptr() as u64;
         // SAFETY: the registration is dropped before the bytes.
-        let registration = unsafe { nic.register(address, bytes.len(), None) }.unwrap();
+        let registration = unsafe { nic.registrar().register(address, bytes.len(), None) }.unwrap();
         Self { registration, bytes, address }
     }
 }
@@ -231,8 +231,13 @@ fn bad_cards_are_refused_on_verbs() {
 fn only_real_memory_registers_on_verbs() {
     let Some(nic) = open() else { return };
     // SAFETY: nothing gets registered: the ranges are empty, unmapped, or in no dma-buf.
-    let [empty, unmapped, no_dma_buf] =
-        unsafe { [nic.register(8, 0, None), nic.register(8, 8, None), nic.register(0, 4096, Some((-1, 0)))] };
+    let [empty, unmapped, no_dma_buf] = unsafe {
+        [
+            nic.registrar().register(8, 0, None),
+            nic.registrar().register(8, 8, None),
+            nic.registrar().register(0, 4096, Some((-1, 0))),
+        ]
+    };
     assert!(empty.is_ok());
     assert!(unmapped.err().unwrap().0.contains("cannot register 8 bytes"));
     assert!(no_dma_buf.err().unwrap().0.contains("dma-buf"));

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use slotmap::{DefaultKey, SlotMap};
 
-use crate::buffer::Lease;
+use super::buffer::Lease;
 use crate::{Buffer, Error, Result};
 
 /// What is done to bytes.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use memmap2::MmapRaw;
 use serde::{Deserialize, Serialize};
 
-use crate::buffer::{Backing, Block};
+use super::block::{Backing, Block};
 use crate::device::{cuda, host};
 use crate::{Device, Error, Result};
 

@@ -11,6 +11,7 @@ type Result<T> = std::result::Result<T, VerbsError>;
 pub(crate) struct VerbsError;
 
 pub(crate) enum Nic {}
+pub(crate) struct Registrar;
 pub(crate) enum Registration {}
 
 #[expect(dead_code, reason = "only a real NIC reads the fields")]
@@ -39,7 +40,7 @@ impl Nic {
     pub fn use_partition(&mut self, _: u16) {
         match *self {}
     }
-    pub unsafe fn register(&self, _: u64, _: usize, _: Option<(RawFd, u64)>) -> Result<Registration> {
+    pub fn registrar(&self) -> Registrar {
         match *self {}
     }
     pub fn open_queue(&mut self, _: u32) -> Result<Vec<u8>> {
@@ -60,6 +61,12 @@ impl Nic {
     }
     pub fn has_reads(&self) -> bool {
         match *self {}
+    }
+}
+
+impl Registrar {
+    pub unsafe fn register(&self, _: u64, _: usize, _: Option<(RawFd, u64)>) -> Result<Registration> {
+        Err(VerbsError)
     }
 }
 

@@ -6,16 +6,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use range_alloc::RangeAllocator;
 
-use crate::buffer::Block;
-use crate::device::Placement;
-use crate::drop_log::DropWatchers;
+use super::drop_log::DropWatchers;
+use super::{Block, Placement};
 use crate::{Buffer, Device, Error, Result};
 
 const ALIGNMENT: usize = 256;
 /// Arenas double from the first size to the largest; a larger request gets one of its own size.
 const FIRST_ARENA: usize = 2 << 20;
 const LARGEST_ARENA: usize = 256 << 20;
-const FIRST_VIRTUAL_ARENA: usize = 16 << 10;
+const FIRST_SIMULATED_ARENA: usize = 16 << 10;
 
 /// A source of device buffers that other ranks can read. Clones share the arenas.
 ///
@@ -28,6 +27,8 @@ pub(crate) struct Arenas {
     device: Device,
     placement: Placement,
     list: Mutex<Vec<Arena>>,
+    /// Held while an arena is allocated. That is slow, and must not keep others from the list.
+    growing: Mutex<()>,
     /// The registries in which an arena is registered.
     pub watchers: DropWatchers,
 }
@@ -44,25 +45,33 @@ impl Pool {
     }
 
     pub(crate) fn placed(device: &Device, placement: Placement) -> Self {
-        let (list, watchers) = Default::default();
-        Self(Arc::new(Arenas { device: device.clone(), placement, list, watchers }))
+        let (list, growing, watchers) = Default::default();
+        Self(Arc::new(Arenas { device: device.clone(), placement, list, growing, watchers }))
     }
 
     /// A buffer with unspecified contents, aligned to 256 bytes.
     pub fn allocate(&self, len: usize) -> Result<Buffer> {
         let size = len.max(1).checked_next_multiple_of(ALIGNMENT);
         let size = size.ok_or_else(|| Error::Misuse(format!("no buffer can hold {len} bytes")))?;
-        let mut list = self.0.list.lock();
+        let cut = || {
+            let mut list = self.0.list.lock();
+            list.iter_mut().filter(|arena| arena.block.len >= size).find_map(|arena| {
+                let range = arena.free.allocate_range(size).ok()?;
+                Some(Buffer::lease(arena.block.clone(), range, len, Some(self.0.clone())))
+            })
+        };
+        if let Some(buffer) = cut() {
+            return Ok(buffer);
+        }
+        let _growing = self.0.growing.lock();
         loop {
-            for arena in list.iter_mut().filter(|arena| arena.block.len >= size) {
-                if let Ok(range) = arena.free.allocate_range(size) {
-                    return Ok(Buffer::lease(arena.block.clone(), range, len, Some(self.0.clone())));
-                }
+            if let Some(buffer) = cut() {
+                return Ok(buffer);
             }
-            let first = if self.0.device.is_virtual() { FIRST_VIRTUAL_ARENA } else { FIRST_ARENA };
-            let arena_size = (first << list.len().min(16)).min(LARGEST_ARENA).max(size);
+            let first = if self.0.device.is_simulated() { FIRST_SIMULATED_ARENA } else { FIRST_ARENA };
+            let arena_size = (first << self.arenas().min(16)).min(LARGEST_ARENA).max(size);
             let block = Arc::new(self.0.device.block(arena_size, self.0.placement)?);
-            list.push(Arena { block, free: RangeAllocator::new(0..arena_size) });
+            self.0.list.lock().push(Arena { block, free: RangeAllocator::new(0..arena_size) });
         }
     }
 

@@ -1,69 +1,14 @@
 //! Owned device memory.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
-
-use crate::device::{cuda, fresh_id, host};
-use crate::drop_log::DropWatchers;
-use crate::pool::Arenas;
-use crate::quarantine::{Access, Quarantines};
+use super::block::{Backing, Block};
+use super::drop_log::DropWatchers;
+use super::pool::Arenas;
+use super::quarantine::{Access, Quarantines};
+use crate::device::fresh_id;
 use crate::{Device, Error, Result};
-
-/// How many blocks this process has on each GPU that has any.
-static BLOCKS_BY_GPU: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
-
-pub(crate) fn gpus_with_buffers() -> usize {
-    BLOCKS_BY_GPU.lock().len()
-}
-
-pub(crate) enum Backing {
-    Host(host::Memory),
-    Cuda(cuda::Memory),
-    /// The application's own memory, at this address.
-    Foreign(u64),
-}
-
-/// One allocation from the system.
-pub(crate) struct Block {
-    pub id: u64,
-    pub address: u64,
-    pub len: usize,
-    pub backing: Backing,
-    pub device: Device,
-}
-
-impl Block {
-    pub fn new(device: Device, backing: Backing, len: usize) -> Self {
-        let address = match &backing {
-            Backing::Host(memory) => memory.address(),
-            Backing::Cuda(memory) => memory.address(),
-            Backing::Foreign(address) => *address,
-        };
-        let block = Self { id: fresh_id(), address, len, backing, device };
-        if let Some(gpu) = block.gpu() {
-            *BLOCKS_BY_GPU.lock().entry(gpu.ordinal()).or_default() += 1;
-        }
-        block
-    }
-
-    /// The GPU that holds this memory; `None` if the host's cores can read it.
-    pub fn gpu(&self) -> Option<&Arc<cuda::Gpu>> {
-        self.device.gpu().filter(|_| !matches!(&self.backing, Backing::Cuda(memory) if memory.is_pinned()))
-    }
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        if let Some(gpu) = self.gpu() {
-            let mut counts = BLOCKS_BY_GPU.lock();
-            counts.entry(gpu.ordinal()).and_modify(|count| *count -= 1);
-            counts.retain(|_, count| *count > 0);
-        }
-    }
-}
 
 /// The right to a range of a block, until it is dropped.
 pub(crate) struct Lease {
