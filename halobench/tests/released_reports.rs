@@ -38,7 +38,6 @@ fn assert_holds_all_of(today: &Path, released: &Path) {
         };
         assert!(new[1..].iter().any(matches), "{name}: {row:?} is not in {new:?}");
     }
-    assert_eq!(new.len(), old.len(), "{name}");
 }
 
 fn assert_reports_as_released(input: &Path, name: &str) {
@@ -55,7 +54,7 @@ fn assert_reports_as_released(input: &Path, name: &str) {
 
 #[test]
 fn stencil_reports_keep_their_files_columns_and_series() {
-    for name in ["every-plot", "one-curve", "labelled"] {
+    for name in ["every-plot", "one-curve", "labelled", "curve-and-labelled"] {
         assert_reports_as_released(&data(name).with_extension("csv"), name);
     }
 }

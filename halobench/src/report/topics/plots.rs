@@ -114,7 +114,20 @@ fn keys<'a>(families: &[Family<'a>]) -> Vec<HashMap<&'a Setup, String>> {
     let by_label =
         |family: &Family<'a>| group_by(family.iter().copied(), |case| case.setup[Label].to_owned());
     let parts: Vec<_> = families.iter().map(by_label).collect();
-    let mut keys = family::series_keys(&parts.concat()).into_iter();
+    let all = parts.concat();
+    let mut keys = family::series_keys(&all);
+    // Curves keep their names whatever runs, labelled one by one, are drawn beside them.
+    let is_whole = parts.iter().flat_map(|parts| parts.iter().map(|_| parts.len() == 1));
+    let (places, whole): (Vec<_>, Vec<_>) = all
+        .into_iter()
+        .enumerate()
+        .zip(is_whole)
+        .filter_map(|(part, is_whole)| is_whole.then_some(part))
+        .unzip();
+    if whole.iter().any(|family| family.len() > 1) {
+        places.into_iter().zip(family::series_keys(&whole)).for_each(|(place, key)| keys[place] = key);
+    }
+    let mut keys = keys.into_iter();
     let of_family = |parts: &Vec<Family<'a>>| {
         let named = parts.iter().zip(&mut keys);
         named.flat_map(|(part, key)| part.iter().map(move |case| (&case.setup, key.clone()))).collect()
