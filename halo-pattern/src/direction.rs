@@ -41,6 +41,8 @@ impl Direction {
     pub const FRONT: Self = Self(4);
     /// Towards higher z.
     pub const BACK: Self = Self(5);
+    pub(crate) const FACES: [Self; 6] =
+        [Self::LEFT, Self::RIGHT, Self::TOP, Self::BOTTOM, Self::FRONT, Self::BACK];
 
     /// The direction with this [`index`](Self::index), if there is one.
     #[inline]

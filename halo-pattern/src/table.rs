@@ -31,7 +31,11 @@ pub struct Neighbours {
     pub sends: Directions,
     /// Those of either kind whose neighbour is on the same PE.
     pub local: Directions,
+    /// The slots of the local neighbours across its faces. They lie here, since most halos have no others.
+    face_slots: [u32; FACES],
 }
+
+const FACES: usize = 6;
 
 /// Stands for a neighbour that is not on this PE, and for a slot that is yet to be given.
 const NO_SLOT: u32 = u32::MAX;
@@ -44,8 +48,8 @@ pub struct Table {
     blocks: Vec<BlockId>,
     boundary: u32,
     neighbours: Vec<Neighbours>,
-    /// For each slot, `stride` entries: its local neighbours' slots, by direction.
-    neighbour_slots: Vec<u32>,
+    /// For each slot, `stride` entries: the slots of its diagonal local neighbours, by direction.
+    diagonal_slots: Vec<u32>,
     stride: usize,
 }
 
@@ -53,32 +57,39 @@ impl Table {
     /// The table of PE `pe`.
     pub fn new(pattern: Pattern, owners: &impl Owners, pe: u32) -> Self {
         let reads = pattern.halo().reads();
-        let stride = (reads | reads.opposites()).iter().last().map_or(0, |last| last.index() + 1);
+        let stride = (reads | reads.opposites())
+            .iter()
+            .last()
+            .map_or(0, |last| (last.index() + 1).saturating_sub(FACES));
         let blocks: Vec<_> = owners.blocks_of(pe).collect();
         let mut by_id: Vec<_> = blocks.iter().copied().zip(0..).collect();
         by_id.sort_unstable();
         let slot_of = |block| Some(by_id[by_id.binary_search_by_key(&block, |&(id, _)| id).ok()?].1);
 
-        let (mut neighbours, mut neighbour_slots) =
+        let (mut neighbours, mut diagonal_slots) =
             (Vec::with_capacity(blocks.len()), vec![NO_SLOT; blocks.len() * stride]);
         for (index, &block) in blocks.iter().enumerate() {
-            let (receives, sends, mut local) =
-                (pattern.receives(block), pattern.sends(block), Directions::NONE);
+            let (receives, sends) = (pattern.receives(block), pattern.sends(block));
+            let mut around =
+                Neighbours { receives, sends, local: Directions::NONE, face_slots: [NO_SLOT; FACES] };
             for direction in (receives | sends).iter() {
-                if let Some(slot) = pattern.grid().neighbour(block, direction).and_then(slot_of) {
-                    neighbour_slots[index * stride + direction.index()] = slot;
-                    local = local | direction.into();
+                let Some(slot) = pattern.grid().neighbour(block, direction).and_then(slot_of) else {
+                    continue;
+                };
+                around.local = around.local | direction.into();
+                match direction.index().checked_sub(FACES) {
+                    None => around.face_slots[direction.index()] = slot,
+                    Some(diagonal) => diagonal_slots[index * stride + diagonal] = slot,
                 }
             }
-            neighbours.push(Neighbours { receives, sends, local });
+            neighbours.push(around);
         }
         let at_boundary = |&slot: &u32| {
-            let Neighbours { receives, sends, local } = neighbours[slot as usize];
+            let Neighbours { receives, sends, local, .. } = neighbours[slot as usize];
             receives | sends != local
         };
         let boundary = by_id.iter().map(|&(_, slot)| slot).filter(at_boundary).collect();
-        Self { pattern, pe, blocks, boundary: 0, neighbours, neighbour_slots, stride }
-            .reordered_from(boundary)
+        Self { pattern, pe, blocks, boundary: 0, neighbours, diagonal_slots, stride }.reordered_from(boundary)
     }
 
     /// The same table, with these slots first, and then the rest in breadth-first order.
@@ -90,32 +101,39 @@ impl Table {
         let mut new_slots = vec![NO_SLOT; self.blocks.len()];
         order.iter().zip(0..).for_each(|(&old, new)| new_slots[old as usize] = new);
         let mut append = |order: &mut Vec<u32>, old: u32| {
-            if new_slots.get(old as usize) == Some(&NO_SLOT) {
+            if new_slots[old as usize] == NO_SLOT {
                 new_slots[old as usize] = order.len() as u32;
                 order.push(old);
             }
         };
         let mut visited = 0;
         while let Some(&old) = order.get(visited) {
-            self.slots_around(old).iter().for_each(|&next| append(&mut order, next));
+            self.each_local_neighbour(old, Directions::ALL, |_, next| append(&mut order, next));
             visited += 1;
         }
         // A halo that is read along only some axes leaves blocks that no boundary block leads to.
         (0..self.blocks.len() as u32).for_each(|old| append(&mut order, old));
 
-        let renumbered = |&old: &u32| new_slots.get(old as usize).copied().unwrap_or(NO_SLOT);
+        let renumbered = |old: u32| new_slots.get(old as usize).copied().unwrap_or(NO_SLOT);
+        let moved =
+            |around: Neighbours| Neighbours { face_slots: around.face_slots.map(renumbered), ..around };
         Self {
             blocks: order.iter().map(|&old| self.blocks[old as usize]).collect(),
-            neighbours: order.iter().map(|&old| self.neighbours[old as usize]).collect(),
-            neighbour_slots: order.iter().flat_map(|&old| self.slots_around(old)).map(renumbered).collect(),
+            neighbours: order.iter().map(|&old| moved(self.neighbours[old as usize])).collect(),
+            diagonal_slots: order
+                .iter()
+                .flat_map(|&old| self.diagonals_of(old))
+                .copied()
+                .map(renumbered)
+                .collect(),
             boundary,
             ..self
         }
     }
 
     #[inline]
-    fn slots_around(&self, slot: u32) -> &[u32] {
-        &self.neighbour_slots[slot as usize * self.stride..][..self.stride]
+    fn diagonals_of(&self, slot: u32) -> &[u32] {
+        &self.diagonal_slots[slot as usize * self.stride..][..self.stride]
     }
 
     /// The pattern, which has each block's edges.
@@ -146,16 +164,25 @@ impl Table {
         &self.neighbours
     }
 
-    /// The neighbours that a block has on this PE in any of `directions`: each one's direction and slot.
-    #[inline]
-    pub fn local_neighbours(
+    /// Calls `visit` with the direction and the slot of each neighbour that a block has on this PE in any
+    /// of `directions`, in their order.
+    #[inline(always)]
+    pub fn each_local_neighbour(
         &self,
         slot: u32,
         directions: Directions,
-    ) -> impl Iterator<Item = (Direction, u32)> + use<'_> {
-        let slots = self.slots_around(slot);
-        (directions & self.neighbours[slot as usize].local)
-            .iter()
-            .map(|direction| (direction, slots[direction.index()]))
+        mut visit: impl FnMut(Direction, u32),
+    ) {
+        let around = self.neighbours[slot as usize];
+        let wanted = directions & around.local;
+        // A scheduler calls this for every block in every iteration. Unrolled, each call sees a constant face.
+        for (face, neighbour) in Direction::FACES.into_iter().zip(around.face_slots) {
+            if wanted.contains(face) {
+                visit(face, neighbour);
+            }
+        }
+        for diagonal in wanted.without(Directions::FACES).iter() {
+            visit(diagonal, self.diagonals_of(slot)[diagonal.index() - FACES]);
+        }
     }
 }

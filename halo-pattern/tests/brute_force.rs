@@ -106,10 +106,10 @@ proptest! {
         let mut slabs = BTreeMap::new();
         for table in &tables {
             for (slot, &block) in (0..).zip(table.blocks()) {
-                for (direction, other) in table.local_neighbours(slot, table.neighbours()[slot as usize].sends) {
+                table.each_local_neighbour(slot, table.neighbours()[slot as usize].sends, |direction, other| {
                     let edge = pattern.edge(block, direction).unwrap();
                     unpack(table.blocks()[other as usize], &edge, pack(&edge));
-                }
+                });
             }
             for Bundle { sender, group, receiver, edges, .. } in table.outgoing_bundles(&owners, room) {
                 slabs.extend(edges.iter().map(|placed| ((sender, group, receiver, placed.offset), pack(&placed.edge))));

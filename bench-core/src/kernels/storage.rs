@@ -92,9 +92,9 @@ impl Storage {
             let (origin, size) = spec.grid.extent(id);
             let (around, mut neighbours, mut senders) =
                 (table.neighbours()[slot], [NO_SLOT; MAX_FACES], [0; MAX_FACES]);
-            for (face, neighbour) in table.local_neighbours(slot as u32, Directions::FACES) {
-                neighbours[face.index()] = neighbour;
-            }
+            table.each_local_neighbour(slot as u32, Directions::FACES, |face, other| {
+                neighbours[face.index()] = other
+            });
             for (face, sender) in around.receives.iter().zip(table.pattern().senders_to(id)) {
                 senders[face.index()] = sender.0;
             }

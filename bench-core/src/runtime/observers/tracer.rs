@@ -103,9 +103,8 @@ impl Tracer {
     fn each_local_get(&mut self, gets: SlotRange, visit: impl Fn(&mut Self, u32, Direction, u32)) {
         let table = self.table.clone();
         for slot in gets.slots().take(self.budget - self.marks.len()) {
-            let senders =
-                table.local_neighbours(slot, gets.directions() & table.neighbours()[slot as usize].receives);
-            senders.for_each(|(from, sender)| visit(self, slot, from, sender));
+            let directions = gets.directions() & table.neighbours()[slot as usize].receives;
+            table.each_local_neighbour(slot, directions, |from, sender| visit(self, slot, from, sender));
         }
     }
 

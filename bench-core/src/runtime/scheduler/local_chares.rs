@@ -27,8 +27,8 @@ pub(super) struct LocalChares {
     interior_limit: Iteration,
     held_back: Vec<u32>,
     newest: Iteration,
-    /// What the goal still needs.
-    gets_left: u64,
+    /// What the goal still needs, over all chares. An exchange is over when all its ghosts have landed.
+    exchanges_left: u64,
     updates_left: u64,
 }
 
@@ -49,7 +49,7 @@ impl LocalChares {
             interior_limit: if boundary > 0 && keeps_interior_close { 1 } else { Iteration::MAX },
             held_back: Vec::new(),
             newest: 0,
-            gets_left: 0,
+            exchanges_left: 0,
             updates_left: 0,
         }
     }
@@ -69,14 +69,14 @@ impl LocalChares {
     }
 
     pub fn is_drained(&self) -> bool {
-        self.gets_left == 0 && self.updates_left == 0
+        self.exchanges_left == 0 && self.updates_left == 0
     }
 
     /// Wakes every chare for this many more exchanges and updates.
     pub fn begin(&mut self, exchanges: u32, updates: u32) {
-        let gets: u64 = self.table.neighbours().iter().map(|around| u64::from(around.receives.len())).sum();
-        (self.gets_left, self.updates_left) =
-            (u64::from(exchanges) * gets, u64::from(updates) * self.len() as u64);
+        let readers = self.table.neighbours().iter().filter(|around| !around.receives.is_empty()).count();
+        self.exchanges_left = u64::from(exchanges) * readers as u64;
+        self.updates_left = u64::from(updates) * self.len() as u64;
         (0..self.len() as u32).for_each(|slot| self.wake_to_update(slot));
     }
 
@@ -109,8 +109,8 @@ impl LocalChares {
     }
 
     pub fn on_landed(&mut self, slot: u32, from: Directions) {
-        self.gets_left -= u64::from(from.len());
         if self.chares[slot as usize].on_landed(from) {
+            self.exchanges_left -= 1;
             self.wake_to_update(slot);
         }
     }
@@ -125,24 +125,23 @@ impl LocalChares {
     #[inline]
     pub fn publish(&mut self, slot: u32, message: Iteration) {
         let (table, chares) = (&*self.table, &mut self.chares[..]);
-        for (towards, reader) in table.local_neighbours(slot, table.neighbours()[slot as usize].sends) {
+        table.each_local_neighbour(slot, table.neighbours()[slot as usize].sends, |towards, reader| {
             if chares[reader as usize].on_published(message, towards.opposite()) {
                 self.may_get.insert(reader);
             }
-        }
+        });
     }
 
     /// Gives the senders of finished gets their source completions.
     pub fn complete_sources(&mut self, gets: SlotRange) {
         let (table, chares) = (&*self.table, &mut self.chares[..]);
         for slot in gets.slots() {
-            for (_, sender) in
-                table.local_neighbours(slot, gets.directions() & table.neighbours()[slot as usize].receives)
-            {
+            let directions = gets.directions() & table.neighbours()[slot as usize].receives;
+            table.each_local_neighbour(slot, directions, |_, sender| {
                 if chares[sender as usize].on_read(gets.iteration, 1) {
                     self.may_update[usize::from(sender < self.boundary)].insert(sender);
                 }
-            }
+            });
         }
     }
 
@@ -170,9 +169,9 @@ impl LocalChares {
                 // grid's edge share a range with the rest.
                 let named = near | Directions::ALL.without(around.receives & around.local);
                 SlotRange::append(local, slot, chare.iteration(), named);
-                self.gets_left -= u64::from(near.len());
                 // The engine orders the update after these gets.
                 if chare.on_landed(near) {
+                    self.exchanges_left -= 1;
                     self.may_update[usize::from(slot < self.boundary)].insert(slot);
                 }
             }
