@@ -136,13 +136,7 @@ __device__ __forceinline__ void update_cells(const Tables& t, u32 slot, u32 iter
   u32 sum = 0;
   if (MODE == IN_PLACE && receives >> own_face & 1) atomicAdd(&counts(t).local_words, (u64)tile.words_in(own_face));
   if (checks) {
-    if (checks >> own_face & 1) {
-      sealed = ((const u64*)ghost(own_face))[tile.seal_in(own_face)];
-      // Counted here and not at the comparison below, where registers are scarce. A message's first seal
-      // is that of the tile on the low side of the face's other axes.
-      constexpr u32 LOW_SIDES = 1 << LEFT | 1 << TOP | (DIMENSIONS == 3) << FRONT;
-      atomicAdd(counts(t).seals_checked + ((LOW_SIDES & ~borders & ~(1 << (own_face & ~1))) != 0), 1ull);
-    }
+    if (checks >> own_face & 1) sealed = ((const u64*)ghost(own_face))[tile.seal_in(own_face)];
     if (checks & (1 << LEFT | 1 << RIGHT)) sum = tile.column_sum(beside);
 #pragma unroll
     for (int face = TOP; face < FACES; face++) {
@@ -203,8 +197,11 @@ __device__ __forceinline__ void update_cells(const Tables& t, u32 slot, u32 iter
     const u32 total = SEALED ? tile.rows_sum(face, cells) : 0;
     if (SEALED && lane == 0) write_seal(face, total);
   }
-  if (checks >> own_face & 1 && sealed != seal(sum, b.senders[own_face], own_face ^ 1, iteration))
-    report(t, slot, own_face, iteration, sum, sealed);
+  if (!(checks >> own_face & 1)) return;
+  if (sealed != seal(sum, b.senders[own_face], own_face ^ 1, iteration)) report(t, slot, own_face, iteration, sum, sealed);
+  // A message's first seal is that of the tile on the low side of the face's other axes.
+  constexpr u32 LOW_SIDES = 1 << LEFT | 1 << TOP | (DIMENSIONS == 3) << FRONT;
+  atomicAdd(counts(t).seals_checked + ((LOW_SIDES & ~borders & ~(1 << (own_face & ~1))) != 0), 1ull);
 }
 
 // A piece is a thread block's share of a chare. Its warps lie along the slowest axis, and share rows
