@@ -113,7 +113,10 @@ impl CsvAppender {
         let mut bytes = lines(with_header(columns.is_none()), columns.unwrap_or(0))?;
         let (len, mut last) = (file.metadata().map_err(self.unwritable())?.len(), [b'\n']);
         if len > 0 && file.read_exact_at(&mut last, len - 1).is_ok() && last != [b'\n'] {
-            bytes.insert(0, b'\n');
+            // An editor saved it so, or a job was killed as it wrote. A quote left open would swallow our rows.
+            let text = std::fs::read(&self.path).map_err(self.unwritable())?;
+            let open_quote = text.iter().filter(|&&byte| byte == b'"').count() % 2 == 1;
+            bytes = [if open_quote { &b"\"\n"[..] } else { b"\n" }, &bytes].concat();
         }
         file.write_all(&bytes).inspect_err(|_| drop(file.set_len(len))).map_err(self.unwritable())
     }

@@ -199,3 +199,18 @@ fn rows_for_a_full_device_are_an_error_and_for_a_closed_pipe_are_not() {
         "{output:?}"
     );
 }
+
+#[test]
+fn a_row_that_was_cut_inside_quotes_does_not_swallow_the_next() {
+    let folder = tempfile::tempdir().unwrap();
+    let (launch, path) =
+        (host(&format!("{TINY} --label a,b --csv rows.csv")).within(&folder), folder.path().join("rows.csv"));
+    launch.exits(0);
+    let whole = read_to_string(&path).unwrap();
+    std::fs::write(&path, &whole[..whole.find("\"a,").unwrap() + 3]).unwrap();
+    launch.exits(0);
+    let text = read_to_string(&path).unwrap();
+    let [header, cut, next] = text.lines().collect::<Vec<_>>()[..] else { panic!("{text}") };
+    assert!(cut.ends_with("\"a,\""), "{cut}");
+    assert_eq!(Row::parse(&format!("{header}\n{next}"))[0].text("label"), "a,b");
+}
