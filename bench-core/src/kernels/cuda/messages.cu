@@ -27,8 +27,15 @@ __device__ __forceinline__ void get_face(const Tables& t, u32 slot, u32 iteratio
   copy_message(t.message_words[b.shape][face], from, b.ghost + t.face_offsets[face], part, parts, &counts(t).local_words);
 }
 
-// The second bound keeps it to the registers with which a multiprocessor runs all its 2,048 threads.
-extern "C" __global__ void __launch_bounds__(32 * FACES, 2048 / (32 * FACES)) get(PARAMETER Launch launch) {
+// The second bound keeps `get` to the registers with which a multiprocessor runs all its 2,048 threads.
+// Before Hopper that would spill.
+#if __CUDA_ARCH__ >= 900
+#define GET_BOUNDS __launch_bounds__(32 * FACES, 2048 / (32 * FACES))
+#else
+#define GET_BOUNDS __launch_bounds__(32 * FACES)
+#endif
+
+extern "C" __global__ void GET_BOUNDS get(PARAMETER Launch launch) {
   const SlotRange chare = nth_chare(launch, blockIdx.x);
   if (chare.directions >> threadIdx.y & 1) get_face(launch.tables, chare.first, chare.iteration, threadIdx.y, blockIdx.y, gridDim.y);
 }
