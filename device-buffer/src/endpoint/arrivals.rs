@@ -15,18 +15,16 @@ impl Locked<'_> {
         if std::mem::replace(&mut self.is_posting_arrivals, true) {
             return;
         }
-        let (pools, device) = (self.staging.clone(), self.device.clone());
-        while !self.unposted_arrivals.is_empty() {
-            let arrivals = std::mem::take(&mut self.unposted_arrivals);
-            // Without staging memory the bytes go to ordinary memory and are thrown away. Only that get fails.
-            let allocate = |(_, offer): &(u16, Offer)| match pools.allocate(&device, offer.len) {
-                Ok(staged) => Ok((staged.buffer.view(0..offer.len), Ok(staged.buffer))),
-                Err(error) => Ok((Device::host(0)?.allocate(offer.len)?, Err(error))),
+        let device = self.device.clone();
+        while let Some((port, offer)) = self.unposted_arrivals.pop_front() {
+            let memory = match self.allocate_staging(&device, offer.len) {
+                Ok(staging) => Ok((staging.view(0..offer.len), Ok(staging))),
+                // The bytes then go to ordinary memory and are thrown away. Only their get fails.
+                Err(error) => self
+                    .unlocked(|| Device::host(0)?.allocate(offer.len))
+                    .map(|scratch| (scratch, Err(error))),
             };
-            let memory: Vec<_> = self.unlocked(|| arrivals.iter().map(allocate).collect());
-            for ((port, offer), memory) in arrivals.into_iter().zip(memory) {
-                self.post_arrival(port, offer, memory);
-            }
+            self.post_arrival(port, offer, memory);
         }
         self.is_posting_arrivals = false;
     }

@@ -32,6 +32,7 @@ fn emit(
 }
 
 impl Core {
+    #[inline(always)]
     fn due(&self, peer: Rank) -> Option<Duration> {
         (peer != self.rank && !self.config.latency.is_zero())
             .then(|| self.clock.now().saturating_add(self.config.latency))
@@ -157,9 +158,10 @@ impl Core {
         match record {
             Record::Offer { part, from_port, to_port, tag, len, source } => {
                 let from = Address { rank, port: from_port };
+                let (host_address, pushed, on_drop) = (None, None, None);
                 self.handle_offer(
                     to_port,
-                    Offer { from, tag, len, part, source, pushed: None, on_drop: None },
+                    Offer { from, tag, len, part, source, host_address, pushed, on_drop },
                 );
             }
             Record::Ack { part, read } => self.handle_ack(rank, from_wire(part), read),

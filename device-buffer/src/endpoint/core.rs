@@ -15,7 +15,7 @@ use super::peer::{Peer, Peers};
 use super::sends::{Part, Send};
 use super::{Notice, Offer, Outcome};
 use crate::memory::registration::Registry;
-use crate::memory::staging::StagingPools;
+use crate::memory::staging::StagingArea;
 use crate::transport::Transports;
 use crate::transport::payloads::Payloads;
 use crate::transport::provider::{Descriptor, Hold, Services};
@@ -87,7 +87,8 @@ pub(super) struct Core {
     // The transports and the wires come before the operations, so that they let go of the memory first.
     pub transports: Transports,
     pub services: Services,
-    pub staging: Arc<StagingPools>,
+    /// By the ordinal of each device that has needed one.
+    pub staging: BTreeMap<Option<usize>, StagingArea>,
     pub peers: Peers,
 
     pub sends: SlotMap<SendKey, Send>,
@@ -96,7 +97,7 @@ pub(super) struct Core {
     pub postponed_gets: VecDeque<GetKey>,
     /// Pushed offers, each with its port: those whose receives have been posted, and the others.
     pub arrivals: SlotMap<ArrivalKey, (u16, Offer)>,
-    pub unposted_arrivals: Vec<(u16, Offer)>,
+    pub unposted_arrivals: VecDeque<(u16, Offer)>,
     pub is_posting_arrivals: bool,
     pub device_work: DeviceWork<Step>,
     /// Mappings that the next pass drops, without the lock.
@@ -147,14 +148,14 @@ impl Core {
             device,
             clock,
             transports,
-            staging: Arc::default(),
+            staging: BTreeMap::new(),
             peers: Peers::default(),
             sends: SlotMap::default(),
             parts: SlotMap::default(),
             gets: SlotMap::default(),
             postponed_gets: VecDeque::new(),
             arrivals: SlotMap::default(),
-            unposted_arrivals: Vec::new(),
+            unposted_arrivals: VecDeque::new(),
             is_posting_arrivals: false,
             device_work: DeviceWork::new(),
             releases: Vec::new(),

@@ -1,6 +1,6 @@
 //! Steps that wait for a stream. All that are posted between two flushes share one copy and one event.
 //!
-//! This file only keeps the books, under the endpoint's lock. `pass.rs` makes the calls to the device without
+//! This file only keeps the books, under the endpoint's lock. `pass.rs` makes the calls to a GPU without
 //! it: [`take_batch`](DeviceWork::take_batch), [`Enqueue::run`], [`finish`](DeviceWork::finish); and
 //! [`next_query`](DeviceWork::next_query), the query, [`pass_fence`](DeviceWork::pass_fence) or
 //! [`still_busy`](DeviceWork::still_busy).
@@ -41,7 +41,7 @@ struct Posts {
     thread: usize,
     /// When another thread first found them.
     seen: Option<Instant>,
-    streams: Vec<Stream>,
+    streams: VecDeque<Stream>,
 }
 
 struct StreamQueue<Step> {
@@ -70,6 +70,10 @@ pub(super) struct Enqueue {
 }
 
 impl Enqueue {
+    pub fn is_on_gpu(&self) -> bool {
+        self.stream.device().is_cuda()
+    }
+
     /// Enqueues the copies, and an event behind them.
     pub fn run(&mut self) -> Result<()> {
         let (stream, Copies { near, far }) = (&self.stream, &mut self.copies);
@@ -132,12 +136,12 @@ impl<Step> DeviceWork<Step> {
         let queue = self.queues.entry(stream.id()).or_insert_with(|| self.spare.pop().unwrap_or_else(empty));
         if queue.listed_by.replace(caller) != Some(caller) {
             let place = self.posts.iter().position(|posts| posts.caller == caller).unwrap_or_else(|| {
-                self.posts.push(Posts { caller, thread: 0, seen: None, streams: Vec::new() });
+                self.posts.push(Posts { caller, thread: 0, seen: None, streams: VecDeque::new() });
                 self.posts.len() - 1
             });
             let posts = &mut self.posts[place];
             (posts.thread, posts.seen) = (this_thread(), None);
-            posts.streams.push(stream.clone());
+            posts.streams.push_back(stream.clone());
         }
         queue.steps.push_back(step);
         queue.unflushed += 1;
@@ -173,20 +177,21 @@ impl<Step> DeviceWork<Step> {
             if !is_taken {
                 continue;
             }
-            posts.streams.retain(|stream| {
-                let Some(queue) = self.queues.get_mut(&stream.id()) else { return false };
-                if queue.enqueuing > 0 || queue.unflushed == 0 {
-                    return queue.enqueuing > 0;
+            for _ in 0..posts.streams.len() {
+                let Some(stream) = posts.streams.pop_front() else { break };
+                match self.queues.get_mut(&stream.id()) {
+                    Some(queue) if queue.enqueuing > 0 => posts.streams.push_back(stream),
+                    Some(queue) if queue.unflushed > 0 => {
+                        if !is_own {
+                            // It stays listed, so that its own port's flush waits for this one.
+                            posts.streams.push_back(stream.clone());
+                        }
+                        (queue.enqueuing, queue.unflushed, queue.listed_by) = (queue.unflushed, 0, None);
+                        batch.push(Enqueue { stream, copies: std::mem::take(&mut queue.copies), mark: 0 });
+                    }
+                    _ => {}
                 }
-                (queue.enqueuing, queue.unflushed, queue.listed_by) = (queue.unflushed, 0, None);
-                batch.push(Enqueue {
-                    stream: stream.clone(),
-                    copies: std::mem::take(&mut queue.copies),
-                    mark: 0,
-                });
-                // An adopted stream stays listed, so that its own port's flush waits for this one.
-                !is_own
-            });
+            }
             is_complete &= caller.is_none() || posts.caller != caller || posts.streams.is_empty();
         }
         is_complete

@@ -27,6 +27,8 @@ pub(super) enum Header {
 
 /// A message that is handled exactly once, in order, however often the connection breaks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+// With a shorter tag the fields are copied at odd offsets, which stalls the processor.
+#[repr(u64)]
 pub(super) enum Record {
     Offer {
         part: u64,

@@ -13,6 +13,7 @@
 //! - It is acknowledged only when nothing reads its source or has it mapped for this get any more.
 //! - While its stream or its transport has it, only their report ends it, even if its peer is lost.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use super::core::{AfterRelease, Core, GetKey, Origin, Step, to_wire, unknown_transport};
@@ -58,11 +59,14 @@ impl Core {
     }
 
     #[inline(always)]
-    pub fn handle_offer(&mut self, port: u16, offer: Offer) {
+    pub fn handle_offer(&mut self, port: u16, mut offer: Offer) {
         match self.peek(&offer) {
-            Peek::Pushed => return self.unposted_arrivals.push((port, offer)),
+            Peek::Pushed => return self.unposted_arrivals.push_back((port, offer)),
             // The bytes are in the sender's cache, and can cross while the user is told of them.
-            Peek::At(address) => host::prefetch(address),
+            Peek::At(address) => {
+                host::prefetch(address);
+                offer.host_address = NonZeroU64::new(address);
+            }
             Peek::Nothing => {}
         }
         self.deliver(port, offer);
@@ -79,7 +83,9 @@ impl Core {
         {
             return false;
         }
-        let (Peek::At(from), peer) = (self.peek(offer), self.peers.of(offer.from.rank)) else { return false };
+        let known = offer.host_address.map(|address| Peek::At(address.get()));
+        let Peek::At(from) = known.unwrap_or_else(|| self.peek(offer)) else { return false };
+        let peer = self.peers.of(offer.from.rank);
         if peer.loss.is_some() {
             return false;
         }
@@ -131,12 +137,7 @@ impl Core {
             None => {
                 let provider =
                     self.transports.provider(offer.source.provider).ok_or_else(unknown_transport)?;
-                provider.locate(
-                    &mut self.services,
-                    (rank, &offer.source),
-                    (&buffer.view(0..len), device),
-                    prepared,
-                )
+                provider.locate(&mut self.services, (rank, &offer.source), (buffer, device), prepared)
             }
         }
     }
@@ -283,7 +284,7 @@ impl Locked<'_> {
             self.take_events();
             match attempt {
                 Ok(Attempt::Ready(located)) => {
-                    self.begin_get(caller, key, located, prepared.staged.map(|staged| staged.buffer));
+                    self.begin_get(caller, key, located, prepared.staging);
                     return true;
                 }
                 Ok(Attempt::Later) => {
@@ -293,7 +294,7 @@ impl Locked<'_> {
                 Ok(Attempt::Stage) => {
                     let (device, len) = (self.gets[key].stream.device().clone(), self.gets[key].offer.len);
                     match self.allocate_staging(&device, len) {
-                        Ok(staged) => prepared.staged = Some(staged),
+                        Ok(staging) => prepared.staging = Some(staging),
                         Err(error) => break error,
                     }
                 }

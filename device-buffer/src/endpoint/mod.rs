@@ -272,9 +272,11 @@ impl Endpoint {
     /// What a wait does after it has found nothing `waits` times.
     fn pause(&self, waits: u64) {
         if !self.0.device.help() && waits >= SPINS_BEFORE_YIELD {
-            self.keep_watch();
+            let mut core = self.core();
+            core.keep_watch(true);
             // The stream may be on another host device, which has no workers either.
-            let awaited = self.core().device_work.awaited_device();
+            let awaited = core.device_work.awaited_device();
+            drop(core);
             if !awaited.is_some_and(|device| device.help()) {
                 std::thread::yield_now();
             }

@@ -1,5 +1,6 @@
 //! What an endpoint tells its user.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,8 @@ pub struct Offer {
     pub(super) len: usize,
     pub(super) part: u64,
     pub(super) source: Descriptor,
+    /// Where the host's cores can read it, if that was known when it arrived. It holds until the peer is lost.
+    pub(super) host_address: Option<NonZeroU64>,
     /// If the bytes were pushed: they, or why they could not be kept.
     pub(super) pushed: Option<Box<Result<Buffer>>>,
     /// Set while the user has it. It also tells which endpoint the offer belongs to.

@@ -4,7 +4,7 @@
 //!
 //! # Invariants
 //!
-//! - The threads of a rank share the lock, so nothing under it waits for a GPU. Launches, copies, events and
+//! - The threads of a rank share the lock, so nothing under it waits for a GPU. A GPU's launches, copies, events and
 //!   their queries, allocations, exports, mappings and their ends all run inside [`Locked::unlocked`], and a
 //!   free is put off until the lock is let go. MPI's calls, which do not block, are made under it.
 //! - Only a method of [`Locked`] can let the lock go, and a method of [`Core`] never does. Meanwhile other
@@ -15,13 +15,13 @@ use std::ops::{Deref, DerefMut};
 use parking_lot::MutexGuard;
 
 use super::core::{AfterRelease, Core, Step, from_wire};
-use super::device_work::Caller;
+use super::device_work::{Caller, Enqueue};
 use super::frame::Record;
 use super::{Liveness, Notice, Outcome};
 use crate::memory::DeferredFrees;
-use crate::memory::staging::Staged;
+use crate::memory::staging::StagingArea;
 use crate::transport::provider::{Event, Ticket};
-use crate::{Device, Result};
+use crate::{Buffer, Device, Result};
 
 /// A pass stops querying after it has found this many streams still busy. The next goes on from there.
 const BUSY_STREAMS_PER_PASS: usize = 8;
@@ -60,9 +60,20 @@ impl<'a> Locked<'a> {
         MutexGuard::unlocked(&mut self.core, || self.frees.suspend(work))
     }
 
-    pub fn allocate_staging(&mut self, device: &Device, len: usize) -> Result<Staged> {
-        let pools = self.staging.clone();
-        self.unlocked(|| pools.allocate(device, len))
+    /// A staging buffer that `device` can reach. The lock is let go only if its pool must grow.
+    pub fn allocate_staging(&mut self, device: &Device, len: usize) -> Result<Buffer> {
+        let known = self.staging.get(&device.ordinal());
+        if let Some(buffer) = known.and_then(|area| area.pool.cut(len)) {
+            return Ok(buffer);
+        }
+        let area = match known.cloned() {
+            Some(area) => area,
+            None => {
+                let new = self.unlocked(|| StagingArea::new(device))?;
+                self.staging.entry(device.ordinal()).or_insert(new).clone()
+            }
+        };
+        self.unlocked(|| area.pool.allocate(len))
     }
 
     /// Runs `work`, unless the endpoint has failed; its error is the endpoint's failure.
@@ -117,9 +128,14 @@ impl<'a> Locked<'a> {
         loop {
             let mut batch = std::mem::take(&mut self.spare_batch);
             let is_complete = self.device_work.take_batch(caller, &mut batch);
-            if !batch.is_empty() {
-                self.unlocked(|| batch.iter_mut().try_for_each(|share| share.run()))?;
-            } else if !is_complete {
+            let on_gpu = batch.iter().any(Enqueue::is_on_gpu);
+            let mut run = || batch.iter_mut().try_for_each(Enqueue::run);
+            if on_gpu {
+                self.unlocked(run)?
+            } else {
+                run()?
+            }
+            if batch.is_empty() && !is_complete {
                 self.unlocked(std::thread::yield_now);
             }
             let Core { device_work, gets, mailboxes, .. } = &mut **self;

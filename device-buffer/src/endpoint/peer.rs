@@ -94,6 +94,7 @@ pub(super) struct Loss {
 }
 
 impl Peer {
+    #[inline(always)]
     pub fn acknowledge(&mut self, part: u64, read: bool) {
         if self.loss.is_none() {
             self.acks.push((part, read));
@@ -110,6 +111,7 @@ impl Peer {
     /// message, and how many go alone.
     ///
     /// They sit out one pass even when nothing is coming, since the user may be about to reply.
+    #[inline(always)]
     pub fn release_acks(&mut self, clock: &Clock, may_hold: bool) -> (u64, u64) {
         let (count, ride) = (self.acks.len(), self.link.has_unsent());
         if count == 0 || may_hold && !ride && count < MAX_HELD_ACKS && self.holds_on(clock) {

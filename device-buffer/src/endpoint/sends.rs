@@ -16,7 +16,6 @@ use super::frame::Record;
 use super::pass::Locked;
 use super::{Notice, Outcome, Route, SendSet};
 use crate::memory::quarantine::Access;
-use crate::memory::staging::Staged;
 use crate::transport::provider::{Attempt, Descriptor, Exposed, Prepared, Residence, Serve, Serving};
 use crate::{Address, Buffer, Error, Rank, Result, Stream, Transfer};
 
@@ -36,7 +35,7 @@ pub(super) struct Part {
     pub bytes: Buffer,
     exposed: Exposed,
     /// Room for a copy in host memory, if the transport asked for one.
-    pub staged: Option<Staged>,
+    pub staged: Option<Box<Buffer>>,
     pub stage: Stage,
 }
 
@@ -53,8 +52,8 @@ pub(super) enum Stage {
     Served,
 }
 
-fn staging_copy(from: &Buffer, to: &Staged) -> (Transfer, Residence) {
-    (Transfer { from: from.address(), to: to.buffer.address(), len: from.len() as u64 }, Residence::Near)
+fn staging_copy(from: &Buffer, to: &Buffer) -> (Transfer, Residence) {
+    (Transfer { from: from.address(), to: to.address(), len: from.len() as u64 }, Residence::Near)
 }
 
 impl Locked<'_> {
@@ -94,9 +93,9 @@ impl Locked<'_> {
         let exposed = self.expose(&bytes, rank, &mut prepared)?;
 
         let core = &mut **self;
-        let pushed = prepared.staged.as_ref().filter(|_| exposed.serving == Serving::WithOffer);
+        let pushed = prepared.staging.as_ref().filter(|_| exposed.serving == Serving::WithOffer);
         let copy = pushed.map(|staged| staging_copy(&bytes, staged));
-        let (to, tag, staged) = (route.to, route.tag, prepared.staged);
+        let (to, tag, staged) = (route.to, route.tag, prepared.staging.map(Box::new));
         let key = core.parts.insert(Part { send, to, tag, bytes, exposed, staged, stage: Stage::Packing });
         core.sends[send].unfinished += 1;
         core.peer(rank).unpublished += 1;
@@ -131,7 +130,9 @@ impl Locked<'_> {
             core.take_events();
             match attempt? {
                 Attempt::Ready(exposed) => return Ok(exposed),
-                Attempt::Stage => prepared.staged = Some(self.allocate_staging(bytes.device(), bytes.len())?),
+                Attempt::Stage => {
+                    prepared.staging = Some(self.allocate_staging(bytes.device(), bytes.len())?)
+                }
                 Attempt::Prepare(work) => prepared.result = Some(self.unlocked(work)),
                 Attempt::Unsuited if id != self.transports.last_resort() => {
                     id = self.transports.last_resort()
@@ -177,12 +178,12 @@ impl Core {
         }
         part.stage = Stage::Staging;
         self.peers.of(rank).requests.push_back((key, get));
-        match &part.staged {
+        match part.staged.as_ref().zip(self.staging.get(&part.bytes.device().ordinal())) {
             // SAFETY: the part keeps both buffers, and is not completed while it is staging.
-            Some(staged) => unsafe {
+            Some((staged, area)) => unsafe {
                 self.device_work.copy_then(
                     None,
-                    &staged.stream,
+                    &area.stream,
                     staging_copy(&part.bytes, staged),
                     Step::Serve(key),
                 )
@@ -215,8 +216,9 @@ impl Core {
         let part = &mut self.parts[key];
         // A pushed copy is not needed once it has been sent, however late the receiver's get comes.
         let pushed = part.staged.take_if(|_| part.exposed.serving == Serving::WithOffer);
-        let bytes = pushed.as_ref().or(part.staged.as_ref()).map_or(&part.bytes, |staged| &staged.buffer);
-        let serve = Serve { to: part.to.rank, part: to_wire(key), get, bytes: bytes.view(0..bytes.len()) };
+        let source = part.staged.as_deref().unwrap_or(&part.bytes);
+        let bytes = pushed.map_or_else(|| source.view(0..source.len()), |copy| *copy);
+        let serve = Serve { to: part.to.rank, part: to_wire(key), get, bytes };
         if let Some(provider) = self.transports.provider(part.exposed.source.provider) {
             provider.serve(&mut self.services, serve);
         }

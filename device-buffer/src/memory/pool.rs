@@ -38,6 +38,10 @@ struct Arena {
     free: RangeAllocator<usize>,
 }
 
+fn padded(len: usize) -> Option<usize> {
+    len.max(1).checked_next_multiple_of(ALIGNMENT)
+}
+
 impl Pool {
     /// An empty pool, which grows on demand.
     pub fn new(device: &Device) -> Self {
@@ -51,21 +55,13 @@ impl Pool {
 
     /// A buffer with unspecified contents, aligned to 256 bytes.
     pub fn allocate(&self, len: usize) -> Result<Buffer> {
-        let size = len.max(1).checked_next_multiple_of(ALIGNMENT);
-        let size = size.ok_or_else(|| Error::Misuse(format!("no buffer can hold {len} bytes")))?;
-        let cut = || {
-            let mut list = self.0.list.lock();
-            list.iter_mut().filter(|arena| arena.block.len >= size).find_map(|arena| {
-                let range = arena.free.allocate_range(size).ok()?;
-                Some(Buffer::lease(arena.block.clone(), range, len, Some(self.0.clone())))
-            })
-        };
-        if let Some(buffer) = cut() {
+        if let Some(buffer) = self.cut(len) {
             return Ok(buffer);
         }
+        let size = padded(len).ok_or_else(|| Error::Misuse(format!("no buffer can hold {len} bytes")))?;
         let _growing = self.0.growing.lock();
         loop {
-            if let Some(buffer) = cut() {
+            if let Some(buffer) = self.cut(len) {
                 return Ok(buffer);
             }
             let first = if self.0.device.is_simulated() { FIRST_SIMULATED_ARENA } else { FIRST_ARENA };
@@ -73,6 +69,15 @@ impl Pool {
             let block = Arc::new(self.0.device.block(arena_size, self.0.placement)?);
             self.0.list.lock().push(Arena { block, free: RangeAllocator::new(0..arena_size) });
         }
+    }
+
+    /// As [`allocate`](Self::allocate), but only from the arenas that there are, so it calls no driver.
+    pub(crate) fn cut(&self, len: usize) -> Option<Buffer> {
+        let (size, mut list) = (padded(len)?, self.0.list.lock());
+        list.iter_mut().filter(|arena| arena.block.len >= size).find_map(|arena| {
+            let range = arena.free.allocate_range(size).ok()?;
+            Some(Buffer::lease(arena.block.clone(), range, len, Some(self.0.clone())))
+        })
     }
 
     /// The number of arenas so far.

@@ -27,7 +27,6 @@ use serde::{Deserialize, Serialize};
 
 use super::payloads::Payloads;
 use crate::memory::registration::Registry;
-use crate::memory::staging::Staged;
 use crate::{Buffer, Device, Error, Rank, Result};
 
 /// What a provider says to its counterpart on another rank: where an offer's bytes are, or anything else.
@@ -74,7 +73,7 @@ impl<T> Attempt<T> {
 /// What earlier attempts have asked for.
 #[derive(Default)]
 pub(crate) struct Prepared {
-    pub staged: Option<Staged>,
+    pub staging: Option<Buffer>,
     pub result: Option<Box<dyn Any>>,
 }
 
@@ -84,10 +83,6 @@ impl Prepared {
         let result = self.result.take()?.downcast();
         debug_assert!(result.is_ok(), "a provider takes the type that it prepared");
         result.ok().map(|result| *result)
-    }
-
-    pub fn staging(&self) -> Option<&Buffer> {
-        self.staged.as_ref().map(|staged| &staged.buffer)
     }
 }
 
@@ -115,7 +110,7 @@ impl Exposed {
 
 /// What is known of an offer without preparing anything.
 pub(crate) enum Peek {
-    /// The host's cores can read it here.
+    /// The host's cores can read it here, until it is acknowledged or its sender is lost.
     At(u64),
     /// Its bytes are on their way. The endpoint must `read` them into a staging buffer, in the order of the
     /// offers, and will never `locate` it.
@@ -217,7 +212,7 @@ pub(crate) trait Provider: Send {
         Peek::Nothing
     }
 
-    /// Finds out how an offer can reach `destination`, which is as long as it, by a stream of `device`.
+    /// Finds out how an offer can reach `destination`, which it fits in, by a stream of `device`.
     fn locate(
         &mut self,
         services: &mut Services,

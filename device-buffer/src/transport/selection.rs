@@ -72,7 +72,7 @@ impl Transports {
         Self { providers, rank, to_self, to_others: vec![to_others], processes, notes, nic_name }
     }
 
-    #[inline]
+    #[inline(always)]
     fn choice(&self, peer: Rank) -> Choice {
         if peer == self.rank {
             self.to_self

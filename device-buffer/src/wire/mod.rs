@@ -3,7 +3,7 @@
 pub(crate) mod memory;
 #[cfg(feature = "mpi")]
 mod mpi;
-#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "without MPI a job has one rank"))]
+#[cfg(feature = "mpi")]
 mod shared;
 mod wires;
 
@@ -17,7 +17,7 @@ use crate::{Patience, Rank, Result, World};
 pub(crate) fn open(world: &World, neighbours: &[Rank], patience: Patience) -> Result<Option<Box<dyn Wire>>> {
     #[cfg(feature = "mpi")]
     if let Some(group) = world.group.as_ref().filter(|_| world.size() > 1) {
-        let wire = Box::new(mpi::MpiWire::new(group.channel(patience)?)?);
+        let wire = mpi::MpiWire::new(group.channel(patience)?)?;
         return shared::SharedWire::around(wire, world, neighbours, patience).map(Some);
     }
     Ok(None)

@@ -61,6 +61,12 @@ impl MpiWire {
         Ok(wire)
     }
 
+    /// Fails once the world has been finalized, or on a thread that may not call MPI.
+    #[inline(always)]
+    pub fn check_usable(&self) -> Result<()> {
+        self.channel.check_usable()
+    }
+
     fn repost(&mut self) -> Result<()> {
         for turn in 0..2 {
             let inbox = &mut self.inboxes[(self.next_inbox + turn) % 2];
@@ -222,6 +228,7 @@ impl Wire for MpiWire {
         }
     }
 
+    #[inline]
     fn poll(&mut self, events: &mut WireEvents) {
         if self.unfinished > 0 || !self.outgoing.is_empty() || !self.broken.is_empty() {
             self.advance(events);

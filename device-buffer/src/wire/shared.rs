@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::mpi::MpiWire;
 use super::{Lane, MAX_FRAME, Payload, Wire, WireEvents};
 use crate::memory::Placement;
 use crate::memory::export::{Export, Mapping};
@@ -97,8 +98,7 @@ impl Channel {
 
 pub(crate) struct SharedWire {
     /// For payloads, and for frames to the other peers.
-    inner: Box<dyn Wire>,
-    world: World,
+    inner: MpiWire,
     has_other_peers: bool,
     /// In rank order.
     channels: Vec<Channel>,
@@ -110,7 +110,7 @@ pub(crate) struct SharedWire {
 impl SharedWire {
     /// Returns `inner` as it is, unless every rank can map all its `peers`, which are in order. Collective.
     pub fn around(
-        inner: Box<dyn Wire>,
+        inner: MpiWire,
         world: &World,
         peers: &[Rank],
         patience: Patience,
@@ -145,13 +145,12 @@ impl SharedWire {
         Ok(match channels.zip(memory).filter(|_| everywhere && !peers.is_empty()) {
             Some((channels, _memory)) => Box::new(Self {
                 inner,
-                world: world.clone(),
                 has_other_peers: peers.len() + 1 < world.size(),
                 channels,
                 turn: 0,
                 _memory,
             }),
-            None => inner,
+            None => Box::new(inner),
         })
     }
 
@@ -176,7 +175,7 @@ impl Wire for SharedWire {
 
     fn receive_frame(&mut self, frame: &mut Vec<u8>) -> Result<Option<Rank>> {
         // These frames need no MPI, but a misuse should not wait to show until the job spans hosts.
-        self.world.check_usable()?;
+        self.inner.check_usable()?;
         for _ in 0..self.channels.len() {
             self.turn = if self.turn + 1 == self.channels.len() { 0 } else { self.turn + 1 };
             if self.channels[self.turn].try_read(frame) {

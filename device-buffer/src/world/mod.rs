@@ -38,7 +38,6 @@ pub fn deadline(limit: Duration) -> impl FnMut() -> Result<()> {
 
 /// What the job's ranks can do together.
 pub(crate) trait Group: Send + Sync {
-    fn check_usable(&self) -> Result<()>;
     fn barrier(&self, patience: Patience) -> Result<()>;
     /// Every rank's bytes: on every rank, or else on rank 0 alone.
     fn gather(&self, bytes: Vec<u8>, everywhere: bool, patience: Patience) -> Result<Vec<Vec<u8>>>;
@@ -151,12 +150,6 @@ impl World {
             group.keep_context(device);
         }
         shares
-    }
-
-    /// Fails if this thread may not use the world now.
-    #[inline]
-    pub(crate) fn check_usable(&self) -> Result<()> {
-        self.group.as_ref().map_or(Ok(()), |group| group.check_usable())
     }
 
     /// Returns when every rank has called it.

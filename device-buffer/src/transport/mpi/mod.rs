@@ -48,7 +48,7 @@ impl Mpi {
     /// UCX before 1.19 serves only the first CUDA context that it meets, so a process with buffers on several
     /// GPUs stages them all.
     fn can_post(&self, services: &mut Services, buffer: &Buffer, prepared: &Prepared) -> bool {
-        prepared.staged.is_some()
+        prepared.staging.is_some()
             || !buffer.on_gpu()
             || self.device_pointers
                 && gpus_with_buffers() == 1

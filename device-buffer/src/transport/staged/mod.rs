@@ -29,7 +29,7 @@ impl Provider for Staged {
         _: Rank,
         prepared: &mut Prepared,
     ) -> Result<Attempt<Exposed>> {
-        if prepared.staged.is_none() {
+        if prepared.staging.is_none() {
             return Ok(Attempt::Stage);
         }
         Exposed::ready(Descriptor::new(self.id, 0, [0; 2]), Serving::WithOffer, None)

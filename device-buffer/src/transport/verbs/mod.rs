@@ -154,7 +154,7 @@ impl Verbs {
         ready: impl FnOnce(Arc<MemoryRegion>, &Buffer) -> T,
     ) -> Result<Attempt<T>> {
         let made = prepared.take::<(nic::Registration, Arc<Block>)>();
-        let (buffer, mode) = match (prepared.staging(), services.registry.mode) {
+        let (buffer, mode) = match (&prepared.staging, services.registry.mode) {
             (None, _) if buffer.on_gpu() && !self.gpu_direct => return Ok(Attempt::Stage),
             (None, mode) => (buffer, mode),
             // A staging buffer lasts for one message, so it is its arena that is registered once.
@@ -225,7 +225,7 @@ impl Provider for Verbs {
         _: Rank,
         prepared: &mut Prepared,
     ) -> Result<Attempt<Exposed>> {
-        let (id, (kind, serving)) = match prepared.staged {
+        let (id, (kind, serving)) = match prepared.staging {
             Some(_) => (self.id, (STAGED_ON_REQUEST, Serving::OnRequest)),
             None => (self.id, (READABLE, Serving::Never)),
         };

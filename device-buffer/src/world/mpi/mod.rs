@@ -58,7 +58,7 @@ struct MpiGroup {
 impl MpiGroup {
     fn communicator(&self) -> Result<RwLockReadGuard<'_, Communicator>> {
         let communicator = self.communicator.read();
-        self.check_usable().map(|()| communicator)
+        self.channels.check_usable().map(|()| communicator)
     }
 
     /// Whether every rank finds that no message is on its way, so that the communicators can be freed.
@@ -77,10 +77,6 @@ impl MpiGroup {
 }
 
 impl Group for MpiGroup {
-    fn check_usable(&self) -> Result<()> {
-        self.channels.check_usable()
-    }
-
     fn barrier(&self, patience: Patience) -> Result<()> {
         let communicator = self.communicator()?;
         // SAFETY: the communicator is live.
@@ -184,7 +180,7 @@ impl Group for MpiGroup {
         if self.owns_mpi {
             return runtime::finalize();
         }
-        if self.check_usable().is_err() {
+        if self.channels.check_usable().is_err() {
             return;
         }
         let is_settled = self.settle() == Ok(true);
