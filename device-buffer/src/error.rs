@@ -17,11 +17,12 @@ pub enum Error {
     Device(String),
     /// An allocation does not fit.
     #[error(
-        "out of {place} memory: {} needed, {} available; use less, or more ranks on more devices",
+        "out of {}: {} needed, {} available; use less, or more ranks on more devices",
+        place.split_once(", ").map_or(format!("{place} memory"), |(kind, limit)| format!("{kind} memory {limit}")),
         Bytes(*needed), Bytes(*available)
     )]
     OutOfMemory {
-        /// Which memory ran out.
+        /// Which memory ran out; and after a comma, which limit, unless it is the size of that memory.
         place: &'static str,
         /// The size of the request in bytes.
         needed: u64,

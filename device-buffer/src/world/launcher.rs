@@ -1,6 +1,6 @@
 //! Whether a launcher started this process as a rank, going by the variables that launchers set.
 
-use nix::unistd::{getpgrp, getsid};
+use nix::unistd::{getpid, getsid};
 
 /// Each launcher's variable for the number of processes that it started. Slurm's is last, since a launcher
 /// that runs inside a Slurm step passes the step's variables on.
@@ -35,10 +35,10 @@ pub(super) fn find() -> Option<Launch> {
     judge(|name| std::env::var(name).ok(), is_job_of_a_terminal)
 }
 
-/// An interactive shell gives each command a process group of its own. A task of `srun`, and what a task's
-/// script runs, has no terminal, or under `--pty` stays in the group that leads the terminal's session.
+/// A task of `srun` has no terminal, or under `--pty` leads the terminal's session. Its process group would
+/// tell nothing, since a shell runs `$(...)` and `<(...)` in its own.
 fn is_job_of_a_terminal() -> bool {
-    std::fs::File::open("/dev/tty").is_ok() && getsid(None).is_ok_and(|session| session != getpgrp())
+    std::fs::File::open("/dev/tty").is_ok() && getsid(None).is_ok_and(|session| session != getpid())
 }
 
 fn judge(

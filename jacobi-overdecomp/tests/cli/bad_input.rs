@@ -144,5 +144,9 @@ fn too_little_shared_memory_ends_the_job() {
     let limited = host("-W 4000000 -H 2 -w 4000000 -h 1 -a -i 1 -u 0")
         .ranks(2)
         .wrapped(&["prlimit", "--fsize=33554432"]);
-    limited.exits(1).says(&["out of shared memory", "61.0 MiB needed", "32.0 MiB available"]);
+    limited.exits(1).says(&[
+        "out of shared memory under `ulimit -f`",
+        "61.0 MiB needed",
+        "32.0 MiB available",
+    ]);
 }

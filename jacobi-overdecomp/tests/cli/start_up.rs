@@ -18,12 +18,15 @@ fn the_shell_of_a_slurm_step_is_no_launcher() {
     assert_eq!(in_slurm_shell(host(&format!("{SMALL} -a")), "1").passes().text("digest"), small_digest());
 
     // `script` gives the shell a terminal, and -m turns on job control, as in an interactive shell.
-    let typed = Launch::new("script", "--quiet --return /dev/null --command")
-        .arg(format!("bash -mc '\"$0\" --device host {SMALL} -a --csv -; exit $?' '{PROGRAM}'"))
-        .env("SLURM_PTY_PORT", "9")
-        .env("PMIX_RANK", "0")
-        .env("PMIX_NAMESPACE", "slurm.pmix.7.0");
-    in_slurm_shell(typed, "4").exits(0).says(&[&small_digest()]);
+    let command = format!(r#""$0" --device host {SMALL} -a --csv -"#);
+    for line in [format!("{command}; exit $?"), format!(r#"rows=$({command}) && echo "$rows""#)] {
+        let typed = Launch::new("script", "--quiet --return /dev/null --command")
+            .arg(format!("bash -mc '{line}' '{PROGRAM}'"))
+            .env("SLURM_PTY_PORT", "9")
+            .env("PMIX_RANK", "0")
+            .env("PMIX_NAMESPACE", "slurm.pmix.7.0");
+        in_slurm_shell(typed, "4").exits(0).says(&[&small_digest()]);
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use cudarc::driver::sys::{self, CUresult};
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Gpu, check, driver, status};
+use crate::device::host;
 use crate::{Error, Result};
 
 pub(crate) struct Memory {
@@ -31,11 +32,14 @@ impl Memory {
             }
         };
         if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
-            let (place, available) = match pinned {
-                true => ("pinned host", crate::device::host::available_memory()),
-                false => ("GPU", gpu.available_memory()?),
-            };
-            return Err(Error::OutOfMemory { place, needed: len as u64, available });
+            return Err(match pinned {
+                true => host::out_of_memory("pinned host", len, host::MemoryLimit::all()),
+                false => Error::OutOfMemory {
+                    place: "GPU",
+                    needed: len as u64,
+                    available: gpu.available_memory()?,
+                },
+            });
         }
         check("allocating memory", status)?;
         Ok(Self { context: gpu.context.clone(), address, pinned })

@@ -1,7 +1,7 @@
 //! Host allocations. Shareable ones are anonymous files, so no name outlives the process.
 
 use std::alloc::Layout;
-use std::fs::{File, read_to_string};
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 
@@ -9,6 +9,7 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
+use super::{MemoryLimit, out_of_memory};
 use crate::{Error, Result};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -54,12 +55,17 @@ impl Memory {
         // A file past the size limit would raise a signal instead of an error.
         let (largest, _) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_FSIZE)
             .map_err(|e| unavailable(e.into()))?;
-        let available = available_memory().min(largest);
-        if len as u64 > available {
-            return Err(Error::OutOfMemory { place: "shared", needed: len as u64, available });
+        // The file's pages are taken only when they are touched, and it is then too late to fail.
+        let mut limits: Vec<_> = MemoryLimit::all().into_iter().filter(|limit| limit.is_shared).collect();
+        limits.push(MemoryLimit { set_by: Some("`ulimit -f`".into()), is_shared: false, available: largest });
+        if limits.iter().any(|limit| limit.available < len as u64) {
+            return Err(out_of_memory("shared", len, limits));
         }
         file.set_len(len as u64).map_err(unavailable)?;
-        let map = MmapOptions::new().len(len).map_raw(&file).map_err(unavailable)?;
+        let map = MmapOptions::new().len(len).map_raw(&file).map_err(|error| match error.kind() {
+            std::io::ErrorKind::OutOfMemory => out_of_memory("shared", len, MemoryLimit::all()),
+            _ => unavailable(error),
+        })?;
         Ok(Self::File { map, file })
     }
 
@@ -109,23 +115,5 @@ impl SharedFile {
 }
 
 fn exhausted(len: usize) -> Error {
-    Error::OutOfMemory { place: "host", needed: len as u64, available: available_memory() }
-}
-
-/// What the kernel and this process's control groups still allow.
-pub(crate) fn available_memory() -> u64 {
-    let field = |path: &str, name: &str| -> Option<u64> {
-        let text = read_to_string(path).ok()?;
-        text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
-    };
-    let system = field("/proc/meminfo", "MemAvailable:").map_or(u64::MAX, |kib| kib << 10);
-    let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let group = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/");
-    let headroom = |group: &std::path::Path| {
-        let folder = format!("/sys/fs/cgroup{}", group.display());
-        let limit = field(&format!("{folder}/memory.max"), "")?;
-        let reclaimable = field(&format!("{folder}/memory.stat"), "inactive_file ").unwrap_or(0);
-        Some((limit + reclaimable).saturating_sub(field(&format!("{folder}/memory.current"), "")?))
-    };
-    std::path::Path::new(group).ancestors().filter_map(headroom).fold(system, u64::min)
+    out_of_memory("host", len, MemoryLimit::all())
 }

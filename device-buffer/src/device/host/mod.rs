@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 pub use limits::MemoryLimit;
-pub(crate) use limits::available_memory;
+pub(crate) use limits::{available_memory, out_of_memory};
 pub(crate) use memory::{Memory, SharedFile};
 pub use queues::HostKernel;
 pub(crate) use queues::{Queue, Queues, copy};

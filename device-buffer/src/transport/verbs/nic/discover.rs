@@ -8,7 +8,7 @@ use rdma_sys::{ibv_port_attr, ibv_port_state};
 
 use super::device::{Device, DeviceList};
 use super::error::VerbsError;
-use super::topology::{Candidate, Distance, PciPlace, deal};
+use super::topology::{Candidate, Distance, PciPlace, deal, far_faster};
 use crate::Config;
 
 /// `IBV_LINK_LAYER_ETHERNET`, which rdma-sys leaves out.
@@ -155,19 +155,28 @@ pub(super) fn find_port(config: &Config, gpus: &[Option<&str>], place: usize) ->
         place: place.clone(),
     };
     let gpu_places: Vec<_> = gpus.iter().map(|&gpu| list.iter().next()?.place_of(gpu?)).collect();
-    let chosen = deal(&ports.iter().map(candidate).collect::<Vec<_>>(), &gpu_places)[place];
+    let candidates: Vec<_> = ports.iter().map(candidate).collect();
+    let chosen = deal(&candidates, &gpu_places)[place];
+    let slowness = far_faster(&candidates, chosen).map(|faster| {
+        let [own, other] = [chosen, faster].map(|index| {
+            let gigabits = f64::from(candidates[index].megabits_per_second) / 1e3;
+            format!("{} has {gigabits} Gb/s", ports[index].0.device.name)
+        });
+        format!("NIC {own} and was taken as the nearest, but {other}; name that one if it is meant for this traffic")
+    });
     let (mut port, port_place) = ports.swap_remove(chosen);
 
     let distance_to = |other: Option<PciPlace>| Distance::between(gpu_places[place].as_ref(), other.as_ref());
     let beside =
         list.iter().filter(|listed| distance_to(listed.place()).is_beside()).map(|listed| listed.name());
-    port.placement_warning = how_far(distance_to(port_place), beside.min()).map(|how| {
+    let remoteness = how_far(distance_to(port_place), beside.min()).map(|how| {
         format!(
             "NIC {} is far from GPU {}, which may slow gets: {how}",
             port.device.name,
             gpus[place].unwrap_or_default()
         )
     });
+    port.placement_warning = slowness.or(remoteness);
     Ok(port)
 }
 

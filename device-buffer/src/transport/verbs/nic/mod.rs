@@ -90,7 +90,7 @@ impl Nic {
         format!("{}:{}:{}", self.port.device.name, self.port.number, self.port.gid_index)
     }
 
-    /// What the user should know if the port is far from this rank's GPU.
+    /// What the user should know if the port is far from this rank's GPU, or far slower than another.
     pub(crate) fn placement_warning(&self) -> Option<String> {
         self.port.placement_warning.clone()
     }

@@ -21,9 +21,9 @@ pub(super) enum Distance {
     Switch(Reverse<usize>),
     HostBridge,
     NumaNode,
-    /// One of them is not on a PCI tree that sysfs shows, or there is no GPU.
-    Unknown,
     OtherNumaNode,
+    /// One of them is not on a PCI tree that sysfs shows, as a software port is not; or there is no GPU.
+    Unknown,
 }
 
 impl PciPlace {
@@ -90,6 +90,13 @@ pub(super) fn deal<Fabric: Copy + Ord>(ports: &[Candidate<Fabric>], gpus: &[Opti
     gpus.iter().filter_map(choose).collect()
 }
 
+/// The fastest port of the same fabric, if the chosen one has under half its speed.
+pub(super) fn far_faster<Fabric: Eq>(ports: &[Candidate<Fabric>], chosen: usize) -> Option<usize> {
+    let rivals = (0..ports.len()).rev().filter(|&index| ports[index].fabric == ports[chosen].fabric);
+    let speed = |&index: &usize| u64::from(ports[index].megabits_per_second);
+    rivals.max_by_key(speed).filter(|fastest| speed(fastest) > 2 * speed(&chosen))
+}
+
 /// The usual fabric, unless another is no slower and has a port beside more of the GPUs: a cluster may
 /// compute over RoCE and keep InfiniBand for storage.
 fn compute_fabric<Fabric: Copy + Ord>(
@@ -144,6 +151,19 @@ mod tests {
             assert_eq!(deal(&ports, &[place(0, "0rudvdg")]), [expected]);
             ports.pop();
         }
+    }
+
+    #[test]
+    fn a_port_of_unknown_place_comes_after_one_on_another_numa_node() {
+        let ports = [port(ETHERNET, 100, None), port(ETHERNET, 25, place(1, "1rn"))];
+        assert_eq!(deal(&ports, &[place(0, "0rg")]), [1]);
+    }
+
+    #[test]
+    fn a_near_port_of_under_half_its_fabrics_speed_is_noticed() {
+        let ports = [(ETHERNET, 25), (ETHERNET, 100), (ETHERNET, 200), (INFINIBAND, 800)]
+            .map(|(fabric, gigabits)| port(fabric, gigabits, None));
+        assert_eq!([0, 1, 2].map(|chosen| far_faster(&ports, chosen)), [Some(2), None, None]);
     }
 
     #[test]
