@@ -215,7 +215,7 @@ impl Core {
         for &key in &parts {
             let part = &self.parts[key];
             if matches!(part.stage, Stage::Published | Stage::Ready | Stage::Served) {
-                let readable = std::iter::once(&part.bytes).chain(part.staged.as_deref());
+                let readable = std::iter::once(&*part.bytes).chain(part.staged.as_deref());
                 self.peers
                     .of(rank)
                     .quarantine

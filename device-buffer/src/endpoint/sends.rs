@@ -11,6 +11,8 @@
 //! - A part that a stream has (`Packing`, `Staging`) is ended only by that stream's step.
 //! - A peer's requests are served in their order, which is how two-sided transports match them.
 
+use std::mem::ManuallyDrop;
+
 use super::core::{Core, Origin, PartKey, SendKey, Step, to_wire, unknown_transport};
 use super::frame::Record;
 use super::pass::Locked;
@@ -32,7 +34,8 @@ pub(super) struct Part {
     pub send: SendKey,
     pub to: Address,
     tag: u64,
-    pub bytes: Buffer,
+    /// Within its send's buffer, which keeps them.
+    pub bytes: ManuallyDrop<Buffer>,
     exposed: Exposed,
     /// Room for a copy in host memory, if the transport asked for one.
     pub staged: Option<Box<Buffer>>,
@@ -87,7 +90,8 @@ impl Locked<'_> {
             )));
         }
         super::check_stream(buffer, stream)?;
-        let (bytes, caller) = (buffer.view(route.bytes.clone()), Some(origin.port));
+        // SAFETY: the send keeps its buffer while it is being posted, and until every part has ended.
+        let (bytes, caller) = (unsafe { buffer.uncounted_view(route.bytes.clone()) }, Some(origin.port));
         self.check_rank(rank)?;
         let mut prepared = Prepared::default();
         let exposed = self.expose(&bytes, rank, &mut prepared)?;

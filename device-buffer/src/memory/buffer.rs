@@ -1,5 +1,6 @@
 //! Owned device memory.
 
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -196,6 +197,16 @@ impl Buffer {
 
     pub(crate) fn view(&self, range: Range<usize>) -> Self {
         Self { lease: self.lease.clone(), address: self.address + range.start as u64, len: range.len() }
+    }
+
+    /// As [`view`](Self::view), but it does not keep the memory, which saves two atomic operations.
+    ///
+    /// This buffer, or another of its lease, must live for as long as the result is used.
+    #[inline]
+    pub(crate) unsafe fn uncounted_view(&self, range: Range<usize>) -> ManuallyDrop<Self> {
+        // SAFETY: the copy is never dropped, and the caller keeps the original's count.
+        let lease = unsafe { std::ptr::read(&self.lease) };
+        ManuallyDrop::new(Self { lease, address: self.address + range.start as u64, len: range.len() })
     }
 
     pub(crate) fn on_gpu(&self) -> bool {
