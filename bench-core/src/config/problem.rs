@@ -11,8 +11,6 @@ pub(crate) type Iteration = u32;
 const MAX_CHARES: u64 = 1 << 22;
 const MAX_SIDE: u64 = 1 << 30;
 const MAX_CELLS: u128 = 1 << 48;
-/// Kernels index a block's halos and tiles with 32 bits.
-const MAX_FACE_CELLS: u64 = 1 << 28;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Problem {
@@ -97,7 +95,7 @@ fn resolve_grid(benchmark: &Benchmark, on_gpu: bool, total_pes: u64) -> Result<G
             benchmark.block[axis].filter(|_| axis < dimensions).unwrap_or(size[axis].div_ceil(4))
         }),
     };
-    check_block(dimensions, size, block)?;
+    check_block(size, block)?;
     let periodic = [0, 1, 2].map(|axis| options.periodic && axis < dimensions);
     Grid::new(size.map(|side| side as u32), block.map(|side| side as u32), periodic).map_err(unusable)
 }
@@ -114,7 +112,7 @@ fn check_size(size: [u64; 3]) -> Result<()> {
     Ok(())
 }
 
-fn check_block(dimensions: usize, size: [u64; 3], block: [u64; 3]) -> Result<()> {
+fn check_block(size: [u64; 3], block: [u64; 3]) -> Result<()> {
     for (axis, name) in ["width", "height", "depth"].iter().enumerate() {
         require!(block[axis] > 0, "the block {name} is 0; it must be at least 1");
         require!(
@@ -124,13 +122,6 @@ fn check_block(dimensions: usize, size: [u64; 3], block: [u64; 3]) -> Result<()>
             size[axis]
         );
     }
-    let largest_face = (block[0].next_multiple_of(8) * block[2]).max(block[1] * block[2]);
-    let largest_face =
-        largest_face.max(if dimensions == 3 { block[0].next_multiple_of(8) * block[1] } else { 0 });
-    require!(
-        largest_face <= MAX_FACE_CELLS,
-        "a block's face would have {largest_face} cells, and the most is {MAX_FACE_CELLS}; use smaller blocks"
-    );
     let chares: u64 = (0..3).map(|axis| size[axis].div_ceil(block[axis])).product();
     require!(
         chares <= MAX_CHARES,

@@ -10,6 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use halo_pattern::{Direction, Directions, Grid, Halo, Pattern, Shape, volume};
 use serde::{Deserialize, Serialize};
 
+use crate::failure::require;
 use crate::{Failure, Result};
 
 pub(crate) const MAX_FACES: usize = 6;
@@ -18,6 +19,9 @@ pub(crate) const ROW_ALIGNMENT: u32 = 8;
 /// The width and height of a warp's tile.
 pub(crate) const GPU_TILE: [u32; 2] = [64, 8];
 pub(crate) const HOST_TILE_CELLS: u32 = 16 << 10;
+
+/// Kernels index a block's halos and tiles with 32 bits.
+const MAX_FACE_CELLS: u64 = 1 << 28;
 
 /// The words from one row to the next.
 pub(crate) fn pitch(size: [u32; 3]) -> u32 {
@@ -62,17 +66,26 @@ impl Layout {
     pub fn new(grid: Grid, dimensions: usize, on_gpu: bool, sealed: bool) -> Result<Self> {
         // The kernels load every face, whether or not the rule uses it, so each has room.
         let pattern = Pattern::new(grid, Halo::uniform(dimensions, 1)).map_err(Failure::internal)?;
+        // A face of x is packed as a column, and the others as padded rows.
+        let cells_of = |shape: Shape, face: Direction| match face.axis() {
+            Some(0) => volume(shape.target(face).size),
+            _ => field_words(shape.target(face).size),
+        };
+        let largest =
+            pattern.halo().reads().iter().map(|face| cells_of(pattern.shapes()[0], face)).max().unwrap_or(0);
+        require!(
+            largest <= MAX_FACE_CELLS,
+            "a block's face would have {largest} cells, and the most is {MAX_FACE_CELLS}; use smaller blocks"
+        );
         let host_tile = [pitch(grid.block()), (HOST_TILE_CELLS / pitch(grid.block())).max(16)];
         let (faces, tile) = (pattern.halo().reads(), if on_gpu { GPU_TILE } else { host_tile });
         let tiles_of = |size: [u32; 3]| [size[0].div_ceil(tile[0]), size[1].div_ceil(tile[1]), size[2]];
         let messages = pattern.shapes().map(|shape| {
             let mut sizes = [MessageSize::default(); MAX_FACES];
             for face in faces.iter() {
-                let size = shape.target(face).size;
-                // A face of x is packed as a column, and the others as padded rows.
-                let cells = if face.axis() == Some(0) { volume(size) } else { field_words(size) };
-                let seals = if sealed { volume(tiles_of(size)) } else { 0 };
-                sizes[face.index()] = MessageSize { cells: cells as u32, seals: seals as u32 };
+                let seals = if sealed { volume(tiles_of(shape.target(face).size)) } else { 0 };
+                sizes[face.index()] =
+                    MessageSize { cells: cells_of(shape, face) as u32, seals: seals as u32 };
             }
             sizes
         });

@@ -6,10 +6,10 @@
 //!
 //! 1. [`on_published`](Chare::on_published), as each neighbour's message becomes readable. That may come early.
 //! 2. [`take_gets`](Chare::take_gets), for the gets to start.
-//! 3. [`on_landed`](Chare::on_landed), as each get is ordered before the next update.
+//! 3. [`on_gets_ordered`](Chare::on_gets_ordered), as each get is ordered before the next update.
 //! 4. [`try_update`](Chare::try_update), which says whether the update may start.
 //!
-//! At any time, [`on_read`](Chare::on_read) brings a *source completion*: word that a neighbour has
+//! At any time, [`on_source_completed`](Chare::on_source_completed) brings a *source completion*: word that a neighbour has
 //! finished reading one of this chare's messages.
 //!
 //! Two things always hold. A get is only ever for the current iteration, so none lands on ghosts that an
@@ -87,14 +87,14 @@ impl Chare {
     }
 
     /// These ghosts will be in place for the next update. Returns whether that is all of them.
-    pub fn on_landed(&mut self, from: Directions) -> bool {
-        debug_assert!(from.without(self.missing).is_empty(), "a ghost landed twice");
+    pub fn on_gets_ordered(&mut self, from: Directions) -> bool {
+        debug_assert!(from.without(self.missing).is_empty(), "a get was ordered twice");
         self.missing = self.missing.without(from);
         self.missing.is_empty()
     }
 
     /// This many source completions of one iteration's messages. Returns whether the chare was waiting for any.
-    pub fn on_read(&mut self, message: Iteration, count: u32) -> bool {
+    pub fn on_source_completed(&mut self, message: Iteration, count: u32) -> bool {
         let shift = 8 * (self.iteration - message);
         debug_assert!(u32::from((self.unread >> shift) as u8) >= count, "a message was read twice");
         self.unread -= u64::from(count) << shift;
@@ -132,11 +132,13 @@ mod tests {
             for from in Directions::ALL.iter() {
                 assert_eq!(chare.try_update(gate), Update::Wait);
                 assert!(chare.on_published(iteration, from) && chare.take_gets() == from.into());
-                chare.on_landed(from.into());
+                chare.on_gets_ordered(from.into());
             }
             assert_eq!(chare.try_update(gate), Update::Gated);
-            assert!(chare.on_read(iteration, 25) && chare.try_update(gate) == Update::Wait);
-            assert!(chare.on_read(iteration, 1) && chare.try_update(gate) == Update::Start(iteration));
+            assert!(chare.on_source_completed(iteration, 25) && chare.try_update(gate) == Update::Wait);
+            assert!(
+                chare.on_source_completed(iteration, 1) && chare.try_update(gate) == Update::Start(iteration)
+            );
         }
     }
 }

@@ -24,17 +24,17 @@ const CORNERS: [Shape; 10] = [
 ];
 
 fn shapes_match_the_model(device: &str, seed: u64, random_shapes: usize, max_ranks: u32) {
-    let mut dice = fastrand::Rng::with_seed(seed);
-    let mut random = || {
-        let grid = [dice.u32(1..150), dice.u32(1..40)];
-        (grid, grid.map(|side| dice.u32(side.div_ceil(6)..=side)), dice.bool())
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut any_shape = || {
+        let grid = [random.u32(1..150), random.u32(1..40)];
+        (grid, grid.map(|side| random.u32(side.div_ceil(6)..=side)), random.bool())
     };
-    let shapes: Vec<Shape> = (0..random_shapes).map(|_| random()).chain(CORNERS).collect();
+    let shapes: Vec<Shape> = (0..random_shapes).map(|_| any_shape()).chain(CORNERS).collect();
     for ([width, height], [w, h], periodic) in shapes {
         let (ranks, seed, warmup, iterations) =
-            (dice.u32(1..=max_ranks), dice.u64(..), dice.u32(..3), dice.u32(1..6));
-        let policy = POLICIES[dice.usize(..4)];
-        let upwind = policy != "--reuse double" && dice.u32(..4) == 0;
+            (random.u32(1..=max_ranks), random.u64(..), random.u32(..3), random.u32(1..6));
+        let policy = POLICIES[random.usize(..4)];
+        let upwind = policy != "--reuse double" && random.u32(..4) == 0;
         let flows = ranks == 1 && !policy.is_empty() && !upwind;
         let engines = if flows {
             ["--engine dataflow", "--engine dataflow", "", "-f"]
@@ -43,8 +43,8 @@ fn shapes_match_the_model(device: &str, seed: u64, random_shapes: usize, max_ran
         };
         let flags = format!(
             "-W {width} -H {height} -w {w} -h {h} -u {warmup} -i {iterations} --seed {seed} {policy} {} --map {} --stencil {} {}",
-            engines[dice.usize(..4)],
-            ["compact", "scatter"][dice.usize(..2)],
+            engines[random.usize(..4)],
+            ["compact", "scatter"][random.usize(..2)],
             ["jacobi", "upwind"][usize::from(upwind)],
             if periodic { "--periodic" } else { "" },
         );

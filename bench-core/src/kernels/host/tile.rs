@@ -23,9 +23,9 @@ pub(super) enum Mode {
     PackOnly,
 }
 
-/// A tile's stretch of one message, in cells.
+/// A tile's part of one message, in cells.
 #[derive(Clone, Copy)]
-struct Stretch {
+struct MessageSpan {
     first: usize,
     rows: usize,
     width: usize,
@@ -33,7 +33,7 @@ struct Stretch {
     seal: usize,
 }
 
-impl Stretch {
+impl MessageSpan {
     unsafe fn checksum(&self, message: *const f64) -> u32 {
         let (rows, width) =
             if self.width == self.pitch { (1, self.rows * self.width) } else { (self.rows, self.width) };
@@ -94,18 +94,18 @@ impl HostChares {
         }
         let (pitch, count) = (pitch(block.size) as usize, (height - y).min(layout.tile[1] as usize));
         let bands = height.div_ceil(layout.tile[1] as usize);
-        let stretch = |face: Direction| {
+        let span = |face: Direction| {
             let cells = layout.message(block, face).cells as usize;
             match face.axis() {
-                Some(0) => Stretch {
+                Some(0) => MessageSpan {
                     first: z * height + y,
                     rows: 1,
                     width: count,
                     pitch: count,
                     seal: cells + z * bands + band,
                 },
-                Some(1) => Stretch { first: z * pitch, rows: 1, width, pitch, seal: cells + z },
-                _ => Stretch { first: y * pitch, rows: count, width, pitch, seal: cells + band },
+                Some(1) => MessageSpan { first: z * pitch, rows: 1, width, pitch, seal: cells + z },
+                _ => MessageSpan { first: y * pitch, rows: count, width, pitch, seal: cells + band },
             }
         };
         let at_edge = [true, true, y == 0, y + count == height, z == 0, z + 1 == depth];
@@ -125,11 +125,11 @@ impl HostChares {
             let corner = (z * height + y) * pitch;
             let input = (block.field[parity] as *const f64).add(corner);
             let next_to = |face: Direction, inner: isize| match borders.contains(face) {
-                true => ghost(face).add(stretch(face).first).cast_const(),
+                true => ghost(face).add(span(face).first).cast_const(),
                 false => input.wrapping_offset(inner),
             };
-            let edge = |face: Direction| {
-                if packs.contains(face) { packed(face).add(stretch(face).first) } else { unsent }
+            let pack_target = |face: Direction| {
+                if packs.contains(face) { packed(face).add(span(face).first) } else { unsent }
             };
             let plane = (height * pitch) as isize;
             let rows = Rows {
@@ -143,24 +143,22 @@ impl HostChares {
                 front: next_to(Direction::FRONT, -plane),
                 back: next_to(Direction::BACK, plane),
                 beside: [next_to(Direction::LEFT, 0), next_to(Direction::RIGHT, 0)],
-                edges: [edge(Direction::LEFT), edge(Direction::RIGHT)],
+                edges: [pack_target(Direction::LEFT), pack_target(Direction::RIGHT)],
                 streaming: self.streaming,
             };
 
             for face in receives.iter().filter(|_| layout.sealed && mode != Mode::PackOnly) {
-                let (sum, sealed) = (
-                    stretch(face).checksum(ghost(face)),
-                    ghost(face).add(stretch(face).seal).cast::<u64>().read(),
-                );
+                let (sum, sealed) =
+                    (span(face).checksum(ghost(face)), ghost(face).add(span(face).seal).cast::<u64>().read());
                 if sealed != seal(sum, block.senders[face.index()], face.opposite(), iteration) {
                     self.report(slot, face, iteration, sum, sealed);
                 }
-                let is_first = u64::from(stretch(face).first == 0);
+                let is_first = u64::from(span(face).first == 0);
                 counts.messages_checked += is_first;
                 counts.later_seals_checked += 1 - is_first;
             }
             for face in receives.iter().filter(|_| mode == Mode::InPlace) {
-                let Stretch { rows, pitch, .. } = stretch(face);
+                let MessageSpan { rows, pitch, .. } = span(face);
                 counts.local_words += (rows * pitch) as u64 + u64::from(layout.sealed);
             }
             let update = |rows: &Rows| {
@@ -169,7 +167,7 @@ impl HostChares {
             // Faces of rows are computed again from the cache, which beats reading streamed output back.
             let pack = |face: Direction, part: Rows| {
                 if packs.contains(face) {
-                    update(&Rows { output: edge(face), edges: [unsent; 2], streaming: false, ..part });
+                    update(&Rows { output: pack_target(face), edges: [unsent; 2], streaming: false, ..part });
                 }
             };
             update(&rows);
@@ -179,8 +177,8 @@ impl HostChares {
             pack(Direction::BACK, rows);
             for face in packs.iter().filter(|_| layout.sealed) {
                 let sealed =
-                    seal(stretch(face).checksum(packed(face)), block.id, face, iteration.wrapping_add(1));
-                packed(face).add(stretch(face).seal).cast::<u64>().write(sealed);
+                    seal(span(face).checksum(packed(face)), block.id, face, iteration.wrapping_add(1));
+                packed(face).add(span(face).seal).cast::<u64>().write(sealed);
             }
         }
     }

@@ -80,7 +80,7 @@ impl Model {
                 let sender = self.neighbour(chare, side).unwrap();
                 let found = state.sets[sender][self.gate.set_of(message)];
                 state.ghosts[chare][side.index()] = found;
-                state.chares[chare].on_landed(side.into());
+                state.chares[chare].on_gets_ordered(side.into());
                 // A gate deeper than the run never closes, so its completions would only multiply the states.
                 if self.gate.depth <= ITERATIONS {
                     state.pending.push(Pending::Completion { chare: sender, side: side.opposite(), message });
@@ -91,7 +91,7 @@ impl Model {
                 )
             }
             Pending::Completion { chare, message, .. } => {
-                state.chares[chare].on_read(message, 1);
+                state.chares[chare].on_source_completed(message, 1);
                 format!("chare {chare} learns that its message {message} was read")
             }
         };

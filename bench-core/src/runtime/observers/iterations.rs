@@ -35,6 +35,10 @@ impl IterationTracker {
         }
     }
 
+    pub fn newest(&self) -> Iteration {
+        self.oldest + self.counts.len() as u32 - 1
+    }
+
     /// The largest gap in iterations that there has been between two chares.
     pub fn max_skew(&self) -> u32 {
         self.max_skew

@@ -99,6 +99,11 @@ impl Observers {
         }
     }
 
+    /// The most updates that any chare has finished, if the driver tells of each.
+    pub(super) fn newest(&self) -> Iteration {
+        self.iterations.as_ref().map_or(0, IterationTracker::newest)
+    }
+
     /// The PE had nothing to do for this span.
     pub fn waited(&mut self, span: std::ops::Range<Duration>) {
         self.trace(|tracer| tracer.waited(span));

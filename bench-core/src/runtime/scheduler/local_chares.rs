@@ -23,11 +23,10 @@ pub(super) struct LocalChares {
     /// The interior, then the boundary.
     may_update: [WakeSet; 2],
     /// Interior chares wait in `held_back` at this iteration, one past the foremost boundary chare's.
-    /// That hides a sweep's worth of latency; more would split every launch in layers.
+    /// That hides a sweep's worth of latency; more would put the chares at different iterations, and split the launches.
     interior_limit: Iteration,
     held_back: Vec<u32>,
-    newest: Iteration,
-    /// What the goal still needs, over all chares. An exchange is over when all its ghosts have landed.
+    /// What the goal still needs, over all chares. An exchange is over when all its gets are ordered.
     exchanges_left: u64,
     updates_left: u64,
 }
@@ -48,7 +47,6 @@ impl LocalChares {
             may_update: [WakeSet::new(count), WakeSet::new(boundary)],
             interior_limit: if boundary > 0 && keeps_interior_close { 1 } else { Iteration::MAX },
             held_back: Vec::new(),
-            newest: 0,
             exchanges_left: 0,
             updates_left: 0,
         }
@@ -61,11 +59,6 @@ impl LocalChares {
     /// This many chares, in the first slots, exchange with another PE.
     pub fn boundary(&self) -> u32 {
         self.boundary
-    }
-
-    /// The most updates that any chare has started.
-    pub fn newest(&self) -> Iteration {
-        self.newest
     }
 
     pub fn is_drained(&self) -> bool {
@@ -108,15 +101,15 @@ impl LocalChares {
         }
     }
 
-    pub fn on_landed(&mut self, slot: u32, from: Directions) {
-        if self.chares[slot as usize].on_landed(from) {
+    pub fn on_gets_ordered(&mut self, slot: u32, from: Directions) {
+        if self.chares[slot as usize].on_gets_ordered(from) {
             self.exchanges_left -= 1;
             self.wake_to_update(slot);
         }
     }
 
-    pub fn on_read(&mut self, slot: u32, message: Iteration, count: u32) {
-        if self.chares[slot as usize].on_read(message, count) {
+    pub fn on_source_completed(&mut self, slot: u32, message: Iteration, count: u32) {
+        if self.chares[slot as usize].on_source_completed(message, count) {
             self.wake_to_update(slot);
         }
     }
@@ -138,7 +131,7 @@ impl LocalChares {
         for slot in gets.slots() {
             let directions = gets.directions() & table.neighbours()[slot as usize].receives;
             table.each_local_neighbour(slot, directions, |_, sender| {
-                if chares[sender as usize].on_read(gets.iteration, 1) {
+                if chares[sender as usize].on_source_completed(gets.iteration, 1) {
                     self.may_update[usize::from(sender < self.boundary)].insert(sender);
                 }
             });
@@ -160,17 +153,17 @@ impl LocalChares {
                 return;
             }
             let gets = chare.take_gets();
-            let (near, far) = (gets & around.local, gets.without(around.local));
-            if !far.is_empty() {
-                remote.push(SlotRange::one(slot, chare.iteration(), far));
+            let (local_gets, remote_gets) = (gets & around.local, gets.without(around.local));
+            if !remote_gets.is_empty() {
+                remote.push(SlotRange::one(slot, chare.iteration(), remote_gets));
             }
-            if !near.is_empty() {
+            if !local_gets.is_empty() {
                 // A launch ignores directions with no local sender. Naming them too lets a chare at the
                 // grid's edge share a range with the rest.
-                let named = near | Directions::ALL.without(around.receives & around.local);
+                let named = local_gets | Directions::ALL.without(around.receives & around.local);
                 SlotRange::append(local, slot, chare.iteration(), named);
                 // The engine orders the update after these gets.
-                if chare.on_landed(near) {
+                if chare.on_gets_ordered(local_gets) {
                     self.exchanges_left -= 1;
                     self.may_update[usize::from(slot < self.boundary)].insert(slot);
                 }
@@ -208,7 +201,6 @@ impl LocalChares {
             }
         });
         let foremost = ranges.iter().map(|range| range.iteration + 1).max().unwrap_or(0);
-        self.newest = self.newest.max(foremost);
         if work == Work::BoundaryUpdate && foremost >= self.interior_limit {
             self.interior_limit = foremost + 1;
             self.held_back.drain(..).for_each(|slot| self.may_update[0].insert(slot));

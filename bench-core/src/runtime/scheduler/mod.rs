@@ -100,10 +100,10 @@ impl Scheduler {
                 Some((slot, EdgeEvent::Published(message, from))) => {
                     self.chares.on_published(slot, message, from)
                 }
-                Some((slot, EdgeEvent::Landed(from))) => self.chares.on_landed(slot, from.into()),
-                Some((slot, EdgeEvent::Read(message, readers))) => {
+                Some((slot, EdgeEvent::GetOrdered(from))) => self.chares.on_gets_ordered(slot, from.into()),
+                Some((slot, EdgeEvent::SourceCompleted(message, readers))) => {
                     self.observers.remote_source_completed(now, SlotRange::one(slot, message, readers));
-                    self.chares.on_read(slot, message, readers.len());
+                    self.chares.on_source_completed(slot, message, readers.len());
                 }
                 Some((slot, EdgeEvent::MayGet(message, from))) => {
                     self.remote_gets.push(SlotRange::one(slot, message, from.into()))
@@ -269,7 +269,7 @@ impl Driver for Scheduler {
     }
 
     fn newest(&self) -> Iteration {
-        self.chares.newest()
+        self.observers.newest()
     }
 
     fn observers(&mut self) -> &mut Observers {

@@ -1,16 +1,16 @@
 //! The edges that leave the PE. Only these have operations in the endpoint.
 //!
-//! **Sending.** A boundary chare's send set goes round three places. It is *at home* while nobody may read
-//! it. `claim_send_set` takes it from there before the kernel that packs it is enqueued. `send` gives it
-//! to the endpoint, which offers each message to its reader once that kernel has finished. When all have
-//! read theirs, `Notice::Sent` brings it home, and is the chare's source completion. So under a policy
-//! with a gate, a set that is still being read cannot be claimed, and so cannot be packed, even if the
-//! chare's own count of completions were wrong.
+//! **Sending.** A boundary chare's send set has three owners in turn. The chare owns it while nobody may
+//! read it. `claim_send_set` takes it before the kernel that packs it is enqueued. `send` gives it to the
+//! endpoint, which offers each message to its reader once that kernel has finished. When all have read
+//! theirs, `Notice::Sent` returns it, and is the chare's source completion. So under a policy with a gate,
+//! a set that is still being read cannot be claimed, and so cannot be packed, even if the chare's own
+//! count of completions were wrong.
 //!
-//! **Receiving.** An offer waits in its [`ReceiveSlot`] until the chare asks for that iteration. `get`
-//! then lends the slot's ghost buffer to the endpoint. `Notice::Ordered` says that the update may be
+//! **Receiving.** An offer waits in its edge's [`Receiver`] until the chare asks for that iteration. `get`
+//! then lends the receiver's ghost buffer to the endpoint. `Notice::Ordered` says that the update may be
 //! enqueued behind the get, and `Notice::Got` returns the buffer. The chare may want its next get before
-//! that; the slot remembers it.
+//! that; the receiver remembers it.
 
 use device_buffer::{Buffer, Notice, Offer, Port, Route, SendSet, Stream};
 use halo_pattern::{BlockId, Direction, Directions, Edge, Table};
@@ -37,6 +37,11 @@ impl Label {
             | u64::from(self.message)
     }
 
+    /// The bits of the same label for another message.
+    fn with_message(bits: u64, message: Iteration) -> u64 {
+        bits & !u64::from(Iteration::MAX) | u64::from(message)
+    }
+
     fn from_bits(bits: u64) -> Result<Self> {
         let direction = Direction::from_index((bits >> 32) as usize % (1 << Self::DIRECTION_BITS));
         let direction = direction.ok_or_else(|| Failure::internal("a tag names no direction"))?;
@@ -53,15 +58,15 @@ pub(super) enum EdgeEvent {
     /// The neighbour in this direction has offered a message.
     Published(Iteration, Direction),
     /// The get from this direction is ordered before the chare's next update.
-    Landed(Direction),
+    GetOrdered(Direction),
     /// The source completion of its messages in these directions.
-    Read(Iteration, Directions),
+    SourceCompleted(Iteration, Directions),
     /// A get that had to wait for its ghost buffer can start.
     MayGet(Iteration, Direction),
 }
 
 /// The receiving end of one edge.
-struct ReceiveSlot {
+struct Receiver {
     /// Away while a get is in flight.
     ghost: Option<Buffer>,
     offers: Vec<Offer>,
@@ -70,24 +75,24 @@ struct ReceiveSlot {
 }
 
 struct BoundaryChare {
-    /// The send sets that are at home.
+    /// The send sets that the chare owns now.
     sets: Vec<Option<SendSet>>,
     /// The set that has been claimed for the newest message, and is not yet sent.
     claimed: Option<SendSet>,
     /// The directions of other PEs that it sends to, and a route for each.
     sends: Directions,
     routes: Vec<Route>,
-    /// Those that it receives from, and a slot for each.
+    /// Those that it receives from, and a receiver for each.
     receives: Directions,
-    slots: Vec<ReceiveSlot>,
-    /// Kernels use the whole ghost set, so it must not return to the pool even if no slot holds a part.
+    receivers: Vec<Receiver>,
+    /// Kernels use the whole ghost set, so it must not return to the pool even if no receiver holds a part.
     _ghosts: Buffer,
 }
 
 impl BoundaryChare {
-    fn slot(&mut self, from: Direction) -> &mut ReceiveSlot {
+    fn receiver(&mut self, from: Direction) -> &mut Receiver {
         debug_assert!(self.receives.contains(from));
-        &mut self.slots[self.receives.count_before(from)]
+        &mut self.receivers[self.receives.count_before(from)]
     }
 }
 
@@ -119,21 +124,21 @@ impl RemoteEdges {
             };
             let edges =
                 sends.iter().filter_map(|direction| table.pattern().edge(table.blocks()[slot], direction));
-            let (mut routes, mut slots) =
+            let (mut routes, mut receivers) =
                 (Vec::with_capacity(sends.len() as usize), Vec::with_capacity(receives.len() as usize));
             routes.extend(edges.map(route));
             let mut taken = 0;
             for bytes in receives.iter().map(|from| kernels.message_bytes(slot, from)) {
                 ghosts.split_to(bytes.start - std::mem::replace(&mut taken, bytes.end))?;
                 // Two offers are the most that wait under a policy with a gate.
-                slots.push(ReceiveSlot {
+                receivers.push(Receiver {
                     ghost: Some(ghosts.split_to(bytes.len())?),
                     offers: Vec::with_capacity(2),
                     wanted: None,
                 });
             }
             let sets = sets.into_iter().map(SendSet::new).map(Some).collect();
-            Ok(BoundaryChare { sets, claimed: None, sends, routes, receives, slots, _ghosts: ghosts })
+            Ok(BoundaryChare { sets, claimed: None, sends, routes, receives, receivers, _ghosts: ghosts })
         };
         let chares = halos.into_iter().enumerate().map(boundary_chare).collect::<Result<_>>()?;
         let mut edges = Self { gate, ids: table.boundary().to_vec(), chares, outstanding: 0 };
@@ -152,14 +157,14 @@ impl RemoteEdges {
             return Ok(());
         }
         debug_assert!(chare.claimed.is_none(), "a message was packed and never sent");
-        let home = &mut chare.sets[self.gate.set_of(message)];
+        let owned = &mut chare.sets[self.gate.set_of(message)];
         let set = match self.gate.guards() {
-            true => home.take(),
+            true => owned.take(),
             // SAFETY: this is the deliberate race. The `unguarded` and `double` policies exist to repack
             // while a neighbour may read, and the checks report what comes of it. With several host
             // threads that is a data race, which Rust leaves undefined. It is confined to these policies,
             // and to cells that kernels reach by raw pointers and never use as an address or a length.
-            false => home.as_ref().map(|set| SendSet::new(unsafe { set.buffer().alias() })),
+            false => owned.as_ref().map(|set| SendSet::new(unsafe { set.buffer().alias() })),
         };
         chare.claimed = Some(
             set.ok_or_else(|| Failure::internal("a send set was to be packed while it was being read"))?,
@@ -175,7 +180,7 @@ impl RemoteEdges {
         }
         let set =
             chare.claimed.take().ok_or_else(|| Failure::internal("a send set was packed without a claim"))?;
-        chare.routes.iter_mut().for_each(|route| route.tag = route.tag >> 32 << 32 | u64::from(message));
+        chare.routes.iter_mut().for_each(|route| route.tag = Label::with_message(route.tag, message));
         // One token serves all its directions.
         port.send_set(
             set,
@@ -196,7 +201,7 @@ impl RemoteEdges {
         message: Iteration,
         stream: &Stream,
     ) -> Result<()> {
-        let receiving = self.chares[slot as usize].slot(from);
+        let receiving = self.chares[slot as usize].receiver(from);
         let Some(ghost) = receiving.ghost.take() else {
             debug_assert!(receiving.wanted.is_none());
             receiving.wanted = Some(message);
@@ -219,18 +224,18 @@ impl RemoteEdges {
                     .ids
                     .binary_search(&BlockId(chare))
                     .map_err(|_| Failure::internal("an offer went astray"))?;
-                self.chares[slot].slot(direction).offers.push(offer);
+                self.chares[slot].receiver(direction).offers.push(offer);
                 Some((slot as u32, EdgeEvent::Published(message, direction)))
             }
             Notice::Ordered { token } => {
                 let Label { chare: slot, direction, .. } = Label::from_bits(token)?;
-                Some((slot, EdgeEvent::Landed(direction)))
+                Some((slot, EdgeEvent::GetOrdered(direction)))
             }
             Notice::Got { token, buffer, outcome } => {
                 outcome.into_result()?;
                 self.outstanding -= 1;
                 let Label { chare: slot, direction, .. } = Label::from_bits(token)?;
-                let receiving = self.chares[slot as usize].slot(direction);
+                let receiving = self.chares[slot as usize].receiver(direction);
                 receiving.ghost = Some(buffer);
                 receiving.wanted.take().map(|message| (slot, EdgeEvent::MayGet(message, direction)))
             }
@@ -239,9 +244,9 @@ impl RemoteEdges {
                 self.outstanding -= 1;
                 let Label { chare: slot, message, .. } = Label::from_bits(token)?;
                 let chare = &mut self.chares[slot as usize];
-                // With no gate, the set never left home, and this is its alias.
+                // With no gate, the chare kept the set, and this is its alias.
                 chare.sets[self.gate.set_of(message)].get_or_insert(set);
-                Some((slot, EdgeEvent::Read(message, chare.sends)))
+                Some((slot, EdgeEvent::SourceCompleted(message, chare.sends)))
             }
             Notice::Lost(error) => return Err(error.into()),
             _ => None,
