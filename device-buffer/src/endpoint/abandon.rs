@@ -27,7 +27,7 @@ impl Core {
         }
         for (_, part) in std::mem::take(&mut self.parts) {
             forget(Quarantine::new(&part.bytes, Access::Read));
-            self.settle(part.send, outcome.clone());
+            self.count_part_done(part.send, outcome.clone());
             forget(part);
         }
         let ranks: Vec<_> = self.peers.iter_mut().map(|(rank, _)| rank).collect();

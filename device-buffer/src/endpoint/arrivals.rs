@@ -35,7 +35,7 @@ impl Core {
     fn post_arrival(&mut self, port: u16, mut offer: Offer, memory: Result<(Buffer, Result<Buffer>)>) {
         let (from, part, source) = (offer.from.rank, offer.part, offer.source.clone());
         match memory {
-            _ if self.obstacle(from).is_some() => {}
+            _ if self.peer_error(from).is_some() => {}
             Ok((landing, kept)) => {
                 offer.pushed = Some(Box::new(kept));
                 let ticket = Ticket::Arrival(to_wire(self.arrivals.insert((port, offer))));

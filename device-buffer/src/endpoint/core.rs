@@ -7,7 +7,7 @@ use std::time::Duration;
 use slotmap::{Key, KeyData, SlotMap, new_key_type};
 
 use super::clock::Clock;
-use super::device_work::{DeviceWork, Enqueue};
+use super::device_work::{DeviceWork, StreamBatch};
 use super::gets::Get;
 use super::liveness::WatchedTime;
 use super::notice::DroppedOffers;
@@ -47,7 +47,7 @@ pub(super) enum Step {
 }
 
 /// What to do when a peer's memory has been unmapped.
-pub(super) enum AfterRelease {
+pub(super) enum AfterUnmap {
     FinishGet(GetKey),
     Tell(Rank, Option<Descriptor>),
 }
@@ -101,7 +101,8 @@ pub(super) struct Core {
     pub is_posting_arrivals: bool,
     pub device_work: DeviceWork<Step>,
     /// Mappings that the next pass drops, without the lock.
-    pub releases: Vec<(Hold, AfterRelease)>,
+    pub releases: Vec<(Hold, AfterUnmap)>,
+    pub is_unmapping: bool,
 
     pub mailboxes: Vec<Mailbox>,
     pub dropped_offers: DroppedOffers,
@@ -124,7 +125,7 @@ pub(super) struct Core {
     // These are kept only for their capacity.
     pub frame: Vec<u8>,
     pub spare_steps: Vec<Step>,
-    pub spare_batch: Vec<Enqueue>,
+    pub spare_batch: Vec<StreamBatch>,
 }
 
 impl Core {
@@ -159,6 +160,7 @@ impl Core {
             is_posting_arrivals: false,
             device_work: DeviceWork::new(),
             releases: Vec::new(),
+            is_unmapping: false,
             mailboxes: Vec::new(),
             dropped_offers: DroppedOffers::default(),
             spare_drop_log: None,
@@ -182,7 +184,7 @@ impl Core {
 
     /// Why nothing can be done with `rank` any more, if that is so.
     #[inline(always)]
-    pub fn obstacle(&mut self, rank: Rank) -> Option<&Error> {
+    pub fn peer_error(&mut self, rank: Rank) -> Option<&Error> {
         self.peers.of(rank).loss.as_ref().map(|loss| &loss.error).or(self.fault.as_ref())
     }
 

@@ -1,7 +1,7 @@
 //! Steps that wait for a stream. All that are posted between two flushes share one copy and one event.
 //!
-//! This file only keeps the books, under the endpoint's lock. `pass.rs` makes the calls to a GPU without
-//! it: [`take_batch`](DeviceWork::take_batch), [`Enqueue::run`], [`finish`](DeviceWork::finish); and
+//! This file only keeps the records, under the endpoint's lock. `pass.rs` makes the calls to a GPU without
+//! it: [`take_batch`](DeviceWork::take_batch), [`StreamBatch::run`], [`finish`](DeviceWork::finish); and
 //! [`next_query`](DeviceWork::next_query), the query, [`pass_fence`](DeviceWork::pass_fence) or
 //! [`still_busy`](DeviceWork::still_busy).
 //!
@@ -10,7 +10,8 @@
 //! - A stream's steps are released in the order of their posting. For that, only one thread at a time
 //!   enqueues for it, and only one queries it.
 //! - A thread leaves another's posts to that thread, whose stream may be full and would make it wait. It
-//!   adopts only those that have lain for long.
+//!   adopts only those that have gone unflushed for 20 ms. A thread that polls for no port, and so has no work
+//!   of its own, takes them all.
 //! - A rank may have a stream for each of many thousand chares, so no call walks all that are busy.
 
 use std::collections::btree_map::Entry;
@@ -20,11 +21,25 @@ use std::time::{Duration, Instant};
 use crate::transport::provider::Residence;
 use crate::{Device, Result, Stream, Transfer};
 
-/// Posts that another thread has seen lying for this long count as left behind.
+/// Posts that another thread has seen unflushed for this long count as left behind.
 const ADOPTION_DELAY: Duration = Duration::from_millis(20);
 
 /// The number of the port that posts or polls; `None` for the endpoint's own doing.
 pub(super) type Caller = Option<u16>;
+
+/// Whose step it is, and so which thread should enqueue it.
+#[derive(Clone, Copy)]
+pub(super) struct Poster {
+    caller: Caller,
+    thread: usize,
+}
+
+/// The caller, on this thread.
+impl From<Caller> for Poster {
+    fn from(caller: Caller) -> Self {
+        Self { caller, thread: this_thread() }
+    }
+}
 
 pub(super) struct DeviceWork<Step> {
     /// By the stream's id. Only streams with something to wait for are here.
@@ -62,14 +77,14 @@ struct Copies {
     far: Vec<(Transfer, Residence)>,
 }
 
-/// One stream's share of a flush.
-pub(super) struct Enqueue {
+/// One stream's part of a flush.
+pub(super) struct StreamBatch {
     stream: Stream,
     copies: Copies,
     mark: u64,
 }
 
-impl Enqueue {
+impl StreamBatch {
     pub fn is_on_gpu(&self) -> bool {
         self.stream.device().is_cuda()
     }
@@ -110,13 +125,13 @@ impl<Step> DeviceWork<Step> {
     /// The transfer's memory must stay allocated until the step is released.
     pub unsafe fn copy_then(
         &mut self,
-        caller: Caller,
+        poster: impl Into<Poster>,
         stream: &Stream,
         (transfer, source): (Transfer, Residence),
         step: Step,
     ) {
-        let copies = &mut self.post(caller, stream, step).copies;
-        if source == Residence::Near {
+        let copies = &mut self.post(poster.into(), stream, step).copies;
+        if source == Residence::KernelReadable {
             copies.near.push(transfer)
         } else {
             copies.far.push((transfer, source))
@@ -124,11 +139,16 @@ impl<Step> DeviceWork<Step> {
     }
 
     /// Releases `step` when the work now on `stream` has been observed.
-    pub fn then(&mut self, caller: Caller, stream: &Stream, step: Step) {
-        self.post(caller, stream, step);
+    pub fn then(&mut self, poster: impl Into<Poster>, stream: &Stream, step: Step) {
+        self.post(poster.into(), stream, step);
     }
 
-    fn post(&mut self, caller: Caller, stream: &Stream, step: Step) -> &mut StreamQueue<Step> {
+    fn post(
+        &mut self,
+        Poster { caller, thread }: Poster,
+        stream: &Stream,
+        step: Step,
+    ) -> &mut StreamQueue<Step> {
         let empty = || {
             let (copies, steps, fences) = Default::default();
             StreamQueue { copies, steps, fences, unflushed: 0, enqueuing: 0, listed_by: None }
@@ -140,7 +160,7 @@ impl<Step> DeviceWork<Step> {
                 self.posts.len() - 1
             });
             let posts = &mut self.posts[place];
-            (posts.thread, posts.seen) = (this_thread(), None);
+            (posts.thread, posts.seen) = (thread, None);
             posts.streams.push_back(stream.clone());
         }
         queue.steps.push_back(step);
@@ -166,7 +186,7 @@ impl<Step> DeviceWork<Step> {
 
     /// Adds what this thread should enqueue now to `batch`. Returns whether that is all of a port's posts;
     /// if not, another thread is busy with one of its streams.
-    pub fn take_batch(&mut self, caller: Caller, batch: &mut Vec<Enqueue>) -> bool {
+    pub fn take_batch(&mut self, caller: Caller, batch: &mut Vec<StreamBatch>) -> bool {
         let mut is_complete = true;
         for posts in self.posts.iter_mut().filter(|posts| !posts.streams.is_empty()) {
             let is_own = posts.caller == caller || posts.caller.is_none();
@@ -187,7 +207,11 @@ impl<Step> DeviceWork<Step> {
                             posts.streams.push_back(stream.clone());
                         }
                         (queue.enqueuing, queue.unflushed, queue.listed_by) = (queue.unflushed, 0, None);
-                        batch.push(Enqueue { stream, copies: std::mem::take(&mut queue.copies), mark: 0 });
+                        batch.push(StreamBatch {
+                            stream,
+                            copies: std::mem::take(&mut queue.copies),
+                            mark: 0,
+                        });
                     }
                     _ => {}
                 }
@@ -197,8 +221,8 @@ impl<Step> DeviceWork<Step> {
         is_complete
     }
 
-    /// Books a share of the batch that has been run, and shows each step that it has put on the stream.
-    pub fn finish(&mut self, Enqueue { stream, copies, mark }: Enqueue, enqueued: impl FnMut(&Step)) {
+    /// Records a part of the batch that has been run, and shows each step that it has put on the stream.
+    pub fn finish(&mut self, StreamBatch { stream, copies, mark }: StreamBatch, enqueued: impl FnMut(&Step)) {
         let Some(queue) = self.queues.get_mut(&stream.id()) else { return };
         let (end, count) = (queue.steps.len() - queue.unflushed, std::mem::take(&mut queue.enqueuing));
         debug_assert!(count > 0, "only what was taken is finished");

@@ -16,8 +16,8 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use super::core::{AfterRelease, Core, GetKey, Origin, Step, to_wire, unknown_transport};
-use super::device_work::Caller;
+use super::core::{AfterUnmap, Core, GetKey, Origin, Step, to_wire, unknown_transport};
+use super::device_work::Poster;
 use super::pass::Locked;
 use super::{Notice, Offer, Outcome};
 use crate::device::host;
@@ -29,6 +29,8 @@ use crate::{Buffer, Error, Result, Stream, Transfer};
 const INSTANT_GET_BYTES: usize = 4096;
 
 pub(super) struct Get {
+    /// The port's own thread enqueues its copy, whichever thread sees that it is due.
+    poster: Poster,
     pub origin: Origin,
     pub offer: Offer,
     pub buffer: Buffer,
@@ -112,7 +114,7 @@ impl Core {
     /// One try at finding out how a get's bytes can come.
     fn try_locate(&mut self, key: GetKey, prepared: &mut Prepared) -> Result<Attempt<Located>> {
         let rank = self.gets[key].offer.from.rank;
-        if let Some(error) = self.obstacle(rank) {
+        if let Some(error) = self.peer_error(rank) {
             return Err(error.clone());
         }
         let Get { offer, buffer, stream, .. } = &self.gets[key];
@@ -127,13 +129,13 @@ impl Core {
         super::check_stream(buffer, stream)?;
         let at = |address, residence| Ok(Attempt::Ready(Located::At { address, residence, hold: None }));
         match offer.pushed.as_deref() {
-            _ if len == 0 => at(buffer.address(), Residence::Near),
+            _ if len == 0 => at(buffer.address(), Residence::KernelReadable),
             Some(Err(error)) => Err(error.clone()),
             // A GPU's kernels reach host memory only if it was pinned.
             Some(Ok(bytes)) if device.is_cuda() && !bytes.device().is_cuda() => {
                 at(bytes.address(), Residence::Pageable)
             }
-            Some(Ok(bytes)) => at(bytes.address(), Residence::Near),
+            Some(Ok(bytes)) => at(bytes.address(), Residence::KernelReadable),
             None => {
                 let provider =
                     self.transports.provider(offer.source.provider).ok_or_else(unknown_transport)?;
@@ -142,12 +144,12 @@ impl Core {
         }
     }
 
-    fn begin_get(&mut self, caller: Caller, key: GetKey, located: Located, staging: Option<Buffer>) {
+    fn begin_get(&mut self, key: GetKey, located: Located, staging: Option<Buffer>) {
         let get = &mut self.gets[key];
         match located {
             Located::At { address, residence, hold } => {
                 get.hold = hold;
-                self.copy_in(caller, key, address, residence);
+                self.copy_in(key, address, residence);
             }
             Located::ByRead { hold, sender_stages } => {
                 (get.hold, get.is_staged, get.staging) = (hold, sender_stages || staging.is_some(), staging);
@@ -155,19 +157,19 @@ impl Core {
                 match get.staging {
                     Some(_) => self.start_read(key),
                     // Earlier work on the stream may still be reading the destination.
-                    None => self.device_work.then(caller, &get.stream, Step::Read(key)),
+                    None => self.device_work.then(get.poster, &get.stream, Step::Read(key)),
                 }
             }
         }
     }
 
-    fn copy_in(&mut self, caller: Caller, key: GetKey, from: u64, residence: Residence) {
+    fn copy_in(&mut self, key: GetKey, from: u64, residence: Residence) {
         let get = &mut self.gets[key];
         get.stage = GetStage::OnStream;
         let transfer = Transfer { from, to: get.buffer.address(), len: get.offer.len as u64 };
         // SAFETY: the get keeps its buffers and its hold, and the sender its source, until the step.
         unsafe {
-            self.device_work.copy_then(caller, &get.stream, (transfer, residence), Step::FinishGet(key))
+            self.device_work.copy_then(get.poster, &get.stream, (transfer, residence), Step::FinishGet(key))
         };
     }
 
@@ -197,7 +199,7 @@ impl Core {
         let Some(get) = self.gets.get(key) else { return };
         debug_assert_eq!(get.stage, GetStage::InTransport);
         match &get.staging {
-            Some(staging) => self.copy_in(None, key, staging.address(), Residence::Near),
+            Some(staging) => self.copy_in(key, staging.address(), Residence::KernelReadable),
             None => {
                 self.notify(get.origin.port, Notice::Ordered { token: get.origin.token });
                 self.finish_get(key, Outcome::Done);
@@ -211,7 +213,7 @@ impl Core {
         // The transport drops its own share of a lost peer's mappings, at any moment.
         let is_lost = self.peers.of(get.offer.from.rank).loss.is_some();
         match get.hold.take_if(|hold| is_lost || Arc::strong_count(hold) == 1) {
-            Some(mapping) => self.releases.push((mapping, AfterRelease::FinishGet(key))),
+            Some(mapping) => self.releases.push((mapping, AfterUnmap::FinishGet(key))),
             None => self.finish_get(key, Outcome::Done),
         }
     }
@@ -220,7 +222,7 @@ impl Core {
     pub fn cancel_get(&mut self, key: GetKey) {
         let Some(rank) = self.gets.get(key).map(|get| get.offer.from.rank) else { return };
         debug_assert!(self.peer(rank).loss.is_some());
-        let error = self.obstacle(rank).cloned().unwrap_or_else(unknown_transport);
+        let error = self.peer_error(rank).cloned().unwrap_or_else(unknown_transport);
         self.finish_get(key, Outcome::Cancelled(error));
     }
 
@@ -249,6 +251,7 @@ impl Locked<'_> {
         let (rank, is_staged, stream) = (offer.from.rank, offer.pushed.is_some(), stream.clone());
         let stage = GetStage::Locating;
         let key = self.gets.insert(Get {
+            poster: Some(origin.port).into(),
             origin,
             offer,
             buffer,
@@ -259,7 +262,7 @@ impl Locked<'_> {
             hold: None,
         });
         self.peer(rank).open_gets += 1;
-        if !self.locate(Some(origin.port), key) {
+        if !self.locate(key) {
             self.postponed_gets.push_back(key);
         }
     }
@@ -267,24 +270,24 @@ impl Locked<'_> {
     #[inline(never)]
     pub fn resume_postponed_gets(&mut self) {
         while let Some(key) = self.postponed_gets.pop_front() {
-            if !self.locate(None, key) {
+            if !self.locate(key) {
                 return self.postponed_gets.push_front(key);
             }
         }
     }
 
     /// Sets a get on its way, or completes it as failed. False if it is postponed instead.
-    fn locate(&mut self, caller: Caller, key: GetKey) -> bool {
+    fn locate(&mut self, key: GetKey) -> bool {
         let mut prepared = Prepared::default();
         let error = loop {
             // A failure of the endpoint takes every get, and the loss of its peer a postponed one.
-            let Some(get) = self.gets.get_mut(key) else { return true };
+            let Some(get) = self.gets.get_mut(key) else { break unknown_transport() };
             get.stage = GetStage::Locating;
             let attempt = self.try_locate(key, &mut prepared);
             self.take_events();
             match attempt {
                 Ok(Attempt::Ready(located)) => {
-                    self.begin_get(caller, key, located, prepared.staging);
+                    self.begin_get(key, located, prepared.staging);
                     return true;
                 }
                 Ok(Attempt::Later) => {

@@ -7,6 +7,7 @@
 //! - The threads of a rank share the lock, so nothing under it waits for a GPU. A GPU's launches, copies, events and
 //!   their queries, allocations, exports, mappings and their ends all run inside [`Locked::unlocked`], and a
 //!   free is put off until the lock is let go. MPI's calls, which do not block, are made under it.
+//!   So are making a context current, and ending a registration with the NIC.
 //! - Only a method of [`Locked`] can let the lock go, and a method of [`Core`] never does. Meanwhile other
 //!   threads do anything, so after it every key is looked up again, and a peer may have been lost.
 
@@ -14,8 +15,8 @@ use std::ops::{Deref, DerefMut};
 
 use parking_lot::MutexGuard;
 
-use super::core::{AfterRelease, Core, Step, from_wire};
-use super::device_work::{Caller, Enqueue};
+use super::core::{AfterUnmap, Core, Step, from_wire};
+use super::device_work::{Caller, StreamBatch};
 use super::frame::Record;
 use super::{Liveness, Notice, Outcome};
 use crate::memory::DeferredFrees;
@@ -92,8 +93,8 @@ impl<'a> Locked<'a> {
                 core.enqueue(caller)?;
                 core.take_device_steps()?;
             }
-            if !core.releases.is_empty() {
-                core.release();
+            if !core.releases.is_empty() && !core.is_unmapping {
+                core.unmap();
             }
             if !core.postponed_gets.is_empty() {
                 core.resume_postponed_gets();
@@ -128,8 +129,8 @@ impl<'a> Locked<'a> {
         loop {
             let mut batch = std::mem::take(&mut self.spare_batch);
             let is_complete = self.device_work.take_batch(caller, &mut batch);
-            let on_gpu = batch.iter().any(Enqueue::is_on_gpu);
-            let mut run = || batch.iter_mut().try_for_each(Enqueue::run);
+            let on_gpu = batch.iter().any(StreamBatch::is_on_gpu);
+            let mut run = || batch.iter_mut().try_for_each(StreamBatch::run);
             if on_gpu {
                 self.unlocked(run)?
             } else {
@@ -139,8 +140,8 @@ impl<'a> Locked<'a> {
                 self.unlocked(std::thread::yield_now);
             }
             let Core { device_work, gets, mailboxes, .. } = &mut **self;
-            for share in batch.drain(..) {
-                device_work.finish(share, |step| {
+            for stream_batch in batch.drain(..) {
+                device_work.finish(stream_batch, |step| {
                     if let Step::FinishGet(key) = step
                         && let Some(get) = gets.get(*key)
                     {
@@ -188,14 +189,19 @@ impl<'a> Locked<'a> {
     }
 
     /// Unmaps what is due to be, and then does what had to wait for that.
+    ///
+    /// One thread at a time does this. Another could otherwise tell a peer that a region is unmapped while
+    /// this one is still closing a mapping of it.
     #[inline(never)]
-    fn release(&mut self) {
-        let (mappings, sequels): (Vec<_>, Vec<_>) = std::mem::take(&mut self.releases).into_iter().unzip();
+    fn unmap(&mut self) {
+        let (mappings, next_steps): (Vec<_>, Vec<_>) = std::mem::take(&mut self.releases).into_iter().unzip();
+        self.is_unmapping = true;
         self.unlocked(|| drop(mappings));
-        for sequel in sequels {
-            match sequel {
-                AfterRelease::FinishGet(get) => self.finish_get(get, Outcome::Done),
-                AfterRelease::Tell(rank, message) => {
+        self.is_unmapping = false;
+        for next_step in next_steps {
+            match next_step {
+                AfterUnmap::FinishGet(get) => self.finish_get(get, Outcome::Done),
+                AfterUnmap::Tell(rank, message) => {
                     let peer = self.peer(rank);
                     peer.releases -= 1;
                     message.into_iter().for_each(|message| peer.push_unless_lost(Record::Message(message)));
@@ -247,7 +253,7 @@ impl Core {
                 Event::Tell(rank, message) => self.peer(rank).push_unless_lost(Record::Message(message)),
                 Event::Release(rank, mapping, message) => {
                     self.peer(rank).releases += 1;
-                    self.releases.push((mapping, AfterRelease::Tell(rank, message)));
+                    self.releases.push((mapping, AfterUnmap::Tell(rank, message)));
                 }
                 Event::Reconnect(rank) => drop(self.reopen(rank).map_err(|error| self.fail(error))),
                 Event::Broken(rank, cause) => drop(self.give_up(rank, Liveness::Dead, cause)),

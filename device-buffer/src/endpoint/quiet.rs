@@ -54,10 +54,13 @@ impl Core {
     }
 
     fn still_owes(&mut self, rank: Rank, records: u64) -> bool {
+        if self.peers.of(rank).loss.is_some() {
+            self.say_farewell(rank);
+        }
         let peer = self.peers.of(rank);
         match peer.loss {
-            // The farewell is all that can be there.
-            Some(_) => !peer.delayed.is_empty(),
+            // The farewell is all that can be owed. It waits for the peer's memory to be unmapped.
+            Some(_) => peer.releases > 0 || !peer.delayed.is_empty(),
             None => peer.awaits_acks(records, self.services.payloads.wires.to(rank).has_room(rank)),
         }
     }

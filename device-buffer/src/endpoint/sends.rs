@@ -6,7 +6,7 @@
 //!
 //! # Invariants
 //!
-//! - A send keeps its buffer until every part has ended, and completes once, in `settle`.
+//! - A send keeps its buffer until every part has ended, and completes once, in `count_part_done`.
 //! - All that can fail is done in `post_part`. Later the receiver is committed to reading.
 //! - A part that a stream has (`Packing`, `Staging`) is ended only by that stream's step.
 //! - A peer's requests are served in their order, which is how two-sided transports match them.
@@ -56,7 +56,7 @@ pub(super) enum Stage {
 }
 
 fn staging_copy(from: &Buffer, to: &Buffer) -> (Transfer, Residence) {
-    (Transfer { from: from.address(), to: to.address(), len: from.len() as u64 }, Residence::Near)
+    (Transfer { from: from.address(), to: to.address(), len: from.len() as u64 }, Residence::KernelReadable)
 }
 
 impl Locked<'_> {
@@ -77,7 +77,7 @@ impl Locked<'_> {
             Err(error @ Error::PeerLost { .. }) => Outcome::Cancelled(error),
             Err(error) => Outcome::Failed(error),
         };
-        self.settle(send, outcome);
+        self.count_part_done(send, outcome);
     }
 
     fn post_part(&mut self, send: SendKey, route: &Route, stream: &Stream) -> Result<()> {
@@ -118,7 +118,7 @@ impl Locked<'_> {
         let mut id = self.transports.chosen_provider(rank);
         loop {
             let core = &mut **self;
-            if let Some(error) = core.obstacle(rank) {
+            if let Some(error) = core.peer_error(rank) {
                 return Err(error.clone());
             }
             bytes.permit(Access::Read)?;
@@ -245,12 +245,12 @@ impl Core {
         if let Some(part) = self.parts.remove(key) {
             let send = part.send;
             drop(part);
-            self.settle(send, outcome);
+            self.count_part_done(send, outcome);
         }
     }
 
     /// Counts one part off. The first that did not succeed decides the send's outcome.
-    pub fn settle(&mut self, key: SendKey, outcome: Outcome) {
+    pub fn count_part_done(&mut self, key: SendKey, outcome: Outcome) {
         let send = &mut self.sends[key];
         if send.outcome == Outcome::Done {
             send.outcome = outcome;

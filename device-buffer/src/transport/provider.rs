@@ -122,7 +122,7 @@ pub(crate) enum Peek {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Residence {
     /// Its kernels can read there.
-    Near,
+    KernelReadable,
     /// On the GPU with this ordinal, which they may or may not reach.
     OtherGpu(usize),
     /// In host memory that only a copy engine can read.

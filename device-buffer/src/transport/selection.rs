@@ -12,6 +12,7 @@ type Open = fn(&mut StartUp, u8) -> Result<Opened>;
 
 /// In order of preference. The last is the last resort: it reaches every peer, and takes any buffer.
 const TRANSPORTS: [Open; 5] = [staged::open, local::open, ipc::open, verbs::open, mpi::open];
+const LAST_RESORT: Path = Path::Mpi;
 
 /// An endpoint's providers, and what their start-up found.
 pub(crate) struct Transports {
@@ -89,7 +90,7 @@ impl Transports {
     #[inline]
     pub fn path_by(&self, peer: Rank, provider: u8) -> Path {
         let choice = self.choice(peer);
-        if choice.provider == provider { choice.path } else { Path::Mpi }
+        if choice.provider == provider { choice.path } else { LAST_RESORT }
     }
 
     /// The provider that was chosen for `peer`.

@@ -74,7 +74,7 @@ type Seen = BTreeMap<&'static str, u32>;
 
 struct Trial<'a> {
     name: String,
-    dice: fastrand::Rng,
+    rng: fastrand::Rng,
     /// With it, the endpoints are the ranks of one job. Without, each is a job of its own.
     simulation: Option<Simulation>,
     config: Config,
@@ -101,7 +101,7 @@ impl<'a> Trial<'a> {
         });
         Self {
             name: format!("seed {seed}, {transport:?}"),
-            dice: fastrand::Rng::with_seed(seed),
+            rng: fastrand::Rng::with_seed(seed),
             simulation,
             config,
             sides,
@@ -129,8 +129,8 @@ impl<'a> Trial<'a> {
     }
 
     fn some_len(&mut self) -> usize {
-        let most = [1, 64, 64, 5000, 20_000][self.dice.usize(..5)];
-        self.dice.usize(..most)
+        let most = [1, 64, 64, 5000, 20_000][self.rng.usize(..5)];
+        self.rng.usize(..most)
     }
 
     /// Overwrites a buffer, which must be allowed exactly if it is not quarantined.
@@ -145,7 +145,7 @@ impl<'a> Trial<'a> {
     }
 
     fn take_from_shelf(&mut self) -> Option<Buffer> {
-        let place = self.dice.choice(0..self.shelf.len())?;
+        let place = self.rng.choice(0..self.shelf.len())?;
         let (buffer, first) = self.shelf.swap_remove(place);
         let intact = first.is_none_or(|first| contents(&buffer) == stretch(first, buffer.len()));
         assert!(intact, "{}: a buffer was written after it had come back", self.name);
@@ -154,7 +154,7 @@ impl<'a> Trial<'a> {
 
     /// A used buffer, a piece of one, or a new one; `None` if its allocation failed.
     fn some_buffer(&mut self, side: usize, len: usize) -> Option<Buffer> {
-        match self.dice.u32(..6) {
+        match self.rng.u32(..6) {
             0 => self.take_from_shelf(),
             1 => {
                 let mut rest = self.take_from_shelf()?;
@@ -162,7 +162,7 @@ impl<'a> Trial<'a> {
                 self.shelve(rest);
                 piece
             }
-            2 => self.sides[self.dice.usize(..2)].device.allocate(len).ok(),
+            2 => self.sides[self.rng.usize(..2)].device.allocate(len).ok(),
             _ => self.sides[side].pool.allocate(len).ok(),
         }
     }
@@ -173,13 +173,13 @@ impl<'a> Trial<'a> {
     }
 
     fn some_stream(&mut self, side: usize) -> Stream {
-        let owner = if self.dice.u32(..8) == 0 { 1 - side } else { side };
-        self.sides[owner].streams[self.dice.usize(..2)].clone()
+        let owner = if self.rng.u32(..8) == 0 { 1 - side } else { side };
+        self.sides[owner].streams[self.rng.usize(..2)].clone()
     }
 
     fn some_address(&mut self) -> Address {
-        let rank = if self.dice.u32(..30) == 0 { 7 } else { self.dice.u32(..self.ranks()) };
-        Address { rank: Rank(rank), port: self.dice.u16(..PORTS) }
+        let rank = if self.rng.u32(..30) == 0 { 7 } else { self.rng.u32(..self.ranks()) };
+        Address { rank: Rank(rank), port: self.rng.u16(..PORTS) }
     }
 
     fn send(&mut self, side: usize, port: usize) -> Option<()> {
@@ -193,12 +193,12 @@ impl<'a> Trial<'a> {
         let (token, stream, len) = (self.next_serial(), self.some_stream(side), buffer.len());
         let mut route = || {
             // One end in a few is past the buffer's.
-            let start = self.dice.usize(..=len);
-            let end = if self.dice.u32(..20) == 0 { len + 1 } else { self.dice.usize(start..=len) };
+            let start = self.rng.usize(..=len);
+            let end = if self.rng.u32(..20) == 0 { len + 1 } else { self.rng.usize(start..=len) };
             Route::new(start..end, self.some_address(), first + start as u64)
         };
         let routes = [route(), route(), route()];
-        let (routes, to, by_callback) = (&routes[..self.dice.usize(..=3)], routes[0].to, self.dice.bool());
+        let (routes, to, by_callback) = (&routes[..self.rng.usize(..=3)], routes[0].to, self.rng.bool());
         let must_not_succeed = !by_callback && routes.iter().any(|route| route.bytes.end > len);
         let (address, completions) = (buffer.address(), self.callbacks.0.clone());
         let from = self.sides[side].ports[port].as_mut()?;
@@ -215,11 +215,11 @@ impl<'a> Trial<'a> {
 
     fn some_offer(&mut self, side: usize) -> Option<Offer> {
         let offers = &mut self.sides[side].offers;
-        Some(offers.swap_remove(self.dice.choice(0..offers.len())?))
+        Some(offers.swap_remove(self.rng.choice(0..offers.len())?))
     }
 
     fn get(&mut self, side: usize, port: usize) -> Option<()> {
-        let is_foreign = self.dice.u32(..12) == 0;
+        let is_foreign = self.rng.u32(..12) == 0;
         let offer = self.some_offer(if is_foreign { 1 - side } else { side })?;
         let buffer = self.some_buffer(side, offer.len())?;
         let (token, stream, address) = (self.next_serial(), self.some_stream(side), buffer.address());
@@ -268,12 +268,12 @@ impl<'a> Trial<'a> {
 
     /// Something that cuts work short, or must not.
     fn disturb(&mut self, side: usize, port: usize) {
-        let (endpoint, peer) = (self.sides[side].endpoint.clone(), Rank(self.dice.u32(..self.ranks())));
-        match self.dice.u32(..16) {
+        let (endpoint, peer) = (self.sides[side].endpoint.clone(), Rank(self.rng.u32(..self.ranks())));
+        match self.rng.u32(..16) {
             0..3 => endpoint.reconnect(peer).unwrap(),
             // Of the right endpoint and rank, or of the wrong ones.
             3..6 => {
-                let receipt = self.sides[self.dice.usize(..2)].endpoint.receipt(Rank(0)).unwrap();
+                let receipt = self.sides[self.rng.usize(..2)].endpoint.receipt(Rank(0)).unwrap();
                 assert!(matches!(endpoint.purge(peer, Some(receipt)), Ok(_) | Err(Error::Misuse(_))));
             }
             6..8 => drop(endpoint.purge(peer, None).unwrap()),
@@ -304,9 +304,9 @@ impl<'a> Trial<'a> {
     }
 
     fn call(&mut self) {
-        let (side, port) = (self.dice.usize(..2), self.dice.usize(..usize::from(PORTS)));
+        let (side, port) = (self.rng.usize(..2), self.rng.usize(..usize::from(PORTS)));
         self.simulation.iter().for_each(|simulation| _ = simulation.advance(TICK));
-        match self.dice.u32(..100) {
+        match self.rng.u32(..100) {
             0..14 => _ = self.send(side, port),
             14..32 => _ = self.get(side, port),
             32..34 => drop(self.some_offer(side)),
@@ -319,9 +319,9 @@ impl<'a> Trial<'a> {
                 let kernel: Arc<dyn HostKernel> = Arc::new(Idle);
                 self.some_stream(side).launch_host(&kernel, &[], 3).unwrap();
             }
-            43..46 => refuse_next(if self.dice.u32(..8) == 0 { 2 } else { 1 }),
+            43..46 => refuse_next(if self.rng.u32(..8) == 0 { 2 } else { 1 }),
             46..48 => self.disturb(side, port),
-            48..68 => (0..self.dice.u32(1..4)).for_each(|_| _ = self.sides[side].device.help()),
+            48..68 => (0..self.rng.u32(1..4)).for_each(|_| _ = self.sides[side].device.help()),
             _ => self.poll(side, port),
         }
     }

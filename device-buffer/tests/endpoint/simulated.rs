@@ -60,11 +60,11 @@ impl Job {
 #[test]
 fn checks_and_operations_complete_exactly_once_whatever_races_them() {
     for seed in 0..150 {
-        let mut dice = fastrand::Rng::with_seed(seed);
+        let mut rng = fastrand::Rng::with_seed(seed);
         let mut job = Job::new(seed, [Transport::Auto, Transport::Mpi, Transport::Staged][seed as usize % 3]);
         let (mut later, mut sends, mut disturbed) = (Vec::new(), 0, false);
         for token in 0..60 {
-            match dice.u32(..40) {
+            match rng.u32(..40) {
                 0..10 => {
                     later.extend(job.ranks[0].port.check(Rank(1), token).unwrap().is_none().then_some(token))
                 }
@@ -74,7 +74,7 @@ fn checks_and_operations_complete_exactly_once_whatever_races_them() {
                     sends += 1;
                 }
                 20..28 => job.get_all(),
-                28..32 => job.endpoint(dice.usize(..2)).reconnect(Rank(dice.u32(..2))).unwrap(),
+                28..32 => job.endpoint(rng.usize(..2)).reconnect(Rank(rng.u32(..2))).unwrap(),
                 32..35 => {
                     _ = job
                         .endpoint(0)
@@ -83,13 +83,13 @@ fn checks_and_operations_complete_exactly_once_whatever_races_them() {
                 }
                 35..39 => job.running[1] ^= true,
                 _ if seed % 2 == 0 => {
-                    let purger = dice.u32(..2);
+                    let purger = rng.u32(..2);
                     job.endpoint(purger as usize).purge(Rank(1 - purger), None).unwrap();
                     disturbed = true;
                 }
                 _ => {}
             }
-            job.run(dice.u32(..4));
+            job.run(rng.u32(..4));
         }
         job.running[1] = true;
         for _ in 0..8 {

@@ -110,7 +110,9 @@ fn pes_spread_over_the_gpus_on_cuda() {
     let doctor = on("cuda", "--doctor").exits(0).stdout;
     let gpus: f64 =
         doctor.split("cuda: ").nth(1).and_then(|rest| rest.split(' ').next()?.parse().ok()).unwrap();
-    assert_eq!(on("cuda", &format!("{SMALL} -a +p4")).passes().number("devices"), gpus.min(4.0));
+    let row = on("cuda", &format!("{SMALL} -a +p4")).passes();
+    assert_eq!(row.number("devices"), gpus.min(4.0));
+    assert_eq!(row.text("warnings").contains("simulated-device"), row.text("device_name") == "cuda-sim");
 }
 
 fn trace_of(launch: Launch, status: i32) -> (Vec<Value>, usize) {

@@ -184,7 +184,8 @@ impl Gpu {
             under_mps: gpu.newer_attribute(MPS_ENABLED) != 0,
             pci_bus_id: Some(text(&pci_bus_id).to_lowercase()),
             compiler: Some(gpu.compiler()?.to_string()),
-            simulated: text(&name) == "cuda-sim",
+            // SAFETY: it is only looked up, and never called.
+            simulated: unsafe { driver::function::<unsafe extern "C" fn()>("cudaSimIsSimulator") }.is_some(),
         })
     }
 

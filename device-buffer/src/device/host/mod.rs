@@ -1,4 +1,4 @@
-//! The host device: ordinary memory, and queues served by a team of threads.
+//! The host device: ordinary memory, and queues served by worker threads.
 
 mod limits;
 mod memory;

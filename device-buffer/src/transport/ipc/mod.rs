@@ -56,7 +56,7 @@ struct Ipc {
     /// The peers' regions.
     regions: BTreeMap<(Rank, u64), Region>,
     /// Each mapping for one message holds a clone.
-    turns: Arc<()>,
+    mapping_permits: Arc<()>,
     presence: Presence,
 }
 
@@ -116,7 +116,7 @@ pub(super) fn open(start: &mut StartUp, id: u8) -> Result<Opened> {
         revoked: BTreeMap::new(),
         have_let_go: BTreeSet::new(),
         regions: BTreeMap::new(),
-        turns: Arc::default(),
+        mapping_permits: Arc::default(),
         presence: Presence::gather(start.world, &start.can_share_memory, start.patience)?,
     })))
 }
@@ -207,10 +207,10 @@ impl Provider for Ipc {
         let ([region, offset], fresh) = (source.words, prepared.take::<Arc<Mapped>>().transpose()?);
         let mapped = match (source.kind, fresh) {
             (EXPORTED, Some(fresh)) => fresh,
-            (EXPORTED, None) if Arc::strong_count(&self.turns) > MAX_MAPPED_GETS => {
+            (EXPORTED, None) if Arc::strong_count(&self.mapping_permits) > MAX_MAPPED_GETS => {
                 return Ok(Attempt::Later);
             }
-            (EXPORTED, None) => return self.map(unpack(source)?, device, Some(self.turns.clone())),
+            (EXPORTED, None) => return self.map(unpack(source)?, device, Some(self.mapping_permits.clone())),
             (_, fresh) => {
                 let Some(region) = self.regions.get_mut(&(from, region)) else {
                     services.events.extend(fresh.map(|spare| Event::Release(from, spare, None)));
@@ -234,7 +234,7 @@ impl Provider for Ipc {
             }
         };
         let address = mapped.mapping.address() + offset;
-        Ok(Attempt::Ready(Located::At { address, residence: Residence::Near, hold: Some(mapped) }))
+        Ok(Attempt::Ready(Located::At { address, residence: Residence::KernelReadable, hold: Some(mapped) }))
     }
 
     fn hear(&mut self, services: &mut Services, from: Rank, message: Descriptor) {

@@ -51,7 +51,7 @@ impl Provider for Local {
     ) -> Result<Attempt<Located>> {
         let [address, ordinal] = source.words;
         let residence = match ((source.kind == ON_GPU).then_some(ordinal as usize), device.ordinal()) {
-            (source, reader) if source == reader => Residence::Near,
+            (source, reader) if source == reader => Residence::KernelReadable,
             (Some(source), Some(_)) => Residence::OtherGpu(source),
             (None, _) => Residence::Pageable,
             (Some(_), None) => {
