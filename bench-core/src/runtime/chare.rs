@@ -20,14 +20,18 @@ use halo_pattern::{Direction, Directions};
 
 use crate::config::{Gate, Iteration};
 
-/// The iterations that a chare keeps track of at once: the current one, and the deepest gate's worth more.
-const WINDOW: u32 = Gate::OPEN + 1;
-const _: () = assert!(WINDOW * 8 <= u64::BITS && Direction::COUNT <= u8::MAX as usize);
+const _: () = assert!(Gate::OPEN * 8 < u64::BITS && Direction::COUNT <= u8::MAX as usize);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// As `Chare::published`, for the iterations after the next, as far as the deepest gate lets a neighbour go.
+type FarAhead = [Directions; Gate::OPEN as usize - 1];
+
+/// The scheduler sweeps over all its chares several times in an iteration, so this is kept small.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Chare {
-    /// By iteration, modulo the window: the neighbours whose message is published, with no get started.
-    published: [Directions; WINDOW as usize],
+    /// For this iteration and the next: the neighbours whose message is published, with no get started.
+    published: [Directions; 2],
+    /// Only one-way traffic needs it. It is `None` whenever it is empty.
+    far_ahead: Option<Box<FarAhead>>,
     /// Byte `k` counts our messages of `iteration - k` that have no source completion.
     unread: u64,
     iteration: Iteration,
@@ -54,6 +58,7 @@ impl Chare {
         let (published, sends) = (Default::default(), sends.len() as u8);
         Self {
             published,
+            far_ahead: None,
             unread: sends.into(),
             iteration: 0,
             missing: receives,
@@ -69,21 +74,41 @@ impl Chare {
 
     /// The neighbour in direction `from` has published a message. Returns whether this gives the chare
     /// its first get to start.
+    #[inline(always)]
     pub fn on_published(&mut self, message: Iteration, from: Direction) -> bool {
-        let published = &mut self.published[(message % WINDOW) as usize];
-        debug_assert!(message - self.iteration < WINDOW && self.receives.without(*published).contains(from));
+        let ahead = (message - self.iteration) as usize;
+        let published = match self.published.get_mut(ahead) {
+            Some(published) => published,
+            None => &mut Self::far_ahead(&mut self.far_ahead)[ahead - 2],
+        };
+        debug_assert!(self.receives.without(*published).contains(from));
         let is_first = published.is_empty();
         *published = *published | from.into();
-        is_first && message == self.iteration
+        is_first && ahead == 0
+    }
+
+    #[cold]
+    fn far_ahead(kept: &mut Option<Box<FarAhead>>) -> &mut FarAhead {
+        kept.get_or_insert_default()
+    }
+
+    /// Takes the nearest iteration out of `far_ahead`.
+    #[cold]
+    fn take_from_far_ahead(&mut self) -> Directions {
+        let far_ahead = Self::far_ahead(&mut self.far_ahead);
+        let nearest = std::mem::take(&mut far_ahead[0]);
+        far_ahead.rotate_left(1);
+        self.far_ahead.take_if(|far_ahead| far_ahead.iter().all(|published| published.is_empty()));
+        nearest
     }
 
     pub fn has_gets(&self) -> bool {
-        !self.published[(self.iteration % WINDOW) as usize].is_empty()
+        !self.published[0].is_empty()
     }
 
     /// The gets to start now.
     pub fn take_gets(&mut self) -> Directions {
-        std::mem::take(&mut self.published[(self.iteration % WINDOW) as usize])
+        std::mem::take(&mut self.published[0])
     }
 
     /// These ghosts will be in place for the next update. Returns whether that is all of them.
@@ -110,6 +135,8 @@ impl Chare {
             return if std::mem::replace(&mut self.at_gate, true) { Update::Wait } else { Update::Gated };
         }
         debug_assert!(!self.has_gets());
+        let after_next = if self.far_ahead.is_some() { self.take_from_far_ahead() } else { Directions::NONE };
+        self.published = [self.published[1], after_next];
         self.unread = self.unread << 8 | u64::from(self.sends);
         (self.missing, self.at_gate) = (self.receives, false);
         self.iteration += 1;
@@ -124,6 +151,20 @@ mod exhaustive;
 mod tests {
     use super::*;
     use crate::Reuse;
+
+    #[test]
+    fn messages_that_come_far_ahead_are_got_one_iteration_at_a_time() {
+        let from = Directions::ALL.iter().last().unwrap();
+        let mut chare = Chare::new(from.into(), Directions::NONE);
+        for message in (0..=Gate::OPEN).rev() {
+            assert_eq!(chare.on_published(message, from), message == 0);
+        }
+        for iteration in 0..=Gate::OPEN {
+            assert!(chare.take_gets() == from.into() && chare.on_gets_ordered(from.into()));
+            assert_eq!(chare.try_update(Gate::of(Reuse::Double)), Update::Start(iteration));
+        }
+        assert!(!chare.has_gets() && chare.far_ahead.is_none());
+    }
 
     #[test]
     fn a_chare_waits_for_the_last_of_26_ghosts_and_of_26_source_completions() {

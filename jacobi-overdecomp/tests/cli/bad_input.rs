@@ -104,7 +104,11 @@ fn what_cannot_run_exits_1() {
 #[test]
 fn a_gpu_without_nvrtc_or_enough_memory_is_explained_on_cuda() {
     need!(Need::Cuda);
-    refused(on("cuda", "").env("NVRTC_LIBRARY", "/no/such/libnvrtc.so"), 1, &["no NVRTC", "set NVRTC_LIBRARY"]);
+    refused(
+        on("cuda", "").env("NVRTC_LIBRARY", "/no/such/libnvrtc.so"),
+        1,
+        &["no NVRTC", "set NVRTC_LIBRARY"],
+    );
     refused(
         on("cuda", "-W 400000 -H 400000 -a"),
         1,

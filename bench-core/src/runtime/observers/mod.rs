@@ -140,7 +140,7 @@ impl Observers {
     }
 
     /// Makes a call whose time counts as this chare's sending.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publishing<T>(&mut self, slot: u32, publish: impl FnOnce() -> T) -> T {
         let started = self.counters.send_times.as_ref().map(|_| Instant::now());
         let result = publish();

@@ -115,7 +115,7 @@ impl LocalChares {
     }
 
     /// Tells the neighbours on this PE of a chare's messages.
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, slot: u32, message: Iteration) {
         let (table, chares) = (&*self.table, &mut self.chares[..]);
         table.each_local_neighbour(slot, table.neighbours()[slot as usize].sends, |towards, reader| {
