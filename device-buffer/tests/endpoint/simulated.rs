@@ -41,6 +41,13 @@ impl Job {
         }
     }
 
+    fn poll_with_devices_still(&mut self, ticks: u32) {
+        for _ in 0..ticks {
+            self.simulation.advance(TICK);
+            self.ranks.iter_mut().for_each(|rank| rank.port.poll().map(|()| rank.file_all()).unwrap());
+        }
+    }
+
     fn send(&mut self, tags: std::ops::Range<u64>) {
         let sender = &mut self.ranks[0];
         tags.for_each(|tag| sender.send(sender.filled(tag, 64), tag));
@@ -261,13 +268,23 @@ fn an_acknowledgement_waits_until_the_get_has_read_the_source() {
         job.send(0..1);
         job.run(100);
         job.get_all();
-        // The receiver polls, but its device stands still.
-        for _ in 0..100 {
-            job.simulation.advance(TICK);
-            job.ranks.iter_mut().for_each(|rank| rank.port.poll().map(|()| rank.file_all()).unwrap());
-        }
+        job.poll_with_devices_still(100);
         assert!(job.ranks[0].sent.is_empty());
         job.run(100);
         assert_eq!(job.ranks[0].sent[&0].1, Outcome::Done);
     }
+}
+
+#[test]
+fn a_purged_source_stays_quarantined_until_the_get_that_reads_it_has_run() {
+    let mut job = Job::new(4, Transport::Auto);
+    job.send(0..1);
+    job.run(100);
+    job.get_all();
+    job.poll_with_devices_still(2);
+    (0..2).for_each(|rank| _ = job.endpoint(rank as usize).purge(Rank(1 - rank), None).unwrap());
+    job.poll_with_devices_still(1000);
+    assert!(job.ranks[0].sent[&0].0.buffer().is_quarantined());
+    job.run(1000);
+    assert!(!job.ranks[0].sent[&0].0.buffer().is_quarantined());
 }
