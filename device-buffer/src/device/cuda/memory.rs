@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUresult};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Context, Gpu, check, driver, status};
 use crate::device::host;
 use crate::{Error, Result};
+
+/// Held while an IPC handle is opened or closed. The driver counts repeated openings of one handle, but two
+/// at once fail with `CUDA_ERROR_ALREADY_MAPPED` (seen on an H100 with driver 580).
+static IPC_OPENINGS: Mutex<()> = Mutex::new(());
 
 pub(crate) struct Memory {
     context: Arc<Context>,
@@ -88,7 +93,7 @@ impl Gpu {
         self.context.bind()?;
         let handle = sys::CUipcMemHandle { reserved: bytemuck::cast(handle.0) };
         let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
-        let mut base = 0;
+        let (mut base, _one_at_a_time) = (0, IPC_OPENINGS.lock());
         // SAFETY: the pointer is to a local; the driver refuses a stale handle.
         unsafe { driver!(cuIpcOpenMemHandle_v2(&mut base, handle, flags))? };
         Ok(Imported { context: self.context.clone(), base })
@@ -136,6 +141,7 @@ impl Imported {
 
 impl Drop for Imported {
     fn drop(&mut self) {
+        let _one_at_a_time = IPC_OPENINGS.lock();
         // SAFETY: `import` opened it, and the driver counts the openings.
         let _ = self.context.bind().and_then(|()| unsafe { driver!(cuIpcCloseMemHandle(self.base)) });
     }
