@@ -150,6 +150,14 @@ impl Observers {
         result
     }
 
+    /// As `publishing`, for several chares. They go one at a time only if their times are wanted.
+    pub(super) fn publishing_all(&mut self, messages: SlotRange, mut publish: impl FnMut(SlotRange)) {
+        match self.counters.send_times {
+            Some(_) => messages.singly().for_each(|one| self.publishing(one.first, || publish(one))),
+            None => publish(messages),
+        }
+    }
+
     /// Whether the chare must hold its gets back. If so, `next_undelayed` names it later.
     #[inline]
     pub(super) fn delays_gets(&mut self, now: Duration, slot: u32) -> bool {

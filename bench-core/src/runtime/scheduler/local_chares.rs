@@ -26,6 +26,8 @@ pub(super) struct LocalChares {
     /// That hides a sweep's worth of latency; more would put the chares at different iterations, and split the launches.
     interior_limit: Iteration,
     held_back: Vec<u32>,
+    /// The chares that read no ghosts, in order.
+    reading_nothing: Vec<u32>,
     /// What the goal still needs, over all chares. An exchange is over when all its gets are ordered.
     exchanges_left: u64,
     updates_left: u64,
@@ -39,6 +41,9 @@ impl LocalChares {
                 .neighbours()
                 .iter()
                 .map(|around| Chare::new(around.receives, around.sends))
+                .collect(),
+            reading_nothing: (0..count as u32)
+                .filter(|&slot| table.neighbours()[slot as usize].receives.is_empty())
                 .collect(),
             table,
             boundary: boundary as u32,
@@ -67,7 +72,7 @@ impl LocalChares {
 
     /// Wakes every chare for this many more exchanges and updates.
     pub fn begin(&mut self, exchanges: u32, updates: u32) {
-        let readers = self.table.neighbours().iter().filter(|around| !around.receives.is_empty()).count();
+        let readers = self.len() - self.reading_nothing.len();
         self.exchanges_left = u64::from(exchanges) * readers as u64;
         self.updates_left = u64::from(updates) * self.len() as u64;
         (0..self.len() as u32).for_each(|slot| self.wake_to_update(slot));
@@ -114,15 +119,16 @@ impl LocalChares {
         }
     }
 
-    /// Tells the neighbours on this PE of a chare's messages.
-    #[inline(always)]
-    pub fn publish(&mut self, slot: u32, message: Iteration) {
-        let (table, chares) = (&*self.table, &mut self.chares[..]);
-        table.each_local_neighbour(slot, table.neighbours()[slot as usize].sends, |towards, reader| {
-            if chares[reader as usize].on_published(message, towards.opposite()) {
-                self.may_get.insert(reader);
-            }
-        });
+    /// Tells the neighbours on this PE of these chares' messages.
+    pub fn publish(&mut self, messages: SlotRange) {
+        let (table, chares, may_get) = (&*self.table, &mut self.chares[..], &mut self.may_get);
+        for slot in messages.slots() {
+            table.each_local_neighbour(slot, table.neighbours()[slot as usize].sends, |towards, reader| {
+                if chares[reader as usize].on_published(messages.iteration, towards.opposite()) {
+                    may_get.insert(reader);
+                }
+            });
+        }
     }
 
     /// Gives the senders of finished gets their source completions.
@@ -208,10 +214,10 @@ impl LocalChares {
     }
 
     /// A chare that reads no ghosts has only its own last update to wait for.
-    #[inline]
-    pub fn after_update(&mut self, slot: u32) {
-        if self.table.neighbours()[slot as usize].receives.is_empty() {
-            self.wake_to_update(slot);
+    pub fn after_updates(&mut self, updated: SlotRange) {
+        let first = self.reading_nothing.partition_point(|&slot| slot < updated.first);
+        for &slot in self.reading_nothing[first..].iter().take_while(|slot| updated.slots().contains(slot)) {
+            self.may_update[usize::from(slot < self.boundary)].insert(slot);
         }
     }
 }

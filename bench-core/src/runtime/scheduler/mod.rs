@@ -198,12 +198,11 @@ impl Scheduler {
         }
         self.observers.updates_finished(&self.finished.updates, self.dispatcher.last_update());
         for range in self.finished.updates.drain(..) {
-            for slot in range.slots() {
-                if range.iteration + 1 < self.goal.exchanges {
-                    self.observers.publishing(slot, || self.chares.publish(slot, range.iteration + 1));
-                }
-                self.chares.after_update(slot);
+            if range.iteration + 1 < self.goal.exchanges {
+                let messages = SlotRange { iteration: range.iteration + 1, ..range };
+                self.observers.publishing_all(messages, |messages| self.chares.publish(messages));
             }
+            self.chares.after_updates(range);
         }
     }
 
@@ -229,7 +228,7 @@ impl Driver for Scheduler {
             self.observers.exchanges_begin(now);
             let held_over = SlotRange::all(self.chares.len(), before.exchanges);
             self.send(port, held_over, now)?;
-            held_over.slots().for_each(|slot| self.chares.publish(slot, before.exchanges));
+            self.chares.publish(held_over);
         }
         Ok(())
     }

@@ -13,10 +13,13 @@ impl WakeSet {
         Self { words: vec![0; slots.div_ceil(64)], low: usize::MAX, high: 0 }
     }
 
+    #[inline(always)]
     pub fn insert(&mut self, slot: u32) {
-        let word = slot as usize / 64;
-        self.words[word] |= 1 << (slot % 64);
-        (self.low, self.high) = (self.low.min(word), self.high.max(word + 1));
+        let index = slot as usize / 64;
+        let word = &mut self.words[index];
+        if std::mem::replace(word, *word | 1 << (slot % 64)) == 0 {
+            (self.low, self.high) = (self.low.min(index), self.high.max(index + 1));
+        }
     }
 
     pub fn is_empty(&self) -> bool {
