@@ -20,7 +20,7 @@ const BYTES_PER_STREAM: u64 = 750;
 /// The buffers' records of a chare that exchanges with another PE.
 const BYTES_PER_BOUNDARY_CHARE: u64 = 1500;
 /// The operations in flight for each message from another PE of the rank, and from another rank.
-const BYTES_PER_REMOTE_EDGE: [u64; 2] = [700, 1100];
+const BYTES_PER_REMOTE_EDGE: [u64; 2] = [700, 1200];
 
 /// What one rank needs of a memory that others may share.
 #[derive(Serialize, Deserialize)]
@@ -40,10 +40,14 @@ fn runtime_bytes(
     let (pattern, set_bytes) = (&decomposition.pattern, spec.layout.set_bytes() as u64);
     let streams = u64::from(engines::streams_per_chare(execution).unwrap_or(0)) * BYTES_PER_STREAM;
     let staging = if spec.is_staged { 2 * set_bytes } else { 0 };
+    // A staged message from another PE has a buffer at each end, which a pool rounds up.
+    let message_bytes = (set_bytes / u64::from(spec.layout.faces.len())).next_multiple_of(256);
+    let in_transit = if spec.is_staged { 2 * message_bytes } else { 0 };
     let of_chare = |chare| {
         let owners =
             pattern.senders_to(chare).map(|sender| decomposition.pe_of(sender)).filter(|&owner| owner != pe);
-        let edges: u64 = owners.map(|owner| BYTES_PER_REMOTE_EDGE[usize::from(owner.rank != pe.rank)]).sum();
+        let edges: u64 =
+            owners.map(|owner| BYTES_PER_REMOTE_EDGE[usize::from(owner.rank != pe.rank)] + in_transit).sum();
         BYTES_PER_CHARE + streams + staging + if edges > 0 { BYTES_PER_BOUNDARY_CHARE + edges } else { 0 }
     };
     decomposition.chares_of(pe).map(of_chare).sum()

@@ -63,6 +63,7 @@ fn exported_memory_outlives_its_peers_mapping_and_no_more_on_cuda() {
         source.write(0, &pattern(0, 8)).unwrap();
         pair.swap(vec![source], 0);
         barrier();
+        // A real GPU counts every process's memory, so nothing else may be allocating on it.
         let before = device.available_memory().unwrap();
         let is_freed = || device.available_memory().unwrap() >= before + LEN as u64 / 2;
         if is_exporter {
