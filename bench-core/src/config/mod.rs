@@ -10,12 +10,15 @@ pub(crate) mod flags;
 mod output;
 mod problem;
 mod refusals;
+mod rounds;
 
 pub(crate) use checks::{Checks, Lag};
 pub(crate) use decomposition::Decomposition;
 pub(crate) use execution::{Execution, Gate};
 pub(crate) use output::Output;
 pub(crate) use problem::{Iteration, Problem};
+#[allow(unused_imports)]
+pub(crate) use rounds::Rounds;
 
 use crate::{Benchmark, Result};
 
