@@ -39,6 +39,41 @@ fn a_column_that_a_release_lacked_reads_as_its_default() {
 }
 
 #[test]
+fn an_option_that_a_release_lacked_parts_cases_only_when_it_is_used() {
+    let scratch = Scratch::new();
+    scratch.write("old.csv", fs::read(released("jacobi.csv")).unwrap());
+    for (column, default, other) in [
+        ("coalesce", "on", "off"),
+        ("profile", "0", "1"),
+        ("radius", "1", "4"),
+        ("corners", "0", "1"),
+        ("fields", "1", "3"),
+        ("precision", "f64", "f32"),
+        ("exchange_only", "0", "1"),
+        ("exchange_every", "1", "4"),
+        ("imbalance", "0", "32"),
+        ("balancer", "none", "refine"),
+        ("balance_every", "10", "5"),
+    ] {
+        for (cell, cases) in [(default, 2), (other, 4)] {
+            scratch.write("new.csv", widened("jacobi.csv", column, cell));
+            scratch.run("report old.csv new.csv --out out").exits(0);
+            assert_eq!(scratch.rows("out/summary.csv").len(), cases, "{column} {cell}");
+        }
+    }
+}
+
+#[test]
+fn the_default_of_coalesce_follows_the_engine_and_the_registration() {
+    let scratch = Scratch::new();
+    for (was, is) in [(",batched,", ",per-chare,"), (",pool,", ",once,")] {
+        scratch.write("old.csv", fs::read_to_string(released("jacobi.csv")).unwrap().replace(was, is));
+        scratch.write("new.csv", widened("jacobi.csv", "coalesce", "off").replace(was, is));
+        scratch.run("compare old.csv new.csv").exits(0).says("2 matched cases");
+    }
+}
+
+#[test]
 fn whole_numbers_saved_as_decimals_are_the_same_cases() {
     let scratch = Scratch::new();
     let text = fs::read_to_string(released("jacobi.csv")).unwrap();

@@ -7,17 +7,27 @@ use crate::results::{Case, Column, Column::*, Setup, Verdict, all_except, group_
 pub type Family<'a> = Vec<&'a Case>;
 
 /// Columns that the path between ranks brings with it.
-pub const PATH: [Column; 8] =
-    [Transport, Nic, MpiDevicePointers, GpuDirect, NicServiceLevel, NicTrafficClass, NicPkey, Registration];
+pub const PATH: [Column; 9] = [
+    Transport,
+    Nic,
+    MpiDevicePointers,
+    GpuDirect,
+    NicServiceLevel,
+    NicTrafficClass,
+    NicPkey,
+    Registration,
+    Coalesce,
+];
 /// Columns that say how the grid is cut.
 pub const BLOCKS: [Column; 4] = [Chares, BlockW, BlockH, BlockD];
 /// Times are per iteration, so a family may mix run lengths.
 const RUN_LENGTH: [Column; 2] = [Iters, Warmup];
 /// Named whenever they are known and unusual. Others are named only where they tell cases apart.
 #[rustfmt::skip]
-const ALWAYS_NAMED: [Column; 20] = [
+const ALWAYS_NAMED: [Column; 29] = [
     Label, Device, DeviceName, Benchmark, GridW, Ranks, Engine, Stencil, Reuse, Transport, Registration,
     Completions, BlockW, Map, Periodic, Sync, Exchange, LagUs, LatencyUs, Fault,
+    Radius, Corners, Fields, Precision, ExchangeOnly, ExchangeEvery, Coalesce, Imbalance, Balancer,
 ];
 
 /// What may differ within a family.

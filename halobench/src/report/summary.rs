@@ -15,10 +15,15 @@ const LEADING_COLUMNS: &str = "\
     registration_limit completions chares block_w block_h block_d bytes window map periodic sync exchange init \
     verify lag_us latency_us fault timeout_s traced placement warmup iters seed";
 
+/// The first of those that go last.
+const TRAILING_COLUMNS: [Column; 6] =
+    [Runtime, LogSettings, GpuDirect, NicServiceLevel, NicTrafficClass, NicPkey];
+
 /// The rows of `summary.csv`: each case with every column that defines it.
 pub fn data(cases: &[Case]) -> impl Iterator<Item = Vec<String>> {
-    let (leading, trailing): (Vec<Column>, Vec<Column>) =
+    let (leading, mut trailing): (Vec<Column>, Vec<Column>) =
         Column::ALL.iter().partition(|column| LEADING_COLUMNS.split(' ').any(|name| name == column.name()));
+    trailing.sort_by_key(|column| !TRAILING_COLUMNS.contains(column));
     let mut header: Vec<_> = leading.iter().map(|column| column.name().to_owned()).collect();
     header.extend(["verified", "runs", "failed_runs", "floor_us", "p99_us"].map(str::to_owned));
     header.extend(["time_us", "bandwidth_mb_s", "times_copy"].into_iter().flat_map(estimate_columns));

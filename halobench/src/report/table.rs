@@ -109,6 +109,7 @@ fn differing(cases: &[&Case]) -> Vec<Column> {
     };
     let repeats_another = |column: Column| match column {
         Pes | Devices => setups().all(|setup| setup[column] == setup[Ranks]),
+        Coalesce => setups().all(|setup| setup.is_usual(Coalesce)),
         Device => setups().all(|setup| setup[Device].is_empty() || !setup[DeviceName].is_empty()),
         _ => false,
     };

@@ -43,7 +43,7 @@ macro_rules! columns {
 }
 
 // Cases are sorted and described in this order. A new benchmark option needs a line here, and one in
-// `Column::when_absent`.
+// `Setup::fill_defaults`.
 columns! {
     environment {
         Label "label" Text "",
@@ -72,6 +72,12 @@ columns! {
         Streams "streams" Whole "",
         Nonblocking "nonblocking" Whole "0",
         Stencil "stencil" Keyword "jacobi",
+        Radius "radius" Whole "1",
+        Corners "corners" Whole "0",
+        Fields "fields" Whole "1",
+        Precision "precision" Keyword "f64",
+        ExchangeOnly "exchange_only" Whole "0",
+        ExchangeEvery "exchange_every" Whole "1",
         Reuse "reuse" Keyword "",
         Transport "transport" Keyword "none",
         MpiDevicePointers "mpi_device_pointers" Setting "0",
@@ -81,6 +87,7 @@ columns! {
         NicPkey "nic_pkey" Setting "",
         Registration "registration" Keyword "pool",
         RegistrationLimit "registration_limit" Whole "",
+        Coalesce "coalesce" Keyword "",
         Completions "completions" Whole "",
         Chares "chares" Whole "",
         BlockW "block_w" Whole "",
@@ -89,6 +96,9 @@ columns! {
         Bytes "bytes" Whole "",
         Window "window" Whole "",
         Map "map" Keyword "compact",
+        Imbalance "imbalance" Whole "0",
+        Balancer "balancer" Keyword "none",
+        BalanceEvery "balance_every" Whole "10",
         Periodic "periodic" Whole "0",
         Sync "sync" Whole "0",
         Exchange "exchange" Keyword "halo",
@@ -99,6 +109,7 @@ columns! {
         Fault "fault" Keyword "none",
         TimeoutS "timeout_s" Decimal "30",
         Traced "traced" Whole "0",
+        Profile "profile" Whole "0",
         Placement "placement" Whole "0",
         Warmup "warmup" Whole "",
         Iters "iters" Whole "",
@@ -111,14 +122,4 @@ impl Column {
     pub const ENVIRONMENT: &[Column] = Self::ALL.split_at(ENVIRONMENT_COLUMNS).0;
     /// What it was asked to do.
     pub const CONFIGURATION: &[Column] = Self::ALL.split_at(ENVIRONMENT_COLUMNS).1;
-
-    /// What a missing column or an empty cell stands for. A release that lacked an option ran with its default,
-    /// so its runs and later ones of the same command line are one case. Any other gap is unknown.
-    pub fn when_absent(self) -> &'static str {
-        use Column::*;
-        match self {
-            MpiDevicePointers | GpuDirect | NicServiceLevel | NicTrafficClass | NicPkey => self.usual(),
-            _ => "",
-        }
-    }
 }

@@ -45,8 +45,9 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
     }
     let notation = evidence.notation(table.delimiter);
 
+    let absent: Vec<_> =
+        Column::ALL.iter().copied().filter(|column| table.position(column.name()).is_none()).collect();
     let (mut setup, mut value) = (Setup::default(), String::new());
-    Column::ALL.iter().for_each(|&column| setup.set(column, column.when_absent()));
     table.for_each_row(|line, record| {
         let row = Row { table, notation, line, record };
         if let Some(launch) = row.failed_launch() {
@@ -57,8 +58,10 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
         }
         for &(column, position) in &key_columns {
             row.write_canonical(column.kind(), position, &mut value)?;
-            setup.set(column, if value.is_empty() { column.when_absent() } else { &value });
+            setup.set(column, &value);
         }
+        absent.iter().for_each(|&column| setup.set(column, ""));
+        setup.fill_defaults();
         collector.add(&setup, row.run(&setup)?);
         Ok(())
     })

@@ -50,6 +50,34 @@ impl Setup {
         self.text.replace_range(old, value);
     }
 
+    /// Fills in what a missing column or an empty cell stands for. A release that lacked an option is read as if
+    /// it ran with the default, so its runs and later ones of the same command line are one case. Any other gap
+    /// is unknown.
+    pub fn fill_defaults(&mut self) {
+        const OF_THE_PATH: [Column; 5] =
+            [MpiDevicePointers, GpuDirect, NicServiceLevel, NicTrafficClass, NicPkey];
+        #[rustfmt::skip]
+        const OF_STENCILS: [Column; 11] = [
+            Radius, Corners, Fields, Precision, ExchangeOnly, ExchangeEvery, Coalesce, Imbalance, Balancer,
+            BalanceEvery, Profile,
+        ];
+        let of_stencils = if self.is_pingpong() { &[][..] } else { &OF_STENCILS };
+        for &column in OF_THE_PATH.iter().chain(of_stencils) {
+            if self[column].is_empty() {
+                self.set(column, self.usual(column));
+            }
+        }
+    }
+
+    /// The value that goes without saying. That of `--coalesce` depends on other options.
+    fn usual(&self, column: Column) -> &'static str {
+        match column {
+            Coalesce if self.is_plain_mpi() || (self.is_usual(Engine) && self.is_usual(Registration)) => "on",
+            Coalesce => "off",
+            _ => column.usual(),
+        }
+    }
+
     pub fn is(&self, column: Column, value: &str) -> bool {
         self[column] == *value
     }
@@ -59,7 +87,7 @@ impl Setup {
     }
 
     pub fn is_usual(&self, column: Column) -> bool {
-        self[column].is_empty() || self.is(column, column.usual())
+        self[column].is_empty() || self.is(column, self.usual(column))
     }
 
     pub fn is_pingpong(&self) -> bool {
@@ -68,6 +96,11 @@ impl Setup {
 
     pub fn is_charm(&self) -> bool {
         self.is(Benchmark, CHARM)
+    }
+
+    /// Whether it is a stencil run by plain sends and receives, the baseline for the chare engines.
+    pub fn is_plain_mpi(&self) -> bool {
+        self.is(Engine, "plain-mpi")
     }
 
     /// Another program's result, shown for comparison.
@@ -148,20 +181,24 @@ impl Setup {
             Benchmark if self.is_charm() => "Charm++".into(),
             Reuse if self.can_race() => format!("{value} (unsafe)"),
             Label | Benchmark | LogSettings | Runtime | DeviceName | MpiLibrary | Engine | Reuse
-            | Stencil => value.into(),
+            | Stencil | Precision => value.into(),
             Device if !self[DeviceName].is_empty() => return None,
             GridW | GridH | GridD => format!("grid {}", self.extent([GridW, GridH, GridD])?),
             BlockW | BlockH | BlockD => format!("block {}", self.extent([BlockW, BlockH, BlockD])?),
             Pes | Devices if *value == self[Ranks] => return None,
             Pes => count("PE"),
-            Ranks | Hosts | Devices | Threads | Streams | Chares => {
+            Ranks | Hosts | Devices | Threads | Streams | Chares | Fields => {
                 count(column.name().trim_end_matches('s'))
             }
             Iters => count("iteration"),
             Transport => format!("over {value}"),
             Registration => format!("registered {value}"),
             Completions => format!("{} completions", if value == "0" { "without" } else { "with" }),
-            Nonblocking | Periodic | Sync | Traced | Placement => column.name().into(),
+            Nonblocking | Periodic | Sync | Traced | Placement | Corners => column.name().into(),
+            Profile => "profiled".into(),
+            ExchangeOnly => "exchange only".into(),
+            ExchangeEvery => format!("K = {value} iterations per exchange"),
+            BalanceEvery => format!("balanced every {}", count("iteration")),
             Bytes => wording::bytes(number()),
             LagUs | LatencyUs => {
                 format!("{} {} µs", column.name().trim_end_matches("_us"), wording::number(number()))
