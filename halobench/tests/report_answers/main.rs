@@ -1,0 +1,14 @@
+//! Whether `halobench report` says only what its rows show, and says it alike in answers, tables and plots.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod report;
+mod rows;
+
+mod agreement;
+mod latency;
+mod layout;
+mod noise;
+mod scaling;
+mod stored;
+mod warnings;
