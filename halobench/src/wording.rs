@@ -40,6 +40,13 @@ pub fn count(how_many: usize, noun: &str) -> String {
     format!("{} {noun}{ending}", number(how_many as f64))
 }
 
+/// `a`, `a and b`, `a, b and c`.
+pub fn list(items: impl IntoIterator<Item = String>) -> String {
+    let mut items: Vec<_> = items.into_iter().collect();
+    let last = items.pop().unwrap_or_default();
+    if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }
+}
+
 /// `; did you mean `x`?` for the nearest of `known`, or nothing if none is near.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let typed = typed.to_lowercase();

@@ -21,7 +21,7 @@ pub const PATH: [Column; 9] = [
 /// Columns that say how the grid is cut.
 pub const BLOCKS: [Column; 4] = [Chares, BlockW, BlockH, BlockD];
 /// Times are per iteration, so a family may mix run lengths.
-const RUN_LENGTH: [Column; 2] = [Iters, Warmup];
+pub const RUN_LENGTH: [Column; 2] = [Iters, Warmup];
 /// Named whenever they are known and unusual. Others are named only where they tell cases apart.
 #[rustfmt::skip]
 const ALWAYS_NAMED: [Column; 29] = [
@@ -180,6 +180,7 @@ pub fn legend(families: &[Family]) -> (String, Vec<String>) {
         }
         let usual = others.iter().find(|&column| varying.contains(column) && !setup[*column].is_empty());
         usual.map_or("default".into(), |&column| match &setup[column] {
+            "0" if column == LatencyUs => "no added latency".into(),
             "0" => format!("no {}", column.name()),
             value => format!("{} {value}", column.name()),
         })
@@ -198,6 +199,23 @@ pub fn legend(families: &[Family]) -> (String, Vec<String>) {
         marked(name, is_unverified(family) && !all_unverified)
     });
     (marked(agreed.describe(&named), all_unverified), names.collect())
+}
+
+/// A name for each of `cases`, from what sets it apart.
+pub fn case_names(cases: &[&Case]) -> Vec<String> {
+    // Plain MPI lacks what chares choose among, which is no difference between them.
+    let chares = cases.iter().map(|case| &case.setup).filter(|setup| !setup.is_plain_mpi());
+    let of_chares = varying(chares);
+    let mut columns = varying(cases.iter().map(|case| &case.setup));
+    columns.retain(|column| of_chares.contains(column) || !(PATH.contains(column) || *column == Reuse));
+    if columns.iter().any(|column| BLOCKS.contains(column)) {
+        columns.retain(|column| *column != Chares);
+    }
+    let name = |case: &&Case| {
+        let name = case.setup.describe(&columns);
+        if name.is_empty() { case.setup.describe(&[Chares]) } else { name }
+    };
+    cases.iter().map(name).collect()
 }
 
 /// What the `series` column of a figure's CSV calls each family. Scripts select rows by these names, so they do not

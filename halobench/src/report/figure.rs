@@ -17,6 +17,7 @@ pub struct Figure {
 pub enum Plot {
     Lines(Lines),
     Bars(Vec<Bar>),
+    Stacks(Vec<Stack>),
     Matrix(Vec<RaceCell>),
 }
 
@@ -62,6 +63,8 @@ pub struct Lines {
 
 /// As many series as there are colours and markers to tell them apart.
 pub const MOST_SERIES: usize = 7;
+/// In one figure.
+pub const MOST_BARS: usize = 24;
 
 pub struct Series {
     /// What sets it apart in this figure.
@@ -74,6 +77,8 @@ pub struct Series {
     pub style: usize,
     /// The one floor that its times are divided by.
     pub floor_us: Option<f64>,
+    /// Whether the others are read against it. If it has one point, a level line then runs through that.
+    pub is_baseline: bool,
     pub points: Vec<Point>,
     /// A dashed line to read it against, in the unit of [`Point::y`].
     pub guide: Vec<(f64, f64)>,
@@ -98,6 +103,13 @@ pub struct Bar {
     pub floor_us: Option<f64>,
     pub runs: usize,
     pub is_safe: bool,
+}
+
+/// A bar of an iteration's time in updates, in copies and idle.
+pub struct Stack {
+    pub name: String,
+    pub parts_us: [f64; 3],
+    pub runs: usize,
 }
 
 pub struct RaceCell {
@@ -191,6 +203,14 @@ impl Plot {
                     .concat()
                 });
                 std::iter::once(header).chain(rows).collect()
+            }
+            Self::Stacks(stacks) => {
+                let header = ["case", "busy_update_us", "busy_copy_us", "idle_us", "runs"].map(str::to_owned);
+                let rows = stacks.iter().map(|Stack { name, parts_us, runs }| {
+                    let [updates, copies, idle] = parts_us.map(|part_us| number_cell(Some(part_us)));
+                    [name.clone(), updates, copies, idle, runs.to_string()]
+                });
+                std::iter::once(header).chain(rows).map(Vec::from).collect()
             }
             Self::Matrix(cells) => {
                 let header = ["reuse", "stencil", "failed_runs", "runs"].map(str::to_owned).to_vec();

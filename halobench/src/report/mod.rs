@@ -2,6 +2,7 @@
 //!
 //! A number is worked out in one place, on the case or in its topic, and answers, tables and plots all read it there.
 
+mod baselines;
 mod draw;
 mod family;
 mod figure;
@@ -43,7 +44,10 @@ pub fn run(files: &[PathBuf], out: &Path) -> Result<()> {
     floors::share(&mut results.cases);
     let mut findings = topics::all(&results.cases);
     styles::deal(findings.topics.iter_mut().flat_map(|topic| &mut topic.figures));
-    let mut outputs = vec![("summary.csv".to_owned(), spreadsheet::to_csv(summary::data(&results.cases))?)];
+    let mut outputs = vec![(
+        "summary.csv".to_owned(),
+        spreadsheet::to_csv(summary::data(&results.cases, &findings.baselines))?,
+    )];
     let page = page(&results, &findings, &mut outputs)?;
     outputs.push((PAGE.into(), page.into_bytes()));
     write(&outputs, out, files)?;
@@ -76,7 +80,7 @@ fn page(results: &Results, findings: &Findings, outputs: &mut Vec<Output>) -> Re
         alarming => !results.failed_launches.is_empty() || results.cases.iter().any(Case::is_alarming),
         failed_launches => failed_launches.map(|failed| [&failed.command, &failed.detail]).collect::<Vec<_>>(),
         warnings => summary::warnings(&results.cases),
-        tables => table::all(&results.cases, &findings.hidden_latency, MOST_ROWS_IN_PAGE),
+        tables => table::all(&results.cases, findings, MOST_ROWS_IN_PAGE),
         environments => summary::environments(&results.cases).into_iter().take(MOST_ROWS_IN_PAGE).collect::<Vec<_>>(),
     };
     // The name's .html turns escaping on.
@@ -121,7 +125,7 @@ fn remove_old_plots(out: &Path) {
 /// The answers come last, where they stay on the screen.
 fn terminal_text(results: &Results, findings: &Findings, out: &Path) -> Result<String> {
     let mut text = String::new();
-    for table in table::all(&results.cases, &findings.hidden_latency, MOST_ROWS_IN_TERMINAL) {
+    for table in table::all(&results.cases, findings, MOST_ROWS_IN_TERMINAL) {
         let separator = if table.caption.is_empty() { "" } else { ". In every case that records it: " };
         writeln!(text, "{}{separator}{}", table.title, table.caption)?;
         writeln!(text, "{}", console::table(&table.header, &table.rows))?;

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::baselines::Baselines;
 use super::figure::{estimate_cells, estimate_columns, number_cell};
 use super::warnings;
-use crate::results::{Case, Column, Column::*, Results, Verdict};
+use crate::results::{Case, Column, Column::*, Detail, Results, Verdict};
 use crate::stats::{MIN_REPETITIONS, median};
 use crate::wording::count;
 
@@ -20,7 +21,7 @@ const TRAILING_COLUMNS: [Column; 6] =
     [Runtime, LogSettings, GpuDirect, NicServiceLevel, NicTrafficClass, NicPkey];
 
 /// The rows of `summary.csv`: each case with every column that defines it.
-pub fn data(cases: &[Case]) -> impl Iterator<Item = Vec<String>> {
+pub fn data(cases: &[Case], baselines: &Baselines) -> impl Iterator<Item = Vec<String>> {
     let (leading, mut trailing): (Vec<Column>, Vec<Column>) =
         Column::ALL.iter().partition(|column| LEADING_COLUMNS.split(' ').any(|name| name == column.name()));
     trailing.sort_by_key(|column| !TRAILING_COLUMNS.contains(column));
@@ -29,6 +30,8 @@ pub fn data(cases: &[Case]) -> impl Iterator<Item = Vec<String>> {
     header.extend(["time_us", "bandwidth_mb_s", "times_copy"].into_iter().flat_map(estimate_columns));
     header.extend(["launches", "warnings", "own_floor_us", "broken_check"].map(str::to_owned));
     header.extend(trailing.iter().map(|column| column.name().to_owned()));
+    header.extend(Detail::COLUMNS.map(|(_, name)| name.to_owned()));
+    header.extend(estimate_columns("times_plain_mpi"));
     std::iter::once(header).chain(cases.iter().map(move |case| {
         let mut row: Vec<_> = leading.iter().map(|&column| case.setup[column].to_owned()).collect();
         let verified = match case.verdict {
@@ -46,6 +49,8 @@ pub fn data(cases: &[Case]) -> impl Iterator<Item = Vec<String>> {
         row.extend([case.launches.to_string(), warnings::names([case]).join("+")]);
         row.extend([number_cell(own_floor_us), u8::from(case.check_missed_a_fault()).to_string()]);
         row.extend(trailing.iter().map(|&column| case.setup[column].to_owned()));
+        row.extend(Detail::COLUMNS.map(|(detail, _)| number_cell(case.details[detail])));
+        row.extend(estimate_cells(baselines.ratio(case)));
         row
     }))
 }

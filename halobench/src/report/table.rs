@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::family::{agreed, naming_columns};
-use super::topics::HiddenLatency;
+use super::topics::Findings;
 use crate::results::{Case, Column, Column::*, Setup, Verdict, varying};
 use crate::stats::Estimate;
 use crate::wording::{self, count, multiple, number};
@@ -24,7 +24,7 @@ pub struct Table {
 type Cell<'a> = Box<dyn Fn(&Case) -> Option<String> + 'a>;
 
 /// A table for each kind of case that there is, of at most `most_rows`.
-pub fn all(cases: &[Case], hidden: &HiddenLatency, most_rows: usize) -> Vec<Table> {
+pub fn all(cases: &[Case], findings: &Findings, most_rows: usize) -> Vec<Table> {
     let (messages, stencils): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.setup.is_pingpong());
     let (provoked, timed): (Vec<_>, Vec<_>) = stencils.into_iter().partition(|case| case.setup.is_provoked());
     let time = |case: &Case| Some(with_interval(case.time_us?.median, number));
@@ -40,10 +40,11 @@ pub fn all(cases: &[Case], hidden: &HiddenLatency, most_rows: usize) -> Vec<Tabl
             Box::new(|case| if case.floor_us.is_some() { case.median_us().map(number) } else { time(case) }),
         ),
         ("copy µs", Box::new(|case| Some(number(case.time_us.and(case.floor_us)?.median.value)))),
+        ("× plain MPI", Box::new(|case| Some(with_interval(findings.baselines.ratio(case)?, multiple)))),
         (
             "latency hidden",
             Box::new(|case| {
-                let percent = hidden.get(&case.setup)?.percent();
+                let percent = findings.hidden_latency.get(&case.setup)?.percent();
                 Some(percent.map_or("cannot tell".into(), |percent| with_interval(percent, wording::percent)))
             }),
         ),

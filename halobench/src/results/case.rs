@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::detail::Details;
 use super::{Column::*, Setup, group_by};
 use crate::stats::{self, Estimate, Sample};
 
@@ -32,6 +33,7 @@ pub struct Run {
     pub floor_us: Option<f64>,
     pub bandwidth_mb_s: Option<f64>,
     pub bytes_mpi: Option<f64>,
+    pub details: Details,
     /// The names of the measurement warnings that the benchmark raised.
     pub warnings: Vec<String>,
 }
@@ -53,6 +55,8 @@ pub struct Case {
     pub copies_us: Vec<Vec<f64>>,
     /// The time of that copy, from all cases that share it. A report sets it.
     pub floor_us: Option<Sample>,
+    /// Those of the launch with the median time.
+    pub details: Details,
     pub used_mpi: bool,
     /// Every warning that any repetition raised, or that their rows imply, by name.
     pub warnings: BTreeSet<String>,
@@ -78,6 +82,9 @@ impl Case {
             };
             trusted.iter().map(of_launch).collect()
         };
+        let of_launches = trusted.iter().filter_map(|launch| {
+            Details::at_median(launch.iter().filter_map(|(_, run)| Some((run.time_us?, run.details))))
+        });
         let raised = runs.iter().flat_map(|run| &run.warnings).cloned();
         let transport = &setup[Transport];
         let names_mpi = transport.contains("mpi") || transport == "staged";
@@ -91,6 +98,7 @@ impl Case {
             p99_us: stats::median(&mut values(|run| run.p99_us).concat()),
             copies_us: values(|run| run.floor_us),
             floor_us: None,
+            details: Details::at_median(of_launches).map(|(_, details)| details).unwrap_or_default(),
             used_mpi: runs.iter().any(|run| run.bytes_mpi.map_or(names_mpi, |bytes| bytes > 0.0)),
             warnings: raised.chain(implied_warnings(&setup, runs).map(str::to_owned)).collect(),
             setup,
@@ -119,6 +127,12 @@ impl Case {
     pub fn failed_unexpectedly(&self) -> bool {
         self.verdict == Verdict::Fail && !self.setup.may_fail()
     }
+}
+
+/// The case with the lowest median time.
+pub fn fastest<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Option<&'a Case> {
+    let timed = cases.into_iter().filter_map(|case| Some((case.median_us()?, case)));
+    timed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, case)| case)
 }
 
 /// The warnings that rows show by themselves. A file may lack the `warnings` column, and no launch knows how far it

@@ -3,6 +3,7 @@
 mod case;
 mod charm_log;
 mod columns;
+mod detail;
 mod number;
 mod rows;
 mod setup;
@@ -15,8 +16,9 @@ use anyhow::{Result, ensure};
 
 use crate::{console, text_file, wording};
 use case::Run;
-pub use case::{Case, FailedLaunch, Verdict};
+pub use case::{Case, FailedLaunch, Verdict, fastest};
 pub use columns::Column;
+pub use detail::Detail;
 pub use setup::{Setup, all_except, group_by, varying};
 
 /// What a sweep calls its results, inside its directory.

@@ -5,6 +5,7 @@ use csv::StringRecord;
 
 use super::case::{FailedLaunch, Run, Verdict};
 use super::columns::{Column, Kind};
+use super::detail::{Detail, Details};
 use super::number::{Evidence, Notation};
 use super::table::Table;
 use super::{Collector, Setup};
@@ -25,9 +26,11 @@ const MEASURES: [&str; 10] = [
 ];
 
 pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
+    let measures = || MEASURES.into_iter().chain(Detail::COLUMNS.map(|(_, name)| name));
     let key_columns: Vec<_> =
         Column::ALL.iter().filter_map(|&column| Some((column, table.position(column.name())?))).collect();
-    for name in Column::ALL.iter().map(|column| column.name()).chain(MEASURES).chain(["verified", "warnings"])
+    for name in
+        Column::ALL.iter().map(|column| column.name()).chain(measures()).chain(["verified", "warnings"])
     {
         if let Some((again, _)) = table.header.iter().enumerate().filter(|(_, other)| *other == name).nth(1) {
             bail!("{}: the header has this name twice; rename one", table.locate(table.header_line, again));
@@ -37,7 +40,7 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
     let numeric =
         key_columns.iter().filter(|(column, _)| matches!(column.kind(), Kind::Whole | Kind::Decimal));
     let numeric = numeric.map(|(_, position)| *position);
-    let numeric: Vec<_> = numeric.chain(MEASURES.iter().filter_map(|name| table.position(name))).collect();
+    let numeric: Vec<_> = numeric.chain(measures().filter_map(|name| table.position(name))).collect();
     let mut evidence = Evidence::default();
     for record in table.records() {
         let (_, record) = record?;
@@ -189,6 +192,10 @@ impl Row<'_> {
             identity = format!("{} {identity}", self.text("run_id"));
         }
         let warnings = self.text("warnings").split('+').map(str::trim).filter(|name| !name.is_empty());
+        let mut details = Details::default();
+        for (detail, name) in Detail::COLUMNS {
+            details[detail] = self.measure(name)?;
+        }
         Ok(Run {
             identity,
             verdict,
@@ -199,6 +206,7 @@ impl Row<'_> {
             floor_us: self.measure("floor_us")?,
             bandwidth_mb_s: self.measure("bandwidth_mb_s")?,
             bytes_mpi: self.measure("bytes_mpi")?,
+            details,
             warnings: warnings.map(|name| printable(name).collect()).collect(),
         })
     }

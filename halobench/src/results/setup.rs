@@ -69,11 +69,13 @@ impl Setup {
         }
     }
 
-    /// The value that goes without saying. That of `--coalesce` depends on other options.
+    /// The value that goes without saying. Some depend on the engine.
     fn usual(&self, column: Column) -> &'static str {
         match column {
             Coalesce if self.is_plain_mpi() || (self.is_usual(Engine) && self.is_usual(Registration)) => "on",
             Coalesce => "off",
+            Reuse | Registration if self.is_plain_mpi() => "none",
+            Transport if self.is_plain_mpi() && !self.is(Ranks, "1") => "mpi",
             _ => column.usual(),
         }
     }
@@ -111,6 +113,11 @@ impl Setup {
     /// Whether the policy lets a sender overwrite a buffer that is still being read.
     pub fn can_race(&self) -> bool {
         self.is(Reuse, "unguarded") || (self.is(Reuse, "double") && self.is(Stencil, "upwind"))
+    }
+
+    /// Whether the policy is safe on every stencil, and so may be recommended.
+    pub fn is_always_safe(&self) -> bool {
+        matches!(&self[Reuse], "callback" | "callback-double" | "staged")
     }
 
     /// Whether a failed check is the check doing its job.

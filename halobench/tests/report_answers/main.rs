@@ -9,6 +9,8 @@ mod agreement;
 mod latency;
 mod layout;
 mod noise;
+mod plain_mpi;
+mod profile;
 mod scaling;
 mod stored;
 mod warnings;

@@ -55,6 +55,19 @@ impl Rows {
         self
     }
 
+    /// Plain MPI on two ranks, with a block for each.
+    pub fn add_plain_mpi(&mut self, changes: Changes, times: &[f64]) -> &mut Self {
+        let plain = [
+            ("engine", "plain-mpi"),
+            ("reuse", "none"),
+            ("registration", "none"),
+            ("transport", "mpi"),
+            ("block_h", "2048"),
+            ("chares", "2"),
+        ];
+        self.add(4096, &[changes, &plain].concat(), times)
+    }
+
     /// Log-normal noise on the time and on the copy.
     pub fn add_noisy(&mut self, block: u32, changes: Changes, median: f64, noise: &mut Noise) {
         for _ in 0..noise.repetitions {

@@ -1,11 +1,13 @@
 //! Draws figures as SVG.
 
 mod axis;
+mod bar_frame;
 mod bars;
 mod lines;
 mod matrix;
 mod panel;
 mod series;
+mod stacks;
 
 use anyhow::Result;
 use plotters::coord::Shift;
@@ -108,6 +110,7 @@ pub fn svg(figure: &Figure) -> Result<String> {
     let drawing: Box<dyn Drawing> = match &figure.plot {
         Plot::Lines(lines) => Box::new(lines::Layout::new(lines)),
         Plot::Bars(bars) => Box::new(bars::Layout::new(bars)),
+        Plot::Stacks(stacks) => Box::new(stacks::Layout::new(stacks)),
         Plot::Matrix(cells) => Box::new(matrix::Layout::new(cells)),
     };
     let paragraph = |text: &String| Paragraph::new(text, WIDTH - 2 * MARGIN);

@@ -74,8 +74,16 @@ impl<'a> Panel<'a> {
             let y = self.axis.pixel(1.0, (bottom, top));
             draw_dashes(area, vec![(span.0, y), (span.1, y)], FAINT_INK)?;
         } else {
+            // Guides that all lie level at one height are one line.
+            let mut heights =
+                self.lines.series.iter().flat_map(|one| guide_of(one, self.in_copies)).map(|at| at.1);
+            let is_one_line = heights.next().is_some_and(|first| heights.all(|height| height == first));
             for one in &self.lines.series {
-                let colour = if self.lines.series.len() == 1 { FAINT_INK } else { series::colour(one.style) };
+                let colour = if self.lines.series.len() == 1 || is_one_line {
+                    FAINT_INK
+                } else {
+                    series::colour(one.style)
+                };
                 let path: Vec<_> = guide_of(one, self.in_copies).map(|(x, y)| pixel(x, y)).collect();
                 pieces(&path).into_iter().try_for_each(|piece| draw_dashes(area, piece.into(), colour))?;
             }
@@ -86,6 +94,10 @@ impl<'a> Panel<'a> {
                 || one.points.iter().filter_map(|point| Some((point, height_of(point, self.in_copies)?)));
             let known = points().filter(|(point, _)| point.is_known);
             let path: Vec<_> = known.map(|(point, y)| pixel(point.x, y.value)).collect();
+            if let (true, &[(_, y)]) = (one.is_baseline, &path[..]) {
+                let level = pieces(&[(span.0, y), (span.1, y)]);
+                level.into_iter().try_for_each(|piece| area.draw(&PathElement::new(piece, colour)))?;
+            }
             for piece in pieces(&path) {
                 area.draw(&PathElement::new(piece, colour.stroke_width(2)))?;
             }

@@ -3,7 +3,7 @@
 use super::judge::{Finding, claim, time_of};
 use super::{Draft, Judge, plots, subtitled};
 use crate::report::family::{Axis, Family, PATH};
-use crate::report::figure::{Bar, Figure, Plot};
+use crate::report::figure::{Bar, Figure, MOST_BARS, Plot};
 use crate::results::{Case, Column, Column::*, Verdict, varying};
 
 /// From the least guarded to the most.
@@ -11,7 +11,6 @@ pub const POLICIES: [&str; 5] = ["unguarded", "double", "callback", "callback-do
 /// A staged run has no transport or registration of its own to match on.
 pub const POLICY_AXIS: Axis =
     Axis { columns: &[Reuse], followers: &PATH, is_common: |setup| setup.is(Reuse, "staged") };
-const MOST_BARS: usize = 24;
 
 pub fn policy_rank(policy: &str) -> usize {
     POLICIES.iter().position(|known| *known == policy).unwrap_or(POLICIES.len())
@@ -92,7 +91,7 @@ fn candidates<'a>(
 }
 
 fn policy_answer(family: &Family, judge: Judge) -> Vec<String> {
-    let is_safe = |case: &Case| matches!(&case.setup[Reuse], "callback" | "callback-double" | "staged");
+    let is_safe = |case: &Case| case.setup.is_always_safe();
     let safe = candidates(family, &[Reuse], is_safe);
     let by_time = |a: &&(&Case, String), b: &&(&Case, String)| {
         a.0.median_us().partial_cmp(&b.0.median_us()).unwrap_or(std::cmp::Ordering::Equal)

@@ -5,16 +5,20 @@ mod judge;
 mod latency;
 mod overdecomp;
 mod pingpong;
+mod plain_mpi;
 mod plots;
+mod profile;
 mod race;
 mod scaling;
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
+use super::baselines::Baselines;
 use super::family::{self, Family};
 use super::figure::Figure;
-use super::warnings;
-use crate::results::{Case, Column};
+use crate::results::{Case, Column, all_except};
 use crate::stats::MIN_REPETITIONS;
 use judge::Judge;
 pub use latency::HiddenLatency;
@@ -43,6 +47,7 @@ pub struct Topic {
 
 pub struct Findings<'a> {
     pub topics: Vec<Topic>,
+    pub baselines: Baselines<'a>,
     pub hidden_latency: HiddenLatency<'a>,
 }
 
@@ -117,10 +122,7 @@ fn caveats(family: &Family) -> Vec<String> {
     if family::mixes_labels(family) {
         caveats.push("The cases' labels differ, and were taken for mere names.".into());
     }
-    let warnings = warnings::names(family.iter().copied());
-    if !warnings.is_empty() {
-        caveats.push(format!("Warnings: {}.", warnings.join(", ")));
-    }
+    caveats.extend(plots::warning_remark(family));
     caveats
 }
 
@@ -128,11 +130,13 @@ fn caveats(family: &Family) -> Vec<String> {
 pub fn all(cases: &[Case]) -> Findings<'_> {
     let (pingpongs, stencils): (Family, Family) = cases.iter().partition(|case| case.setup.is_pingpong());
     let (provoked, timed): (Family, Family) = stencils.into_iter().partition(|case| case.setup.is_provoked());
+    let (profile, timed) = (profile::draft(&timed), without_profiled_twins(&timed));
+    let baselines = Baselines::among(cases);
     let undelayed: Family =
         timed.iter().copied().filter(|case| case.setup.is_usual(Column::LatencyUs)).collect();
     let (latency, hidden_latency) = latency::draft(&timed);
     let mut drafts = vec![
-        overdecomp::draft(&undelayed, 2),
+        overdecomp::draft(&undelayed, &baselines, 2),
         choices::policies(&undelayed),
         race::draft(&provoked),
         choices::transports(&undelayed),
@@ -143,12 +147,31 @@ pub fn all(cases: &[Case]) -> Findings<'_> {
     ];
     if drafts.iter().all(Draft::has_only_lone_runs) {
         // Such runs may make no curve, but can still be set against the copy.
-        drafts[0] = overdecomp::draft(&undelayed, 1);
+        drafts[0] = overdecomp::draft(&undelayed, &baselines, 1);
     }
+    drafts.insert(0, plain_mpi::draft(&timed, &baselines));
+    drafts.insert(2, profile);
     drafts.retain(|draft| !draft.is_empty());
     let compared = drafts.iter().filter(|draft| draft.compares).flat_map(|draft| &draft.families);
     let judge = Judge::among(compared.map(Vec::len).sum());
-    Findings { topics: drafts.into_iter().map(|draft| draft.finish(judge)).collect(), hidden_latency }
+    Findings {
+        topics: drafts.into_iter().map(|draft| draft.finish(judge)).collect(),
+        baselines,
+        hidden_latency,
+    }
+}
+
+/// Profiling takes time, so a profiled case is left to the profile wherever the same case also ran without.
+fn without_profiled_twins<'a>(cases: &[&'a Case]) -> Family<'a> {
+    let is_profiled = |case: &Case| !case.setup.is_usual(Column::Profile);
+    if !cases.iter().any(|case| is_profiled(case)) {
+        return cases.to_vec();
+    }
+    let others = all_except(&[&[Column::Profile], &family::RUN_LENGTH]);
+    let unprofiled: HashSet<_> =
+        cases.iter().filter(|case| !is_profiled(case)).map(|case| case.setup.key(&others)).collect();
+    let is_twin = |case: &Case| is_profiled(case) && unprofiled.contains(&case.setup.key(&others));
+    cases.iter().copied().filter(|case| !is_twin(case)).collect()
 }
 
 /// Each family with its description, up to one more than can have a figure.

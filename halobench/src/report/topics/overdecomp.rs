@@ -1,8 +1,11 @@
 //! Iteration time against blocks per device.
 
+use std::collections::HashSet;
+
 use super::judge::{could_tell, time_of};
 use super::plots::{self, CHARES_PER_DEVICE, ITERATION_TIME, LinePlot};
 use super::{Draft, Judge};
+use crate::report::baselines::Baselines;
 use crate::report::family::{Axis, BLOCKS, Family};
 use crate::report::figure::Point;
 use crate::results::{Case, Column::*, Verdict, group_by};
@@ -25,12 +28,10 @@ const PLOT: LinePlot = LinePlot {
 };
 
 fn floor(points: &[Point], floor_us: Option<f64>) -> Vec<(f64, f64)> {
-    let (first, last) = (points[0].x, points[points.len() - 1].x);
-    let overhang = if first == last { 2.0 } else { 1.0 };
-    floor_us.map_or_else(Vec::new, |floor_us| vec![(first / overhang, floor_us), (last * overhang, floor_us)])
+    floor_us.map_or_else(Vec::new, |floor_us| plots::level(points, floor_us))
 }
 
-pub fn draft<'a>(cases: &[&'a Case], fewest_points: usize) -> Draft<'a> {
+pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines, fewest_points: usize) -> Draft<'a> {
     let families = Axis::along(&BLOCKS).families(cases.iter().copied());
     // A result line alone does not name its grid, so it stands beside every grid.
     let (gridless, rest): (Vec<_>, Vec<_>) =
@@ -40,9 +41,14 @@ pub fn draft<'a>(cases: &[&'a Case], fewest_points: usize) -> Draft<'a> {
         let has_curve =
             panel.iter().any(|family| family.len() >= fewest_points && !family[0].setup.is_charm());
         let has_charm = !gridless.is_empty() || panel.iter().any(|family| family[0].setup.is_charm());
-        // Lone points only clutter, unless they are all there is to set beside Charm++.
+        let on_curves = panel.iter().filter(|family| family.len() >= fewest_points).flatten();
+        let baselines: HashSet<_> = on_curves.filter_map(|case| Some(&baselines.of(case)?.setup)).collect();
+        // Lone points only clutter, unless they are a curve's baseline, or all there is to set beside Charm++.
         panel.retain(|family| {
-            family.len() >= fewest_points || family[0].setup.is_charm() || (has_charm && !has_curve)
+            baselines.contains(&family[0].setup)
+                || family.len() >= fewest_points
+                || family[0].setup.is_charm()
+                || (has_charm && !has_curve)
         });
     }
     panels.retain(|panel| !panel.is_empty());
@@ -73,7 +79,7 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     let mut timed: Family = family.iter().copied().filter(|case| case.time_us.is_some()).collect();
     timed.sort_by_key(|case| case.setup.number(Chares).map(|chares| chares as u64));
     let mut findings = match timed[..] {
-        [only] if only.floor_us.is_some() => {
+        [only] if only.floor_us.is_some() && !only.setup.is_plain_mpi() => {
             vec![format!("Blocks of {} take {}. No other size was timed.", name(only), time_of(only))]
         }
         [] | [_] => return Vec::new(),

@@ -59,6 +59,13 @@ pub fn time_us(case: &Case) -> Option<(Estimate, bool)> {
     Some((case.time_us?.median, true))
 }
 
+/// A level guide at height `y`, as wide as the `points`, or somewhat wider than a lone one.
+pub fn level(points: &[Point], y: f64) -> Vec<(f64, f64)> {
+    let (first, last) = (points[0].x, points[points.len() - 1].x);
+    let overhang = if first == last { 2.0 } else { 1.0 };
+    vec![(first / overhang, y), (last * overhang, y)]
+}
+
 impl LinePlot<'_> {
     /// One figure for the `families`, or several if they are too many to tell apart.
     pub fn figures(&self, families: &[Family]) -> impl Iterator<Item = Figure> {
@@ -84,7 +91,8 @@ impl LinePlot<'_> {
             let floor_us = floor.map(|floor| floor.median.value);
             let guide = self.guide.map(|(_, guide)| guide(&points, floor_us)).unwrap_or_default();
             let kin = family[0].setup.key(&KIN);
-            Series { name, kin, identity: identity(family), style: 0, floor_us, points, guide }
+            let is_baseline = family[0].setup.is_plain_mpi();
+            Series { name, kin, is_baseline, identity: identity(family), style: 0, floor_us, points, guide }
         });
         let series: Vec<_> = series.collect();
 
@@ -156,7 +164,10 @@ pub fn remarks(cases: &[&Case]) -> Vec<String> {
         (all, some) if all == some => "Medians with 95% intervals, each within one launch.",
         _ => "Medians with 95% intervals, some within one launch.",
     };
+    std::iter::once(whiskers.to_owned()).chain(warning_remark(cases)).collect()
+}
+
+pub fn warning_remark(cases: &[&Case]) -> Option<String> {
     let warnings = warnings::names(cases.iter().copied());
-    let warnings = (!warnings.is_empty()).then(|| format!("Warnings: {}.", warnings.join(", ")));
-    std::iter::once(whiskers.to_owned()).chain(warnings).collect()
+    (!warnings.is_empty()).then(|| format!("Warnings: {}.", warnings.join(", ")))
 }

@@ -1,0 +1,154 @@
+//! The best cut into chares against plain MPI, at each added latency.
+
+use super::judge::{Comparison, Finding, claim, time_of};
+use super::plots::{self, CHARES_PER_DEVICE, LinePlot};
+use super::{Draft, Judge};
+use crate::report::baselines::Baselines;
+use crate::report::family::{Axis, BLOCKS, Family, PATH};
+use crate::report::figure::{Quantity, Scale};
+use crate::results::{Case, Column::*, all_except, fastest, group_by, varying};
+use crate::wording::{list, number};
+
+pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
+    let is_on_offer = |case: &&Case| {
+        case.setup.is_always_safe()
+            && case.setup.is_usual(Exchange)
+            && !case.warnings.contains("latency-unused")
+    };
+    let pairs =
+        cases.iter().copied().filter(is_on_offer).filter_map(|case| Some((case, baselines.of(case)?)));
+    // Baselines that differ only in their latency, or in what the latency made fastest, share an answer.
+    let problem = all_except(&[&BLOCKS, &PATH, &[LatencyUs, Map, Iters, Warmup, Label]]);
+    let problems = group_by(pairs, |(case, baseline)| {
+        let is_variant = case.setup[Label] == baseline.setup[Label];
+        (baseline.setup.key(&problem), is_variant.then(|| case.setup[Label].to_owned()))
+    });
+
+    let plot = LinePlot {
+        name: "against-plain-mpi",
+        title: "Chares against plain MPI: below the dashes they win",
+        x: CHARES_PER_DEVICE,
+        y: Quantity {
+            title: "Time per iteration",
+            unit: "× plain MPI",
+            column: "times_plain_mpi",
+            scale: Scale::Log10,
+        },
+        copy_unit: None,
+        has_close_up: false,
+        x_of: |case| case.setup.chares_per_device(),
+        y_of: &|case| Some((baselines.ratio(case)?, true)),
+        guide: Some(("plain MPI", |points, _| plots::level(points, 1.0))),
+    };
+    let figures = problems.iter().flat_map(|pairs| {
+        let mut curves = Axis::along(&BLOCKS).families(pairs.iter().map(|(case, _)| *case));
+        if curves.iter().any(|curve| curve.len() > 1) {
+            curves.retain(|curve| curve.len() > 1);
+        }
+        Vec::from_iter(plot.figures(&curves))
+    });
+    let families = problems.iter().map(|pairs| {
+        let baselines = group_by(pairs, |(_, baseline)| &baseline.setup).into_iter().map(|same| same[0].1);
+        pairs.iter().map(|(case, _)| *case).filter(|case| is_overdecomposed(case)).chain(baselines).collect()
+    });
+    Draft::new("Does overdecomposition pay here?", families.collect(), answer, figures)
+}
+
+fn is_overdecomposed(case: &Case) -> bool {
+    case.setup.number(Chares) > case.setup.number(Pes).or(case.setup.number(Ranks))
+}
+
+/// How the chares fared against plain MPI at one latency.
+struct Contest<'a> {
+    latency_us: f64,
+    plain: &'a Case,
+    /// The fastest that beats plain MPI. Failing that, the fastest that might, and failing that, the fastest.
+    best: &'a Case,
+    comparison: Comparison,
+}
+
+impl<'a> Contest<'a> {
+    fn new(cases: Family<'a>, judge: Judge) -> Option<Self> {
+        let (plain, chares): (Family, Family) = cases.into_iter().partition(|case| case.setup.is_plain_mpi());
+        let plain = fastest(plain)?;
+        let latency_us = plain.setup.number(LatencyUs).unwrap_or(0.0);
+        let contests = chares.into_iter().filter_map(|best| {
+            Some(Self { latency_us, plain, best, comparison: judge.compare(&best.time_us?, &plain.time_us?) })
+        });
+        contests.min_by(|a, b| {
+            let rank = |contest: &Self| (!contest.is_won(), !contest.is_open());
+            rank(a).cmp(&rank(b)).then(a.comparison.ratio.value.total_cmp(&b.comparison.ratio.value))
+        })
+    }
+
+    fn is_won(&self) -> bool {
+        matches!(self.comparison.finding, Finding::Differs) && self.comparison.ratio.value < 1.0
+    }
+
+    fn is_open(&self) -> bool {
+        matches!(self.comparison.finding, Finding::Unknown(_))
+    }
+
+    fn describe(&self, family: &Family) -> String {
+        let chares = family.iter().map(|case| &case.setup).filter(|setup| !setup.is_plain_mpi());
+        let mut choices = varying(chares);
+        choices.retain(|column| ![Chares, LatencyUs, Iters, Warmup].contains(column));
+        let how = self.best.setup.describe(&choices);
+        let how = if how.is_empty() { how } else { format!(" ({how})") };
+        let (outcome, remedy) = match &self.comparison.finding {
+            Finding::Differs if self.is_won() => ("chares win", String::new()),
+            Finding::Differs => ("plain MPI wins", String::new()),
+            Finding::Alike => ("it is a draw", String::new()),
+            Finding::Unknown(remedy) => ("the data cannot tell", format!(" {remedy}")),
+        };
+        format!(
+            "With {}, {outcome}. Plain MPI takes {}, and a cut into {}{how} takes {}.{remedy}",
+            latencies(&[self]),
+            time_of(self.plain),
+            self.best.setup.describe(&[Chares]),
+            self.comparison.gap()
+        )
+    }
+}
+
+/// `no added latency`, or `100 µs and 500 µs of added latency`
+fn latencies(contests: &[&Contest]) -> String {
+    match contests {
+        [only] if only.latency_us == 0.0 => "no added latency".into(),
+        _ => {
+            let each = contests.iter().map(|contest| format!("{} µs", number(contest.latency_us)));
+            format!("{} of added latency", list(each))
+        }
+    }
+}
+
+fn answer(family: &Family, judge: Judge) -> Vec<String> {
+    let by_latency = group_by(family.iter().copied(), |case| case.setup[LatencyUs].to_owned());
+    let mut contests: Vec<_> =
+        by_latency.into_iter().filter_map(|cases| Contest::new(cases, judge)).collect();
+    contests.sort_by(|a, b| a.latency_us.total_cmp(&b.latency_us));
+    let Some(longest) = contests.last() else { return Vec::new() };
+    let won: Vec<_> = contests.iter().filter(|contest| contest.is_won()).collect();
+    let is_won_throughout = |first: &Contest| {
+        contests.iter().all(|contest| contest.is_won() || contest.latency_us < first.latency_us)
+    };
+    let scope = match contests.len() {
+        1 => format!("with {}", latencies(&[longest])),
+        _ => format!("with up to {}, the longest timed", latencies(&[longest])),
+    };
+    let within_launch = contests.iter().any(|contest| contest.comparison.ratio.within_launch);
+    let verdict = match won[..] {
+        [] if contests.iter().any(Contest::is_open) => {
+            format!("The data cannot tell: no cut is shown to beat plain MPI {scope}.")
+        }
+        [] => claim(&format!("No: no cut is clearly faster than plain MPI {scope}."), within_launch),
+        [first, ..] if first.latency_us == 0.0 && is_won_throughout(first) => {
+            claim("Yes, even with no added latency.", within_launch)
+        }
+        [first, ..] if is_won_throughout(first) => {
+            claim(&format!("Yes, from {} up.", latencies(&[first])), within_launch)
+        }
+        _ => claim(&format!("Yes, with {}.", latencies(&won)), within_launch),
+    };
+    std::iter::once(verdict).chain(contests.iter().map(|contest| contest.describe(family))).collect()
+}
