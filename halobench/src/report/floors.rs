@@ -7,8 +7,10 @@ use crate::results::{Case, Column, Column::*, group_by};
 use crate::stats::Sample;
 
 /// All that the time of a copy depends on.
-const COPY: [Column; 12] =
-    [Host, Device, DeviceName, Driver, Hosts, GridW, GridH, GridD, Ranks, Pes, Devices, Threads];
+const COPY: [Column; 14] = [
+    Host, Device, DeviceName, Driver, Hosts, GridW, GridH, GridD, Fields, Precision, Ranks, Pes, Devices,
+    Threads,
+];
 
 /// Sets each case's `floor_us`. Another program's case, and one that is slowed on purpose, get none.
 pub fn share(cases: &mut [Case]) {

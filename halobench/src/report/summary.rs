@@ -31,7 +31,7 @@ pub fn data(cases: &[Case], baselines: &Baselines) -> impl Iterator<Item = Vec<S
     header.extend(["launches", "warnings", "own_floor_us", "broken_check"].map(str::to_owned));
     header.extend(trailing.iter().map(|column| column.name().to_owned()));
     header.extend(Detail::COLUMNS.map(|(_, name)| name.to_owned()));
-    header.extend(estimate_columns("times_plain_mpi"));
+    header.extend(["times_plain_mpi", "halo_gb_s"].into_iter().flat_map(estimate_columns));
     std::iter::once(header).chain(cases.iter().map(move |case| {
         let mut row: Vec<_> = leading.iter().map(|&column| case.setup[column].to_owned()).collect();
         let verified = match case.verdict {
@@ -50,7 +50,7 @@ pub fn data(cases: &[Case], baselines: &Baselines) -> impl Iterator<Item = Vec<S
         row.extend([number_cell(own_floor_us), u8::from(case.check_missed_a_fault()).to_string()]);
         row.extend(trailing.iter().map(|&column| case.setup[column].to_owned()));
         row.extend(Detail::COLUMNS.map(|(detail, _)| number_cell(case.details[detail])));
-        row.extend(estimate_cells(baselines.ratio(case)));
+        row.extend([baselines.ratio(case), case.halo_gb_s()].into_iter().flat_map(estimate_cells));
         row
     }))
 }

@@ -42,6 +42,12 @@ pub fn all(cases: &[Case], findings: &Findings, most_rows: usize) -> Vec<Table> 
         ("copy µs", Box::new(|case| Some(number(case.time_us.and(case.floor_us)?.median.value)))),
         ("× plain MPI", Box::new(|case| Some(with_interval(findings.baselines.ratio(case)?, multiple)))),
         (
+            "halo GB/s",
+            Box::new(|case| {
+                case.halo_gb_s().filter(|_| !case.setup.halo().is_empty()).map(|it| number(it.value))
+            }),
+        ),
+        (
             "latency hidden",
             Box::new(|case| {
                 let percent = findings.hidden_latency.get(&case.setup)?.percent();
@@ -110,6 +116,10 @@ fn differing(cases: &[&Case]) -> Vec<Column> {
     };
     let repeats_another = |column: Column| match column {
         Pes | Devices => setups().all(|setup| setup[column] == setup[Ranks]),
+        Stencil => {
+            varying.contains(&Radius)
+                && setups().all(|setup| matches!(&setup[Stencil], "" | "jacobi" | "star"))
+        }
         Coalesce => setups().all(|setup| setup.is_usual(Coalesce)),
         Device => setups().all(|setup| setup[Device].is_empty() || !setup[DeviceName].is_empty()),
         _ => false,
@@ -120,7 +130,15 @@ fn differing(cases: &[&Case]) -> Vec<Column> {
             // These are empty where the ranks, transport or engine have no use for them.
             return varying.contains(&column);
         }
-        is_label || varying.contains(&column) || differs_within(false, column) || differs_within(true, column)
+        // A log leaves its halo unsaid, and must not pass for one with another.
+        let is_not_charms = Column::HALO.contains(&column)
+            && setups().any(Setup::is_charm)
+            && setups().any(|setup| !setup.is_usual(column));
+        is_label
+            || is_not_charms
+            || varying.contains(&column)
+            || differs_within(false, column)
+            || differs_within(true, column)
     };
     let whole_size = |column| match column {
         GridH | GridD => GridW,
@@ -140,6 +158,7 @@ fn heading(column: Column) -> &'static str {
         Bytes => "size",
         LagUs => "lag µs",
         LatencyUs => "added latency µs",
+        ExchangeEvery => "K, iterations per exchange",
         _ => column.name(),
     }
 }

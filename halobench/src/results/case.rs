@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::detail::Details;
+use super::detail::{Detail, Details};
 use super::{Column::*, Setup, group_by};
 use crate::stats::{self, Estimate, Sample};
 
@@ -112,6 +112,14 @@ impl Case {
     /// Its time as a multiple of the floor. The interval allows for the noise of both.
     pub fn times_copy(&self) -> Option<Estimate> {
         Some(self.time_us?.over(&self.floor_us?))
+    }
+
+    /// The bytes of ghost cells that the whole job fills in a second, in units of 10⁹.
+    pub fn halo_gb_s(&self) -> Option<Estimate> {
+        let bytes =
+            self.details[Detail::HaloBytes].filter(|bytes| *bytes > 0.0 && self.setup.is_usual(Exchange))?;
+        let bytes_per_iteration = bytes / self.setup.number(ExchangeEvery)?.max(1.0);
+        Some(self.time_us?.median.map(|time_us| bytes_per_iteration / time_us / 1e3))
     }
 
     /// Whether a repetition passed a check that it had to fail, so that no other pass can be trusted.

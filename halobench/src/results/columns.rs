@@ -120,6 +120,15 @@ columns! {
 impl Column {
     /// Where a case ran.
     pub const ENVIRONMENT: &[Column] = Self::ALL.split_at(ENVIRONMENT_COLUMNS).0;
+    /// What is exchanged, and how often. Cases that differ in these are different experiments.
+    pub const HALO: &[Column] = &[
+        Self::Radius,
+        Self::Corners,
+        Self::Fields,
+        Self::Precision,
+        Self::ExchangeOnly,
+        Self::ExchangeEvery,
+    ];
     /// What it was asked to do.
     pub const CONFIGURATION: &[Column] = Self::ALL.split_at(ENVIRONMENT_COLUMNS).1;
 }

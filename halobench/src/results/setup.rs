@@ -56,12 +56,9 @@ impl Setup {
     pub fn fill_defaults(&mut self) {
         const OF_THE_PATH: [Column; 5] =
             [MpiDevicePointers, GpuDirect, NicServiceLevel, NicTrafficClass, NicPkey];
-        #[rustfmt::skip]
-        const OF_STENCILS: [Column; 11] = [
-            Radius, Corners, Fields, Precision, ExchangeOnly, ExchangeEvery, Coalesce, Imbalance, Balancer,
-            BalanceEvery, Profile,
-        ];
-        let of_stencils = if self.is_pingpong() { &[][..] } else { &OF_STENCILS };
+        const OF_CHARES: [Column; 5] = [Coalesce, Imbalance, Balancer, BalanceEvery, Profile];
+        let is_stencil = !self.is_pingpong();
+        let of_stencils = Column::HALO.iter().chain(&OF_CHARES).filter(|_| is_stencil);
         for &column in OF_THE_PATH.iter().chain(of_stencils) {
             if self[column].is_empty() {
                 self.set(column, self.usual(column));
@@ -144,6 +141,16 @@ impl Setup {
         Some(self.number(Chares)? / self.number(Devices).or(assumed)?.max(1.0))
     }
 
+    /// How its halo differs from Charm++'s: one layer of one field of f64, exchanged in every iteration.
+    pub fn halo(&self) -> String {
+        self.describe(Column::HALO)
+    }
+
+    /// The block, or the number of chares where that is all that is known.
+    pub fn cut(&self) -> String {
+        self.describe(&[if self[BlockW].is_empty() { Chares } else { BlockW }])
+    }
+
     /// The values of `columns` as one string, to group by.
     pub fn key(&self, columns: &[Column]) -> String {
         let mut key = String::with_capacity(256);
@@ -186,6 +193,8 @@ impl Setup {
         let count = |noun| wording::count(number() as usize, noun);
         Some(match column {
             Benchmark if self.is_charm() => "Charm++".into(),
+            // The radius and the corners say it better.
+            Stencil if value == "star" && !(self.is_usual(Radius) && self.is_usual(Corners)) => return None,
             Reuse if self.can_race() => format!("{value} (unsafe)"),
             Label | Benchmark | LogSettings | Runtime | DeviceName | MpiLibrary | Engine | Reuse
             | Stencil | Precision => value.into(),

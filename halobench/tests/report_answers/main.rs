@@ -6,6 +6,8 @@ mod report;
 mod rows;
 
 mod agreement;
+mod exchange_every;
+mod halos;
 mod latency;
 mod layout;
 mod noise;

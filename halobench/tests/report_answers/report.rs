@@ -13,9 +13,14 @@ pub struct Report {
 
 impl Report {
     pub fn of(contents: &str) -> Self {
+        Self::of_files(&[contents])
+    }
+
+    pub fn of_files(files: &[&str]) -> Self {
         let scratch = Scratch::new();
-        scratch.write("in.csv", contents);
-        let Outcome { stdout, .. } = scratch.run("report in.csv --out out").exits(0);
+        let names = Vec::from_iter((0..files.len()).map(|index| format!("in-{index}")));
+        names.iter().zip(files).for_each(|(name, contents)| scratch.write(name, contents));
+        let Outcome { stdout, .. } = scratch.run(&format!("report {} --out out", names.join(" "))).exits(0);
         Self { scratch, text: stdout }
     }
 
@@ -50,9 +55,14 @@ impl Report {
         self.scratch.read(&format!("out/plots/{stem}.svg"))
     }
 
+    /// All the text of a plot, with spaces for its line breaks.
+    pub fn plot_text(&self, stem: &str) -> String {
+        Vec::from_iter(self.svg(stem).lines().filter(|line| !line.starts_with('<'))).join(" ")
+    }
+
     /// The page's first table.
     pub fn table(&self) -> Vec<Record> {
-        let page = self.scratch.read("out/report.html");
+        let page = self.scratch.read("out/report.html").replace("&#x2f;", "/");
         let cell = |cell: &str| (between(cell, "\"", "\"").to_owned(), between(cell, ">", "<").to_owned());
         let row = |row: &str| row.split("<td ").skip(1).map(cell).collect();
         between(&page, "<table>", "</table>").split("<tr").skip(2).map(row).collect()

@@ -40,7 +40,7 @@ pub fn transports<'a>(cases: &[&'a Case]) -> Draft<'a> {
     Draft::new("Which transport between ranks is fastest?", families, transport_answer, figures.into_iter())
 }
 
-fn bar_name(case: &Case, family: &Family, axis: &[Column]) -> String {
+pub fn bar_name(case: &Case, family: &Family, axis: &[Column]) -> String {
     if axis == [Reuse] {
         return case.setup.describe(axis);
     }

@@ -87,8 +87,12 @@ fn hidden<'a>(family: &Family<'a>) -> Vec<(&'a Case, Hidden)> {
 }
 
 pub(super) fn draft<'a>(cases: &[&'a Case]) -> (Draft<'a>, HiddenLatency<'a>) {
-    // Where no message was delayed there was nothing to hide.
-    let exposed = cases.iter().copied().filter(|case| !case.warnings.contains("latency-unused"));
+    // Where no message was delayed there was nothing to hide. Several iterations for each exchange share a
+    // latency among them, which is not hiding it.
+    let exposed = cases
+        .iter()
+        .copied()
+        .filter(|case| !case.warnings.contains("latency-unused") && case.setup.is_usual(ExchangeEvery));
     let mut families = Axis::along(&[LatencyUs]).families(exposed);
     families.retain(|family| family.len() > 1);
     let delayed: Vec<_> = families.iter().flat_map(hidden).collect();

@@ -1,6 +1,8 @@
 //! The questions that a report answers, one module each.
 
 mod choices;
+mod exchange_every;
+mod halos;
 mod judge;
 mod latency;
 mod overdecomp;
@@ -149,8 +151,11 @@ pub fn all(cases: &[Case]) -> Findings<'_> {
         // Such runs may make no curve, but can still be set against the copy.
         drafts[0] = overdecomp::draft(&undelayed, &baselines, 1);
     }
-    drafts.insert(0, plain_mpi::draft(&timed, &baselines));
-    drafts.insert(2, profile);
+    drafts.insert(1, profile);
+    drafts.splice(
+        0..0,
+        [plain_mpi::draft(&timed, &baselines), halos::draft(&undelayed), exchange_every::draft(&timed)],
+    );
     drafts.retain(|draft| !draft.is_empty());
     let compared = drafts.iter().filter(|draft| draft.compares).flat_map(|draft| &draft.families);
     let judge = Judge::among(compared.map(Vec::len).sum());

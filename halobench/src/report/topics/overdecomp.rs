@@ -7,7 +7,6 @@ use super::plots::{self, CHARES_PER_DEVICE, ITERATION_TIME, LinePlot};
 use super::{Draft, Judge};
 use crate::report::baselines::Baselines;
 use crate::report::family::{Axis, BLOCKS, Family};
-use crate::report::figure::Point;
 use crate::results::{Case, Column::*, Verdict, group_by};
 use crate::stats::{Estimate, USUAL_RISK};
 use crate::wording::{count, number};
@@ -24,23 +23,22 @@ const PLOT: LinePlot = LinePlot {
     has_close_up: true,
     x_of: |case| case.setup.chares_per_device(),
     y_of: &plots::time_us,
-    guide: Some(("floor (one copy of the grid)", floor)),
+    guide: Some(plots::FLOOR),
 };
-
-fn floor(points: &[Point], floor_us: Option<f64>) -> Vec<(f64, f64)> {
-    floor_us.map_or_else(Vec::new, |floor_us| plots::level(points, floor_us))
-}
 
 pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines, fewest_points: usize) -> Draft<'a> {
     let families = Axis::along(&BLOCKS).families(cases.iter().copied());
     // A result line alone does not name its grid, so it stands beside every grid.
     let (gridless, rest): (Vec<_>, Vec<_>) =
         families.into_iter().partition(|family| family[0].setup[GridW].is_empty());
-    let mut panels = group_by(rest, |family| family[0].setup.key(&[GridW, GridH, GridD]));
+    let mut panels =
+        group_by(rest, |family| (family[0].setup.key(&[GridW, GridH, GridD]), family[0].setup.halo()));
+    let has_charms_halo = |panel: &[Family]| panel.iter().all(|family| family[0].setup.halo().is_empty());
     for panel in &mut panels {
         let has_curve =
             panel.iter().any(|family| family.len() >= fewest_points && !family[0].setup.is_charm());
-        let has_charm = !gridless.is_empty() || panel.iter().any(|family| family[0].setup.is_charm());
+        let has_charm = (!gridless.is_empty() && has_charms_halo(panel))
+            || panel.iter().any(|family| family[0].setup.is_charm());
         let on_curves = panel.iter().filter(|family| family.len() >= fewest_points).flatten();
         let baselines: HashSet<_> = on_curves.filter_map(|case| Some(&baselines.of(case)?.setup)).collect();
         // Lone points only clutter, unless they are a curve's baseline, or all there is to set beside Charm++.
@@ -52,17 +50,20 @@ pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines, fewest_points: usize
         });
     }
     panels.retain(|panel| !panel.is_empty());
-    if panels.is_empty() {
+    if !panels.iter().any(|panel| has_charms_halo(panel)) {
         panels.push(Vec::new());
     }
     let families = [panels.concat(), gridless.clone()].concat();
-    panels.iter_mut().for_each(|panel| panel.extend(gridless.iter().cloned()));
+    panels
+        .iter_mut()
+        .filter(|panel| has_charms_halo(panel))
+        .for_each(|panel| panel.extend(gridless.iter().cloned()));
     let figures = panels.iter().flat_map(|panel| PLOT.figures(panel));
     Draft::new("How many blocks (chares) per device can I afford?", families, answer, figures)
 }
 
 /// `256×256 (64 per device)`
-fn name(case: &Case) -> String {
+pub fn name(case: &Case) -> String {
     let block = case.setup.describe(&[BlockW]);
     match (block.strip_prefix("block "), case.setup.chares_per_device()) {
         (Some(size), Some(chares)) => format!("{size} ({} per device)", number(chares)),
@@ -74,6 +75,10 @@ fn name(case: &Case) -> String {
 fn answer(family: &Family, judge: Judge) -> Vec<String> {
     // The speed of a mode that races, or that exchanges nothing, is not on offer.
     if family[0].setup.can_race() || !family[0].setup.is_usual(Exchange) {
+        return Vec::new();
+    }
+    // The topics of halos and of `--exchange-every` answer for these.
+    if !family[0].setup.halo().is_empty() {
         return Vec::new();
     }
     let mut timed: Family = family.iter().copied().filter(|case| case.time_us.is_some()).collect();

@@ -59,6 +59,10 @@ pub fn time_us(case: &Case) -> Option<(Estimate, bool)> {
     Some((case.time_us?.median, true))
 }
 
+pub const FLOOR: (&str, Guide) = ("floor (one copy of the grid)", |points, floor_us| {
+    floor_us.map_or_else(Vec::new, |floor_us| level(points, floor_us))
+});
+
 /// A level guide at height `y`, as wide as the `points`, or somewhat wider than a lone one.
 pub fn level(points: &[Point], y: f64) -> Vec<(f64, f64)> {
     let (first, last) = (points[0].x, points[points.len() - 1].x);
@@ -67,9 +71,19 @@ pub fn level(points: &[Point], y: f64) -> Vec<(f64, f64)> {
 }
 
 impl LinePlot<'_> {
-    /// One figure for the `families`, or several if they are too many to tell apart.
+    /// One figure for the `families` of each halo, or several if they are too many to tell apart.
     pub fn figures(&self, families: &[Family]) -> impl Iterator<Item = Figure> {
-        families.chunks(MOST_SERIES).filter_map(|families| self.figure(families))
+        let halos = group_by(families, |family| {
+            // Where K is the axis, it does not part the families.
+            if family.iter().all(|case| case.setup[ExchangeEvery] == family[0].setup[ExchangeEvery]) {
+                family[0].setup.halo()
+            } else {
+                family::shared(family).halo()
+            }
+        });
+        let panels =
+            halos.into_iter().flat_map(|halo| Vec::from_iter(halo.chunks(MOST_SERIES).map(<[_]>::to_vec)));
+        panels.filter_map(|panel| self.figure(&Vec::from_iter(panel.into_iter().cloned())))
     }
 
     fn figure(&self, families: &[Family]) -> Option<Figure> {
@@ -150,7 +164,7 @@ fn point(x: f64, (y, is_known): (Estimate, bool), case: &Case, floor: Option<Sam
 
 fn identity(family: &Family) -> String {
     let setup = family::shared(family);
-    format!("{} {}", setup.is_charm(), setup.key(&all_except(&[&PLOT_COLUMNS, &BLOCKS])))
+    format!("{} {}", setup.is_charm(), setup.key(&all_except(&[&PLOT_COLUMNS, &BLOCKS, Column::HALO])))
 }
 
 /// What a figure of these cases must say of its whiskers and their warnings.
