@@ -74,6 +74,18 @@ fn several_ranks_run_with_mpi_and_are_skipped_without() {
 }
 
 #[test]
+fn the_command_line_can_choose_the_ranks() {
+    let scratch = install(true);
+    scratch.write("plan.toml", "case = [{ ranks = [1, 2] }, { benchmark = 'pingpong' }]");
+    let with_ranks =
+        |ranks| Outcome::of(command(&scratch, "plan.toml").args(["--dry-run", "--ranks", ranks]));
+    let commands = with_ranks("6").exits(0).stdout;
+    let [stencil, pingpong] = commands.lines().collect::<Vec<_>>()[..] else { panic!("{commands}") };
+    assert!(stencil.contains(" -n 6 ") && pingpong.contains(" -n 2 "), "{commands}");
+    with_ranks("0").exits(2).says("--ranks");
+}
+
+#[test]
 fn repetitions_interleave_and_variants_alternate() {
     let scratch = install(true);
     let plan = r#"

@@ -58,7 +58,10 @@ fn interleaved(jobs: &[Job]) -> impl Iterator<Item = Launch<'_>> {
 }
 
 pub fn run(args: &SweepArgs) -> Result<Status> {
-    let plan = Plan::load(&args.plan).context(BadPlan(args.plan.clone()))?;
+    let mut plan = Plan::load(&args.plan).context(BadPlan(args.plan.clone()))?;
+    for case in plan.cases.iter_mut().filter(|case| case.benchmark != "pingpong") {
+        case.ranks = args.ranks.unwrap_or(case.ranks);
+    }
     process::catch_interrupts()?;
     let jobs = job::resolve(&plan, args.launcher.as_deref());
     if process::is_interrupted() {

@@ -44,6 +44,13 @@ fn an_open_choice_is_only_a_place_to_start() {
 }
 
 #[test]
+fn policies_are_plotted_for_the_best_block_only() {
+    let mut rows = choices(DEEP, [3000.0, 2000.0, 3600.0, 3300.0]);
+    let report = rows.add(256, &[DEEP, &[("reuse", "callback")]].concat(), &steady(2200.0)).report();
+    assert!(report.plot_text("reuse").contains("block 256×256") && !report.has_plot("reuse-2"));
+}
+
+#[test]
 fn the_default_halo_gets_a_recommendation_when_all_three_were_varied() {
     let halo: Changes = &[("halo_bytes", "1000")];
     choices(halo, [1000.0, 1200.0, 1300.0, 1400.0]).report().says("Use block 1024×1024, callback-double");

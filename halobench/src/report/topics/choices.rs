@@ -2,9 +2,9 @@
 
 use super::judge::{Finding, claim, time_of};
 use super::{Draft, Judge, plots, subtitled};
-use crate::report::family::{Axis, Family, PATH};
+use crate::report::family::{Axis, BLOCKS, Family, PATH};
 use crate::report::figure::{Bar, Figure, MOST_BARS, Plot};
-use crate::results::{Case, Column, Column::*, Verdict, varying};
+use crate::results::{Case, Column, Column::*, Verdict, fastest, group_by, varying};
 
 /// From the least guarded to the most.
 pub const POLICIES: [&str; 5] = ["unguarded", "double", "callback", "callback-double", "staged"];
@@ -16,7 +16,23 @@ pub fn policy_rank(policy: &str) -> usize {
     POLICIES.iter().position(|known| *known == policy).unwrap_or(POLICIES.len())
 }
 
+/// The recommendation for a halo weighs all its blocks, so of any halo but the default only the best one is kept.
+fn at_best_blocks<'a>(cases: &[&'a Case]) -> Family<'a> {
+    let (mut kept, others): (Family, Family) = cases.iter().partition(|case| case.setup.halo().is_empty());
+    for family in Axis::along(&[&BLOCKS[..], &PATH, &[Reuse]].concat()).families(others) {
+        let blocks =
+            group_by(family, |case| case.setup.key(&BLOCKS)).into_iter().filter(|cases| cases.len() > 1);
+        let best_us = |cases: &Family| {
+            let safe = cases.iter().copied().filter(|case| case.setup.is_always_safe());
+            fastest(safe).and_then(Case::median_us).unwrap_or(f64::INFINITY)
+        };
+        kept.extend(blocks.min_by(|a, b| best_us(a).total_cmp(&best_us(b))).unwrap_or_default());
+    }
+    kept
+}
+
 pub fn policies<'a>(cases: &[&'a Case]) -> Draft<'a> {
+    let cases = at_best_blocks(cases);
     let mut families = POLICY_AXIS.families(cases.iter().copied().filter(|case| !case.setup.is_charm()));
     families.retain(|family| family.len() > 1);
     for family in &mut families {
@@ -32,6 +48,7 @@ pub fn policies<'a>(cases: &[&'a Case]) -> Draft<'a> {
 }
 
 pub fn transports<'a>(cases: &[&'a Case]) -> Draft<'a> {
+    let cases = at_best_blocks(cases);
     let zero_copy =
         cases.iter().copied().filter(|case| !case.setup.is_charm() && !case.setup.is(Reuse, "staged"));
     let mut families = Axis::along(&PATH).families(zero_copy);
