@@ -46,8 +46,8 @@ use std::process::ExitCode;
 
 pub use benchmark::Benchmark;
 pub use config::flags::{
-    BasicOptions, DeviceKind, Exchange, Fault, Init, Map, NetworkOptions, Options, RegistrationMode, Reuse,
-    TransportKind, Verify, imply,
+    BasicOptions, Coalesce, DeviceKind, Exchange, Fault, Init, Map, NetworkOptions, Options,
+    RegistrationMode, Reuse, TransportKind, Verify, imply,
 };
 pub use failure::{Failure, Result};
 pub use runtime::engines::EngineKind;

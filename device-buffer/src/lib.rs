@@ -72,4 +72,4 @@ pub use memory::{Buffer, Pool};
 pub use path::{Path, Transport};
 pub use sim::Simulation;
 pub use stats::Stats;
-pub use world::{Patience, World, deadline};
+pub use world::{MpiRequests, Patience, World, deadline};

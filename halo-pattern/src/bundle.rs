@@ -30,6 +30,14 @@ pub struct BundledEdge {
     pub offset: u64,
 }
 
+impl Bundle {
+    /// One edge that travels alone.
+    pub fn of_one(edge: Edge, owners: &impl Owners, bytes: u64) -> Self {
+        let (sender, group, receiver) = route(&edge, owners);
+        Self { sender, group, receiver, edges: vec![BundledEdge { edge, offset: 0 }], bytes }
+    }
+}
+
 impl Table {
     /// The bundles that this PE sends, by group and then by receiver.
     ///
@@ -44,15 +52,18 @@ impl Table {
     }
 }
 
+/// The PE and the group that send an edge, and the PE that receives it.
+fn route(edge: &Edge, owners: &impl Owners) -> (u32, u32, u32) {
+    (owners.owner(edge.sender), owners.group(edge.sender), owners.owner(edge.receiver))
+}
+
 fn bundled(
     edges: impl Iterator<Item = Edge>,
     owners: &impl Owners,
     room: impl Fn(&Edge) -> u64,
 ) -> Vec<Bundle> {
-    let route =
-        |edge: &Edge| (owners.owner(edge.sender), owners.group(edge.sender), owners.owner(edge.receiver));
     let mut routed: Vec<_> = edges
-        .map(|edge| (route(&edge), edge))
+        .map(|edge| (route(&edge, owners), edge))
         .filter(|((sender, _, receiver), _)| sender != receiver)
         .collect();
     routed.sort_unstable_by_key(|&(route, edge)| (route, edge.sender, edge.direction));

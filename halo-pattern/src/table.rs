@@ -1,7 +1,7 @@
 //! One PE's blocks, in the order that it keeps them, and where their neighbours are.
 //!
 //! A block's place in that order is its *slot*. The *boundary* blocks, which exchange with another PE,
-//! come first, by id. The rest follow by their distance from the boundary, so blocks that become ready
+//! come first, by group and then by id. The rest follow by their distance from the boundary, so blocks that become ready
 //! together have neighbouring slots. With no boundary, the order is that of [`Owners::blocks_of`].
 
 use crate::{BlockId, Direction, Directions, Pattern};
@@ -88,7 +88,8 @@ impl Table {
             let Neighbours { receives, sends, local, .. } = neighbours[slot as usize];
             receives | sends != local
         };
-        let boundary = by_id.iter().map(|&(_, slot)| slot).filter(at_boundary).collect();
+        let mut boundary: Vec<_> = by_id.iter().map(|&(_, slot)| slot).filter(at_boundary).collect();
+        boundary.sort_by_cached_key(|&slot| owners.group(blocks[slot as usize]));
         Self { pattern, pe, blocks, boundary: 0, neighbours, diagonal_slots, stride }.reordered_from(boundary)
     }
 
@@ -152,7 +153,7 @@ impl Table {
         &self.blocks
     }
 
-    /// The blocks that exchange with another PE. They have the first slots, and are sorted by id.
+    /// The blocks that exchange with another PE. They have the first slots, and are sorted by group and id.
     #[inline]
     pub fn boundary(&self) -> &[BlockId] {
         &self.blocks[..self.boundary as usize]

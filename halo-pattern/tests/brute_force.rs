@@ -153,7 +153,8 @@ proptest! {
         for table in (0..PES).map(|pe| Table::new(pattern, &owners, pe)) {
             let mut blocks = table.blocks().to_vec();
             blocks.sort_by(|a, b| b.cmp(a));
-            prop_assert!(blocks.into_iter().eq(owners.blocks_of(table.pe())) && table.boundary().is_sorted());
+            prop_assert!(blocks.into_iter().eq(owners.blocks_of(table.pe())));
+            prop_assert!(table.boundary().is_sorted_by_key(|&block| (owners.group(block), block)));
             for (slot, (&block, around)) in table.blocks().iter().zip(table.neighbours()).enumerate() {
                 let mut edges = pattern.incoming(block).chain(pattern.outgoing(block));
                 let leaves = edges.any(|edge| owners.owner(edge.sender) != owners.owner(edge.receiver));

@@ -11,9 +11,21 @@ use halo_pattern::{BlockId, Owners, Pattern, Table, volume};
 
 use super::Problem;
 use crate::failure::require;
-use crate::{Failure, Map, Options, Result};
+use crate::{Benchmark, Failure, Map, Options, Result};
 
 const MAX_PES: u32 = 1024;
+/// A PE's chares are cut into this many groups, and each has its own bundles. Fewer groups cost less,
+/// and more let one group's transfers overlap the next one's updates.
+pub(super) const GROUPS: u32 = 4;
+
+/// The same, but with one block for each rank unless it asks for other blocks.
+pub(super) fn one_block_by_default(benchmark: &Benchmark, ranks: u32) -> Benchmark {
+    let mut benchmark = benchmark.clone();
+    if benchmark.block == [None; 3] {
+        benchmark.chares.get_or_insert(ranks.into());
+    }
+    benchmark
+}
 
 pub(super) fn pes_per_rank(options: &Options, ranks: u32) -> Result<u32> {
     let pes = options.pes.or(options.basic.total_pes.map(|total| total / ranks)).unwrap_or(1);
@@ -37,6 +49,8 @@ pub(crate) struct Decomposition {
     pub map: Map,
     pub ranks: u32,
     pub pes_per_rank: u32,
+    /// The groups of each PE's chares; see [`Owners::group`].
+    pub(super) groups: u32,
     /// The compact line fills columns of this many chares in x and y, one after the other.
     column: [u32; 2],
 }
@@ -48,6 +62,12 @@ impl Owners for Decomposition {
 
     fn blocks_of(&self, pe: u32) -> impl Iterator<Item = BlockId> {
         self.chares_of(self.address(pe))
+    }
+
+    /// Equal parts of its PE's stretch of the line.
+    fn group(&self, chare: BlockId) -> u32 {
+        let parts = u64::from(self.pes()) * u64::from(self.groups);
+        (u64::from(self.place_of(chare)) * parts / u64::from(self.chares())) as u32 % self.groups
     }
 }
 
@@ -61,7 +81,7 @@ impl Decomposition {
         };
         let [nx, ny, _] = grid.across();
         let column = [width(nx), if problem.dimensions == 3 { width(ny) } else { ny }];
-        Self { pattern: problem.pattern, map, ranks, pes_per_rank, column }
+        Self { pattern: problem.pattern, map, ranks, pes_per_rank, groups: GROUPS, column }
     }
 
     pub fn chares(&self) -> u32 {
@@ -77,7 +97,7 @@ impl Decomposition {
         pe.rank.0 * self.pes_per_rank + u32::from(pe.port)
     }
 
-    fn address(&self, number: u32) -> Address {
+    pub fn address(&self, number: u32) -> Address {
         Address { rank: Rank(number / self.pes_per_rank), port: (number % self.pes_per_rank) as u16 }
     }
 
@@ -165,7 +185,7 @@ impl Decomposition {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Benchmark, Jacobi2d, Jacobi3d};
+    use crate::{Jacobi2d, Jacobi3d};
 
     fn blocks(across: [u64; 3], map: Map, ranks: u32, pes_per_rank: u32) -> Decomposition {
         let options = Options::default();

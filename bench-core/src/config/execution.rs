@@ -5,7 +5,9 @@ use halo_pattern::Halo;
 
 use super::flags::{NetworkCells, word};
 use super::{Iteration, Machine};
-use crate::{Benchmark, EngineKind, RegistrationMode, Result, Reuse, TransportKind};
+use crate::{
+    Benchmark, Coalesce, EngineKind, Failure, Options, RegistrationMode, Result, Reuse, TransportKind,
+};
 
 /// What a reuse policy means to a chare. A *send set* is a buffer with one message for each neighbour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +42,17 @@ impl Gate {
     }
 }
 
+/// How an engine's messages reach other ranks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Messaging {
+    /// By the endpoint; unless the flags say otherwise, with one operation for each message.
+    Gets,
+    /// By the endpoint; unless the flags say otherwise, in bundles.
+    BundledGets,
+    /// By MPI's own sends and receives, one for each neighbouring rank.
+    Mpi,
+}
+
 #[derive(Clone)]
 pub(crate) struct Execution {
     pub on_gpu: bool,
@@ -51,8 +64,12 @@ pub(crate) struct Execution {
     pub nonblocking: bool,
     /// `-y`: a barrier after each exchange and each update.
     pub synchronous: bool,
-    /// `None` for the staged path.
+    /// `None` for the staged path, and where there are no gets.
     pub reuse: Option<Reuse>,
+    /// Whether messages between ranks go by the endpoint's gets.
+    pub has_gets: bool,
+    /// `--coalesce`: whether the messages to another PE travel in bundles.
+    pub bundles: bool,
     pub transport: TransportKind,
     pub registration: RegistrationMode,
     pub endpoint: Config,
@@ -67,16 +84,29 @@ impl Execution {
         let usual_registration =
             if options.charm { RegistrationMode::PerMessage } else { RegistrationMode::Pool };
         let registration = options.registration.unwrap_or(usual_registration);
+        let engine = engine_of(benchmark);
+        let has_gets = engine.messaging() != Messaging::Mpi;
+        if !has_gets {
+            refuse_flags_of_gets(options)?;
+        }
+        let usually_bundles = engine.messaging() != Messaging::Gets && registration == RegistrationMode::Pool;
         let mut endpoint = options.network.config()?;
-        endpoint.transport =
-            if options.reuse.is_some() { options.transport.into() } else { Transport::Staged };
+        endpoint.transport = match options.reuse {
+            Some(_) => options.transport.into(),
+            None if has_gets => Transport::Staged,
+            None => Transport::Mpi,
+        };
         (endpoint.registration, endpoint.registration_limit) =
             (registration.into(), options.registration_limit);
         endpoint.latency = options.latency.unwrap_or_default();
         Ok(Self {
             on_gpu: machine.on_gpu,
             threads: options.threads.unwrap_or(machine.cores).max(pes_per_rank),
-            engine: options.engine.unwrap_or(EngineKind::usual(options.charm || one_stream || nonblocking)),
+            bundles: options
+                .coalesce
+                .map_or(usually_bundles || !has_gets, |coalesce| coalesce == Coalesce::On),
+            engine,
+            has_gets,
             reuse: options.reuse,
             transport: options.transport,
             network: options.network.cells(),
@@ -91,16 +121,21 @@ impl Execution {
     }
 
     pub fn is_staged(&self) -> bool {
-        self.reuse.is_none()
+        self.has_gets && self.reuse.is_none()
     }
 
     /// The staged path has two sets too, and waits for the same completions, which bounds its queues.
+    /// MPI's sends have one, and complete before it is packed again.
     pub fn gate(&self) -> Gate {
-        Gate::of(self.reuse.unwrap_or(Reuse::CallbackDouble))
+        Gate::of(self.reuse.unwrap_or(if self.has_gets { Reuse::CallbackDouble } else { Reuse::Callback }))
     }
 
     pub fn reuse_word(&self) -> String {
-        self.reuse.as_ref().map_or("staged".into(), word)
+        self.reuse.as_ref().map_or(if self.has_gets { "staged" } else { "none" }.into(), word)
+    }
+
+    pub fn registration_word(&self) -> String {
+        if self.has_gets { word(&self.registration) } else { "none".into() }
     }
 
     /// Whether the policy can overwrite an unread message. Two sets with no gate are enough only while
@@ -108,4 +143,25 @@ impl Execution {
     pub fn can_race(&self, halo: &Halo) -> bool {
         !self.gate().guards() && (self.gate().sets == 1 || halo.reads() != halo.reads().opposites())
     }
+}
+
+pub(super) fn engine_of(benchmark: &Benchmark) -> EngineKind {
+    let as_in_charm = benchmark.options.charm || benchmark.one_stream || benchmark.nonblocking;
+    benchmark.options.engine.unwrap_or(EngineKind::usual(as_in_charm))
+}
+
+fn refuse_flags_of_gets(options: &Options) -> Result<()> {
+    let flags = [
+        (options.reuse.is_some(), "--reuse and its letters, such as -a"),
+        (!matches!(options.transport, TransportKind::Auto | TransportKind::Mpi), "--transport"),
+        (options.registration.is_some(), "--registration and its letters"),
+        (options.registration_limit.is_some(), "--registration-limit"),
+        (options.coalesce.is_some(), "--coalesce"),
+        (options.network.chooses_a_nic(), "the flags that set up a NIC, such as --nic"),
+    ];
+    flags.iter().find(|(given, _)| *given).map_or(Ok(()), |(_, flag)| {
+        Err(Failure::Usage(format!(
+            "the plain-mpi engine makes no gets: MPI sends one message to each neighbouring rank, by a path of its own choice; drop {flag}"
+        )))
+    })
 }

@@ -14,7 +14,7 @@ mod rounds;
 
 pub(crate) use checks::{Checks, Lag};
 pub(crate) use decomposition::Decomposition;
-pub(crate) use execution::{Execution, Gate};
+pub(crate) use execution::{Execution, Gate, Messaging};
 pub(crate) use output::Output;
 pub(crate) use problem::{Iteration, Problem};
 #[allow(unused_imports)]
@@ -42,9 +42,17 @@ pub(crate) struct Settings {
 impl Settings {
     pub fn resolve(benchmark: &Benchmark, machine: Machine) -> Result<Self> {
         let pes_per_rank = decomposition::pes_per_rank(&benchmark.options, machine.ranks)?;
+        let has_gets = execution::engine_of(benchmark).messaging() != Messaging::Mpi;
+        let benchmark = &if has_gets {
+            benchmark.clone()
+        } else {
+            decomposition::one_block_by_default(benchmark, machine.ranks)
+        };
         let problem =
             Problem::resolve(benchmark, machine.on_gpu, u64::from(pes_per_rank) * u64::from(machine.ranks))?;
-        let decomposition = Decomposition::new(&problem, benchmark.options.map, machine.ranks, pes_per_rank);
+        let mut decomposition =
+            Decomposition::new(&problem, benchmark.options.map, machine.ranks, pes_per_rank);
+        decomposition.groups = if has_gets { decomposition::GROUPS } else { 1 };
         let settings = Self {
             execution: Execution::resolve(benchmark, machine, pes_per_rank)?,
             checks: Checks::resolve(&benchmark.options, &problem, &decomposition),

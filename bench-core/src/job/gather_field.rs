@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::connected::Connected;
 use crate::Result;
 use crate::config::Problem;
-use crate::kernels::Storage;
+use crate::kernels::{Kernels, Storage};
 use crate::output::{Field, Piece};
 
 /// All ranks together send about this many cells at a time.
@@ -25,8 +25,12 @@ pub(super) fn gather_field<'run>(
         let (rows, step) =
             (block.size[1] as usize * block.size[2] as usize, own_share.div_ceil(block.size[0] as usize));
         (0..rows).step_by(step).map(move |first_row| -> Result<Piece> {
-            let cells =
-                storage.read_rows(slot, problem.total_iterations(), first_row..rows.min(first_row + step))?;
+            let cells = Kernels::read_rows(
+                storage,
+                slot,
+                problem.rounds().total(),
+                first_row..rows.min(first_row + step),
+            )?;
             Ok(Piece { block: block.id, first_row, cells })
         })
     });

@@ -57,21 +57,21 @@ pub(super) struct Measurement<'run> {
 impl Measurement<'_> {
     pub fn run(&mut self, reference: Option<&Reference>) -> Result<PeReport> {
         let Settings { problem, decomposition, execution, output, .. } = self.settings;
-        let total = problem.total_iterations();
+        let (warmup, total) = (problem.rounds().warmup(), problem.rounds().total());
         // This also touches every page, so that the floor pays for no first use.
         self.pe.start()?;
         let floor_us = self.floor_us()?;
         self.pe.start()?;
         self.barrier.wait()?;
         self.epoch = Instant::now();
-        self.iterate(0, problem.warmup)?;
+        self.iterate(0, warmup)?;
 
         self.pe.driver.prepare(Goal::iterations(total))?;
         self.pe.driver.observers().restart_times();
         self.waiting = Duration::ZERO;
         self.barrier.wait()?;
         let started = Instant::now();
-        let phases = self.iterate(problem.warmup, total)?;
+        let phases = self.iterate(warmup, total)?;
         let elapsed_s = started.elapsed().as_secs_f64();
         self.barrier.wait()?;
 
@@ -100,6 +100,9 @@ impl Measurement<'_> {
             messages,
             off_rank_messages,
             launches: self.pe.kernels.launches(),
+            transfers: counters.transfers,
+            mpi_bytes: counters.mpi_bytes,
+            staged_bytes: counters.staged_bytes,
             gate_waits: counters.gate_waits,
             max_skew: counters.max_skew,
             gpu: self.pe.stream.device().ordinal(),
@@ -144,7 +147,7 @@ impl Measurement<'_> {
     }
 
     fn reach(&mut self, goal: Goal) -> Result<()> {
-        if goal.updates <= self.settings.problem.warmup {
+        if goal.updates <= self.settings.problem.rounds().warmup() {
             self.pe.driver.prepare(goal)?;
         }
         self.pe.driver.begin(self.port, goal, self.epoch.elapsed())?;
@@ -192,9 +195,11 @@ impl Measurement<'_> {
 
     fn on_progress(&mut self) -> Result<()> {
         self.alarm.look(self.pe);
-        let newest = self.pe.driver.newest();
-        self.progress.inspect(|progress| progress.set(newest.into()));
-        let Some(fault) = self.fault.take_if(|fault| newest >= fault.iteration) else { return Ok(()) };
+        let (newest, rounds) = (self.pe.driver.newest(), self.settings.problem.rounds());
+        self.progress.inspect(|progress| progress.set(rounds.iterations_before(newest).into()));
+        let Some(fault) = self.fault.take_if(|fault| newest >= rounds.round_of(fault.iteration)) else {
+            return Ok(());
+        };
         match fault.kind {
             FaultKind::Kill => raise(Signal::SIGKILL).map_err(Failure::internal)?,
             FaultKind::Stall => raise(Signal::SIGSTOP).map_err(Failure::internal)?,

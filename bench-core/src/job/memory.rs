@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use device_buffer::{Address, Bytes, Device, MemoryLimit, World};
+use device_buffer::{Bytes, Device, MemoryLimit, World};
+use halo_pattern::{BlockId, Directions};
 use serde::{Deserialize, Serialize};
 
 use super::device_context::DeviceContext;
@@ -13,14 +14,16 @@ use crate::{Failure, Result, Verify};
 
 // Host memory that grows with the chares, besides their cells. These were measured with blocks of 4 x 4, and
 // the test `the_memory_that_a_run_claims_is_near_its_peak` holds them.
-/// The scheduler's state and the host's copy of the tables.
-const BYTES_PER_CHARE: u64 = 300;
+/// The scheduler's state, and the exchange table.
+const BYTES_PER_CHARE: u64 = 160;
 /// A stream, with its events.
 const BYTES_PER_STREAM: u64 = 750;
 /// The buffers' records of a chare that exchanges with another PE.
 const BYTES_PER_BOUNDARY_CHARE: u64 = 1500;
 /// The operations in flight for each message from another PE of the rank, and from another rank.
 const BYTES_PER_REMOTE_EDGE: [u64; 2] = [700, 1200];
+/// In their place, a message's records in a bundle.
+const BYTES_PER_BUNDLED_EDGE: u64 = 150;
 
 /// What one rank needs of a memory that others may share.
 #[derive(Serialize, Deserialize)]
@@ -31,26 +34,29 @@ pub(super) struct Claim {
     available: u64,
 }
 
-/// The host memory that the runtime takes for a PE's chares.
-fn runtime_bytes(
+/// The bytes that a chare takes on its device, and those that the runtime takes for it on the host.
+pub(super) fn bytes_of_chare(
     Settings { decomposition, execution, .. }: &Settings,
     spec: &KernelSpec,
-    pe: Address,
-) -> u64 {
-    let (pattern, set_bytes) = (&decomposition.pattern, spec.layout.set_bytes() as u64);
+    chare: BlockId,
+) -> [u64; 2] {
+    let (pattern, pe) = (&decomposition.pattern, decomposition.pe_of(chare));
+    let (receives, mut remote, mut operations) = (pattern.receives(chare), Directions::NONE, 0);
+    for direction in (receives | pattern.sends(chare)).iter().filter(|_| decomposition.pes() > 1) {
+        let owner = pattern.grid().neighbour(chare, direction).map(|other| decomposition.pe_of(other));
+        let Some(owner) = owner.filter(|&owner| owner != pe) else { continue };
+        remote = remote | direction.into();
+        let alone = BYTES_PER_REMOTE_EDGE[usize::from(owner.rank != pe.rank)];
+        operations += u64::from(receives.contains(direction))
+            * if spec.bundles { BYTES_PER_BUNDLED_EDGE } else { alone };
+    }
+    let halo = Storage::halo_bytes(spec, pattern, chare, remote);
     let streams = u64::from(engines::streams_per_chare(execution).unwrap_or(0)) * BYTES_PER_STREAM;
-    let staging = if spec.is_staged { 2 * set_bytes } else { 0 };
+    let records = if remote.is_empty() || spec.bundles { 0 } else { BYTES_PER_BOUNDARY_CHARE };
     // A staged message from another PE has a buffer at each end, which a pool rounds up.
-    let message_bytes = (set_bytes / u64::from(spec.layout.faces.len())).next_multiple_of(256);
-    let in_transit = if spec.is_staged { 2 * message_bytes } else { 0 };
-    let of_chare = |chare| {
-        let owners =
-            pattern.senders_to(chare).map(|sender| decomposition.pe_of(sender)).filter(|&owner| owner != pe);
-        let edges: u64 =
-            owners.map(|owner| BYTES_PER_REMOTE_EDGE[usize::from(owner.rank != pe.rank)] + in_transit).sum();
-        BYTES_PER_CHARE + streams + staging + if edges > 0 { BYTES_PER_BOUNDARY_CHARE + edges } else { 0 }
-    };
-    decomposition.chares_of(pe).map(of_chare).sum()
+    let rounding = if spec.bundles { 0 } else { 192 * u64::from(remote.len()) };
+    let staging = if spec.is_staged { 2 * (halo.send + halo.incoming + rounding) } else { 0 };
+    [Storage::bytes_per_chare(spec, chare, halo), BYTES_PER_CHARE + streams + staging + records + operations]
 }
 
 pub(super) fn claims(
@@ -62,7 +68,8 @@ pub(super) fn claims(
     let (mut claims, mut on_host, host_name) = (Vec::new(), 0, world.host_name());
     for DeviceContext { device, pes, cover } in contexts {
         let chares = || pes.iter().flat_map(|&pe| settings.decomposition.chares_of(pe));
-        let own: u64 = chares().map(|chare| Storage::bytes_per_chare(spec, chare)).sum();
+        let add = |[a, b]: [u64; 2], [c, d]: [u64; 2]| [a + c, b + d];
+        let [own, runtime] = chares().map(|chare| bytes_of_chare(settings, spec, chare)).fold([0; 2], add);
         let tables = engines::device_bytes(&settings.execution, chares().count() as u64);
         // The reference needs its scratch array only until the chares are allocated.
         let (reference, scratch) =
@@ -77,7 +84,7 @@ pub(super) fn claims(
             }),
             None => on_host += needed,
         }
-        on_host += pes.iter().map(|&pe| runtime_bytes(settings, spec, pe)).sum::<u64>();
+        on_host += runtime;
     }
     if world.rank().0 == 0 && settings.output.needs_field() {
         on_host += 8 * settings.problem.cells();

@@ -92,7 +92,7 @@ fn threads_suit_the_device(options: &Options) -> Result<()> {
 fn same_on_all_ranks(job: &Job, settings: &Settings) -> Result<()> {
     let Settings { problem, decomposition, execution: how, checks, output } = settings;
     let path = (how.reuse, how.transport, how.registration, how.endpoint.latency, how.endpoint.timeout);
-    let mode = (how.engine, how.one_stream, how.nonblocking, how.synchronous, how.repetitions);
+    let mode = (how.engine, how.one_stream, how.nonblocking, how.synchronous, how.repetitions, how.bundles);
     let field = (output.print, output.dump.is_some());
     let all =
         job.all_gather(&format!("{problem:?} {decomposition:?} {checks:?} {path:?} {mode:?} {field:?}"));
@@ -219,6 +219,7 @@ fn repeat<'run>(
                 spec: ready.spec,
                 program: ready.program,
                 pool,
+                ranks: Some((&ranks.job.world, &ranks.endpoint)),
             };
             let (mut pe, leads) =
                 (ranks.or_fail(Pe::new(settings, address, shared, |_| {})), leader == Some(address));

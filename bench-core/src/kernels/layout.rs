@@ -10,6 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use halo_pattern::{Direction, Directions, Grid, Halo, Pattern, Shape, volume};
 use serde::{Deserialize, Serialize};
 
+use super::halos::MessageSizes;
 use crate::failure::require;
 use crate::{Failure, Result};
 
@@ -100,19 +101,25 @@ impl Layout {
     /// The message that a block sends, or receives, through a face.
     #[inline]
     pub fn message(&self, block: &Block, face: Direction) -> MessageSize {
-        self.messages[usize::from(block.shape)][face.index()]
+        self.messages[block.shape as usize][face.index()]
     }
 
     pub fn face_offset_bytes(&self, face: Direction) -> usize {
         8 * self.face_offsets[face.index()] as usize
     }
 
-    pub fn set_bytes(&self) -> usize {
-        8 * self.set_words as usize
+    /// What `Halos` is to allocate. Where no neighbour is on another PE, its offsets are `face_offsets`.
+    pub fn message_sizes(&self) -> MessageSizes {
+        let words = |sizes: [MessageSize; MAX_FACES]| {
+            std::array::from_fn(|from| sizes.get(from).map_or(0, |size| size.words()))
+        };
+        MessageSizes { directions: self.faces, words: self.messages.map(words), buffers_every_ghost: true }
     }
 }
 
 /// A chare as its kernels see it. Pairs of addresses go by the parity of the iteration.
+///
+/// Where a PE lists its messages' addresses, those replace `send`, `ghost` and `source`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Block {
@@ -126,14 +133,15 @@ pub(crate) struct Block {
     /// Where neighbours on this PE read: the send set, or its copy in host memory.
     pub source: [u64; 2],
     pub origin: [u32; 3],
-    /// The faces whose neighbour is on this PE.
-    pub local: u16,
+    /// The directions whose neighbour is on this PE.
+    pub local: u32,
     /// The index of its [`Shape`].
-    pub shape: u16,
+    pub shape: u32,
     /// Each neighbour's slot, for the faces in `local`, and else [`NO_SLOT`].
     pub neighbours: [u32; MAX_FACES],
     /// Each neighbour's id.
     pub senders: [u32; MAX_FACES],
+    pub padding: [u32; 3],
 }
 
 pub(crate) const NO_SLOT: u32 = u32::MAX;
@@ -148,7 +156,12 @@ impl Block {
     }
 
     pub fn local(&self) -> Directions {
-        Directions::from_bits(self.local.into())
+        Directions::from_bits(self.local)
+    }
+
+    /// The directions in which it exchanges with another PE.
+    pub fn remote(&self) -> Directions {
+        Directions::from_bits((self.receives | self.sends) & !self.local)
     }
 }
 
@@ -225,6 +238,8 @@ pub(crate) struct DataflowBatch {
 
 /// In 32-bit words: each counter has a sector to itself.
 pub(crate) const COUNTER_STRIDE: usize = 8;
+/// The measured iterations add to a chare's tallies of load in turn, so that one disturbed iteration can be told from the rest.
+pub(crate) const LOAD_TALLIES: usize = 2;
 pub(crate) const FINDINGS_KEPT: usize = 3;
 
 /// Kernels spread their counting over this many sets of counters, so that none is contended.

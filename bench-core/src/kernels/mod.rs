@@ -1,6 +1,7 @@
 //! The device work of a run, behind one interface for the host and for CUDA.
 
 mod cuda;
+pub(crate) mod halos;
 mod hash;
 mod host;
 pub(crate) mod layout;
@@ -10,10 +11,11 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use device_buffer::{Device, HostKernel, Stream};
-use halo_pattern::{Direction, Grid};
+use halo_pattern::Grid;
+use halos::MessageSizes;
 pub(crate) use host::AnyStencil;
 use layout::{DataflowBatch, InitialField, Layout, ReferenceBox, SlotRange};
-pub(crate) use storage::{PooledHalos, Storage, upload};
+pub(crate) use storage::{Storage, upload};
 
 use crate::Result;
 
@@ -23,6 +25,16 @@ pub(crate) struct KernelSpec {
     pub stencil: Arc<dyn AnyStencil>,
     pub grid: Grid,
     pub layout: Layout,
+    pub messages: MessageSizes,
+    /// Whether kernels find messages by a table of addresses, as they must when any leave the PE.
+    pub lists_addresses: bool,
+    /// Whether the messages to another PE travel in bundles.
+    pub bundles: bool,
+    /// Whether [`Part::Interior`] and [`Part::Rim`] are wanted, and whether [`Part::Cells`] is.
+    pub splits_updates: bool,
+    pub repeats_updates: bool,
+    /// Updates add their time to `Storage::loads` in each iteration that is a multiple of this; with 0, in none.
+    pub load_stride: u32,
     pub initial: InitialField,
     pub on_gpu: bool,
     /// 1 or 2 for each chare.
@@ -40,15 +52,40 @@ pub(crate) struct KernelSpec {
     pub is_simulated: bool,
 }
 
+impl KernelSpec {
+    /// The bytes of one of the two fields of a block of this size.
+    pub fn field_bytes(&self, size: [u32; 3]) -> u64 {
+        8 * layout::field_words(size)
+    }
+
+    /// The slabs in which each bundle from another PE lands in turn.
+    pub fn ghost_slabs(&self) -> usize {
+        if self.bundles { 2 } else { 1 }
+    }
+}
+
+/// How much of an update a launch does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Part {
+    Whole,
+    /// All that needs no message from another PE and packs none for it.
+    Interior,
+    /// The rest, after `Interior`.
+    Rim,
+    /// The new cells once more, after the whole update. It checks, counts and packs nothing.
+    #[expect(dead_code)]
+    Cells,
+}
+
 /// What a launch does to each chare of its slot ranges.
 #[derive(Clone, Copy)]
 pub(crate) enum Task {
-    /// Writes the start into field 1, and the value outside the grid into the ghosts.
+    /// Writes the start into both fields.
     Fill,
-    /// An update that leaves the cells as they are. At iteration -1 it packs message 0.
+    /// Packs and seals the message that follows this iteration, and changes no cell. At iteration -1 that is message 0.
     Pack,
     /// Checks the ghosts, updates the cells, and packs and seals the next message.
-    Update,
+    Update(Part),
     /// Copies the message that an update packed to host memory, for neighbours on this PE.
     Stage,
     /// Copies messages from neighbours on this PE into the ghosts.
@@ -118,13 +155,6 @@ impl Kernels {
         }
     }
 
-    /// Where a chare's message through a face lies, in its send sets and in its ghost set.
-    pub fn message_bytes(&self, slot: usize, face: Direction) -> std::ops::Range<usize> {
-        let (layout, block) = (&self.storage.layout, &self.storage.blocks[slot]);
-        let start = layout.face_offset_bytes(face);
-        start..start + if self.moves_cells { 8 * layout.message(block, face).words() as usize } else { 0 }
-    }
-
     pub fn launches(&self) -> u64 {
         self.launches.get()
     }
@@ -133,14 +163,19 @@ impl Kernels {
         launched.map(|count| self.launches.set(self.launches.get() + count))
     }
 
-    /// Enqueues the start: the field, the ghosts outside the grid, and message 0.
+    /// Enqueues the start: the field, and message 0.
     pub fn begin(&self, stream: &Stream) -> Result<()> {
-        let all = [SlotRange::all(self.storage.blocks.len(), u32::MAX)];
-        self.launcher.launch(stream, Task::Fill, &all)?;
-        self.launcher.launch(stream, Task::Pack, &all)?;
-        self.after_pack(stream, &all)?;
+        self.launcher.launch(stream, Task::Fill, &[SlotRange::all(self.storage.blocks.len(), u32::MAX)])?;
+        self.pack(stream, 0)?;
         self.launches.set(0);
         Ok(())
+    }
+
+    /// Enqueues the pack of every chare's message from its field after that many updates.
+    pub fn pack(&self, stream: &Stream, message: u32) -> Result<()> {
+        let all = [SlotRange::all(self.storage.blocks.len(), message.wrapping_sub(1))];
+        self.count(self.launcher.launch(stream, Task::Pack, &all))?;
+        self.after_pack(stream, &all)
     }
 
     pub fn get(&self, stream: &Stream, ranges: &[SlotRange]) -> Result<()> {
@@ -148,8 +183,13 @@ impl Kernels {
     }
 
     pub fn update(&self, stream: &Stream, ranges: &[SlotRange]) -> Result<()> {
-        self.count(self.launcher.launch(stream, Task::Update, ranges))?;
+        self.update_part(stream, Part::Whole, ranges)?;
         self.after_pack(stream, ranges)
+    }
+
+    /// Unlike `update`, it neither stages nor is witnessed.
+    pub fn update_part(&self, stream: &Stream, part: Part, ranges: &[SlotRange]) -> Result<()> {
+        self.count(self.launcher.launch(stream, Task::Update(part), ranges))
     }
 
     fn after_pack(&self, stream: &Stream, ranges: &[SlotRange]) -> Result<()> {
@@ -172,16 +212,15 @@ impl Kernels {
         self.launcher.tickets(tasks)
     }
 
-    /// Flips one bit of the first ghost cell that the chare receives, in its ghosts or else where an
-    /// update reads message `in_place` without a copy.
-    pub fn corrupt(&self, stream: &Stream, slot: u32, in_place: Option<u32>) -> Result<()> {
-        let (blocks, layout) = (&self.storage.blocks, &self.storage.layout);
-        let block = &blocks[slot as usize];
+    /// Flips one bit of the first ghost cell that the chare receives in a message: in its ghosts, or else
+    /// where an update reads it `in_place` without a copy.
+    pub fn corrupt(&self, stream: &Stream, slot: u32, message: u32, in_place: bool) -> Result<()> {
+        let block = &self.storage.blocks[slot as usize];
         let Some(face) = block.receives().iter().next() else { return Ok(()) };
-        let address = in_place.map_or(block.ghost + layout.face_offset_bytes(face) as u64, |message| {
-            let sender = &blocks[block.neighbours[face.index()] as usize];
-            sender.source[message as usize % 2] + layout.face_offset_bytes(face.opposite()) as u64
-        });
+        let address = match in_place {
+            true => self.storage.readable_address(block.neighbours[face.index()], face.opposite(), message),
+            false => self.storage.ghost_address(slot, face, message),
+        };
         // SAFETY: the address is a message's first cell.
         self.count(unsafe { self.launcher.flip(stream, address) })
     }
@@ -198,10 +237,24 @@ impl Kernels {
         self.launcher.launch(stream, Task::Compare(reference), ranges).map(drop)
     }
 
+    /// Some rows of a chare's field after `iteration` updates, without their padding.
+    pub fn read_rows(
+        storage: &Storage,
+        slot: usize,
+        iteration: u32,
+        rows: std::ops::Range<usize>,
+    ) -> Result<Vec<f64>> {
+        let size = storage.blocks[slot].size;
+        let pitch = layout::pitch(size) as usize;
+        let mut padded = vec![0.0; rows.len() * pitch];
+        storage.read_field(slot, iteration, 8 * rows.start * pitch, bytemuck::cast_slice_mut(&mut padded))?;
+        Ok(padded.chunks(pitch).flat_map(|row| &row[..size[0] as usize]).copied().collect())
+    }
+
     /// Enqueues a bare copy of as many cells as the PE owns, which spoils the fields.
     pub fn copy_cells(&self, stream: &Stream, cells: u64, backwards: bool) -> Result<()> {
-        let fields = &self.storage.fields;
-        let halves = [fields.address(), fields.address() + fields.len() as u64 / 512 * 256];
+        let [start, end] = self.storage.field_span();
+        let halves = [start, start + (end - start) / 512 * 256];
         let (from, to) = (halves[usize::from(backwards)], halves[usize::from(!backwards)]);
         // SAFETY: the fields hold every cell twice, and more than the rounding in padding.
         unsafe { self.launcher.copy(stream, device_buffer::Transfer { from, to, len: 8 * cells }) }

@@ -1,143 +1,172 @@
 //! One PE's device memory.
 
-use std::sync::atomic::{AtomicU32, Ordering::Acquire};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Acquire, Ordering::Relaxed};
+use std::time::Instant;
 
 use bytemuck::Zeroable;
 use device_buffer::{Buffer, Device, Pool};
-use halo_pattern::{BlockId, Directions, Table};
+use halo_pattern::{BlockId, Direction, Directions, Owners, Pattern, Table};
 
 use super::KernelSpec;
-use super::layout::{
-    Block, CheckResults, FINDINGS_KEPT, Finding, Findings, Layout, MAX_FACES, NO_SLOT, field_words, pitch,
-};
+use super::halos::{HaloBytes, Halos, MessageAddresses, Slabs};
+use super::layout::{Block, CheckResults, FINDINGS_KEPT, Finding, Findings, LOAD_TALLIES, Layout, NO_SLOT};
 use crate::Result;
 
 /// Between fields, and at both ends: host kernels read one cell past a row. Three cache lines also
 /// keep a chare's two fields out of each other's cache sets.
 const HOST_GAP: usize = 192;
 const GPU_GAP: usize = 256;
-/// A chare's marks of the messages that failed their checks.
-const MARK_BYTES: usize = MAX_FACES * size_of::<u32>();
 
 pub(crate) struct Storage {
     pub layout: Layout,
     pub blocks: Vec<Block>,
-    pub fields: Buffer,
-    /// The device's copy of `blocks`.
+    /// `stride` for each slot. It is empty unless [`KernelSpec::lists_addresses`]; a block then has them.
+    addresses: Vec<MessageAddresses>,
+    stride: usize,
+    fields: Buffer,
+    /// A GPU's copies of `blocks` and `addresses`.
     pub device_blocks: Buffer,
-    /// The checks' results; then for each slot and face, one more than the last iteration that failed its check.
+    pub device_addresses: Buffer,
+    /// The checks' results; then for each slot and direction, one more than the last iteration that failed its check.
     pub results: Buffer,
     pub findings: Buffer,
-    _halos: Buffer,
-    _staging: Option<Buffer>,
+    /// For each slot, [`LOAD_TALLIES`] sums of the time of its updates, if [`KernelSpec::load_stride`] is not 0.
+    pub loads: Buffer,
+    load_stride: u32,
+    _halos: Halos,
     /// Keeps the arenas for as long as a kernel might run.
     _pool: Pool,
 }
 
-/// The halos of a chare that exchanges with another PE. They come from the pool, which other ranks can read.
-pub(crate) struct PooledHalos {
-    pub sets: Vec<Buffer>,
-    pub ghosts: Buffer,
-}
-
-fn field_stride(size: [u32; 3], on_gpu: bool) -> usize {
-    let bytes = 8 * field_words(size) as usize;
-    if on_gpu { bytes.next_multiple_of(GPU_GAP) } else { bytes + HOST_GAP }
+fn field_stride(spec: &KernelSpec, chare: BlockId) -> usize {
+    let bytes = spec.field_bytes(spec.grid.extent(chare).1) as usize;
+    if spec.on_gpu { bytes.next_multiple_of(GPU_GAP) } else { bytes + HOST_GAP }
 }
 
 impl Storage {
-    /// The device bytes that a chare takes.
-    pub fn bytes_per_chare(spec: &KernelSpec, chare: BlockId) -> u64 {
-        let halos = (spec.send_sets + 1) * spec.layout.set_bytes();
-        (2 * field_stride(spec.grid.extent(chare).1, spec.on_gpu) + halos + size_of::<Block>() + MARK_BYTES)
-            as u64
+    /// The bytes of a chare's messages. `remote` is the directions whose neighbour is on another PE.
+    pub fn halo_bytes(spec: &KernelSpec, pattern: &Pattern, chare: BlockId, remote: Directions) -> HaloBytes {
+        let directions = [pattern.receives(chare), pattern.sends(chare), remote];
+        HaloBytes::of(&spec.messages, pattern.shape_of(chare).index(), directions)
     }
 
-    /// Also returns the halos of each boundary chare, for the runtime to send and to get into.
+    /// The device bytes that a chare takes.
+    pub fn bytes_per_chare(spec: &KernelSpec, chare: BlockId, halo: HaloBytes) -> u64 {
+        let messages = spec.send_sets as u64 * (halo.send + halo.outgoing)
+            + halo.ghosts
+            + spec.ghost_slabs() as u64 * halo.incoming;
+        let for_direction =
+            size_of::<u32>() + usize::from(spec.lists_addresses) * size_of::<MessageAddresses>();
+        let tables = size_of::<Block>() + spec.messages.stride() * for_direction;
+        messages + (2 * field_stride(spec, chare) + tables) as u64
+    }
+
+    /// Also returns the memory of the messages to and from other PEs.
     pub fn new(
         spec: &KernelSpec,
         table: &Table,
+        owners: &impl Owners,
         device: &Device,
         pool: &Pool,
-    ) -> Result<(Self, Vec<PooledHalos>)> {
-        let (layout, count, boundary) = (spec.layout, table.blocks().len(), table.boundary().len());
-        let (set_bytes, sets) = (layout.set_bytes(), spec.send_sets);
-        let stride = |id: BlockId| field_stride(spec.grid.extent(id).1, spec.on_gpu);
-        let field_bytes = table.blocks().iter().map(|&id| stride(id)).sum::<usize>();
+    ) -> Result<(Self, Slabs)> {
+        let (count, stride) = (table.blocks().len(), spec.messages.stride());
+        let field_bytes = table.blocks().iter().map(|&id| field_stride(spec, id)).sum::<usize>();
         let fields = device.allocate(2 * (GPU_GAP + field_bytes))?;
-        let interior = count - boundary;
-        let halos = device.allocate(interior * (sets + 1) * set_bytes)?;
-        let staging =
-            spec.is_staged.then(|| device.allocate_staging(count * sets * set_bytes)).transpose()?;
-        let from_pool = |_| -> Result<_> {
-            let sets = (0..sets).map(|_| pool.allocate(set_bytes)).collect::<Result<_, _>>()?;
-            Ok(PooledHalos { sets, ghosts: pool.allocate(set_bytes)? })
-        };
-        let pooled: Vec<_> = (0..boundary).map(from_pool).collect::<Result<_>>()?;
+        let mut halos = Halos::new(spec, table, device)?;
+        let mut addresses = Vec::with_capacity(if spec.lists_addresses { count * stride } else { stride });
 
         let mut next_field = fields.address() + GPU_GAP as u64;
         let describe = |(slot, &id): (usize, &BlockId)| {
-            // The sets of one parity lie together, as one iteration touches them.
-            let private =
-                |part: usize| halos.address() + ((part * interior + slot - boundary) * set_bytes) as u64;
-            let set_of = [0, 1].map(|parity| parity % sets);
-            let send = set_of
-                .map(|set| pooled.get(slot).map_or_else(|| private(set), |own| own.sets[set].address()));
-            let mirror = |staging: &Buffer| {
-                set_of.map(|set| staging.address() + ((set * count + slot) * set_bytes) as u64)
-            };
             // A GPU gets all first fields and then all second ones; the host, each chare's side by side.
-            let field = [next_field, next_field + if spec.on_gpu { field_bytes } else { stride(id) } as u64];
-            next_field += if spec.on_gpu { 1 } else { 2 } * stride(id) as u64;
-            let (origin, size) = spec.grid.extent(id);
-            let (around, mut neighbours, mut senders) =
-                (table.neighbours()[slot], [NO_SLOT; MAX_FACES], [0; MAX_FACES]);
-            table.each_local_neighbour(slot as u32, Directions::FACES, |face, other| {
-                neighbours[face.index()] = other
-            });
-            for (face, sender) in around.receives.iter().zip(table.pattern().senders_to(id)) {
-                senders[face.index()] = sender.0;
-            }
-            Block {
-                field,
-                send,
-                source: staging.as_ref().map_or(send, mirror),
-                ghost: pooled.get(slot).map_or_else(|| private(sets), |own| own.ghosts.address()),
-                receives: around.receives.bits(),
-                sends: around.sends.bits(),
-                local: around.local.bits() as u16,
-                shape: table.pattern().shape_of(id).index() as u16,
-                id: id.0,
-                size,
-                origin,
-                neighbours,
-                senders,
-            }
+            let own_bytes = field_stride(spec, id);
+            let field = [next_field, next_field + if spec.on_gpu { field_bytes } else { own_bytes } as u64];
+            next_field += if spec.on_gpu { 1 } else { 2 } * own_bytes as u64;
+            let first = addresses.len();
+            halos.place(spec, table, slot, &mut addresses);
+            let block = describe_block(table, slot, field, &addresses[first..]);
+            addresses.truncate(if spec.lists_addresses { usize::MAX } else { 0 });
+            block
         };
         let blocks: Vec<_> = table.blocks().iter().enumerate().map(describe).collect();
-        let device_blocks = upload(device, bytemuck::cast_slice(&blocks))?;
-        let results = upload(device, &vec![0; size_of::<CheckResults>() + count * MARK_BYTES])?;
+        let slabs = Slabs::new(spec, table, owners, pool, &mut addresses)?;
+        let for_gpu = |bytes| upload(device, if spec.on_gpu { bytes } else { &[] });
         let mut findings = device.allocate_staging(size_of::<Findings>())?;
         findings.write(0, bytemuck::bytes_of(&Findings::zeroed()))?;
-        Ok((
-            Self {
-                findings,
-                layout,
-                blocks,
-                fields,
-                device_blocks,
-                results,
-                _halos: halos,
-                _staging: staging,
-                _pool: pool.clone(),
-            },
-            pooled,
-        ))
+        let tallies = if spec.load_stride > 0 { count * LOAD_TALLIES } else { 0 };
+        let storage = Self {
+            device_blocks: for_gpu(bytemuck::cast_slice(&blocks))?,
+            device_addresses: for_gpu(bytemuck::cast_slice(&addresses))?,
+            results: upload(device, &vec![0; size_of::<CheckResults>() + count * stride * size_of::<u32>()])?,
+            loads: upload(device, &vec![0; tallies * size_of::<u64>()])?,
+            load_stride: spec.load_stride,
+            layout: spec.layout,
+            findings,
+            blocks,
+            addresses,
+            stride,
+            fields,
+            _halos: halos,
+            _pool: pool.clone(),
+        };
+        Ok((storage, slabs))
+    }
+
+    /// A chare's entry for a direction, if the addresses are listed.
+    #[inline(always)]
+    pub fn listed(&self, slot: u32, direction: Direction) -> Option<&MessageAddresses> {
+        self.addresses.get(slot as usize * self.stride + direction.index())
+    }
+
+    #[inline(always)]
+    fn in_set(&self, set: u64, face: Direction) -> u64 {
+        set + self.layout.face_offset_bytes(face) as u64
+    }
+
+    /// Where a chare packs a message.
+    #[inline(always)]
+    pub fn send_address(&self, slot: u32, towards: Direction, message: u32) -> u64 {
+        let parity = message as usize % 2;
+        let unlisted = || self.in_set(self.blocks[slot as usize].send[parity], towards);
+        self.listed(slot, towards).map_or_else(unlisted, |listed| listed.send[parity])
+    }
+
+    /// Where its neighbour on this PE reads that message.
+    #[inline(always)]
+    pub fn readable_address(&self, slot: u32, towards: Direction, message: u32) -> u64 {
+        let parity = message as usize % 2;
+        let unlisted = || self.in_set(self.blocks[slot as usize].source[parity], towards);
+        self.listed(slot, towards).map_or_else(unlisted, |listed| listed.readable[parity])
+    }
+
+    /// Where a message to a chare lands.
+    #[inline(always)]
+    pub fn ghost_address(&self, slot: u32, from: Direction, message: u32) -> u64 {
+        let unlisted = || self.in_set(self.blocks[slot as usize].ghost, from);
+        self.listed(slot, from).map_or_else(unlisted, |listed| listed.ghost[message as usize % 2])
     }
 
     /// The address of the marks that follow the checks' results.
     pub fn last_bad(&self) -> u64 {
         self.results.address() + size_of::<CheckResults>() as u64
+    }
+
+    /// The address of one of them.
+    pub fn last_bad_of(&self, slot: u32, from: Direction) -> u64 {
+        self.last_bad() + (size_of::<u32>() * (slot as usize * self.stride + from.index())) as u64
+    }
+
+    /// Runs some of a chare's update on the host, and adds its time to the chare's load if that is being measured.
+    #[inline(always)]
+    pub fn as_load_of(&self, slot: u32, iteration: u32, work: impl FnOnce()) {
+        let is_measured = self.load_stride > 0 && iteration.is_multiple_of(self.load_stride);
+        let started = is_measured.then(Instant::now);
+        work();
+        if let Some(started) = started {
+            let tally = slot as usize * LOAD_TALLIES + (iteration / self.load_stride) as usize % LOAD_TALLIES;
+            // SAFETY: each slot has that many tallies, which kernels touch only atomically.
+            let tally = unsafe { AtomicU64::from_ptr((self.loads.address() as *mut u64).add(tally)) };
+            tally.fetch_add(started.elapsed().as_nanos() as u64, Relaxed);
+        }
     }
 
     pub fn read_results(&self) -> Result<CheckResults> {
@@ -159,15 +188,43 @@ impl Storage {
         })
     }
 
-    /// Some rows of a chare's field after `iteration` updates, without their padding.
-    pub fn read_rows(&self, slot: usize, iteration: u32, rows: std::ops::Range<usize>) -> Result<Vec<f64>> {
-        let block = &self.blocks[slot];
-        let pitch = pitch(block.size) as usize;
-        let mut padded = vec![0.0; rows.len() * pitch];
-        let offset =
-            (block.field[iteration as usize % 2] - self.fields.address()) as usize + 8 * rows.start * pitch;
-        self.fields.read(offset, bytemuck::cast_slice_mut(&mut padded))?;
-        Ok(padded.chunks(pitch).flat_map(|row| &row[..block.size[0] as usize]).copied().collect())
+    /// The bytes of all its fields.
+    pub fn field_bytes(&self) -> u64 {
+        self.fields.len() as u64
+    }
+
+    /// The start and the end of memory that holds fields and nothing else.
+    pub fn field_span(&self) -> [u64; 2] {
+        [self.fields.address(), self.fields.address() + self.field_bytes()]
+    }
+
+    /// Copies out the bytes at `offset` in a chare's field after `iteration` updates.
+    pub fn read_field(&self, slot: usize, iteration: u32, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let start = self.blocks[slot].field[iteration as usize % 2] - self.fields.address();
+        Ok(self.fields.read(start as usize + offset, bytes)?)
+    }
+}
+
+/// `own` is the chare's addresses, by direction.
+fn describe_block(table: &Table, slot: usize, field: [u64; 2], own: &[MessageAddresses]) -> Block {
+    let (id, around) = (table.blocks()[slot], table.neighbours()[slot]);
+    let ((origin, size), first) =
+        (table.pattern().grid().extent(id), own.first().copied().unwrap_or(Zeroable::zeroed()));
+    Block {
+        field,
+        send: first.send,
+        source: first.readable,
+        ghost: first.ghost[0],
+        receives: around.receives.bits(),
+        sends: around.sends.bits(),
+        local: around.local.bits(),
+        shape: table.pattern().shape_of(id).index() as u32,
+        id: id.0,
+        size,
+        origin,
+        neighbours: std::array::from_fn(|face| own.get(face).map_or(NO_SLOT, |own| own.neighbour_slot)),
+        senders: std::array::from_fn(|face| own.get(face).map_or(0, |own| own.neighbour_id)),
+        padding: [0; 3],
     }
 }
 

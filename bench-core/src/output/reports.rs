@@ -24,6 +24,10 @@ pub(crate) struct PeReport {
     pub messages: u64,
     pub off_rank_messages: u64,
     pub launches: u64,
+    pub transfers: u64,
+    /// The bytes that MPI's own receives brought, and of those, the ones that passed through host memory.
+    pub mpi_bytes: u64,
+    pub staged_bytes: u64,
     pub gate_waits: Option<u64>,
     pub max_skew: Option<u32>,
     pub gpu: Option<usize>,

@@ -1,6 +1,6 @@
 //! The columns of the CSV. Users' scripts read them by name, so never rename one.
 //!
-//! A new column goes at the end of its row, in [`Additions`]; `CsvAppender` relies on that.
+//! A new column goes at the end of its row, after all that a release has written; `CsvAppender` relies on that.
 
 use std::collections::BTreeSet;
 
@@ -81,7 +81,7 @@ impl Configuration {
             transport: if paths.is_empty() { "none".into() } else { paths.join("+") },
             nic: setups.iter().find_map(|setup| setup.nic.clone()),
             mpi_device_pointers: execution.network.mpi_device_pointers,
-            registration: word(&execution.registration),
+            registration: execution.registration_word(),
             registration_limit: execution.endpoint.registration_limit,
             stencil: text_cell(&problem.stencil_name),
             grid_w,
@@ -182,9 +182,10 @@ impl Measured {
             offrank_fraction: ratio(total(|pe| pe.off_rank_messages) as f64, total(|pe| pe.messages)),
             bytes_local: within_pes + counted(|stats| stats.bytes_local),
             bytes_ipc: counted(|stats| stats.bytes_ipc),
-            bytes_mpi: counted(|stats| stats.bytes_mpi),
+            bytes_mpi: counted(|stats| stats.bytes_mpi) + total(|pe| pe.mpi_bytes),
             bytes_verbs: counted(|stats| stats.bytes_verbs),
             bytes_staged: counted(|stats| stats.bytes_staged)
+                + total(|pe| pe.staged_bytes)
                 + if execution.is_staged() { within_pes } else { 0 },
             launches: total(|pe| pe.launches),
             gate_waits: pes().map(|pe| pe.gate_waits).sum(),
@@ -200,16 +201,33 @@ impl Measured {
     }
 }
 
-/// The last columns of the job's row.
+/// The job's row goes on with these.
 #[derive(Serialize)]
 pub(super) struct Additions {
     warnings: String,
+    coalesce: &'static str,
 }
 
 impl Additions {
-    pub fn new<'a>(warnings: impl IntoIterator<Item = &'a MeasurementWarning>) -> Self {
+    pub fn new<'a>(settings: &Settings, warnings: impl IntoIterator<Item = &'a MeasurementWarning>) -> Self {
         let names: BTreeSet<_> = warnings.into_iter().map(MeasurementWarning::name).collect();
-        Self { warnings: Vec::from_iter(names).join("+") }
+        Self {
+            warnings: Vec::from_iter(names).join("+"),
+            coalesce: if settings.execution.bundles { "on" } else { "off" },
+        }
+    }
+}
+
+/// The last columns, of the job's row and of each rank's.
+#[derive(Serialize)]
+pub(super) struct MeasuredAdditions {
+    transfers: u64,
+}
+
+impl MeasuredAdditions {
+    pub fn new(ranks: &[RankReport]) -> Self {
+        let pes = || ranks.iter().flat_map(|rank| &rank.pes);
+        Self { transfers: pes().map(|pe| pe.transfers).sum() }
     }
 }
 

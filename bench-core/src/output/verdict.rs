@@ -45,6 +45,12 @@ pub(crate) fn describe(verdict: &Verdict, settings: &Settings) -> String {
             "\nUnder the {policy} policy a block refills its send buffer without knowing that its neighbours have read it. \
                  -a fixes this: it waits until they have."
         ),
+        ("fail", false) if !execution.has_gets => {
+            write!(
+                text,
+                "\nMPI's sends complete before their buffers are refilled, so suspect MPI, the driver or the memory."
+            )
+        }
         ("fail", false) => write!(
             text,
             "\nThe {policy} policy cannot race here, so suspect the transport, the driver or the memory."

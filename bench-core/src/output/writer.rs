@@ -11,7 +11,7 @@ use super::field::{self, Field};
 use super::files::{check_replaceable, resolved};
 use super::identity::Identity;
 use super::reports::{RankReport, RankSetup};
-use super::row::{Additions, Configuration, Measured, RankColumns};
+use super::row::{Additions, Configuration, Measured, MeasuredAdditions, RankColumns};
 use super::trace;
 use super::verdict::describe;
 use super::warnings::{self, MeasurementWarning};
@@ -64,13 +64,14 @@ impl<'run> Writer<'run> {
             Configuration::new(settings, &[]),
             Measured::new(settings, &[]),
             fabric,
-            Additions::new([]),
+            Additions::new(settings, []),
+            MeasuredAdditions::new(&[]),
         );
         Ok(Self {
             csv: csv.as_ref().map(|path| CsvAppender::open(path, &sample)).transpose()?,
             per_rank_csv: per_rank_csv
                 .as_ref()
-                .map(|path| CsvAppender::open(path, (RankColumns::default(), &sample.2)))
+                .map(|path| CsvAppender::open(path, (RankColumns::default(), &sample.2, &sample.5)))
                 .transpose()?,
             console,
             settings,
@@ -149,13 +150,21 @@ impl<'run> Writer<'run> {
 
         if let Some(file) = &mut self.csv {
             let fabric = &execution.network.fabric;
-            let additions = Additions::new(self.standing.iter().chain(&raised));
-            file.append(&[(self.identity.stamped(), &columns, &measured, fabric, additions)])?;
+            let additions = Additions::new(settings, self.standing.iter().chain(&raised));
+            file.append(&[(
+                self.identity.stamped(),
+                &columns,
+                &measured,
+                fabric,
+                additions,
+                MeasuredAdditions::new(ranks),
+            )])?;
         }
         if let Some(file) = &mut self.per_rank_csv {
             let row = |(rank, (setup, report))| {
                 let columns = RankColumns::new(self.identity.run_id(), rep, rank, setup, report);
-                (columns, Measured::new(settings, std::slice::from_ref(report)))
+                let report = std::slice::from_ref(report);
+                (columns, Measured::new(settings, report), MeasuredAdditions::new(report))
             };
             file.append(&setups.iter().zip(ranks).enumerate().map(row).collect::<Vec<_>>())?;
         }
@@ -192,7 +201,7 @@ impl<'run> Writer<'run> {
 
     fn charm_line(&self, columns: &Configuration, measured: &Measured) -> String {
         let Settings { problem, execution, .. } = self.settings;
-        let zero_copy = !execution.is_staged();
+        let zero_copy = execution.reuse.is_some();
         let mut line = format!(
             "JACOBI_OD_RESULT pes={} nodes={} phys_nodes={} visible_devices={} chares={} chares_per_visible_device={:.2} \
              iters={} avg_iter_us={:.3}",
@@ -213,7 +222,7 @@ impl<'run> Writer<'run> {
             ("onestream", execution.one_stream),
             ("prereg", execution.registration == RegistrationMode::Once),
             ("srcack", zero_copy && execution.gate().guards()),
-            ("devpool", execution.registration == RegistrationMode::Pool),
+            ("devpool", execution.has_gets && execution.registration == RegistrationMode::Pool),
         ];
         for (key, on) in switches {
             let _ = write!(line, " {key}={}", u8::from(on));

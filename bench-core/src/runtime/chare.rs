@@ -23,7 +23,8 @@ use crate::config::{Gate, Iteration};
 const _: () = assert!(Gate::OPEN * 8 < u64::BITS && Direction::COUNT <= u8::MAX as usize);
 
 /// As `Chare::published`, for the iterations after the next, as far as the deepest gate lets a neighbour go.
-type FarAhead = [Directions; Gate::OPEN as usize - 1];
+/// In a bundle that is one iteration further, since its get may run while this chare is still one behind.
+type FarAhead = [Directions; Gate::OPEN as usize];
 
 /// The scheduler sweeps over all its chares several times in an iteration, so this is kept small.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -53,14 +54,14 @@ pub(crate) enum Update {
 }
 
 impl Chare {
-    /// A chare that has packed its messages 0.
-    pub fn new(receives: Directions, sends: Directions) -> Self {
+    /// A chare that has done this many updates, and packed the messages that follow them.
+    pub fn new(receives: Directions, sends: Directions, iteration: Iteration) -> Self {
         let (published, sends) = (Default::default(), sends.len() as u8);
         Self {
             published,
             far_ahead: None,
             unread: sends.into(),
-            iteration: 0,
+            iteration,
             missing: receives,
             receives,
             sends,
@@ -155,7 +156,7 @@ mod tests {
     #[test]
     fn messages_that_come_far_ahead_are_got_one_iteration_at_a_time() {
         let from = Directions::ALL.iter().last().unwrap();
-        let mut chare = Chare::new(from.into(), Directions::NONE);
+        let mut chare = Chare::new(from.into(), Directions::NONE, 0);
         for message in (0..=Gate::OPEN).rev() {
             assert_eq!(chare.on_published(message, from), message == 0);
         }
@@ -168,7 +169,7 @@ mod tests {
 
     #[test]
     fn a_chare_waits_for_the_last_of_26_ghosts_and_of_26_source_completions() {
-        let (mut chare, gate) = (Chare::new(Directions::ALL, Directions::ALL), Gate::of(Reuse::Callback));
+        let (mut chare, gate) = (Chare::new(Directions::ALL, Directions::ALL, 0), Gate::of(Reuse::Callback));
         for iteration in 0..20 {
             for from in Directions::ALL.iter() {
                 assert_eq!(chare.try_update(gate), Update::Wait);

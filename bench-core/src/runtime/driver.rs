@@ -3,13 +3,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use device_buffer::{Device, Port};
+use device_buffer::{Device, Endpoint, Port, World};
 use halo_pattern::Table;
 
 use super::observers::Observers;
 use crate::Result;
-use crate::config::{Iteration, Settings};
-use crate::kernels::{Kernels, PooledHalos};
+use crate::config::{Decomposition, Iteration, Settings};
+use crate::kernels::Kernels;
+use crate::kernels::halos::Slabs;
 
 /// Where every chare is to stop: after this many exchanges, and this many updates.
 #[derive(Clone, Copy, Default)]
@@ -27,10 +28,15 @@ impl Goal {
 /// What a PE hands to the driver of its engine.
 pub(super) struct PeParts<'a> {
     pub settings: &'a Settings,
+    pub decomposition: &'a Decomposition,
     pub table: Rc<Table>,
     pub kernels: Rc<Kernels>,
     pub device: &'a Device,
-    pub halos: Vec<PooledHalos>,
+    pub slabs: Slabs,
+    /// The updates that every chare has done. Each has packed the messages that follow them.
+    pub first: Iteration,
+    /// The job's ranks, unless they are simulated.
+    pub ranks: Option<(&'a World, &'a Endpoint)>,
 }
 
 /// For each goal, the caller calls `prepare`, then `begin`, then `step` until `is_drained`.

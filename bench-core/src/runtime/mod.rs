@@ -9,7 +9,9 @@ pub(crate) mod engines;
 pub(crate) mod observers;
 mod pe;
 mod scheduler;
+mod spec;
 mod work;
 
 pub(crate) use driver::Goal;
-pub(crate) use pe::{DeviceResources, Pe, kernel_spec};
+pub(crate) use pe::{DeviceResources, Pe};
+pub(crate) use spec::kernel_spec;

@@ -2,41 +2,16 @@
 
 use std::rc::Rc;
 
-use device_buffer::{Address, Device, Pool, Stream};
-use halo_pattern::{Directions, Table, volume};
+use device_buffer::{Address, Device, Endpoint, Pool, Stream, World};
+use halo_pattern::{Directions, Table};
 
 use super::driver::{Driver, PeParts};
-use super::engines;
+use super::spec::{counts_of_comparison, counts_of_exchanges};
+use crate::Result;
 use crate::config::{Decomposition, Settings};
-use crate::kernels::layout::{Counts, InitialField, Layout, ReferenceBox, SlotRange};
+use crate::kernels::layout::{ReferenceBox, SlotRange};
 use crate::kernels::{KernelSpec, Kernels, Program, Storage};
 use crate::verify::{Reference, Verdict};
-use crate::{Benchmark, Exchange, Init, Result};
-
-/// What these settings ask of the kernels. Fails if the engine cannot run them.
-pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<KernelSpec> {
-    engines::check(settings)?;
-    let Settings { problem, execution, .. } = settings;
-    let grid = *problem.grid();
-    Ok(KernelSpec {
-        stencil: benchmark.stencil.clone(),
-        grid,
-        layout: Layout::new(grid, problem.dimensions, execution.on_gpu, settings.checks.verify.messages())?,
-        initial: InitialField {
-            seed: problem.seed,
-            grid: grid.size(),
-            noise: (problem.init == Init::Noise).into(),
-        },
-        on_gpu: execution.on_gpu,
-        send_sets: execution.gate().sets as usize,
-        is_staged: execution.is_staged(),
-        moves_cells: problem.exchange == Exchange::Halo,
-        dataflow_phases: execution.engine.engine().dataflow_phases(execution),
-        threads: execution.threads,
-        pes_per_rank: settings.decomposition.pes_per_rank,
-        is_simulated: execution.is_simulated,
-    })
-}
 
 /// What the PEs on one device share.
 pub(crate) struct DeviceResources<'a> {
@@ -44,10 +19,13 @@ pub(crate) struct DeviceResources<'a> {
     pub spec: &'a KernelSpec,
     pub program: &'a dyn Program,
     pub pool: &'a Pool,
+    /// The job's ranks, unless they are simulated.
+    pub ranks: Option<(&'a World, &'a Endpoint)>,
 }
 
 pub(crate) struct Pe {
     pub address: Address,
+    spec: KernelSpec,
     pub table: Rc<Table>,
     pub driver: Box<dyn Driver>,
     pub kernels: Rc<Kernels>,
@@ -64,13 +42,30 @@ impl Pe {
         equip: impl FnOnce(&mut Kernels),
     ) -> Result<Self> {
         let (table, device) = (Rc::new(settings.decomposition.table(address)), shared.device);
-        let (storage, halos) = Storage::new(shared.spec, &table, device, shared.pool)?;
+        let decomposition = &settings.decomposition;
+        let (storage, slabs) = Storage::new(shared.spec, &table, decomposition, device, shared.pool)?;
         let mut kernels = Kernels::new(shared.spec, shared.program, storage);
         equip(&mut kernels);
         let kernels = Rc::new(kernels);
-        let parts = PeParts { settings, table: table.clone(), kernels: kernels.clone(), device, halos };
+        let parts = PeParts {
+            settings,
+            decomposition,
+            table: table.clone(),
+            kernels: kernels.clone(),
+            device,
+            slabs,
+            first: 0,
+            ranks: shared.ranks,
+        };
         let driver = settings.execution.engine.engine().driver(parts)?;
-        Ok(Self { address, table, driver, kernels, stream: device.stream(Default::default())? })
+        Ok(Self {
+            address,
+            spec: shared.spec.clone(),
+            table,
+            driver,
+            kernels,
+            stream: device.stream(Default::default())?,
+        })
     }
 
     /// Writes the initial field, and packs the first messages.
@@ -88,7 +83,7 @@ impl Pe {
             SlotRange::append(
                 &mut chares_in[which],
                 slot,
-                settings.problem.total_iterations(),
+                settings.problem.rounds().total(),
                 Directions::ALL,
             );
         }
@@ -98,28 +93,11 @@ impl Pe {
         }
         self.stream.synchronize()?;
         let storage = &self.kernels.storage;
-        Ok(Verdict::new(&storage.read_results()?, storage.findings().collect(), self.counts_due(settings)))
-    }
-
-    /// What the kernels must have counted by the end of the run.
-    fn counts_due(&self, Settings { problem, checks, .. }: &Settings) -> Counts {
-        let (iterations, storage) = (u64::from(problem.total_iterations()), &self.kernels.storage);
-        let of_chare = |slot: usize| {
-            let (block, around) = (&storage.blocks[slot], self.table.neighbours()[slot]);
-            let of_message = |from| {
-                let size = storage.layout.message(block, from);
-                let is_local_get = around.local.contains(from) && problem.exchange == Exchange::Halo;
-                Counts {
-                    messages_checked: iterations * u64::from(size.seals.min(1)),
-                    later_seals_checked: iterations * u64::from(size.seals.saturating_sub(1)),
-                    local_words: if is_local_get { iterations * u64::from(size.words()) } else { 0 },
-                    cells_compared: 0,
-                }
-            };
-            let cells_compared = if checks.verify.field() { volume(block.size) } else { 0 };
-            Counts { cells_compared, ..around.receives.iter().map(of_message).sum() }
-        };
-        (0..storage.blocks.len()).map(of_chare).sum()
+        let exchanges = u64::from(settings.problem.rounds().total());
+        let exchanged = storage.blocks.iter().map(|block| counts_of_exchanges(&self.spec, block, exchanges));
+        let compared = storage.blocks.iter().filter(|_| settings.checks.verify.field());
+        let due = exchanged.chain(compared.map(|block| counts_of_comparison(&self.spec, block))).sum();
+        Ok(Verdict::new(&storage.read_results()?, storage.findings().collect(), due))
     }
 
     /// The messages that its chares consume in one iteration, and of those, the ones from other ranks.

@@ -3,9 +3,11 @@
 mod launcher;
 #[cfg(feature = "mpi")]
 pub(crate) mod mpi;
+mod requests;
 
 use std::time::{Duration, Instant};
 
+pub use requests::MpiRequests;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -44,6 +46,8 @@ pub(crate) trait Group: Send + Sync {
     /// A share of the communicators, for one wire. Collective.
     #[cfg(feature = "mpi")]
     fn channel(&self, patience: Patience) -> Result<mpi::Channel>;
+    /// Collective.
+    fn requests(&self, patience: Patience) -> Result<Box<dyn requests::Requests>>;
     fn library(&self) -> String;
     fn is_cuda_aware(&self) -> bool;
     /// Keeps a GPU's context alive until MPI has ended.
@@ -150,6 +154,13 @@ impl World {
             group.keep_context(device);
         }
         shares
+    }
+
+    /// MPI's own sends and receives among these ranks. Collective.
+    #[doc(hidden)]
+    pub fn mpi_requests(&self, patience: Patience) -> Result<MpiRequests> {
+        let alone = || Error::Misuse("this process has no MPI to send by; start it with mpirun".into());
+        self.group.as_ref().ok_or_else(alone)?.requests(patience).map(MpiRequests)
     }
 
     /// Returns when every rank has called it.

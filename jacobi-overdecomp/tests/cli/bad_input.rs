@@ -145,7 +145,7 @@ fn ranks_report_a_mistake_once() {
 fn too_little_shared_memory_ends_the_job() {
     need!(Need::Mpi);
     // Shared memory counts as a file, and this limit leaves room for MPI's own.
-    let limited = host("-W 4000000 -H 2 -w 4000000 -h 1 -a -i 1 -u 0")
+    let limited = host("-W 4000000 -H 2 -w 4000000 -h 1 --periodic -a -i 1 -u 0")
         .ranks(2)
         .wrapped(&["prlimit", "--fsize=33554432"]);
     limited.exits(1).says(&[

@@ -46,10 +46,10 @@ pub fn a_broken_link_changes_nothing(mode: &str, ranks: u32) {
     let ran = host(&format!("{SMALL} {mode} --map scatter --fault link:1@6")).ranks(ranks).measured(0);
     let row = ran.says(&["warning: the connection between rank 0 (", ") and rank 1 ("]).rows().remove(0);
     assert!(row.text("verified") == "pass" && row.text("warnings").contains("reconnected"), "{ran}");
-    // Each of 1,440 messages is acknowledged once, so none was handled twice.
+    // Each get is acknowledged once, so none was handled twice.
     let acknowledged = row.number("acks_piggybacked") + row.number("acks_standalone");
     assert!(row.text("digest") == small_digest() && row.number("reconnects") > 0.0, "{row:?}");
-    assert_eq!(acknowledged, (1440.0 * row.number("offrank_fraction")).round());
+    assert_eq!(acknowledged, row.number("transfers"));
 }
 
 #[test]

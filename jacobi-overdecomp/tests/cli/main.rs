@@ -1,6 +1,7 @@
 //! The real binary, under the real `mpirun`.
 
 mod bad_input;
+mod bundles;
 mod cluster;
 mod fabric;
 mod faults;
@@ -9,6 +10,7 @@ mod gpu_aware_mpi;
 mod gpus;
 mod limits;
 mod outputs;
+mod plain_mpi;
 mod races;
 mod run_path;
 mod simulation;

@@ -2,8 +2,10 @@
 
 use crate::host;
 
-const MODES: [&str; 5] = [
+const MODES: [&str; 7] = [
     "",
+    "--coalesce off --map scatter",
+    "--coalesce on --engine per-chare --pes 2 --lag 9us",
     "--engine per-chare --pes 2",
     "--periodic --map scatter",
     "--lag 30us --latency 5us",

@@ -11,7 +11,9 @@ use clap::{Args, value_parser};
 pub(crate) use network::NetworkCells;
 pub use network::NetworkOptions;
 pub use values::word;
-pub use values::{DeviceKind, Exchange, Fault, Init, Map, RegistrationMode, Reuse, TransportKind, Verify};
+pub use values::{
+    Coalesce, DeviceKind, Exchange, Fault, Init, Map, RegistrationMode, Reuse, TransportKind, Verify,
+};
 pub(crate) use values::{FaultKind, time};
 
 use crate::{EngineKind, Failure, Result};
@@ -53,6 +55,9 @@ pub struct Options {
     /// How the blocks' work is launched on the device [default: batched]
     #[arg(long, value_enum, help_heading = "Exchange")]
     pub engine: Option<EngineKind>,
+    /// Whether the messages to another PE travel together [default: on for batched with pool; else off]
+    #[arg(long, value_enum, help_heading = "Exchange")]
+    pub coalesce: Option<Coalesce>,
     /// Charm++'s defaults: per-chare, per-message and classic. Other flags override it
     #[arg(long, help_heading = "Exchange")]
     pub charm: bool,

@@ -96,6 +96,15 @@ pub struct FabricCells {
 }
 
 impl NetworkOptions {
+    /// Whether any flag is given that only the verbs transport reads.
+    pub(crate) fn chooses_a_nic(&self) -> bool {
+        let numbers = [self.nic_port, self.nic_gid, self.nic_service_level, self.nic_traffic_class];
+        self.nic.is_some()
+            || self.nic_pkey.is_some()
+            || self.gpudirect != Switch::Auto
+            || numbers != [None; 4]
+    }
+
     /// An endpoint's configuration with these flags applied.
     #[doc(hidden)]
     pub fn config(&self) -> Result<Config> {

@@ -95,6 +95,16 @@ impl From<RegistrationMode> for Registration {
     }
 }
 
+/// Whether the messages to another PE travel together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[non_exhaustive]
+pub enum Coalesce {
+    /// One operation for each bundle of messages
+    On,
+    /// One for each message, as in Charm++
+    Off,
+}
+
 /// How chares are dealt to ranks and PEs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 #[non_exhaustive]

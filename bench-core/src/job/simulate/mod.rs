@@ -11,7 +11,7 @@ use super::launch::{EXIT_WRONG, Job};
 use super::memory;
 use crate::config::{Machine, Settings};
 use crate::failure::require;
-use crate::kernels::{self, Storage};
+use crate::kernels;
 use crate::output::Progress;
 use crate::output::verdict::describe;
 use crate::runtime::kernel_spec;
@@ -28,8 +28,9 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<u
     let (Settings { problem, decomposition, checks, .. }, spec) = (&first, kernel_spec(benchmark, &first)?);
     refuse_what_needs_real_ranks(job, &benchmark.options, &first)?;
     // The witness keeps a copy of each message, and a virtual device's arenas are part empty.
-    let chares =
-        (0..decomposition.chares()).map(|id| 3 * Storage::bytes_per_chare(&spec, BlockId(id))).sum::<u64>();
+    let chares = (0..decomposition.chares())
+        .map(|id| 3 * memory::bytes_of_chare(&first, &spec, BlockId(id))[0])
+        .sum::<u64>();
     let needed = chares + 16 * problem.cells() + u64::from(decomposition.pes()) * BYTES_PER_PE;
     memory::fits(checks.verify, "host memory", needed, host.available_memory()?)?;
 

@@ -12,7 +12,7 @@ use crate::config::flags::FaultKind;
 use crate::kernels::{KernelSpec, Kernels, Program};
 use crate::runtime::{DeviceResources, Goal, Pe};
 use crate::verify::{Reference, Verdict};
-use crate::{Failure, Result};
+use crate::{Failure, Fault, Result};
 
 const TICK: Duration = Duration::from_micros(1);
 
@@ -43,7 +43,7 @@ struct VirtualRank {
     state: RankState,
     /// The chance, in each round, that a PE gets a turn, and that the device does.
     turn_chances: [f32; 2],
-    fault: Option<crate::Fault>,
+    fault: Option<Fault>,
 }
 
 impl VirtualRank {
@@ -69,14 +69,14 @@ impl VirtualRank {
             let mut pe = Pe::new(
                 settings,
                 address,
-                DeviceResources { device: &device, spec, program, pool: &pool },
+                DeviceResources { device: &device, spec, program, pool: &pool, ranks: None },
                 watch,
             )?;
             let mut port = endpoint.port(address.port)?;
             pe.start()?;
             pe.driver.begin(
                 &mut port,
-                Goal::iterations(settings.problem.total_iterations()),
+                Goal::iterations(settings.problem.rounds().total()),
                 Duration::ZERO,
             )?;
             Ok((pe, port))
@@ -84,7 +84,9 @@ impl VirtualRank {
         let pes = settings.decomposition.pes_of(rank).map(start).collect::<Result<_>>()?;
         let neighbours = settings.decomposition.neighbours_of(rank);
         neighbours.iter().try_for_each(|&peer| endpoint.connect(peer))?;
-        let fault = settings.checks.fault.filter(|fault| fault.rank == rank);
+        let in_rounds =
+            |fault: Fault| Fault { iteration: settings.problem.rounds().round_of(fault.iteration), ..fault };
+        let fault = settings.checks.fault.filter(|fault| fault.rank == rank).map(in_rounds);
         Ok(Self {
             pes,
             device,

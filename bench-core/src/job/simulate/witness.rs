@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use halo_pattern::Direction;
 
 use crate::kernels::Storage;
-use crate::kernels::layout::{MAX_FACES, SlotRange};
+use crate::kernels::layout::SlotRange;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Score {
@@ -52,11 +52,11 @@ impl HostKernel for Witness {
         let (storage, truth) = (&self.storage, &mut *self.truth.lock());
         let ranges: &[SlotRange] = bytemuck::cast_slice(args);
         for (slot, iteration) in
-            ranges.iter().flat_map(|range| range.slots().map(|slot| (slot as usize, range.iteration)))
+            ranges.iter().flat_map(|range| range.slots().map(|slot| (slot, range.iteration)))
         {
-            let block = &storage.blocks[slot];
-            let message = |set: u64, face: Direction| {
-                let first = (set + storage.layout.face_offset_bytes(face) as u64) as *const u64;
+            let block = &storage.blocks[slot as usize];
+            let message = |address: u64, face: Direction| {
+                let first = address as *const u64;
                 // SAFETY: it is in the storage, and the simulation has only this thread.
                 unsafe {
                     std::slice::from_raw_parts(first, storage.layout.message(block, face).words() as usize)
@@ -64,20 +64,21 @@ impl HostKernel for Witness {
             };
             for face in block.receives().iter().filter(|_| iteration != u32::MAX) {
                 let packed = truth.packed.remove(&(block.senders[face.index()], face.opposite(), iteration));
-                let wrong = packed.as_deref() != Some(message(block.ghost, face));
+                let wrong =
+                    packed.as_deref() != Some(message(storage.ghost_address(slot, face, iteration), face));
                 // SAFETY: as above.
                 let flagged =
-                    unsafe { (storage.last_bad() as *const u32).add(MAX_FACES * slot + face.index()).read() }
-                        == iteration + 1;
+                    unsafe { (storage.last_bad_of(slot, face) as *const u32).read() } == iteration + 1;
                 let [wrong, missed, false_alarms] =
                     [wrong, wrong && !flagged, flagged && !wrong].map(u64::from);
                 truth.score += Score { reads: 1, wrong, missed, false_alarms };
             }
             let next = iteration.wrapping_add(1);
             for face in block.sends().iter() {
-                truth
-                    .packed
-                    .insert((block.id, face, next), message(block.send[next as usize % 2], face).to_vec());
+                truth.packed.insert(
+                    (block.id, face, next),
+                    message(storage.send_address(slot, face, next), face).to_vec(),
+                );
             }
         }
     }

@@ -23,8 +23,8 @@ __device__ __forceinline__ void copy_message(u32 words, const double* from, doub
 __device__ __forceinline__ void get_face(const Tables& t, u32 slot, u32 iteration, int face, u32 part, u32 parts) {
   const Block& b = t.blocks[slot];
   if (!((b.receives & b.local) >> face & 1)) return;
-  const double* from = t.blocks[b.neighbours[face]].source[iteration & 1] + t.face_offsets[face ^ 1];
-  copy_message(t.message_words[b.shape][face], from, b.ghost + t.face_offsets[face], part, parts, &counts(t).local_words);
+  const double* from = readable_address(t, b.neighbours[face], face ^ 1, iteration & 1);
+  copy_message(t.message_words[b.shape][face], from, ghost_address(t, slot, face, iteration & 1), part, parts, &counts(t).local_words);
 }
 
 // The second bound keeps `get` to the registers with which a multiprocessor runs all its 2,048 threads.
@@ -42,8 +42,10 @@ extern "C" __global__ void GET_BOUNDS get(PARAMETER Launch launch) {
 
 extern "C" __global__ void __launch_bounds__(32 * FACES) stage(PARAMETER Launch launch) {
   const SlotRange chare = nth_chare(launch, blockIdx.x);
-  const Block& b = launch.tables.blocks[chare.first];
-  const u32 face = threadIdx.y, parity = (chare.iteration + 1) & 1, offset = launch.tables.face_offsets[face];
+  const Tables& t = launch.tables;
+  const Block& b = t.blocks[chare.first];
+  const u32 face = threadIdx.y, parity = (chare.iteration + 1) & 1;
   if ((b.sends & b.local) >> face & 1)
-    copy_message(launch.tables.message_words[b.shape][face], b.send[parity] + offset, b.source[parity] + offset, blockIdx.y, gridDim.y, nullptr);
+    copy_message(t.message_words[b.shape][face], send_address(t, chare.first, face, parity), readable_address(t, chare.first, face, parity),
+                 blockIdx.y, gridDim.y, nullptr);
 }

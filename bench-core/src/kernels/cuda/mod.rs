@@ -11,7 +11,7 @@ use parameters::{
 
 use super::layout::{DataflowBatch, InitialField, ReferenceBox, SlotRange, field_words};
 use super::storage::Storage;
-use super::{KernelSpec, Launcher, Program, Task};
+use super::{KernelSpec, Launcher, Part, Program, Task};
 use crate::{Failure, Result};
 
 const MAX_GRID_Y: u32 = 65_535;
@@ -26,6 +26,10 @@ pub(super) struct CudaProgram {
     compare: CudaKernel,
     reference: CudaKernel,
     flip: CudaKernel,
+    /// These are compiled only for the runs that launch them.
+    interior: Option<CudaKernel>,
+    rim: Option<CudaKernel>,
+    again: Option<CudaKernel>,
     dataflow: Option<CudaKernel>,
     /// As many thread blocks of `dataflow` as run at once.
     resident_blocks: u32,
@@ -43,6 +47,10 @@ impl CudaProgram {
         let source = [
             &format!("#define DIMENSIONS {}", spec.stencil.dimensions())[..],
             &format!("#define SEALED {}", spec.layout.sealed),
+            &format!("#define LISTED {}", spec.lists_addresses),
+            &format!("#define MEASURES_LOAD {}", spec.load_stride > 0),
+            &format!("#define SPLITS_UPDATES {}", u8::from(spec.splits_updates)),
+            &format!("#define REPEATS_UPDATES {}", u8::from(spec.repeats_updates)),
             &format!("#define STENCIL ({})", spec.stencil.cuda().replace('\n', " ")),
             &format!("#define PHASES {}", spec.dataflow_phases.unwrap_or(1)),
             &format!("#define UPDATE_BLOCKS {update_blocks}"),
@@ -51,11 +59,13 @@ impl CudaProgram {
             include_str!("tables.cu"),
             &parameters::size_assertions(),
             include_str!("update.cu"),
+            include_str!("parts.cu"),
             include_str!("messages.cu"),
             include_str!("verify.cu"),
             if flows { include_str!("dataflow.cu") } else { "" },
         ];
         let module = device.compile("stencil.cu", &source.join("\n"))?;
+        let optional = |name, is_compiled: bool| is_compiled.then(|| module.kernel(name)).transpose();
         Ok(Self {
             resident_blocks: dataflow_blocks * device.info()?.multiprocessors as u32,
             fill: module.kernel("fill")?,
@@ -66,7 +76,10 @@ impl CudaProgram {
             compare: module.kernel("compare")?,
             reference: module.kernel("reference")?,
             flip: module.kernel("flip")?,
-            dataflow: flows.then(|| module.kernel("dataflow")).transpose()?,
+            interior: optional("update_interior", spec.splits_updates)?,
+            rim: optional("update_rim", spec.splits_updates)?,
+            again: optional("update_again", spec.repeats_updates)?,
+            dataflow: optional("dataflow", flows)?,
         })
     }
 }
@@ -82,10 +95,14 @@ impl Program for CudaProgram {
             program: self.clone(),
             tables: Tables {
                 blocks: storage.device_blocks.address(),
+                addresses: storage.device_addresses.address(),
+                loads: storage.loads.address(),
+                load_stride: spec.load_stride,
+                padding: 0,
                 results: storage.results.address(),
                 last_bad: storage.last_bad(),
                 findings: storage.findings.address(),
-                fields: [storage.fields.address(), storage.fields.address() + storage.fields.len() as u64],
+                fields: storage.field_span(),
                 face_offsets: layout.face_offsets,
                 set_words: layout.set_words,
                 pieces: Divisor::new(pieces.iter().product()),
@@ -95,6 +112,9 @@ impl Program for CudaProgram {
             },
             start: spec.initial,
             faces: layout.faces.len(),
+            face_pieces: (pieces.iter().product::<u32>()
+                / pieces[..=slowest_axis].iter().min().unwrap_or(&1))
+            .min(MAX_GRID_Y),
             message_parts: longest_message.div_ceil(GET_WORDS).min(MAX_GRID_Y),
             field_parts: field_words(spec.grid.block()).div_ceil(16 * u64::from(THREADS)).min(4096) as u32,
             _storage: storage.clone(),
@@ -126,20 +146,30 @@ struct CudaLauncher {
     tables: Tables,
     start: InitialField,
     faces: u32,
+    /// The most pieces along one face.
+    face_pieces: u32,
     message_parts: u32,
     field_parts: u32,
     _storage: Arc<Storage>,
 }
 
+fn compiled(kernel: &Option<CudaKernel>) -> Result<&CudaKernel> {
+    kernel.as_ref().ok_or_else(|| Failure::internal("a kernel was launched that was not compiled"))
+}
+
 impl Launcher for CudaLauncher {
     fn launch(&self, stream: &Stream, task: Task, ranges: &[SlotRange]) -> Result<u64> {
-        let by_tile = (self.tables.pieces.value, 1, [32, WARPS, 1]);
-        let by_face = (1, self.message_parts, [32, self.faces, 1]);
-        let by_cell = (1, self.field_parts, [THREADS, 1, 1]);
-        let (kernel, (per_chare, parts, threads)) = match task {
+        let by_tile = ([self.tables.pieces.value, 1, 1], [32, WARPS, 1]);
+        let by_rim = ([1, self.face_pieces, self.faces], [32, WARPS, 1]);
+        let by_face = ([1, self.message_parts, 1], [32, self.faces, 1]);
+        let by_cell = ([1, self.field_parts, 1], [THREADS, 1, 1]);
+        let (kernel, ([per_chare, parts, faces], threads)) = match task {
             Task::Fill => (&self.program.fill, by_cell),
             Task::Pack => (&self.program.pack, by_tile),
-            Task::Update => (&self.program.update, by_tile),
+            Task::Update(Part::Whole) => (&self.program.update, by_tile),
+            Task::Update(Part::Interior) => (compiled(&self.program.interior)?, by_tile),
+            Task::Update(Part::Rim) => (compiled(&self.program.rim)?, by_rim),
+            Task::Update(Part::Cells) => (compiled(&self.program.again)?, by_tile),
             Task::Stage => (&self.program.stage, by_face),
             Task::Get => (&self.program.get, by_face),
             Task::Compare(_) => (&self.program.compare, by_cell),
@@ -152,7 +182,7 @@ impl Launcher for CudaLauncher {
             let chares: u32 = batch.iter().map(|range| range.count).sum();
             if chares > 0 {
                 // SAFETY: the parameter mirrors the kernel's. Freeing the storage waits for the GPU.
-                unsafe { stream.launch_cuda(kernel, [chares * per_chare, parts, 1], threads, &launch)? };
+                unsafe { stream.launch_cuda(kernel, [chares * per_chare, parts, faces], threads, &launch)? };
                 launches += 1;
             }
         }
@@ -160,8 +190,7 @@ impl Launcher for CudaLauncher {
     }
 
     unsafe fn flow(&self, stream: &Stream, flow: DataflowBatch) -> Result<u64> {
-        let kernel =
-            self.program.dataflow.as_ref().ok_or_else(|| Failure::internal("dataflow was not compiled"))?;
+        let kernel = compiled(&self.program.dataflow)?;
         let grid = [self.program.resident_blocks, 1, 1];
         // SAFETY: the parameter mirrors the kernel's, and the caller vouches for the memory.
         unsafe { stream.launch_cuda(kernel, grid, [32, WARPS + 1, 1], &DataflowLaunch(self.tables, flow))? };

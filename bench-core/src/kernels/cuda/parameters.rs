@@ -4,10 +4,12 @@
 use bytemuck::{Pod, Zeroable};
 use halo_pattern::Shape;
 
+use crate::kernels::halos::MessageAddresses;
 use crate::kernels::hash::{KEY_STEP, KEYS_PER_SENDER};
 use crate::kernels::layout::{
     Block, COUNT_SHARDS, COUNTER_STRIDE, CheckResults, Counts, DataflowBatch, DataflowTask, FINDINGS_KEPT,
-    FindingSlot, GPU_TILE, InitialField, MAX_FACES, NO_SLOT, ROW_ALIGNMENT, ReferenceBox, SlotRange,
+    FindingSlot, GPU_TILE, InitialField, LOAD_TALLIES, MAX_FACES, NO_SLOT, ROW_ALIGNMENT, ReferenceBox,
+    SlotRange,
 };
 
 /// The slot ranges in one launch.
@@ -32,6 +34,7 @@ pub(super) fn constants() -> String {
         ("FINDINGS_KEPT", FINDINGS_KEPT),
         ("COUNTER_STRIDE", COUNTER_STRIDE),
         ("COUNT_SHARDS", COUNT_SHARDS),
+        ("LOAD_TALLIES", LOAD_TALLIES),
     ];
     let unsigned =
         [("ROW_ALIGNMENT", ROW_ALIGNMENT), ("KEYS_PER_SENDER", KEYS_PER_SENDER), ("NO_SLOT", NO_SLOT)];
@@ -46,7 +49,7 @@ pub(super) fn size_assertions() -> String {
             [$(format!("static_assert(sizeof({0}) == {1}, \"{0} differs from Rust's\");\n", stringify!($name), size_of::<$name>())),*]
         };
     }
-    let in_memory = assertions!(Block, CheckResults, Counts, FindingSlot, DataflowTask);
+    let in_memory = assertions!(Block, MessageAddresses, CheckResults, Counts, FindingSlot, DataflowTask);
     let in_parameters = assertions!(
         SlotRange,
         InitialField,
@@ -64,6 +67,8 @@ pub(super) fn size_assertions() -> String {
 #[repr(C)]
 pub(super) struct Tables {
     pub blocks: u64,
+    pub addresses: u64,
+    pub loads: u64,
     pub results: u64,
     pub last_bad: u64,
     pub findings: u64,
@@ -74,6 +79,8 @@ pub(super) struct Tables {
     pub pieces_across: Divisor,
     pub pieces_down: Divisor,
     pub message_words: [[u32; MAX_FACES]; Shape::COUNT],
+    pub load_stride: u32,
+    pub padding: u32,
 }
 
 /// Granlund and Montgomery's division by an invariant integer.

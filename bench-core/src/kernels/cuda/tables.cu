@@ -1,5 +1,5 @@
 // The types of layout.rs and the functions of hash.rs, for the GPU.
-// Ahead of this file come DIMENSIONS, SEALED, STENCIL, PHASES and the thread blocks for each multiprocessor
+// Ahead of this file come DIMENSIONS, SEALED, LISTED, MEASURES_LOAD, STENCIL, PHASES and the thread blocks for each multiprocessor
 // from mod.rs, and the constants from parameters.rs.
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -12,9 +12,12 @@ struct __align__(16) Block {
   double *field[2], *send[2], *ghost;
   u32 receives, sends, size[3], id;
   double* source[2];
-  u32 origin[3];
-  unsigned short local, shape;
-  u32 neighbours[MAX_FACES], senders[MAX_FACES];
+  u32 origin[3], local, shape;
+  u32 neighbours[MAX_FACES], senders[MAX_FACES], padding[3];
+};
+struct MessageAddresses {
+  double *send[2], *readable[2], *ghost[2];
+  u32 neighbour_slot, neighbour_id;
 };
 struct SlotRange {
   u32 first, count, iteration, directions;
@@ -47,6 +50,8 @@ struct Divisor {
 
 struct Tables {
   const Block* blocks;
+  const MessageAddresses* addresses;  // FACES for each slot, if LISTED
+  u64* loads;
   CheckResults* results;
   u32* last_bad;
   FindingSlot* findings;
@@ -54,6 +59,7 @@ struct Tables {
   u32 face_offsets[MAX_FACES], set_words;
   Divisor pieces, pieces_across, pieces_down;  // thread blocks for each chare, and along its x and y
   u32 message_words[SHAPES][MAX_FACES];
+  u32 load_stride, padding;
 };
 
 // The descriptors travel as parameters, so a launch needs no copy before it.
@@ -92,6 +98,27 @@ __device__ __forceinline__ SlotRange nth_chare(const Launch& launch, u32 n) {
 }
 
 __device__ __forceinline__ Counts& counts(const Tables& t) { return t.results->counts[blockIdx.x % COUNT_SHARDS]; }
+
+// Where a chare packs a message, where its neighbour on this PE reads that, and where one to it lands.
+__device__ __forceinline__ double* send_address(const Tables& t, u32 slot, int face, u32 parity) {
+  return LISTED ? t.addresses[slot * FACES + face].send[parity] : t.blocks[slot].send[parity] + t.face_offsets[face];
+}
+__device__ __forceinline__ double* readable_address(const Tables& t, u32 slot, int face, u32 parity) {
+  return LISTED ? t.addresses[slot * FACES + face].readable[parity] : t.blocks[slot].source[parity] + t.face_offsets[face];
+}
+__device__ __forceinline__ double* ghost_address(const Tables& t, u32 slot, int face, u32 parity) {
+  return LISTED ? t.addresses[slot * FACES + face].ghost[parity] : t.blocks[slot].ghost + t.face_offsets[face];
+}
+
+// Runs a warp's share of a chare's update, and adds its clock cycles to the chare's load if that is being measured.
+template <class Work>
+__device__ __forceinline__ void as_load_of(u64* loads, u32 stride, u32 slot, u32 iteration, Work work) {
+  const bool is_measured = MEASURES_LOAD && iteration % stride == 0;
+  const long long started = is_measured ? clock64() : 0;
+  work();
+  if (is_measured && threadIdx.x % 32 == 0)
+    atomicAdd(loads + slot * LOAD_TALLIES + iteration / stride % LOAD_TALLIES, (u64)(clock64() - started));
+}
 
 __device__ __forceinline__ u32 pitch_of(u32 width) { return (width + ROW_ALIGNMENT - 1) & ~(ROW_ALIGNMENT - 1); }
 

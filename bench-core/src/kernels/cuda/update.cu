@@ -7,6 +7,7 @@ enum Mode {
   FROM_GHOSTS,
   IN_PLACE,  // read neighbours' send sets where they lie
   PACK_ONLY,
+  CELLS_ONLY,  // a sweep that checks and packs nothing
 };
 
 __device__ __forceinline__ u32 warp_sum(u32 value) {
@@ -35,7 +36,7 @@ __device__ __forceinline__ void prefetch_rows(const Tables& t, const double* row
 
 // Counts a bad message once, however many of its tiles object.
 __device__ __forceinline__ void report(const Tables& t, u32 slot, int face, u32 iteration, u32 sum, u64 sealed) {
-  if (atomicExch(t.last_bad + MAX_FACES * slot + face, iteration + 1) == iteration + 1) return;
+  if (atomicExch(t.last_bad + FACES * slot + face, iteration + 1) == iteration + 1) return;
   const Block& b = t.blocks[slot];
   const u32 found = sealed >> 32, remote = !(b.local >> face & 1);
   const u64 nth = atomicAdd(t.results->bad_messages + remote, 1ull);
@@ -93,15 +94,16 @@ __device__ __forceinline__ void update_cells(const Tables& t, u32 slot, u32 iter
   const Block& b = t.blocks[slot];
   const u32 lane = threadIdx.x, parity = iteration & 1, pitch = tile.pitch, rows = tile.rows, x = tile.x();
   const size_t plane = (size_t)pitch * tile.height, corner = tile.z * plane + (size_t)tile.y * pitch;
-  const double* in = b.field[parity] + corner + x;
+  const double* in = b.field[parity ^ (MODE == PACK_ONLY)] + corner + x;
   double* out = b.field[parity ^ 1] + corner + x;
   if (MODE == SWEEP && lane == 0 && tile.x0 == 0) prefetch_rows(t, in, parity, ROWS * pitch);
   const u32 receives = borders & b.receives, packs = borders & b.sends, id = b.id;
-  const u32 checks = SEALED && MODE != PACK_ONLY ? receives : 0;
-  double* const send = b.send[parity ^ 1];
+  const u32 checks = SEALED && MODE != PACK_ONLY && MODE != CELLS_ONLY ? receives : 0;
+  double* const send_set = LISTED ? nullptr : b.send[parity ^ 1];
+  auto send = [&](int face) { return LISTED ? send_address(t, slot, face, parity ^ 1) : send_set + t.face_offsets[face]; };
   auto ghost = [&](int face) -> const double* {
-    if (MODE == IN_PLACE && receives >> face & 1) return t.blocks[b.neighbours[face]].source[parity] + t.face_offsets[face ^ 1];
-    return b.ghost + t.face_offsets[face];
+    if (MODE == IN_PLACE && receives >> face & 1) return readable_address(t, b.neighbours[face], face ^ 1, parity);
+    return ghost_address(t, slot, face, parity);
   };
   auto next_to = [&](int face, const double* inner) { return borders >> face & 1 ? ghost(face) + tile.cell_in(face) : inner; };
 
@@ -158,23 +160,25 @@ __device__ __forceinline__ void update_cells(const Tables& t, u32 slot, u32 iter
                                 : double2{stencil(mid.x, left, ends_in_x ? right : mid.y, up.x, down.x, front[r].x, back[r].x),
                                           stencil(mid.y, mid.x, right, up.y, down.y, front[r].y, back[r].y)};
     if (r < rows) last_row = next[r];
-    if (r < rows && tile.is_active()) {
+    if (MODE != PACK_ONLY && r < rows && tile.is_active()) {
       // A sweep's output goes first from the L2 cache, which then keeps more of the halos.
-      if (MODE == SWEEP) __stcs((double2*)(out + (size_t)r * pitch), next[r]);
+      if (MODE == SWEEP || MODE == CELLS_ONLY) __stcs((double2*)(out + (size_t)r * pitch), next[r]);
       else *(double2*)(out + (size_t)r * pitch) = next[r];
     }
   }
 
-  if (!borders) return;
+  if (!borders || MODE == CELLS_ONLY) return;
   auto write_seal = [&](int face, u32 sum) {
-    ((u64*)send)[t.face_offsets[face] + tile.seal_in(face)] = seal(sum, id, face, iteration + 1);
+    const u64 sealed = seal(sum, id, face, iteration + 1);
+    if (LISTED) ((u64*)send(face))[tile.seal_in(face)] = sealed;
+    else ((u64*)send_set)[t.face_offsets[face] + tile.seal_in(face)] = sealed;
   };
   // The first and the last lane pack the columns together, unless they are one lane.
 #pragma unroll 1
   for (int turn = 0; turn <= (last_lane == 0); turn++) {
     const int face = lane == 0 && turn == 0 ? LEFT : RIGHT;
     if (!(packs >> face & 1) || (lane != last_lane && face == RIGHT)) continue;
-    double column[ROWS], *to = send + t.face_offsets[face] + tile.cell_in(face);
+    double column[ROWS], *to = send(face) + tile.cell_in(face);
 #pragma unroll
     for (int r = 0; r < ROWS; r++) column[r] = face == LEFT || ends_in_x ? next[r].x : next[r].y;
     if (WHOLE && tile.cell_in(face) % 2 == 0) {
@@ -193,7 +197,7 @@ __device__ __forceinline__ void update_cells(const Tables& t, u32 slot, u32 iter
     const double2* cells = face == BOTTOM ? &last_row : next;
 #pragma unroll
     for (int r = 0; r < (face < FRONT ? 1 : ROWS); r++)
-      if (r < rows && tile.is_active()) *(double2*)(send + t.face_offsets[face] + tile.cell_in(face) + r * pitch) = cells[r];
+      if (r < rows && tile.is_active()) *(double2*)(send(face) + tile.cell_in(face) + r * pitch) = cells[r];
     const u32 total = SEALED ? tile.rows_sum(face, cells) : 0;
     if (SEALED && lane == 0) write_seal(face, total);
   }
@@ -205,9 +209,12 @@ __device__ __forceinline__ void update_cells(const Tables& t, u32 slot, u32 iter
 }
 
 // A piece is a thread block's share of a chare. Its warps lie along the slowest axis, and share rows
-// through the L1 cache.
-template <Mode MODE>
-__device__ __forceinline__ void update_piece(const Tables& t, u32 slot, u32 iteration, u32 piece) {
+// through the L1 cache. A tile is done if `wanted` accepts those of its faces that lead to another PE.
+struct EveryTile {
+  __device__ bool operator()(u32) const { return true; }
+};
+template <Mode MODE, class Wanted = EveryTile>
+__device__ __forceinline__ void update_piece(const Tables& t, u32 slot, u32 iteration, u32 piece, Wanted wanted = {}) {
   const Block& b = t.blocks[slot];
   const u32 w = b.size[0], h = b.size[1], d = DIMENSIONS == 3 ? b.size[2] : 1;
   // The shuffle shows the compiler that all lanes agree, so that it keeps the tile in uniform registers.
@@ -220,6 +227,7 @@ __device__ __forceinline__ void update_piece(const Tables& t, u32 slot, u32 iter
   const Tile tile = {x0, y, z, min(w - x0, (u32)TILE_W), min(h - y, (u32)ROWS), h, d, pitch_of(w), (w + TILE_W - 1) / TILE_W};
   const u32 borders = (x0 == 0) << LEFT | (x0 + TILE_W >= w) << RIGHT | (y == 0) << TOP | (y + ROWS >= h) << BOTTOM |
                       (DIMENSIONS == 3 ? (z == 0) << FRONT | (z + 1 == d) << BACK : 0);
+  if (!wanted(borders & (b.receives | b.sends) & ~b.local)) return;
   if (MODE != PACK_ONLY && tile.columns == TILE_W && tile.rows == ROWS)
     update_cells<MODE, true>(t, slot, iteration, tile, borders);
   else
@@ -227,8 +235,8 @@ __device__ __forceinline__ void update_piece(const Tables& t, u32 slot, u32 iter
 }
 
 // Every other sweep goes backwards, and so begins with what the last one left in the cache.
-template <Mode MODE>
-__device__ __forceinline__ void update_ranges(const Launch& launch) {
+template <Mode MODE, class Wanted = EveryTile>
+__device__ __forceinline__ void update_ranges(const Launch& launch, Wanted wanted = {}) {
   constexpr u32 TABLE_AHEAD_BLOCKS = 1024, GHOSTS_AHEAD_BLOCKS = 256, MOST_GHOST_WORDS = 128 << 10;
   const Tables& t = launch.tables;
   const bool backwards = launch.ranges[0].iteration & 1;
@@ -241,13 +249,17 @@ __device__ __forceinline__ void update_ranges(const Launch& launch) {
     const u32 distance = table ? t.pieces.quotient(TABLE_AHEAD_BLOCKS) + 2 : t.pieces.quotient(GHOSTS_AHEAD_BLOCKS) + 1;
     const u32 ahead = backwards ? nth - distance : nth + distance;
     if (ahead < t.pieces.quotient(gridDim.x)) {
-      const Block* block = t.blocks + nth_chare(launch, ahead).first;
+      const u32 slot = nth_chare(launch, ahead).first;
+      const Block* block = t.blocks + slot;
+      if (table && LISTED) prefetch(t.addresses + slot * FACES, FACES * sizeof(MessageAddresses));
       if (table) prefetch(block, sizeof(Block));
       else if (t.set_words <= MOST_GHOST_WORDS) prefetch(block->ghost, 8 * t.set_words);
     }
   }
   const SlotRange chare = nth_chare(launch, nth);
-  update_piece<MODE>(t, chare.first, chare.iteration, piece);
+  auto update = [&] { update_piece<MODE>(t, chare.first, chare.iteration, piece, wanted); };
+  if (MODE == PACK_ONLY) update();
+  else as_load_of(t.loads, t.load_stride, chare.first, chare.iteration, update);
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, UPDATE_BLOCKS) update(PARAMETER Launch launch) {

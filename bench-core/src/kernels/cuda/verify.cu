@@ -14,9 +14,9 @@ __device__ __forceinline__ void each_cell(const Block& b, Visit visit) {
 
 extern "C" __global__ void __launch_bounds__(THREADS) fill(PARAMETER Launch launch) {
   const Block& b = launch.tables.blocks[nth_chare(launch, blockIdx.x).first];
-  each_cell(b, [&](bool real, u32 x, u32 y, u32 z, u64 at) { b.field[1][at] = real ? start_value(launch.start, x, y, z) : 0.0; });
-  for (u32 at = blockIdx.y * THREADS + threadIdx.x; at < launch.tables.set_words; at += gridDim.y * THREADS)
-    b.ghost[at] = b.send[0][at] = b.send[1][at] = 1.0;
+  each_cell(b, [&](bool real, u32 x, u32 y, u32 z, u64 at) {
+    b.field[0][at] = b.field[1][at] = real ? start_value(launch.start, x, y, z) : 0.0;
+  });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) compare(PARAMETER Launch launch) {

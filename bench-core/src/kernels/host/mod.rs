@@ -20,7 +20,7 @@ use super::layout::{
     COUNT_SHARDS, CheckResults, Counts, DataflowBatch, InitialField, ReferenceBox, SlotRange,
 };
 use super::storage::Storage;
-use super::{KernelSpec, Launcher, Program, Task};
+use super::{KernelSpec, Launcher, Part, Program, Task};
 use crate::Result;
 
 /// A part is long enough to pay for claiming it, and short enough for a PE that runs it to poll soon.
@@ -43,7 +43,7 @@ impl HostProgram {
 impl Program for HostProgram {
     fn bind(&self, spec: &KernelSpec, storage: &Arc<Storage>) -> Box<dyn Launcher> {
         let layout = storage.layout;
-        let rank_bytes = storage.fields.len() as u64 * u64::from(spec.pes_per_rank);
+        let rank_bytes = storage.field_bytes() * u64::from(spec.pes_per_rank);
         let chares = Arc::new(HostChares {
             stencil: spec.stencil.clone(),
             storage: storage.clone(),
@@ -101,6 +101,9 @@ const UPDATE: u64 = 2;
 const STAGE: u64 = 3;
 const GET: u64 = 4;
 const COMPARE: u64 = 5;
+const INTERIOR: u64 = 6;
+const RIM: u64 = 7;
+const CELLS: u64 = 8;
 
 impl HostKernel for HostChares {
     fn run(&self, args: &[u64], part: usize) {
@@ -114,10 +117,19 @@ impl HostKernel for HostChares {
             for unit in skip..units.min(skip + left) {
                 let (slot, tile) =
                     (range.first + (unit / units_per_chare) as u32, (unit % units_per_chare) as u32);
+                let mut update = |mode| {
+                    let update = || self.update_tile(mode, slot, range.iteration, tile, &mut counts);
+                    self.storage.as_load_of(slot, range.iteration, update)
+                };
                 match *task {
                     FILL => self.fill(slot, tile),
                     PACK => self.update_tile(Mode::PackOnly, slot, range.iteration, tile, &mut counts),
-                    UPDATE => self.update_tile(Mode::FromGhosts, slot, range.iteration, tile, &mut counts),
+                    UPDATE | INTERIOR | RIM | CELLS => update(match *task {
+                        UPDATE => Mode::FromGhosts,
+                        INTERIOR => Mode::Interior,
+                        RIM => Mode::Rim,
+                        _ => Mode::Cells,
+                    }),
                     STAGE => self.stage(slot, range.iteration),
                     GET => self.get(slot, range.iteration, range.directions(), &mut counts),
                     _ => self.compare(slot, range.iteration, tile, region, &mut counts),
@@ -164,7 +176,10 @@ impl Launcher for HostLauncher {
         let (code, (units_per_chare, unit_cells)) = match task {
             Task::Fill => (FILL, by_tile),
             Task::Pack => (PACK, by_tile),
-            Task::Update => (UPDATE, by_tile),
+            Task::Update(Part::Whole) => (UPDATE, by_tile),
+            Task::Update(Part::Interior) => (INTERIOR, by_tile),
+            Task::Update(Part::Rim) => (RIM, by_tile),
+            Task::Update(Part::Cells) => (CELLS, by_tile),
             Task::Stage => (STAGE, by_chare),
             Task::Get => (GET, by_chare),
             Task::Compare(_) => (COMPARE, by_tile),

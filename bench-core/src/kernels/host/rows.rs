@@ -38,6 +38,8 @@ pub(crate) trait AnyStencil: Send + Sync {
     fn cuda(&self) -> String;
     /// Rows must be aligned to a cache line, and the input readable one cell past either end.
     unsafe fn update_rows(&self, rows: &Rows);
+    /// As `update_rows`, for only the first and the last cell of each row.
+    unsafe fn update_ends(&self, rows: &Rows);
     /// One row of the plain reference. `around` is the rows above, below, in front and behind.
     fn reference_row(&self, row: &[f64], ends: [f64; 2], around: [&[f64]; 4], output: &mut [f64]);
 }
@@ -67,6 +69,29 @@ impl<S: Stencil> AnyStencil for S {
                 return avx2::update_rows(self, rows);
             }
             sweep(self, rows, |_| {}, |to, lanes| to.cast::<Lanes>().write(lanes));
+        }
+    }
+
+    unsafe fn update_ends(&self, rows: &Rows) {
+        let &Rows { pitch, count, width, .. } = rows;
+        for (r, (side, x)) in (0..count).flat_map(|r| [(r, (0, 0)), (r, (1, width - 1))]) {
+            let at = r * pitch + x;
+            // SAFETY: all offsets are within the rows described.
+            unsafe {
+                let cell = rows.input.add(at);
+                let plane = |rows: *const f64| if S::DIMENSIONS == 3 { *rows.add(at) } else { 0.0 };
+                let next = self.update(Cells {
+                    centre: *cell,
+                    left: if x == 0 { *rows.beside[0].add(r) } else { *cell.sub(1) },
+                    right: if x + 1 == width { *rows.beside[1].add(r) } else { *cell.add(1) },
+                    up: if r == 0 { *rows.above.add(x) } else { *cell.sub(pitch) },
+                    down: if r + 1 == count { *rows.below.add(x) } else { *cell.add(pitch) },
+                    front: plane(rows.front),
+                    back: plane(rows.back),
+                });
+                rows.output.add(at).write(next);
+                rows.edges[side].add(r).write(next);
+            }
         }
     }
 

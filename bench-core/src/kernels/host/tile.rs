@@ -8,8 +8,7 @@ use super::HostChares;
 use super::rows::{Rows, checksum};
 use crate::kernels::hash::seal;
 use crate::kernels::layout::{
-    Block, CheckResults, Counts, FINDINGS_KEPT, Finding, Findings, HOST_TILE_CELLS, MAX_FACES, ROW_ALIGNMENT,
-    pitch,
+    Block, CheckResults, Counts, FINDINGS_KEPT, Finding, Findings, HOST_TILE_CELLS, ROW_ALIGNMENT, pitch,
 };
 
 /// The most rows that a host tile has.
@@ -21,6 +20,10 @@ pub(super) enum Mode {
     /// Read neighbours' send sets where they lie.
     InPlace,
     PackOnly,
+    /// The parts of an update from the ghosts; see [`Part`](crate::kernels::Part).
+    Interior,
+    Rim,
+    Cells,
 }
 
 /// A tile's part of one message, in cells.
@@ -45,13 +48,9 @@ impl MessageSpan {
 }
 
 impl HostChares {
-    fn message(&self, set: u64, face: Direction) -> *mut f64 {
-        (set + self.storage.layout.face_offset_bytes(face) as u64) as *mut f64
-    }
-
+    #[inline(always)]
     fn sent_to(&self, block: &Block, face: Direction, iteration: u32) -> *mut f64 {
-        let sender = &self.storage.blocks[block.neighbours[face.index()] as usize];
-        self.message(sender.source[iteration as usize % 2], face.opposite())
+        self.storage.readable_address(block.neighbours[face.index()], face.opposite(), iteration) as *mut f64
     }
 
     /// Returns the words that it copied.
@@ -67,20 +66,21 @@ impl HostChares {
     pub(super) fn get(&self, slot: u32, iteration: u32, faces: Directions, counts: &mut Counts) {
         let block = &self.storage.blocks[slot as usize];
         for face in (faces & block.receives() & block.local()).iter() {
-            let (from, to) = (self.sent_to(block, face, iteration), self.message(block.ghost, face));
+            let (from, to) = (
+                self.sent_to(block, face, iteration),
+                self.storage.ghost_address(slot, face, iteration) as *mut f64,
+            );
             counts.local_words += self.copy_message(block, face, from, to);
         }
     }
 
     pub(super) fn stage(&self, slot: u32, iteration: u32) {
-        let (block, parity) = (&self.storage.blocks[slot as usize], !iteration as usize % 2);
+        let (storage, message) = (&self.storage, iteration.wrapping_add(1));
+        let block = &storage.blocks[slot as usize];
         for face in (block.sends() & block.local()).iter() {
-            self.copy_message(
-                block,
-                face,
-                self.message(block.send[parity], face),
-                self.message(block.source[parity], face),
-            );
+            let (from, to) =
+                (storage.send_address(slot, face, message), storage.readable_address(slot, face, message));
+            self.copy_message(block, face, from as *const f64, to as *mut f64);
         }
     }
 
@@ -110,20 +110,32 @@ impl HostChares {
         };
         let at_edge = [true, true, y == 0, y + count == height, z == 0, z + 1 == depth];
         let borders: Directions = layout.faces.iter().filter(|face| at_edge[face.index()]).collect();
-        let (receives, packs) = (borders & block.receives(), borders & block.sends());
+        // Every tile borders both faces of x. If only those lead to another PE, the interior does the whole tile
+        // with stand-ins for their ghosts, and the rim does the ends of its rows again.
+        let remote = borders & block.remote();
+        let only_ends = !remote.is_empty() && remote.iter().all(|face| face.axis() == Some(0));
+        let exchanged = match mode {
+            Mode::Interior if only_ends => Directions::NONE,
+            Mode::Interior if !remote.is_empty() => return,
+            Mode::Rim if remote.is_empty() => return,
+            Mode::Cells => Directions::NONE,
+            _ => borders,
+        };
+        let (receives, packs) = (exchanged & block.receives(), exchanged & block.sends());
         let ghost = |face: Direction| match mode == Mode::InPlace && receives.contains(face) {
             true => self.sent_to(block, face, iteration),
-            false => self.message(block.ghost, face),
+            false => self.storage.ghost_address(slot, face, iteration) as *mut f64,
         };
         let parity = iteration as usize % 2;
-        let packed = |face: Direction| self.message(block.send[parity ^ 1], face);
+        let packed =
+            |face: Direction| self.storage.send_address(slot, face, iteration.wrapping_add(1)) as *mut f64;
         let mut unsent = std::mem::MaybeUninit::<[f64; MAX_ROWS]>::uninit();
         let unsent = unsent.as_mut_ptr().cast::<f64>();
 
         // SAFETY: every offset is within the chare's fields and messages, which the storage keeps.
         unsafe {
             let corner = (z * height + y) * pitch;
-            let input = (block.field[parity] as *const f64).add(corner);
+            let input = (block.field[parity ^ usize::from(mode == Mode::PackOnly)] as *const f64).add(corner);
             let next_to = |face: Direction, inner: isize| match borders.contains(face) {
                 true => ghost(face).add(span(face).first).cast_const(),
                 false => input.wrapping_offset(inner),
@@ -142,7 +154,10 @@ impl HostChares {
                 below: next_to(Direction::BOTTOM, (count * pitch) as isize),
                 front: next_to(Direction::FRONT, -plane),
                 back: next_to(Direction::BACK, plane),
-                beside: [next_to(Direction::LEFT, 0), next_to(Direction::RIGHT, 0)],
+                beside: match mode == Mode::Interior && only_ends {
+                    true => [input; 2],
+                    false => [next_to(Direction::LEFT, 0), next_to(Direction::RIGHT, 0)],
+                },
                 edges: [pack_target(Direction::LEFT), pack_target(Direction::RIGHT)],
                 streaming: self.streaming,
             };
@@ -170,7 +185,11 @@ impl HostChares {
                     update(&Rows { output: pack_target(face), edges: [unsent; 2], streaming: false, ..part });
                 }
             };
-            update(&rows);
+            if mode == Mode::Rim && only_ends {
+                self.stencil.update_ends(&rows);
+            } else {
+                update(&rows);
+            }
             pack(Direction::BOTTOM, rows.only(count - 1));
             pack(Direction::TOP, rows.only(0));
             pack(Direction::FRONT, rows);
@@ -193,9 +212,7 @@ impl HostChares {
         // SAFETY: the results, the marks and the findings are in the storage. The counts are only touched atomically
         // during a run, and each finding has one writer.
         unsafe {
-            let mark = AtomicU32::from_ptr(
-                (self.storage.last_bad() as *mut u32).add(MAX_FACES * slot as usize + face.index()),
-            );
+            let mark = AtomicU32::from_ptr(self.storage.last_bad_of(slot, face) as *mut u32);
             if mark.swap(expected + 1, Relaxed) == expected + 1 {
                 return;
             }
@@ -238,7 +255,9 @@ impl Rows {
 unsafe fn copy_rows(rows: &Rows) {
     // SAFETY: the caller vouches for the rows.
     unsafe {
-        std::ptr::copy_nonoverlapping(rows.input, rows.output, rows.count * rows.pitch);
+        if rows.input != rows.output {
+            std::ptr::copy_nonoverlapping(rows.input, rows.output, rows.count * rows.pitch);
+        }
         for row in 0..rows.count {
             rows.edges[0].add(row).write(rows.input.add(row * rows.pitch).read());
             rows.edges[1].add(row).write(rows.input.add(row * rows.pitch + rows.width - 1).read());

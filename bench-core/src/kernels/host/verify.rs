@@ -31,12 +31,11 @@ impl HostChares {
             std::slice::from_raw_parts_mut((address as *mut f64).add(offset), len)
         };
         for ([x0, y, z], offset) in self.rows_of(block, tile) {
-            for (x, cell) in (0..).zip(cells(block.field[1], offset, pitch(block.size) as usize)) {
+            let [first, second] = block.field.map(|field| cells(field, offset, pitch(block.size) as usize));
+            for (x, cell) in (0..).zip(&mut *first) {
                 *cell = if x < block.size[0] { self.start.value([x0 + x, y, z]) } else { 0.0 };
             }
-        }
-        for set in [block.ghost, block.send[0], block.send[1]].into_iter().filter(|_| tile == 0) {
-            cells(set, 0, self.storage.layout.set_words as usize).fill(1.0);
+            second.copy_from_slice(first);
         }
     }
 

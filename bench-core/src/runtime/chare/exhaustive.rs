@@ -62,8 +62,9 @@ impl Model {
     }
 
     fn start(&self) -> State {
-        let chares =
-            (0..self.chares).map(|c| Chare::new(self.sides(c, SIDES[0]), self.sides(c, SIDES[1]))).collect();
+        let chares = (0..self.chares)
+            .map(|c| Chare::new(self.sides(c, SIDES[0]), self.sides(c, SIDES[1]), 0))
+            .collect();
         let empty = vec![[None; 2]; self.chares];
         let mut state = State { chares, sets: empty.clone(), ghosts: empty, pending: Vec::new() };
         (0..self.chares).for_each(|chare| self.publish(&mut state, chare, 0));

@@ -7,6 +7,7 @@ use device_buffer::{Event, Stream};
 
 use super::Engine;
 use crate::Result;
+use crate::config::Messaging;
 use crate::kernels::Kernels;
 use crate::kernels::layout::SlotRange;
 use crate::runtime::driver::{Driver, PeParts};
@@ -32,6 +33,10 @@ struct OneStream {
 pub(super) struct Batched;
 
 impl Engine for Batched {
+    fn messaging(&self) -> Messaging {
+        Messaging::BundledGets
+    }
+
     fn driver(&self, parts: PeParts) -> Result<Box<dyn Driver>> {
         let dispatcher = OneStream {
             kernels: parts.kernels.clone(),
@@ -98,7 +103,7 @@ impl Dispatcher for OneStream {
         self.in_flight.back()
     }
 
-    fn keeps_interior_close(&self) -> bool {
+    fn has_one_stream(&self) -> bool {
         true
     }
 }

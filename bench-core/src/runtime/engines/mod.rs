@@ -6,13 +6,14 @@
 mod batched;
 mod dataflow;
 mod per_chare;
+mod plain_mpi;
 
 use clap::ValueEnum;
 
 use super::driver::{Driver, PeParts};
 use crate::Result;
 use crate::config::flags::word;
-use crate::config::{Execution, Settings};
+use crate::config::{Execution, Messaging, Settings};
 use crate::failure::require;
 
 /// How chares become device work.
@@ -25,6 +26,8 @@ pub enum EngineKind {
     PerChare,
     /// Dependencies checked on the device, in an order that keeps blocks in its cache
     Dataflow,
+    /// The baseline: MPI's own non-blocking sends and receives, by default with one block for each rank
+    PlainMpi,
 }
 
 impl EngineKind {
@@ -33,11 +36,17 @@ impl EngineKind {
         if as_in_charm { Self::PerChare } else { Self::Batched }
     }
 
+    /// How this engine's messages reach other ranks.
+    pub(crate) fn messaging(self) -> Messaging {
+        self.engine().messaging()
+    }
+
     pub(super) fn engine(self) -> &'static dyn Engine {
         match self {
             Self::Batched => &batched::Batched,
             Self::PerChare => &per_chare::PerChare,
             Self::Dataflow => &dataflow::Dataflow,
+            Self::PlainMpi => &plain_mpi::PlainMpi,
         }
     }
 }
@@ -50,6 +59,15 @@ pub(super) trait Engine {
     /// Fails if it cannot run these settings, with the reason and the remedy.
     fn refuse(&self, _: &Settings) -> Result<()> {
         Ok(())
+    }
+
+    fn messaging(&self) -> Messaging {
+        Messaging::Gets
+    }
+
+    /// Whether it launches the interior and the rim of a block apart.
+    fn splits_updates(&self) -> bool {
+        false
     }
 
     /// The streams of each chare, if chares have their own.

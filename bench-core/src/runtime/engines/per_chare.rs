@@ -107,7 +107,7 @@ impl Dispatcher for OwnStreams {
         None
     }
 
-    fn keeps_interior_close(&self) -> bool {
+    fn has_one_stream(&self) -> bool {
         false
     }
 }

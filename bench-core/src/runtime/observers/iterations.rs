@@ -7,10 +7,11 @@ use device_buffer::Event;
 use hdrhistogram::Histogram;
 
 use crate::Result;
-use crate::config::Iteration;
+use crate::config::{Iteration, Rounds};
 use crate::kernels::layout::SlotRange;
 
 pub(super) struct IterationTracker {
+    rounds: Rounds,
     oldest: Iteration,
     /// How many chares have finished each number of updates, from `oldest` on.
     counts: VecDeque<i64>,
@@ -23,8 +24,9 @@ pub(super) struct IterationTracker {
 }
 
 impl IterationTracker {
-    pub fn new(chares: usize, is_timed: bool) -> Self {
+    pub fn new(chares: usize, is_timed: bool, rounds: Rounds) -> Self {
         Self {
+            rounds,
             oldest: 0,
             counts: [chares as i64].into(),
             unobserved: VecDeque::new(),
@@ -76,13 +78,14 @@ impl IterationTracker {
 
     /// Completions that are seen together share the time since the last ones evenly.
     pub fn poll(&mut self, now: Duration) -> Result<()> {
-        let mut seen = 0;
+        let (first, mut seen) = (self.oldest - self.unobserved.len() as u32, 0);
         while let Some(event) = self.unobserved.front()
             && event.as_ref().map_or(Ok(true), Event::is_complete)?
         {
             self.unobserved.pop_front();
             seen += 1;
         }
+        let seen = self.rounds.iterations_before(first + seen) - self.rounds.iterations_before(first);
         if let Some(times) = self.times.as_mut().filter(|_| seen > 0) {
             let each = (now - std::mem::replace(&mut self.last_completion, now)) / seen;
             times.saturating_record_n(each.as_nanos() as u64, seen);

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use device_buffer::{Event, Stream};
-use halo_pattern::Table;
+use halo_pattern::{Direction, Table};
 use iterations::IterationTracker;
 use lag::Laggards;
 use tracer::{Mark, Tracer};
@@ -19,8 +19,8 @@ use tracer::{Mark, Tracer};
 use super::work::Work;
 use crate::Result;
 use crate::config::{Iteration, Settings};
-use crate::kernels::Kernels;
 use crate::kernels::layout::SlotRange;
+use crate::kernels::{Kernels, Part};
 
 /// The stream for a chare's work, and its number.
 pub(super) type StreamOf<'a, 's> = &'a dyn Fn(u32, Work) -> (u32, &'s Stream);
@@ -30,6 +30,11 @@ pub(super) type StreamOf<'a, 's> = &'a dyn Fn(u32, Work) -> (u32, &'s Stream);
 pub(crate) struct Counters {
     /// In scheduling, without launches, other calls to the device, and idle polling.
     pub busy: Duration,
+    /// The gets and receives that were posted for messages from other ranks.
+    pub transfers: u64,
+    /// The bytes of those that bypassed the endpoint, and of these, the ones that passed through host memory.
+    pub mpi_bytes: u64,
+    pub staged_bytes: u64,
     pub gate_waits: Option<u64>,
     pub max_skew: Option<u32>,
     /// The median and the 99th percentile of the time between the slowest chare's completions.
@@ -66,9 +71,21 @@ impl Observers {
                 .is_some()
                 .then(|| Tracer::new(table.clone(), settings.decomposition.pes())),
             laggards: Laggards::new(&checks.lag, table),
-            corruption: victim.zip(checks.fault).map(|(slot, fault)| (slot as u32, fault.iteration)),
+            corruption: victim
+                .zip(checks.fault)
+                .map(|(slot, fault)| (slot as u32, settings.problem.rounds().round_of(fault.iteration))),
             kernels,
         }
+    }
+
+    /// For a driver that also tells of each finished update.
+    pub(super) fn of_updates(settings: &Settings, table: &Rc<Table>, kernels: Rc<Kernels>) -> Self {
+        let iterations = IterationTracker::new(
+            table.blocks().len(),
+            !settings.execution.is_simulated,
+            settings.problem.rounds(),
+        );
+        Self { iterations: Some(iterations), ..Self::of_launches(settings, table, kernels) }
     }
 
     /// For the scheduler, which sees each chare.
@@ -77,8 +94,7 @@ impl Observers {
         let send_times = settings.output.placement.then(|| vec![Duration::ZERO; chares]);
         Self {
             counters: Counters { gate_waits: Some(0), send_times, ..Counters::default() },
-            iterations: Some(IterationTracker::new(chares, !settings.execution.is_simulated)),
-            ..Self::of_launches(settings, table, kernels)
+            ..Self::of_updates(settings, table, kernels)
         }
     }
 
@@ -189,15 +205,27 @@ impl Observers {
             ranges.iter().any(|range| range.iteration == iteration && range.slots().contains(&slot))
         };
         match self.corruption.filter(is_launched) {
-            Some((slot, _)) => self.kernels.corrupt(stream_of(slot, Work::Get).1, slot, None),
+            Some((slot, message)) => self.kernels.corrupt(stream_of(slot, Work::Get).1, slot, message, false),
             None => Ok(()),
         }
+    }
+
+    /// As `before_launch`, for a part of every chare's update. The rim reads the messages from other PEs.
+    pub(super) fn before_part(&mut self, part: Part, iteration: Iteration, stream: &Stream) -> Result<()> {
+        let is_due = |&(slot, due): &(u32, Iteration)| {
+            let block = &self.kernels.storage.blocks[slot as usize];
+            let is_remote = block.receives().iter().next().is_some_and(|from| block.remote().contains(from));
+            due == iteration && is_remote == (part == Part::Rim)
+        };
+        self.corruption
+            .filter(is_due)
+            .map_or(Ok(()), |(slot, _)| self.kernels.corrupt(stream, slot, iteration, false))
     }
 
     /// As `before_launch`, for updates of every chare that read their neighbours' send sets in place.
     pub(super) fn before_launch_in_place(&mut self, iteration: Iteration, stream: &Stream) -> Result<()> {
         match self.corruption.filter(|&(_, due)| due == iteration) {
-            Some((slot, _)) => self.kernels.corrupt(stream, slot, Some(iteration)),
+            Some((slot, _)) => self.kernels.corrupt(stream, slot, iteration, true),
             None => Ok(()),
         }
     }
@@ -221,8 +249,24 @@ impl Observers {
         self.trace(|tracer| tracer.packed(now, messages));
     }
 
-    pub(super) fn remote_gets_started(&mut self, now: Duration, gets: SlotRange) {
-        self.trace(|tracer| tracer.remote_gets_started(now, gets));
+    /// One get has been posted for these readers' messages, each given by its slot and direction.
+    #[inline]
+    pub(super) fn remote_get_started(
+        &mut self,
+        now: Duration,
+        message: Iteration,
+        is_off_rank: bool,
+        readers: &mut dyn Iterator<Item = (u32, Direction)>,
+    ) {
+        self.counters.transfers += u64::from(is_off_rank);
+        self.trace(|tracer| tracer.remote_get_started(now, message, readers));
+    }
+
+    /// A receive of MPI's own has been posted.
+    pub(super) fn receive_posted(&mut self, bytes: usize, is_staged: bool) {
+        self.counters.transfers += 1;
+        self.counters.mpi_bytes += bytes as u64;
+        self.counters.staged_bytes += if is_staged { bytes as u64 } else { 0 };
     }
 
     pub(super) fn remote_source_completed(&mut self, now: Duration, messages: SlotRange) {

@@ -115,9 +115,14 @@ impl Tracer {
             .for_each(|one| self.step(now, Step::Pack, one));
     }
 
-    pub fn remote_gets_started(&mut self, now: Duration, gets: SlotRange) {
-        for from in gets.directions().iter() {
-            self.step(now, Step::Get, SlotRange::one(gets.first, gets.iteration, from.into()));
+    pub fn remote_get_started(
+        &mut self,
+        now: Duration,
+        message: Iteration,
+        readers: &mut dyn Iterator<Item = (u32, Direction)>,
+    ) {
+        for (slot, from) in readers.take(self.budget - self.marks.len()) {
+            self.step(now, Step::Get, SlotRange::one(slot, message, from.into()));
         }
     }
 

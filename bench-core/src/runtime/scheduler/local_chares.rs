@@ -34,13 +34,13 @@ pub(super) struct LocalChares {
 }
 
 impl LocalChares {
-    pub fn new(table: Rc<Table>, gate: Gate, keeps_interior_close: bool) -> Self {
+    pub fn new(table: Rc<Table>, gate: Gate, first: Iteration, keeps_interior_close: bool) -> Self {
         let (count, boundary) = (table.blocks().len(), table.boundary().len());
         Self {
             chares: table
                 .neighbours()
                 .iter()
-                .map(|around| Chare::new(around.receives, around.sends))
+                .map(|around| Chare::new(around.receives, around.sends, first))
                 .collect(),
             reading_nothing: (0..count as u32)
                 .filter(|&slot| table.neighbours()[slot as usize].receives.is_empty())
@@ -50,7 +50,7 @@ impl LocalChares {
             gate,
             may_get: WakeSet::new(count),
             may_update: [WakeSet::new(count), WakeSet::new(boundary)],
-            interior_limit: if boundary > 0 && keeps_interior_close { 1 } else { Iteration::MAX },
+            interior_limit: if boundary > 0 && keeps_interior_close { first + 1 } else { Iteration::MAX },
             held_back: Vec::new(),
             exchanges_left: 0,
             updates_left: 0,
@@ -83,6 +83,11 @@ impl LocalChares {
             Work::Get => !self.may_get.is_empty(),
             _ => !self.may_update[usize::from(work == Work::BoundaryUpdate)].is_empty(),
         }
+    }
+
+    /// The lowest slot of the boundary, or of the interior, that has been woken to update.
+    pub fn first_to_update(&self, work: Work) -> Option<u32> {
+        self.may_update[usize::from(work == Work::BoundaryUpdate)].first()
     }
 
     /// Whether every chare of the boundary, or of the interior, has been woken to update.
@@ -177,16 +182,16 @@ impl LocalChares {
         });
     }
 
-    /// Lists up to `most` updates before `limit` that can start, and names each chare that begins to wait at the gate.
+    /// Lists the updates before `limit` that can start in the slots before `end`, and names each chare that begins to wait at the gate.
     pub fn take_updates(
         &mut self,
         work: Work,
         limit: Iteration,
-        most: u32,
+        end: u32,
         ranges: &mut Vec<SlotRange>,
         mut on_gated: impl FnMut(u32),
     ) {
-        self.may_update[usize::from(work == Work::BoundaryUpdate)].drain(most, |slot| {
+        self.may_update[usize::from(work == Work::BoundaryUpdate)].drain(end, |slot| {
             let chare = &mut self.chares[slot as usize];
             if chare.iteration() >= limit {
                 return;

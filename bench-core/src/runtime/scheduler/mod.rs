@@ -5,9 +5,9 @@
 //! 1. **Listen.** The port's notices become events of boundary chares (`remote_edges`). Work that the
 //!    engine has finished becomes events of chares on this PE (`local_chares`).
 //! 2. **Get.** Chares with a published message start their gets: one launch for those within the PE, and
-//!    an operation of the endpoint for each of the others.
+//!    an operation of the endpoint for each bundle from another PE.
 //! 3. **Update.** Chares that have their ghosts and are past their gate update and pack, the boundary
-//!    first. A boundary chare's send set is claimed before its launch, and sent after it.
+//!    first. A slab is claimed before the first launch that packs it, and sent after the last.
 //!
 //! Work is *ordered* once it is enqueued, which permits more work on the same stream. It is *observed*
 //! once the device has finished it, which anything that leaves the stream needs. The engine reports its
@@ -22,8 +22,9 @@ mod wake;
 use std::time::Duration;
 
 use device_buffer::{Event, Notice, Port, Stream};
+use halo_pattern::Owners;
 use local_chares::LocalChares;
-use remote_edges::{EdgeEvent, RemoteEdges};
+use remote_edges::{EdgeEvent, Receivers, RemoteEdges, Senders};
 
 use super::driver::{Driver, Goal, PeParts};
 use super::observers::Observers;
@@ -33,7 +34,8 @@ use crate::config::Iteration;
 use crate::kernels::layout::SlotRange;
 
 /// A large boundary goes in several launches, so that publishing one overlaps computing the next.
-const BOUNDARY_LAUNCH_CHARES: u32 = 48;
+/// With bundles, each launch is one group's. Without, it has this many chares.
+const BOUNDARY_LAUNCH_CHARES: usize = 48;
 /// The boundary goes first, since other PEs wait for it.
 const UPDATES: [Work; 2] = [Work::BoundaryUpdate, Work::InteriorUpdate];
 
@@ -60,8 +62,9 @@ pub(super) trait Dispatcher {
     fn stream(&self, slot: u32, work: Work) -> (u32, &Stream);
     /// What completes with the updates that have finished so far, unless they are observed already.
     fn last_update(&self) -> Option<&Event>;
-    /// Whether to keep the interior at most one iteration ahead of the foremost boundary chare.
-    fn keeps_interior_close(&self) -> bool;
+    /// Whether all chares share one stream. The interior is then kept at most one iteration ahead of the
+    /// foremost boundary chare.
+    fn has_one_stream(&self) -> bool;
 }
 
 pub(super) struct Scheduler {
@@ -72,21 +75,54 @@ pub(super) struct Scheduler {
     goal: Goal,
     /// The chares of the launch that is being made.
     launch: Vec<SlotRange>,
-    /// Gets from other PEs that are yet to be posted, one chare each.
+    /// What chares have just asked of other PEs, one chare each.
     remote_gets: Vec<SlotRange>,
+    /// The slot after each launch of the boundary, if all its chares are ready.
+    launch_ends: Vec<u32>,
+    /// Whether chares on several streams share a slab. An update must then be observed before its slabs move on.
+    slabs_await_observation: bool,
     finished: Finished,
 }
 
 impl Scheduler {
     pub fn new(parts: PeParts, dispatcher: Box<dyn Dispatcher>) -> Result<Self> {
-        let PeParts { settings, table, kernels, halos, .. } = parts;
-        let gate = settings.execution.gate();
+        let PeParts { settings, decomposition, table, kernels, slabs, first, .. } = parts;
+        let (gate, bundles, boundary) =
+            (settings.execution.gate(), settings.execution.bundles, table.boundary());
+        let slabs_await_observation = bundles && !dispatcher.has_one_stream();
+        let lags = |slot: u32| settings.checks.lag.applies_to(table.blocks()[slot as usize]);
+        let is_off_rank = |pe| decomposition.address(pe).rank != decomposition.address(table.pe()).rank;
+        let lengths: Vec<_> = match bundles {
+            true => boundary
+                .chunk_by(|&a, &b| decomposition.group(a) == decomposition.group(b))
+                .map(<[_]>::len)
+                .collect(),
+            false => boundary.chunks(BOUNDARY_LAUNCH_CHARES).map(<[_]>::len).collect(),
+        };
+        let add_up = |end: &mut u32, length| {
+            *end += length as u32;
+            Some(*end)
+        };
         Ok(Self {
-            remote: RemoteEdges::new(&table, &settings.decomposition, gate, &kernels, halos)?,
+            remote: RemoteEdges {
+                senders: Senders::new(slabs.outgoing, boundary.len(), gate, first, |pe| {
+                    decomposition.address(pe)
+                }),
+                receivers: Receivers::new(
+                    slabs.incoming,
+                    &table,
+                    first,
+                    slabs_await_observation,
+                    lags,
+                    is_off_rank,
+                ),
+            },
+            launch_ends: lengths.into_iter().scan(0, add_up).collect(),
             observers: Observers::of_scheduler(settings, &table, kernels),
-            chares: LocalChares::new(table, gate, dispatcher.keeps_interior_close()),
+            chares: LocalChares::new(table, gate, first, dispatcher.has_one_stream()),
+            slabs_await_observation,
             dispatcher,
-            goal: Goal::default(),
+            goal: Goal::iterations(first),
             launch: Vec::new(),
             remote_gets: Vec::new(),
             finished: Finished::default(),
@@ -94,22 +130,17 @@ impl Scheduler {
     }
 
     fn handle_notices(&mut self, port: &mut Port, first: Option<Notice>, now: Duration) -> Result<()> {
+        let Self { remote, chares, observers, .. } = self;
         let mut next = first.or_else(|| port.next_notice());
         while let Some(notice) = next {
-            match self.remote.interpret(notice)? {
-                Some((slot, EdgeEvent::Published(message, from))) => {
-                    self.chares.on_published(slot, message, from)
+            remote.interpret(notice, |slot, event| match event {
+                EdgeEvent::Published(message, from) => chares.on_published(slot, message, from),
+                EdgeEvent::GetOrdered(from) => chares.on_gets_ordered(slot, from.into()),
+                EdgeEvent::SourceCompleted(message, readers) => {
+                    observers.remote_source_completed(now, SlotRange::one(slot, message, readers));
+                    chares.on_source_completed(slot, message, readers.len());
                 }
-                Some((slot, EdgeEvent::GetOrdered(from))) => self.chares.on_gets_ordered(slot, from.into()),
-                Some((slot, EdgeEvent::SourceCompleted(message, readers))) => {
-                    self.observers.remote_source_completed(now, SlotRange::one(slot, message, readers));
-                    self.chares.on_source_completed(slot, message, readers.len());
-                }
-                Some((slot, EdgeEvent::MayGet(message, from))) => {
-                    self.remote_gets.push(SlotRange::one(slot, message, from.into()))
-                }
-                None => {}
-            }
+            })?;
             next = port.next_notice();
         }
         Ok(())
@@ -134,81 +165,105 @@ impl Scheduler {
             .take_gets(&mut self.launch, &mut self.remote_gets, |slot| self.observers.delays_gets(now, slot));
         if !self.launch.is_empty() {
             self.submit(Work::Get, now)?;
-            self.pass_on_finished(now);
-        }
-        if self.remote_gets.is_empty() {
-            return Ok(());
+            self.pass_on_finished(port, now)?;
         }
         for gets in self.remote_gets.drain(..) {
-            self.observers.remote_gets_started(now, gets);
-            let stream = self.dispatcher.stream(gets.first, Work::Get).1;
-            for from in gets.directions().iter() {
-                self.remote.get(port, gets.first, from, gets.iteration, stream)?;
+            let in_place = self.remote.receivers.ask(gets.first, gets.directions(), gets.iteration);
+            if !in_place.is_empty() {
+                self.chares.on_gets_ordered(gets.first, in_place);
             }
         }
+        if !self.remote.receivers.may_start_gets() {
+            return Ok(());
+        }
+        let Self { remote, dispatcher, observers, .. } = self;
+        remote.receivers.start_gets(
+            port,
+            |slot| dispatcher.stream(slot, Work::Get).1,
+            |message, is_off_rank, readers| observers.remote_get_started(now, message, is_off_rank, readers),
+        )?;
         self.flush(port, now)
     }
 
     fn start_updates(&mut self, port: &mut Port, work: Work, now: Duration) -> Result<()> {
-        let most = if work == Work::BoundaryUpdate { BOUNDARY_LAUNCH_CHARES } else { u32::MAX };
-        while self.chares.wants(work) {
+        let at_boundary = work == Work::BoundaryUpdate;
+        while let Some(first) = self.chares.first_to_update(work) {
+            let launch_ends = &self.launch_ends[self.launch_ends.partition_point(|&end| end <= first)..];
+            let end = launch_ends.first().copied().unwrap_or(u32::MAX);
             self.launch.clear();
             let on_gated = |slot| self.observers.reached_gate(now, slot);
-            self.chares.take_updates(work, self.goal.updates, most, &mut self.launch, on_gated);
+            self.chares.take_updates(work, self.goal.updates, end, &mut self.launch, on_gated);
             if self.launch.is_empty() {
                 continue;
             }
-            for range in self.launch.iter().filter(|_| work == Work::BoundaryUpdate) {
-                range.slots().try_for_each(|slot| self.remote.claim_send_set(slot, range.iteration + 1))?;
+            for range in self.launch.iter().filter(|_| at_boundary) {
+                range.slots().try_for_each(|slot| self.remote.senders.claim(slot, range.iteration + 1))?;
             }
             self.submit(work, now)?;
             for index in 0..self.launch.len() {
                 let range = self.launch[index];
-                self.send(port, SlotRange { iteration: range.iteration + 1, ..range }, now)?;
+                if range.iteration + 1 < self.goal.exchanges {
+                    self.observers.packed(now, SlotRange { iteration: range.iteration + 1, ..range });
+                }
+                if at_boundary && !self.slabs_await_observation {
+                    self.move_slabs_on(port, range)?;
+                }
             }
-            if work == Work::BoundaryUpdate {
+            if at_boundary {
                 self.flush(port, now)?;
             }
         }
-        self.pass_on_finished(now);
+        self.pass_on_finished(port, now)
+    }
+
+    /// These updates have consumed their ghosts, and packed. The last messages of a goal wait for the next goal.
+    fn move_slabs_on(&mut self, port: &mut Port, updates: SlotRange) -> Result<()> {
+        for slot in updates.first..updates.slots().end.min(self.chares.boundary()) {
+            self.remote.receivers.consumed(slot, updates.iteration);
+            self.remote.senders.packed(slot, updates.iteration + 1);
+            self.send_packed(port, slot)?;
+        }
         Ok(())
     }
 
-    /// Posts these chares' messages to other PEs. The last messages of a goal wait for the next goal.
-    fn send(&mut self, port: &mut Port, messages: SlotRange, now: Duration) -> Result<()> {
-        if messages.iteration >= self.goal.exchanges {
+    /// Posts the slabs that this chare was the last to pack.
+    #[inline]
+    fn send_packed(&mut self, port: &mut Port, slot: u32) -> Result<()> {
+        if !self.remote.senders.may_send() {
             return Ok(());
         }
-        self.observers.packed(now, messages);
-        for slot in messages.first..messages.slots().end.min(self.chares.boundary()) {
-            let stream = self.dispatcher.stream(slot, Work::BoundaryUpdate).1;
-            self.observers.publishing(slot, || self.remote.send(port, slot, messages.iteration, stream))?;
-        }
-        Ok(())
+        let stream = self.dispatcher.stream(slot, Work::BoundaryUpdate).1;
+        self.observers.publishing(slot, || self.remote.senders.send_packed(port, self.goal.exchanges, stream))
     }
 
     /// Tells neighbours on this PE of the work that the engine reports.
-    fn pass_on_finished(&mut self, now: Duration) {
+    fn pass_on_finished(&mut self, port: &mut Port, now: Duration) -> Result<()> {
         for gets in self.finished.gets.drain(..) {
             self.chares.complete_sources(gets);
             self.observers.local_sources_completed(now, gets);
         }
         if self.finished.updates.is_empty() {
-            return;
+            return Ok(());
         }
         self.observers.updates_finished(&self.finished.updates, self.dispatcher.last_update());
-        for range in self.finished.updates.drain(..) {
+        for index in 0..self.finished.updates.len() {
+            let range = self.finished.updates[index];
+            if self.slabs_await_observation {
+                self.move_slabs_on(port, range)?;
+            }
             if range.iteration + 1 < self.goal.exchanges {
                 let messages = SlotRange { iteration: range.iteration + 1, ..range };
                 self.observers.publishing_all(messages, |messages| self.chares.publish(messages));
             }
             self.chares.after_updates(range);
         }
+        self.finished.updates.clear();
+        Ok(())
     }
 
     fn has_work(&self) -> bool {
         self.chares.wants(Work::Get)
-            || !self.remote_gets.is_empty()
+            || self.remote.receivers.may_start_gets()
             || UPDATES.into_iter().any(|work| self.can_start(work))
             || !self.finished.gets.is_empty()
             || !self.finished.updates.is_empty()
@@ -227,7 +282,11 @@ impl Driver for Scheduler {
         if goal.exchanges > before.exchanges {
             self.observers.exchanges_begin(now);
             let held_over = SlotRange::all(self.chares.len(), before.exchanges);
-            self.send(port, held_over, now)?;
+            self.observers.packed(now, held_over);
+            for slot in 0..self.chares.boundary() {
+                self.remote.senders.reconsider(slot);
+                self.send_packed(port, slot)?;
+            }
             self.chares.publish(held_over);
         }
         Ok(())
@@ -246,7 +305,7 @@ impl Driver for Scheduler {
         if busy {
             self.observers.scheduling_begins();
             self.handle_notices(port, notice, now)?;
-            self.pass_on_finished(now);
+            self.pass_on_finished(port, now)?;
             // All gets go first: under `callback` they open the gates of the updates.
             self.start_gets(port, now)?;
             let ready = UPDATES.map(|work| self.can_start(work));

@@ -3,7 +3,7 @@
 /// A set of slots that empties in ascending order, so that neighbours fall into ranges.
 pub(super) struct WakeSet {
     words: Vec<u64>,
-    /// No word outside this range has a bit set.
+    /// No word outside this range has a bit set, and the first in it has.
     low: usize,
     high: usize,
 }
@@ -30,17 +30,22 @@ impl WakeSet {
         self.words[self.low.min(self.high)..self.high].iter().map(|word| word.count_ones()).sum()
     }
 
-    /// Takes out the lowest slots, at most `most` of them.
-    pub fn drain(&mut self, mut most: u32, mut visit: impl FnMut(u32)) {
+    pub fn first(&self) -> Option<u32> {
+        (!self.is_empty()).then(|| self.low as u32 * 64 + self.words[self.low].trailing_zeros())
+    }
+
+    /// Takes out the slots before `end`.
+    pub fn drain(&mut self, end: u32, mut visit: impl FnMut(u32)) {
         for index in self.low..self.high {
             let mut word = std::mem::take(&mut self.words[index]);
             while word != 0 {
-                if most == 0 {
+                let slot = index as u32 * 64 + word.trailing_zeros();
+                if slot >= end {
                     (self.words[index], self.low) = (word, index);
                     return;
                 }
-                visit(index as u32 * 64 + word.trailing_zeros());
-                (word, most) = (word & (word - 1), most - 1);
+                visit(slot);
+                word &= word - 1;
             }
         }
         (self.low, self.high) = (usize::MAX, 0);

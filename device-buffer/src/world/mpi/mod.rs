@@ -2,6 +2,7 @@
 
 pub(crate) mod calls;
 mod channels;
+mod requests;
 mod runtime;
 
 use std::ffi::c_int;
@@ -15,6 +16,7 @@ use channels::Channels;
 use mpi::ffi;
 use parking_lot::{RwLock, RwLockReadGuard};
 
+use super::requests::Requests;
 use super::{Group, Patience, Rank, World, deadline};
 use crate::{Device, Error, Result};
 
@@ -157,6 +159,10 @@ impl Group for MpiGroup {
     fn channel(&self, patience: Patience) -> Result<Channel> {
         let communicator = self.communicator()?;
         self.channels.open(*communicator, patience)
+    }
+
+    fn requests(&self, patience: Patience) -> Result<Box<dyn Requests>> {
+        Ok(Box::new(requests::Posted { channel: self.channel(patience)?, requests: Vec::new() }))
     }
 
     fn library(&self) -> String {

@@ -78,6 +78,7 @@ impl Engine for Dataflow {
                 *problem.pattern.halo() != Halo::uniform(problem.dimensions, 1),
                 "a stencil such as upwind: its counters assume traffic both ways",
             ),
+            (execution.bundles, "--coalesce on: none of its messages leaves the PE"),
             (!checks.lag.delay.is_zero(), "--lag: no scheduler stands between its gets and the device"),
         ];
         if let Some((_, why)) = obstacles.iter().find(|(applies, _)| *applies) {
