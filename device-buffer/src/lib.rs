@@ -62,7 +62,7 @@ pub use address::{Address, Rank};
 pub use config::{Config, GpuDirect, Registration};
 pub use device::host::MemoryLimit;
 pub use device::{
-    CudaKernel, CudaModule, Device, DeviceInfo, Event, HostKernel, Stream, StreamOptions, Transfer,
+    Busy, CudaKernel, CudaModule, Device, DeviceInfo, Event, HostKernel, Stream, StreamOptions, Transfer,
 };
 pub use endpoint::{
     Background, Endpoint, Liveness, Notice, Offer, Outcome, Port, Purged, Receipt, Route, SendSet,

@@ -15,6 +15,8 @@ pub(crate) struct Output {
     pub print: bool,
     /// Print where each chare ran.
     pub placement: bool,
+    /// Measure where the device's time goes.
+    pub profile: bool,
 }
 
 impl Output {
@@ -28,6 +30,7 @@ impl Output {
             label: options.label,
             print: benchmark.print,
             placement: options.placement,
+            profile: options.profile,
         }
     }
 

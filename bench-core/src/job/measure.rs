@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use device_buffer::Port;
+use device_buffer::{Device, Port};
 use nix::sys::signal::{Signal, raise};
 
 use super::alarm::Alarm;
 use super::barrier::PeBarrier;
 use crate::config::flags::FaultKind;
-use crate::config::{Iteration, Settings};
+use crate::config::{Execution, Iteration, Settings};
 use crate::output::Progress;
 use crate::output::reports::PeReport;
 use crate::runtime::{Goal, Pe};
@@ -38,6 +38,12 @@ impl Silence {
         self.length += (now - self.last_look.replace(now).unwrap_or(now)).min(Self::LONGEST_GAP);
         self.length
     }
+}
+
+/// The seconds that a device has been measured to compute, and to copy. On the host they are the mean over its threads.
+pub(super) fn busy_seconds(device: &Device, execution: &Execution) -> Result<[f64; 2]> {
+    let (busy, threads) = (device.busy()?, if execution.on_gpu { 1 } else { execution.threads });
+    Ok([busy.computing, busy.copying].map(|time| time.as_secs_f64() / f64::from(threads)))
 }
 
 pub(super) struct Measurement<'run> {
@@ -70,10 +76,12 @@ impl Measurement<'_> {
         self.pe.driver.observers().restart_times();
         self.waiting = Duration::ZERO;
         self.barrier.wait()?;
+        let before = self.profile()?;
         let started = Instant::now();
         let phases = self.iterate(warmup, total)?;
         let elapsed_s = started.elapsed().as_secs_f64();
         self.barrier.wait()?;
+        let device_busy_s = self.profile()?.zip(before).map(|(end, start)| [end[0] - start[0], end[1] - start[1]]);
 
         let started = Instant::now();
         let verdict = self.pe.judge(self.settings, reference)?;
@@ -94,6 +102,7 @@ impl Measurement<'_> {
             phases_s: execution.synchronous.then_some(phases.map(|time| time.as_secs_f64())),
             floor_us: floor_us.into(),
             busy_s: counters.busy.as_secs_f64(),
+            device_busy_s,
             waiting_s: self.waiting.as_secs_f64(),
             verify_s: started.elapsed().as_secs_f64(),
             verdict,
@@ -109,6 +118,18 @@ impl Measurement<'_> {
             places: places.collect(),
             trace: counters.trace,
         })
+    }
+
+    /// With `--profile`: the seconds that the device has spent in updates and in copies since the first call.
+    /// Every PE must have passed a barrier, so that the device is idle; another keeps it so meanwhile.
+    fn profile(&self) -> Result<Option<[f64; 2]>> {
+        if !self.settings.output.profile {
+            return Ok(None);
+        }
+        let device = self.pe.stream.device();
+        device.start_measuring();
+        let seconds = busy_seconds(device, &self.settings.execution)?;
+        self.barrier.wait().map(|()| Some(seconds))
     }
 
     /// Samples of the time for this PE to copy its cells once, while all the others copy theirs.

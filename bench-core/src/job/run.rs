@@ -93,7 +93,7 @@ fn same_on_all_ranks(job: &Job, settings: &Settings) -> Result<()> {
     let Settings { problem, decomposition, execution: how, checks, output } = settings;
     let path = (how.reuse, how.transport, how.registration, how.endpoint.latency, how.endpoint.timeout);
     let mode = (how.engine, how.one_stream, how.nonblocking, how.synchronous, how.repetitions, how.bundles);
-    let field = (output.print, output.dump.is_some());
+    let field = (output.print, output.dump.is_some(), output.profile);
     let all =
         job.all_gather(&format!("{problem:?} {decomposition:?} {checks:?} {path:?} {mode:?} {field:?}"));
     let odd = all.iter().position(|other| *other != all[0]);

@@ -179,7 +179,8 @@ impl Kernels {
     }
 
     pub fn get(&self, stream: &Stream, ranges: &[SlotRange]) -> Result<()> {
-        if self.moves_cells { self.count(self.launcher.launch(stream, Task::Get, ranges)) } else { Ok(()) }
+        let get = || self.launcher.launch(stream, Task::Get, ranges);
+        if self.moves_cells { self.count(stream.as_copy(get)) } else { Ok(()) }
     }
 
     pub fn update(&self, stream: &Stream, ranges: &[SlotRange]) -> Result<()> {
@@ -194,7 +195,7 @@ impl Kernels {
 
     fn after_pack(&self, stream: &Stream, ranges: &[SlotRange]) -> Result<()> {
         if self.stages {
-            self.count(self.launcher.launch(stream, Task::Stage, ranges))?;
+            self.count(stream.as_copy(|| self.launcher.launch(stream, Task::Stage, ranges)))?;
         }
         if let Some(witness) = &self.witness {
             stream.launch_host(witness, &bytemuck::pod_collect_to_vec(ranges), 1)?;

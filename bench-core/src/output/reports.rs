@@ -18,6 +18,8 @@ pub(crate) struct PeReport {
     /// Each sample is taken by all PEs together.
     pub floor_us: Vec<f64>,
     pub busy_s: f64,
+    /// With `--profile`: its device's time in updates, and in copies.
+    pub device_busy_s: Option<[f64; 2]>,
     pub waiting_s: f64,
     pub verify_s: f64,
     pub verdict: Verdict,

@@ -206,6 +206,7 @@ impl Measured {
 pub(super) struct Additions {
     warnings: String,
     coalesce: &'static str,
+    profile: u8,
 }
 
 impl Additions {
@@ -214,6 +215,7 @@ impl Additions {
         Self {
             warnings: Vec::from_iter(names).join("+"),
             coalesce: if settings.execution.bundles { "on" } else { "off" },
+            profile: settings.output.profile.into(),
         }
     }
 }
@@ -222,12 +224,33 @@ impl Additions {
 #[derive(Serialize)]
 pub(super) struct MeasuredAdditions {
     transfers: u64,
+    busy_update_us: Option<f64>,
+    busy_copy_us: Option<f64>,
+    idle_us: Option<f64>,
 }
 
 impl MeasuredAdditions {
-    pub fn new(ranks: &[RankReport]) -> Self {
+    pub fn new(Settings { problem, .. }: &Settings, ranks: &[RankReport]) -> Self {
         let pes = || ranks.iter().flat_map(|rank| &rank.pes);
-        Self { transfers: pes().map(|pe| pe.transfers).sum() }
+        let per_iteration = |seconds: f64| rounded(seconds * 1e6 / f64::from(problem.iterations));
+        // The mean over the devices. The rest of the slowest PE's time is idle.
+        let busy = |kind: usize| {
+            let sum: Option<f64> = pes().map(|pe| Some(pe.device_busy_s?[kind])).sum();
+            sum.map(|sum| per_iteration(sum / pes().count() as f64))
+        };
+        let whole = per_iteration(pes().map(|pe| pe.elapsed_s).fold(0.0, f64::max));
+        Self {
+            transfers: pes().map(|pe| pe.transfers).sum(),
+            busy_update_us: busy(0),
+            busy_copy_us: busy(1),
+            idle_us: busy(0).zip(busy(1)).map(|(update, copy)| rounded((whole - update - copy).max(0.0))),
+        }
+    }
+
+    /// The lines that tell of these on the console.
+    pub fn lines(&self) -> Option<String> {
+        let (update, copy, idle) = (self.busy_update_us?, self.busy_copy_us?, self.idle_us?);
+        Some(format!("Device time per iteration: {update:.3} us in updates, {copy:.3} us in copies, {idle:.3} us idle"))
     }
 }
 

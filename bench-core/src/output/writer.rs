@@ -65,7 +65,7 @@ impl<'run> Writer<'run> {
             Measured::new(settings, &[]),
             fabric,
             Additions::new(settings, []),
-            MeasuredAdditions::new(&[]),
+            MeasuredAdditions::new(settings, &[]),
         );
         Ok(Self {
             csv: csv.as_ref().map(|path| CsvAppender::open(path, &sample)).transpose()?,
@@ -138,6 +138,8 @@ impl<'run> Writer<'run> {
         let verdict = Verdict::sum(ranks.iter().flat_map(|rank| &rank.pes).map(|pe| &pe.verdict));
         self.print_places(ranks);
         self.console.say(&format!("{}\n{}", times(&measured), self.charm_line(&columns, &measured)));
+        let added = MeasuredAdditions::new(settings, ranks);
+        added.lines().iter().for_each(|line| self.console.say(line));
         self.console.say(&describe(&verdict, settings));
 
         let mut raised = warnings::about_connections(setups, ranks);
@@ -157,14 +159,14 @@ impl<'run> Writer<'run> {
                 &measured,
                 fabric,
                 additions,
-                MeasuredAdditions::new(ranks),
+                &added,
             )])?;
         }
         if let Some(file) = &mut self.per_rank_csv {
             let row = |(rank, (setup, report))| {
                 let columns = RankColumns::new(self.identity.run_id(), rep, rank, setup, report);
                 let report = std::slice::from_ref(report);
-                (columns, Measured::new(settings, report), MeasuredAdditions::new(report))
+                (columns, Measured::new(settings, report), MeasuredAdditions::new(settings, report))
             };
             file.append(&setups.iter().zip(ranks).enumerate().map(row).collect::<Vec<_>>())?;
         }

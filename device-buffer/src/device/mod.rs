@@ -2,6 +2,7 @@
 
 pub(crate) mod cuda;
 pub(crate) mod host;
+mod meter;
 mod stream;
 
 use std::cell::Cell;
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use cuda::{CudaKernel, CudaModule};
 pub use host::HostKernel;
+pub use meter::Busy;
 pub use stream::{Event, Stream, StreamOptions, Transfer};
 
 use crate::{Error, Result};

@@ -1,6 +1,7 @@
 //! Streams and events, the same on every device.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Backend, CudaKernel, Device, HostKernel, cuda, fresh_id, host};
 use crate::{Error, Result};
@@ -41,6 +42,8 @@ struct Inner {
     id: u64,
     queue: Queue,
     device: Device,
+    /// Set during `as_copy`.
+    launches_copies: AtomicBool,
 }
 
 enum Queue {
@@ -74,7 +77,7 @@ impl Stream {
     }
 
     fn over(device: &Device, queue: Queue) -> Self {
-        Self(Arc::new(Inner { id: fresh_id(), queue, device: device.clone() }))
+        Self(Arc::new(Inner { id: fresh_id(), queue, device: device.clone(), launches_copies: AtomicBool::new(false) }))
     }
 
     /// The device that runs this stream.
@@ -115,7 +118,7 @@ impl Stream {
         unsafe {
             match &self.0.queue {
                 Queue::Host(queue) => queue.copy(transfers),
-                Queue::Cuda(queue) => return queue.copy(transfers),
+                Queue::Cuda(queue) => return queue.metered(self.0.id, true, || queue.copy(transfers)),
             }
         }
         Ok(())
@@ -124,7 +127,7 @@ impl Stream {
     /// Enqueues `parts` calls of a host kernel. They start in order, and may run side by side.
     pub fn launch_host(&self, kernel: &Arc<dyn HostKernel>, args: &[u64], parts: usize) -> Result<()> {
         match &self.0.queue {
-            Queue::Host(queue) => queue.launch(kernel, args, parts),
+            Queue::Host(queue) => queue.launch(kernel, args, parts, self.0.launches_copies.load(Relaxed)),
             Queue::Cuda(_) => return Err(wrong_device("a host kernel")),
         }
         Ok(())
@@ -143,8 +146,10 @@ impl Stream {
         parameter: &P,
     ) -> Result<()> {
         match &self.0.queue {
-            // SAFETY: the caller's promise is passed on.
-            Queue::Cuda(queue) => unsafe { queue.launch(kernel, grid, block, parameter) },
+            Queue::Cuda(queue) => queue.metered(self.0.id, self.0.launches_copies.load(Relaxed), || {
+                // SAFETY: the caller's promise is passed on.
+                unsafe { queue.launch(kernel, grid, block, parameter) }
+            }),
             Queue::Host(_) => Err(wrong_device("a CUDA kernel")),
         }
     }
@@ -154,9 +159,28 @@ impl Stream {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             match &self.0.queue {
-                Queue::Cuda(queue) => queue.copy_by_driver(transfer),
+                Queue::Cuda(queue) => queue.metered(self.0.id, true, || queue.copy_by_driver(transfer)),
                 Queue::Host(_) => Err(wrong_device("the offered buffer")),
             }
+        }
+    }
+
+    /// The kernels that `launch` enqueues here count as copies in [`Device::busy`].
+    #[doc(hidden)]
+    #[inline]
+    pub fn as_copy<T>(&self, launch: impl FnOnce() -> T) -> T {
+        self.0.launches_copies.store(true, Relaxed);
+        let result = launch();
+        self.0.launches_copies.store(false, Relaxed);
+        result
+    }
+
+    /// As [`copy`](Self::copy), on this thread, for a stream that [is idle on the host](Self::is_idle_on_host).
+    #[inline]
+    pub(crate) unsafe fn copy_now(&self, transfer: Transfer) {
+        if let Queue::Host(queue) = &self.0.queue {
+            // SAFETY: the caller's promise is passed on.
+            unsafe { queue.copy_now(&[transfer]) }
         }
     }
 

@@ -92,7 +92,7 @@ impl Core {
             return false;
         }
         // SAFETY: the sender keeps its source until it is acknowledged, and the stream is idle.
-        unsafe { host::copy(&Transfer { from, to: buffer.address(), len: offer.len as u64 }) };
+        unsafe { stream.copy_now(Transfer { from, to: buffer.address(), len: offer.len as u64 }) };
         peer.acknowledge(offer.part, true);
         self.stats.posted += 1;
         self.stats.count(&Outcome::Done);

@@ -11,6 +11,7 @@ mod gpus;
 mod limits;
 mod outputs;
 mod plain_mpi;
+mod profile;
 mod races;
 mod run_path;
 mod simulation;

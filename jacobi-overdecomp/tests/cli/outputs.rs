@@ -27,7 +27,7 @@ fn every_option_that_can_change_a_result_changes_a_column() {
     let exempt = "csv per-rank-csv dump print label reps doctor simulate schedules completions help version device nic nic-port nic-gid transport";
     let changes = "grid-width=34 grid-height=18 block-width=5 block-height=4 iters=8 warmup=2 sync zero-copy callback-safe no-exchange \
         empty-messages one-stream nonblocking register-once stencil=upwind reuse=callback registration=per-message registration-limit=9 \
-        engine=per-chare coalesce=off charm periodic map=scatter init=classic seed=2 verify=field lag=1us latency=1us fault=corrupt:0@1 total-pes=2 \
+        engine=per-chare coalesce=off profile charm periodic map=scatter init=classic seed=2 verify=field lag=1us latency=1us fault=corrupt:0@1 total-pes=2 \
         pes=2 threads=3 trace=/dev/null placement timeout=9s mpi-device-pointers \
         mpi-device-pointers=off gpudirect=off nic-pkey=0x8012 nic-service-level=1 nic-traffic-class=4";
     let configuration = |change: &str| {
@@ -38,7 +38,7 @@ fn every_option_that_can_change_a_result_changes_a_column() {
         let row = host(&format!("{} --csv -", flags.join(" "))).run().rows().remove(0);
         let columns =
             HEADER.split(',').skip_while(|&column| column != "ranks").take_while(|&column| column != "rep");
-        let added = ["gpudirect", "nic_pkey", "nic_service_level", "nic_traffic_class", "coalesce"];
+        let added = ["gpudirect", "nic_pkey", "nic_service_level", "nic_traffic_class", "coalesce", "profile"];
         columns.chain(added).map(|column| row.text(column).to_owned()).collect::<Vec<_>>()
     };
     let unchanged = configuration("pool");

@@ -116,6 +116,9 @@ pub struct Options {
     /// Write a timeline that Perfetto opens
     #[arg(long, value_name = "FILE.json", help_heading = "Output")]
     pub trace: Option<PathBuf>,
+    /// Measure the device's time in updates, in copies and idle
+    #[arg(long, help_heading = "Output")]
+    pub profile: bool,
     /// Print where each block ran
     #[arg(long, help_heading = "Output")]
     pub placement: bool,

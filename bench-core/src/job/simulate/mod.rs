@@ -118,7 +118,7 @@ fn refuse_what_needs_real_ranks(job: &Job, options: &Options, settings: &Setting
     let writes = settings.output.files().next().is_some();
     let obstacles = [
         (
-            writes || settings.output.print || options.placement || options.reps.is_some(),
+            writes || settings.output.print || options.placement || options.profile || options.reps.is_some(),
             "measures and writes nothing; drop the output flags and --reps",
         ),
         (options.basic.device == DeviceKind::Cuda, "has a virtual device; drop --device"),

@@ -3,6 +3,7 @@
 mod compiler;
 mod driver;
 mod memory;
+mod meter;
 mod module;
 mod nvrtc;
 mod queue;
@@ -141,8 +142,17 @@ pub(crate) struct Gpu {
     ordinal: usize,
     context: Arc<Context>,
     gather: CudaKernel,
+    pub(super) meter: meter::Meter,
     /// The other GPUs that were tried, and whether kernels here can read their memory.
     peers: Mutex<Vec<(usize, bool)>>,
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        if self.meter.switches.measures() && self.context.set_current().is_ok() {
+            self.meter.free_events();
+        }
+    }
 }
 
 impl Gpu {
@@ -154,7 +164,7 @@ impl Gpu {
         let context = Arc::new(retain(ordinal)?);
         let gather =
             CudaModule::compile(&context, "gather.cu", include_str!("gather.cu"))?.kernel("gather")?;
-        Ok(Self { ordinal, context, gather, peers: Mutex::default() })
+        Ok(Self { ordinal, context, gather, meter: Default::default(), peers: Mutex::default() })
     }
 
     pub fn ordinal(&self) -> usize {

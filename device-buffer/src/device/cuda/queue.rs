@@ -113,6 +113,21 @@ impl Queue {
         unsafe { driver!(cuStreamSynchronize(self.bind()?)) }
     }
 
+    /// Has `enqueue` put its work on this stream, which has the id `id`, and times or slows that if the meter is on.
+    #[inline]
+    pub fn metered(&self, id: u64, is_copy: bool, enqueue: impl FnOnce() -> Result<()>) -> Result<()> {
+        let meter = &self.gpu.meter;
+        if !meter.switches.is_on() {
+            return enqueue();
+        }
+        let stall = [id as u32, meter.switches.stall_factor()];
+        let stalls = meter.stalls.get().filter(|_| stall[1] > 0);
+        // SAFETY: the parameter mirrors the kernels', and they touch only their module's memory.
+        let launch = |nth: usize| stalls.map_or(Ok(()), |kernels| unsafe { self.launch(&kernels[nth], [1; 3], [1; 3], &stall) });
+        let slowed = || launch(0).and_then(|()| enqueue()).and_then(|()| launch(1));
+        if meter.switches.measures() { meter.measure(self.bind()?, is_copy, slowed) } else { slowed() }
+    }
+
     /// See [`Stream::launch_cuda`](crate::Stream::launch_cuda) for what the caller promises.
     pub unsafe fn launch<P>(
         &self,

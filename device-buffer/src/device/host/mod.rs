@@ -2,6 +2,7 @@
 
 mod limits;
 mod memory;
+mod meter;
 mod queues;
 
 use std::fs::read_to_string;
@@ -12,7 +13,7 @@ pub use limits::MemoryLimit;
 pub(crate) use limits::{available_memory, out_of_memory};
 pub(crate) use memory::{Memory, SharedFile};
 pub use queues::HostKernel;
-pub(crate) use queues::{Queue, Queues, copy};
+pub(crate) use queues::{Queue, Queues};
 
 use super::DeviceInfo;
 use crate::{Error, Result};

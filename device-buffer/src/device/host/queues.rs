@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use slotmap::{DefaultKey, SlotMap};
 
+use super::meter::Meter;
 use crate::{Error, Result, Transfer};
 
 /// Work for the host device, cut into parts.
@@ -44,6 +45,7 @@ pub(crate) struct Queues {
     faulted: AtomicBool,
     is_simulated: bool,
     copier: Arc<dyn HostKernel>,
+    pub(in crate::device) meter: Meter,
 }
 
 #[derive(Default)]
@@ -74,12 +76,12 @@ struct Progress {
 }
 
 enum Op {
-    Launch { kernel: Arc<dyn HostKernel>, args: Arc<Vec<u64>>, parts: usize, claimed: usize, finished: usize },
+    Launch { kernel: Arc<dyn HostKernel>, args: Arc<Vec<u64>>, is_copy: bool, parts: usize, claimed: usize, finished: usize },
     Wait { stream: DefaultKey, mark: u64 },
 }
 
-/// A stream, its kernel and arguments, and the part to run.
-type Claim = (DefaultKey, Arc<dyn HostKernel>, Arc<Vec<u64>>, usize);
+/// A stream, its kernel and arguments, the part to run, and whether that only copies.
+type Claim = (DefaultKey, Arc<dyn HostKernel>, Arc<Vec<u64>>, usize, bool);
 
 impl State {
     /// A loop rather than a recursion, since a chain of waits may be longer than any stack is deep.
@@ -136,6 +138,7 @@ impl Queues {
             faulted: AtomicBool::new(false),
             is_simulated,
             copier: Arc::new(Copier),
+            meter: Meter::default(),
         }
     }
 
@@ -170,8 +173,8 @@ impl Queues {
         if !self.has_work.load(Relaxed) {
             return false;
         }
-        let Some((key, kernel, args, part)) = self.claim() else { return false };
-        if catch_unwind(AssertUnwindSafe(|| kernel.run(&args, part))).is_err() {
+        let Some((key, kernel, args, part, is_copy)) = self.claim() else { return false };
+        if self.meter.run(is_copy, || catch_unwind(AssertUnwindSafe(|| kernel.run(&args, part)))).is_err() {
             self.faulted.store(true, Relaxed);
         }
         drop(args);
@@ -196,10 +199,10 @@ impl Queues {
             place = rng.usize(..state.ready[class].len().max(1));
         }
         let key = *state.ready[class].get(place)?;
-        let Some(Op::Launch { kernel, args, parts, claimed, .. }) = state.streams[key].ops.front_mut() else {
+        let Some(Op::Launch { kernel, args, is_copy, parts, claimed, .. }) = state.streams[key].ops.front_mut() else {
             return None;
         };
-        let claim = (key, kernel.clone(), args.clone(), *claimed);
+        let claim = (key, kernel.clone(), args.clone(), *claimed, *is_copy);
         *claimed += 1;
         if claimed == parts {
             state.ready[class].remove(place);
@@ -268,8 +271,8 @@ impl Queue {
         Ok(())
     }
 
-    pub fn launch(&self, kernel: &Arc<dyn HostKernel>, args: &[u64], parts: usize) {
-        self.launch_with(kernel, |own| {
+    pub fn launch(&self, kernel: &Arc<dyn HostKernel>, args: &[u64], parts: usize, is_copy: bool) {
+        self.launch_with(kernel, is_copy, |own| {
             own.extend_from_slice(args);
             parts
         });
@@ -286,12 +289,19 @@ impl Queue {
         let total: u64 = transfers.iter().map(|transfer| transfer.len).sum();
         if total <= INLINE_COPY_BYTES && self.is_idle() {
             // SAFETY: the caller's promise, and nothing earlier on the stream is unfinished.
-            return transfers.iter().for_each(|transfer| unsafe { copy(transfer) });
+            return unsafe { self.copy_now(transfers) };
         }
-        self.launch_with(&self.queues.copier, |args| Copier::plan(transfers, self.queues.is_simulated, args));
+        self.launch_with(&self.queues.copier, true, |args| Copier::plan(transfers, self.queues.is_simulated, args));
     }
 
-    fn launch_with(&self, kernel: &Arc<dyn HostKernel>, fill: impl FnOnce(&mut Vec<u64>) -> usize) {
+    /// As `copy`, on this thread. The stream must be idle.
+    #[inline]
+    pub unsafe fn copy_now(&self, transfers: &[Transfer]) {
+        // SAFETY: the caller's promise.
+        self.queues.meter.run(true, || transfers.iter().for_each(|transfer| unsafe { copy(transfer) }));
+    }
+
+    fn launch_with(&self, kernel: &Arc<dyn HostKernel>, is_copy: bool, fill: impl FnOnce(&mut Vec<u64>) -> usize) {
         let mut state = self.queues.state.lock();
         let mut args = state.spare_args.pop().unwrap_or_default();
         let own = Arc::make_mut(&mut args);
@@ -300,7 +310,7 @@ impl Queue {
             0 => state.spare_args.push(args),
             parts => self.push(
                 &mut state,
-                Op::Launch { kernel: kernel.clone(), args, parts, claimed: 0, finished: 0 },
+                Op::Launch { kernel: kernel.clone(), args, is_copy, parts, claimed: 0, finished: 0 },
             ),
         }
     }
@@ -367,7 +377,7 @@ impl HostKernel for Copier {
     }
 }
 
-pub(crate) unsafe fn copy(transfer: &Transfer) {
+unsafe fn copy(transfer: &Transfer) {
     if transfer.len > 0 {
         // SAFETY: both ranges are allocated, and neither is behind a reference.
         unsafe { std::ptr::copy(transfer.from as *const u8, transfer.to as *mut u8, transfer.len as usize) };
