@@ -57,6 +57,26 @@ fn any_cut_matches_the_model_on_cuda() {
     cuts_match_the_model("cuda", cuda_seed(), 5, 2);
 }
 
+/// Eight ranks cut every axis.
+fn plain_mpi_matches_the_model(device: &str, ranks: u32, [x, y, z]: [u32; 3]) {
+    let flags = format!("-x {x} -y {y} -z {z} -i 3 -w 0 --engine plain-mpi --device {device}");
+    let row = jacobi3d(&flags).ranks(ranks).passes();
+    assert_eq!(row.text("digest"), model::digest(&model::run([x, y, z], false, 1, 3, model::jacobi3d)));
+    assert_eq!(row.text("transfers"), row.text("messages_checked"));
+}
+
+#[test]
+fn plain_mpi_matches_the_model_in_3d() {
+    need!(Need::Mpi);
+    [2, 8].into_iter().for_each(|ranks| plain_mpi_matches_the_model("host", ranks, [23, 21, 19]));
+}
+
+#[test]
+fn plain_mpi_matches_the_model_in_3d_on_cuda() {
+    need!(Need::Mpi, Need::Cuda);
+    plain_mpi_matches_the_model("cuda", 4, [15, 37, 21]);
+}
+
 fn the_race_is_caught(device: &str) {
     let flags = format!("-x 8 -y 8 -z 24 -c 3 -i 5 -w 0 --lag 100ms --device {device}");
     let ran = jacobi3d(&format!("{flags} --reuse unguarded")).exits(3);

@@ -81,7 +81,8 @@ impl Measurement<'_> {
         let phases = self.iterate(warmup, total)?;
         let elapsed_s = started.elapsed().as_secs_f64();
         self.barrier.wait()?;
-        let device_busy_s = self.profile()?.zip(before).map(|(end, start)| [end[0] - start[0], end[1] - start[1]]);
+        let device_busy_s =
+            self.profile()?.zip(before).map(|(end, start)| [end[0] - start[0], end[1] - start[1]]);
 
         let started = Instant::now();
         let verdict = self.pe.judge(self.settings, reference)?;

@@ -250,7 +250,9 @@ impl MeasuredAdditions {
     /// The lines that tell of these on the console.
     pub fn lines(&self) -> Option<String> {
         let (update, copy, idle) = (self.busy_update_us?, self.busy_copy_us?, self.idle_us?);
-        Some(format!("Device time per iteration: {update:.3} us in updates, {copy:.3} us in copies, {idle:.3} us idle"))
+        Some(format!(
+            "Device time per iteration: {update:.3} us in updates, {copy:.3} us in copies, {idle:.3} us idle"
+        ))
     }
 }
 

@@ -153,14 +153,7 @@ impl<'run> Writer<'run> {
         if let Some(file) = &mut self.csv {
             let fabric = &execution.network.fabric;
             let additions = Additions::new(settings, self.standing.iter().chain(&raised));
-            file.append(&[(
-                self.identity.stamped(),
-                &columns,
-                &measured,
-                fabric,
-                additions,
-                &added,
-            )])?;
+            file.append(&[(self.identity.stamped(), &columns, &measured, fabric, additions, &added)])?;
         }
         if let Some(file) = &mut self.per_rank_csv {
             let row = |(rank, (setup, report))| {

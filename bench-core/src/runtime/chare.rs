@@ -146,9 +146,6 @@ impl Chare {
 }
 
 #[cfg(test)]
-mod exhaustive;
-
-#[cfg(test)]
 mod tests {
     use super::*;
     use crate::Reuse;

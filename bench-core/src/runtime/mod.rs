@@ -3,9 +3,12 @@
 //! A [`Pe`] is one scheduler thread's chares with their memory. Its [`Driver`](driver::Driver) moves them on, and never
 //! blocks or reads a clock of its own for that, so real runs and the simulator step the same code.
 
+mod bundle;
 mod chare;
 mod driver;
 pub(crate) mod engines;
+#[cfg(test)]
+mod exhaustive;
 pub(crate) mod observers;
 mod pe;
 mod scheduler;

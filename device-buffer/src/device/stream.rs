@@ -77,7 +77,12 @@ impl Stream {
     }
 
     fn over(device: &Device, queue: Queue) -> Self {
-        Self(Arc::new(Inner { id: fresh_id(), queue, device: device.clone(), launches_copies: AtomicBool::new(false) }))
+        Self(Arc::new(Inner {
+            id: fresh_id(),
+            queue,
+            device: device.clone(),
+            launches_copies: AtomicBool::new(false),
+        }))
     }
 
     /// The device that runs this stream.

@@ -38,7 +38,8 @@ fn every_option_that_can_change_a_result_changes_a_column() {
         let row = host(&format!("{} --csv -", flags.join(" "))).run().rows().remove(0);
         let columns =
             HEADER.split(',').skip_while(|&column| column != "ranks").take_while(|&column| column != "rep");
-        let added = ["gpudirect", "nic_pkey", "nic_service_level", "nic_traffic_class", "coalesce", "profile"];
+        let added =
+            ["gpudirect", "nic_pkey", "nic_service_level", "nic_traffic_class", "coalesce", "profile"];
         columns.chain(added).map(|column| row.text(column).to_owned()).collect::<Vec<_>>()
     };
     let unchanged = configuration("pool");

@@ -8,7 +8,10 @@ const PARTS: [&str; 3] = ["busy_update_us", "busy_copy_us", "idle_us"];
 
 fn parts_of(row: &Row) -> [f64; 3] {
     let parts = PARTS.map(|column| row.number(column));
-    assert!((parts.iter().sum::<f64>() - row.number("avg_iter_us")).abs() < 0.01 && parts[0] > 0.0, "{row:?}");
+    assert!(
+        (parts.iter().sum::<f64>() - row.number("avg_iter_us")).abs() < 0.01 && parts[0] > 0.0,
+        "{row:?}"
+    );
     parts
 }
 

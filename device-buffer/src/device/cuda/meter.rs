@@ -43,7 +43,12 @@ impl Meter {
     }
 
     /// Times what `enqueue` puts on the stream, whose context must be current.
-    pub fn measure(&self, stream: sys::CUstream, is_copy: bool, enqueue: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn measure(
+        &self,
+        stream: sys::CUstream,
+        is_copy: bool,
+        enqueue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         let record = || -> Result<_> {
             let mut event = self.state.lock().spare.pop().unwrap_or(0) as sys::CUevent;
             // SAFETY: the stream is live, and the event is this meter's own.
@@ -75,7 +80,12 @@ impl Meter {
     /// Its context must be current.
     pub fn free_events(&mut self) {
         let State { pending, spare, anchor, .. } = std::mem::take(self.state.get_mut());
-        for event in pending.into_iter().flat_map(|(events, _)| events).chain(spare).chain(anchor.map(|(event, _)| event)) {
+        for event in pending
+            .into_iter()
+            .flat_map(|(events, _)| events)
+            .chain(spare)
+            .chain(anchor.map(|(event, _)| event))
+        {
             // SAFETY: the event is this meter's own.
             unsafe { status!(cuEventDestroy_v2(event as sys::CUevent)) };
         }
@@ -90,10 +100,12 @@ impl State {
                 CUresult::CUDA_ERROR_NOT_READY => break,
                 status => check("work on the GPU", status)?,
             }
-            let from = self.anchor.map_or(Ok(0.0), |(anchor, at)| seconds(anchor, start).map(|later| at + later))?;
+            let from =
+                self.anchor.map_or(Ok(0.0), |(anchor, at)| seconds(anchor, start).map(|later| at + later))?;
             let to = from + seconds(start, end)?;
             self.pending.pop_front();
-            self.spare.extend(self.anchor.replace((end, to)).map(|(event, _)| event).into_iter().chain([start]));
+            self.spare
+                .extend(self.anchor.replace((end, to)).map(|(event, _)| event).into_iter().chain([start]));
             self.spans.add(from, to, is_copy);
         }
         Ok(())
@@ -121,14 +133,17 @@ impl Spans {
     fn add(&mut self, from: f64, to: f64, is_copy: bool) {
         self.unfolded.push((from, to, is_copy));
         if self.unfolded.len() == FOLD_SPANS {
-            let (_, &mut (median, ..), _) = self.unfolded.select_nth_unstable_by(FOLD_SPANS / 2, |a, b| a.0.total_cmp(&b.0));
+            let (_, &mut (median, ..), _) =
+                self.unfolded.select_nth_unstable_by(FOLD_SPANS / 2, |a, b| a.0.total_cmp(&b.0));
             self.fold_until(median);
         }
     }
 
     fn fold_until(&mut self, start: f64) {
         self.unfolded.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        for (from, to, is_copy) in self.unfolded.drain(..self.unfolded.partition_point(|span| span.0 <= start)) {
+        for (from, to, is_copy) in
+            self.unfolded.drain(..self.unfolded.partition_point(|span| span.0 <= start))
+        {
             for kind in usize::from(is_copy)..2 {
                 let from = self.reached[kind].map_or(from, |reached| reached.max(from));
                 self.covered[kind] += (to - from).max(0.0);

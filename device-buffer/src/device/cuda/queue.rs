@@ -122,8 +122,11 @@ impl Queue {
         }
         let stall = [id as u32, meter.switches.stall_factor()];
         let stalls = meter.stalls.get().filter(|_| stall[1] > 0);
-        // SAFETY: the parameter mirrors the kernels', and they touch only their module's memory.
-        let launch = |nth: usize| stalls.map_or(Ok(()), |kernels| unsafe { self.launch(&kernels[nth], [1; 3], [1; 3], &stall) });
+        let launch = |nth: usize| match stalls {
+            // SAFETY: the parameter mirrors the kernels', and they touch only their module's memory.
+            Some(kernels) => unsafe { self.launch(&kernels[nth], [1; 3], [1; 3], &stall) },
+            None => Ok(()),
+        };
         let slowed = || launch(0).and_then(|()| enqueue()).and_then(|()| launch(1));
         if meter.switches.measures() { meter.measure(self.bind()?, is_copy, slowed) } else { slowed() }
     }

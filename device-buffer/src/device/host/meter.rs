@@ -33,7 +33,8 @@ impl Meter {
     }
 
     pub fn busy(&self) -> Busy {
-        let [computing, copying] = self.nanoseconds.each_ref().map(|sum| Duration::from_nanos(sum.load(Relaxed)));
+        let [computing, copying] =
+            self.nanoseconds.each_ref().map(|sum| Duration::from_nanos(sum.load(Relaxed)));
         Busy { computing, copying }
     }
 }

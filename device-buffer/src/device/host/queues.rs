@@ -76,8 +76,18 @@ struct Progress {
 }
 
 enum Op {
-    Launch { kernel: Arc<dyn HostKernel>, args: Arc<Vec<u64>>, is_copy: bool, parts: usize, claimed: usize, finished: usize },
-    Wait { stream: DefaultKey, mark: u64 },
+    Launch {
+        kernel: Arc<dyn HostKernel>,
+        args: Arc<Vec<u64>>,
+        is_copy: bool,
+        parts: usize,
+        claimed: usize,
+        finished: usize,
+    },
+    Wait {
+        stream: DefaultKey,
+        mark: u64,
+    },
 }
 
 /// A stream, its kernel and arguments, the part to run, and whether that only copies.
@@ -199,7 +209,9 @@ impl Queues {
             place = rng.usize(..state.ready[class].len().max(1));
         }
         let key = *state.ready[class].get(place)?;
-        let Some(Op::Launch { kernel, args, is_copy, parts, claimed, .. }) = state.streams[key].ops.front_mut() else {
+        let Some(Op::Launch { kernel, args, is_copy, parts, claimed, .. }) =
+            state.streams[key].ops.front_mut()
+        else {
             return None;
         };
         let claim = (key, kernel.clone(), args.clone(), *claimed, *is_copy);
@@ -291,7 +303,9 @@ impl Queue {
             // SAFETY: the caller's promise, and nothing earlier on the stream is unfinished.
             return unsafe { self.copy_now(transfers) };
         }
-        self.launch_with(&self.queues.copier, true, |args| Copier::plan(transfers, self.queues.is_simulated, args));
+        self.launch_with(&self.queues.copier, true, |args| {
+            Copier::plan(transfers, self.queues.is_simulated, args)
+        });
     }
 
     /// As `copy`, on this thread. The stream must be idle.
@@ -301,7 +315,12 @@ impl Queue {
         self.queues.meter.run(true, || transfers.iter().for_each(|transfer| unsafe { copy(transfer) }));
     }
 
-    fn launch_with(&self, kernel: &Arc<dyn HostKernel>, is_copy: bool, fill: impl FnOnce(&mut Vec<u64>) -> usize) {
+    fn launch_with(
+        &self,
+        kernel: &Arc<dyn HostKernel>,
+        is_copy: bool,
+        fill: impl FnOnce(&mut Vec<u64>) -> usize,
+    ) {
         let mut state = self.queues.state.lock();
         let mut args = state.spare_args.pop().unwrap_or_default();
         let own = Arc::make_mut(&mut args);

@@ -1,9 +1,7 @@
 //! From a bundle's offer to its get, and on to the chares that read it.
 //!
-//! A [`Receiver`] is where one bundle lands, for its *readers*. Its offer tells each of them that a message is
-//! published. The get starts when the first of them `ask`s for it, provided that its slab is free: every reader's
-//! update has `consumed` what lay there before. With two slabs, a reader that is one iteration behind therefore
-//! holds nobody up. Readers that ask later find their message in place.
+//! A bundle's offer tells each of its readers that a message is published. They `ask` for it as they reach that
+//! iteration, and say when their update has `consumed` it. [`Landing`] decides when the get may start.
 
 use device_buffer::{Buffer, Offer, Port, Stream};
 use halo_pattern::{Direction, Directions, Table};
@@ -11,6 +9,7 @@ use halo_pattern::{Direction, Directions, Table};
 use super::{EdgeEvent, Lists, split, tag, token};
 use crate::config::Iteration;
 use crate::kernels::halos::Incoming;
+use crate::runtime::bundle::Landing;
 use crate::{Failure, Result};
 
 #[derive(Clone, Copy)]
@@ -26,23 +25,9 @@ struct Reader {
 struct Receiver {
     /// Each is away while a get is in flight.
     slabs: [Option<Buffer>; 2],
-    /// 1 if the slabs are used in turn, and 0 if there is only one.
-    parity_mask: Iteration,
-    /// For each slab, the readers that have yet to consume it.
-    unconsumed: [u32; 2],
     offers: Vec<Offer>,
-    /// The first message whose get has not started, and the first that is not in place.
-    unstarted: Iteration,
-    unlanded: Iteration,
-    /// Whether `unstarted` has been asked for.
-    is_wanted: bool,
+    landing: Landing,
     is_off_rank: bool,
-}
-
-impl Receiver {
-    fn slab_of(&self, message: Iteration) -> usize {
-        (message & self.parity_mask) as usize
-    }
 }
 
 pub(in crate::runtime::scheduler) struct Receivers {
@@ -89,16 +74,13 @@ impl Receivers {
             incoming.iter().map(|bundle| split(tag(bundle.name, 0)).0).zip(0..).collect();
         by_tag.sort_unstable();
         let receiver = |bundle: Incoming| {
-            let (parity_mask, mut slabs) = (bundle.slabs.len() as u32 - 1, bundle.slabs.into_iter());
+            let landing = Landing::new(bundle.readers.len() as u32, bundle.slabs.len(), first);
+            let mut slabs = bundle.slabs.into_iter();
             Receiver {
                 slabs: [slabs.next(), slabs.next()],
-                parity_mask,
-                unconsumed: [0; 2],
+                landing,
                 // Two offers are the most that wait under a policy with a gate.
                 offers: Vec::with_capacity(2),
-                unstarted: first,
-                unlanded: first,
-                is_wanted: false,
                 is_off_rank: is_off_rank(bundle.sender),
             }
         };
@@ -144,15 +126,12 @@ impl Receivers {
             let (number, place) = own[self.directions[slot as usize].count_before(from)];
             let (receiver, reader) =
                 (&mut self.receivers[number as usize], &mut self.readers.items[place as usize]);
-            if message < receiver.unlanded {
+            if receiver.landing.is_in_place(message) {
                 in_place = in_place | from.into();
                 continue;
             }
             reader.waits = true;
-            if reader.leads
-                && message == receiver.unstarted
-                && !std::mem::replace(&mut receiver.is_wanted, true)
-            {
+            if reader.leads && receiver.landing.on_wanted(message) {
                 self.startable.push(number);
             }
         }
@@ -163,10 +142,7 @@ impl Receivers {
     #[inline]
     pub fn consumed(&mut self, slot: u32, message: Iteration) {
         for &(number, _) in self.of_chare.of(slot) {
-            let receiver = &mut self.receivers[number as usize];
-            let slab = receiver.slab_of(message);
-            receiver.unconsumed[slab] -= 1;
-            if receiver.unconsumed[slab] == 0 && receiver.is_wanted {
+            if self.receivers[number as usize].landing.on_consumed(message) {
                 self.startable.push(number);
             }
         }
@@ -182,14 +158,12 @@ impl Receivers {
     ) -> Result<()> {
         for number in self.startable.drain(..) {
             let (receiver, readers) = (&mut self.receivers[number as usize], self.readers.of(number));
-            let (message, slab) = (receiver.unstarted, receiver.slab_of(receiver.unstarted));
-            let may_start = receiver.is_wanted && receiver.unconsumed[slab] == 0;
-            let Some(ghosts) = receiver.slabs[slab].take_if(|_| may_start) else { continue };
+            let Some(message) = receiver.landing.next_get() else { continue };
+            let Some(ghosts) = receiver.slabs[receiver.landing.slab_of(message)].take() else { continue };
             let offered = receiver.offers.iter().position(|offer| split(offer.tag()).1 == message);
             let offer =
                 receiver.offers.swap_remove(offered.ok_or_else(|| Failure::internal("a get has no offer"))?);
-            (receiver.unstarted, receiver.is_wanted) = (message + 1, false);
-            receiver.unconsumed[slab] = readers.len() as u32;
+            receiver.landing.on_get_started();
             started(
                 message,
                 receiver.is_off_rank,
@@ -212,8 +186,8 @@ impl Receivers {
     pub(super) fn on_got(&mut self, token: u64, ghosts: Buffer, tell: impl FnMut(u32, EdgeEvent)) {
         let (number, message) = split(token);
         let receiver = &mut self.receivers[number as usize];
-        receiver.slabs[receiver.slab_of(message)] = Some(ghosts);
-        self.startable.extend(receiver.is_wanted.then_some(number));
+        receiver.slabs[receiver.landing.slab_of(message)] = Some(ghosts);
+        self.startable.extend(receiver.landing.next_get().map(|_| number));
         self.outstanding -= 1;
         if self.awaits_observation {
             self.land(number, tell);
@@ -221,7 +195,7 @@ impl Receivers {
     }
 
     fn land(&mut self, number: u32, mut tell: impl FnMut(u32, EdgeEvent)) {
-        self.receivers[number as usize].unlanded += 1;
+        self.receivers[number as usize].landing.on_landed();
         let own = self.readers.range(number);
         for reader in &mut self.readers.items[own] {
             if std::mem::take(&mut reader.waits) {

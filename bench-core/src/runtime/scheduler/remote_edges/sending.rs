@@ -12,20 +12,16 @@ use halo_pattern::Directions;
 use super::{EdgeEvent, Lists, split, tag, token};
 use crate::config::{Gate, Iteration};
 use crate::kernels::halos::Outgoing;
+use crate::runtime::bundle::Packing;
 use crate::{Failure, Result};
-
-/// No writer is further ahead of the last send than its gate's depth.
-const UNSENT: usize = Gate::OPEN as usize + 1;
 
 struct Sender {
     /// Under a policy with a gate, each is away from its send until its source completion.
     sets: [Option<SendSet>; 2],
     routes: Vec<Route>,
-    /// The first message that no writer has claimed, and the first that is not sent.
+    /// The first message that no writer has claimed.
     unclaimed: Iteration,
-    unsent: Iteration,
-    /// By message, modulo their number: the writers that have yet to pack it.
-    unpacked: [u32; UNSENT],
+    packing: Packing,
 }
 
 pub(in crate::runtime::scheduler) struct Senders {
@@ -57,17 +53,15 @@ impl Senders {
         let writers = Lists::new(outgoing.len(), memberships());
         let of_chare = Lists::new(boundary, memberships().map(|(number, (slot, _))| (slot, number)));
         let sender = |Outgoing { sets, parts, writers }| {
-            let (mut sets, mut unpacked) =
-                (sets.into_iter().map(SendSet::new), [writers.len() as u32; UNSENT]);
-            unpacked[first as usize % UNSENT] = 0;
+            let (mut sets, packing) =
+                (sets.into_iter().map(SendSet::new), Packing::new(writers.len() as u32, first));
             let routes =
                 parts.into_iter().map(|(bytes, pe, name)| Route::new(bytes, address_of(pe), tag(name, 0)));
             Sender {
                 sets: [sets.next(), sets.next()],
                 routes: routes.collect(),
                 unclaimed: first + 1,
-                unsent: first,
-                unpacked,
+                packing,
             }
         };
         let senders = outgoing.into_iter().map(sender).collect();
@@ -91,8 +85,8 @@ impl Senders {
             if message < sender.unclaimed {
                 continue;
             }
-            let is_free =
-                sender.sets[self.gate.set_of(message)].is_some() && message < sender.unsent + self.gate.sets;
+            let is_free = sender.sets[self.gate.set_of(message)].is_some()
+                && message < sender.packing.unsent() + self.gate.sets;
             if self.gate.guards() && !is_free {
                 return Err(Failure::internal("a send set was to be packed while it was being read"));
             }
@@ -105,9 +99,7 @@ impl Senders {
     #[inline]
     pub fn packed(&mut self, slot: u32, message: Iteration) {
         for &number in self.of_chare.of(slot) {
-            let unpacked = &mut self.senders[number as usize].unpacked[message as usize % UNSENT];
-            *unpacked -= 1;
-            if *unpacked == 0 {
+            if self.senders[number as usize].packing.on_packed(message) {
                 self.ready.push(number);
             }
         }
@@ -123,8 +115,7 @@ impl Senders {
     pub fn send_packed(&mut self, port: &mut Port, limit: Iteration, stream: &Stream) -> Result<()> {
         for number in self.ready.drain(..) {
             let sender = &mut self.senders[number as usize];
-            while sender.unsent < limit && sender.unpacked[sender.unsent as usize % UNSENT] == 0 {
-                let message = sender.unsent;
+            while let Some(message) = sender.packing.take_packed(limit) {
                 let owned = &mut sender.sets[self.gate.set_of(message)];
                 let set = match self.gate.guards() {
                     true => owned.take(),
@@ -137,8 +128,6 @@ impl Senders {
                 let set = set.ok_or_else(|| Failure::internal("a send set was packed without a claim"))?;
                 sender.routes.iter_mut().for_each(|route| route.tag = token(split(route.tag).0, message));
                 port.send_set(set, &sender.routes, stream, token(number, message));
-                sender.unpacked[message as usize % UNSENT] = self.writers.of(number).len() as u32;
-                sender.unsent += 1;
                 self.outstanding += 1;
             }
         }
