@@ -1,17 +1,17 @@
 //! What a binary asks for.
 
-use std::sync::Arc;
-
-use crate::kernels::AnyStencil;
-use crate::{Exchange, Options, Stencil};
+use crate::rule::{AnyRule, Form};
+use crate::{Exchange, HaloOptions, Options, Rule, Stencil};
 
 /// A stencil, a grid and the flags: all that [`main`](crate::main) needs.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Benchmark {
-    pub(crate) stencil: Arc<dyn AnyStencil>,
+    pub(crate) rule: AnyRule,
     /// The long flags.
     pub options: Options,
+    /// The flags that describe a halo, if the program takes them.
+    pub halo: HaloOptions,
     /// Width, height and, in 3D, depth. By default 16384 on a GPU and 4096 on the host; in 3D, 512 and 256.
     pub grid: [Option<u64>; 3],
     /// The same of a block. By default a quarter of the grid, rounded up.
@@ -37,9 +37,19 @@ pub struct Benchmark {
 impl Benchmark {
     /// The default grid and iterations.
     pub fn new(stencil: impl Stencil, options: Options) -> Self {
+        Self::of(AnyRule::of_stencil(stencil), options)
+    }
+
+    /// The same for a [`Rule`], whose footprint decides what is exchanged.
+    pub fn with_rule<const FIELDS: usize>(rule: impl Rule<FIELDS>, options: Options) -> Self {
+        Self::of(AnyRule::of_rule(rule, Form::Other), options)
+    }
+
+    fn of(rule: AnyRule, options: Options) -> Self {
         Self {
-            stencil: Arc::new(stencil),
+            rule,
             options,
+            halo: HaloOptions::default(),
             grid: [None; 3],
             block: [None; 3],
             chares: None,

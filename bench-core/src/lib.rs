@@ -17,7 +17,8 @@
 //! }
 //! ```
 //!
-//! `examples/heat.rs` brings a stencil of its own.
+//! `examples/heat.rs` brings a stencil of its own. A [`Rule`] may read any offsets of several fields, in
+//! either precision, as in `examples/wave.rs`.
 
 // The rooms, from the top down. Each uses only those after it; see docs/architecture.md.
 mod job;
@@ -39,6 +40,7 @@ mod failure;
 pub mod harness;
 #[doc(hidden)]
 pub mod micro;
+mod rule;
 mod splitmix;
 mod stencil;
 
@@ -46,10 +48,11 @@ use std::process::ExitCode;
 
 pub use benchmark::Benchmark;
 pub use config::flags::{
-    BasicOptions, Coalesce, DeviceKind, Exchange, Fault, Init, Map, NetworkOptions, Options,
-    RegistrationMode, Reuse, TransportKind, Verify, imply,
+    BasicOptions, Coalesce, DeviceKind, Exchange, Fault, HaloOptions, Init, Map, NetworkOptions, Options,
+    Precision, RegistrationMode, Reuse, TransportKind, Verify, imply,
 };
 pub use failure::{Failure, Result};
+pub use rule::{Number, Rule};
 pub use runtime::engines::EngineKind;
 pub use stencil::{Cells, Faces, Jacobi2d, Jacobi3d, Stencil, Upwind};
 

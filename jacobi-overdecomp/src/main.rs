@@ -1,6 +1,8 @@
 //! 2D Jacobi on chares, with every policy, engine and fault as a flag.
 
-use bench_core::{Benchmark, Exchange, Jacobi2d, Options, RegistrationMode, Reuse, Upwind, imply};
+use bench_core::{
+    Benchmark, Exchange, HaloOptions, Jacobi2d, Options, RegistrationMode, Reuse, Upwind, imply,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -80,6 +82,8 @@ struct Cli {
     stencil: StencilKind,
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    halo: HaloOptions,
 }
 
 fn main() -> std::process::ExitCode {
@@ -104,6 +108,7 @@ fn main() -> std::process::ExitCode {
             (_, true) => Exchange::Empty,
             _ => Exchange::Halo,
         };
+        benchmark.halo = cli.halo;
         Ok(benchmark)
     })
 }

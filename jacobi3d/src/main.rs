@@ -1,11 +1,12 @@
-//! 3D Jacobi: six faces on the same chares, engines, transports and checks.
+//! 3D Jacobi: six faces, or any halo, on the same chares, engines, transports and checks.
 
-use bench_core::{Benchmark, Jacobi3d, Options, RegistrationMode, Reuse, imply};
+use bench_core::{Benchmark, HaloOptions, Jacobi3d, Options, RegistrationMode, Reuse, imply};
 
 const EXAMPLES: &str = "\
 Examples:
   mpirun -n 2 jacobi3d -x 128 -y 128 -z 128 -c 64 -a --csv out.csv
-  jacobi3d -x 32 -y 32 -z 32 -c 64 -i 20 --reuse unguarded --lag 5ms";
+  jacobi3d -x 32 -y 32 -z 32 -c 64 -i 20 --reuse unguarded --lag 5ms
+  mpirun -n 2 jacobi3d -x 64 -y 64 -z 64 --block 16 --radius 4 --corners --fields 11 -a";
 
 /// 3D halo exchange among many blocks (chares) on each device, measured and verified
 #[derive(clap::Parser)]
@@ -43,6 +44,8 @@ struct Cli {
     print: bool,
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    halo: HaloOptions,
 }
 
 fn main() -> std::process::ExitCode {
@@ -56,6 +59,7 @@ fn main() -> std::process::ExitCode {
         benchmark.grid = [cli.grid_width, cli.grid_height, cli.grid_depth];
         (benchmark.chares, benchmark.print) = (cli.chares, cli.print);
         (benchmark.iterations, benchmark.warmup) = (cli.iters, cli.warmup);
+        benchmark.halo = cli.halo;
         Ok(benchmark)
     })
 }

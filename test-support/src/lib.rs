@@ -1,5 +1,6 @@
 //! What the suite's tests share.
 
+pub mod halo_model;
 mod launch;
 pub mod model;
 

@@ -18,18 +18,21 @@ pub fn jacobi3d(cells: Cells) -> f64 {
     cells.into_iter().reduce(|sum, cell| sum + cell).unwrap() * 0.142857
 }
 
-fn mix(z: u64) -> u64 {
+pub(crate) fn mix(z: u64) -> u64 {
     let z = (z ^ z >> 30).wrapping_mul(0xbf58476d1ce4e5b9);
     let z = (z ^ z >> 27).wrapping_mul(0x94d049bb133111eb);
     z ^ z >> 31
 }
 
+/// The start of the cell with this number, from 1.
+pub(crate) fn noise(seed: u64, number: u64) -> f64 {
+    (mix(mix(seed).wrapping_add(number)) >> 11) as f64 / 2f64.powi(53)
+}
+
 /// The field after `steps` updates of noise, in row-major order.
 pub fn run(size: [u32; 3], periodic: bool, seed: u64, steps: u32, rule: impl Fn(Cells) -> f64) -> Vec<f64> {
     let [w, h, d] = size.map(i64::from);
-    let mut field: Vec<_> = (1..=(w * h * d) as u64)
-        .map(|n| (mix(mix(seed).wrapping_add(n)) >> 11) as f64 / 2f64.powi(53))
-        .collect();
+    let mut field: Vec<_> = (1..=(w * h * d) as u64).map(|n| noise(seed, n)).collect();
     for _ in 0..steps {
         let at = |x: i64, y: i64, z: i64| match periodic
             || (0..w).contains(&x) && (0..h).contains(&y) && (0..d).contains(&z)
@@ -67,8 +70,10 @@ pub fn read_npy(path: &std::path::Path) -> (String, Vec<f64>) {
     let bytes = std::fs::read(path).unwrap();
     assert_eq!(&bytes[..7], b"\x93NUMPY\x01");
     let (header, cells) = bytes[10..].split_at(u16::from_le_bytes([bytes[8], bytes[9]]).into());
-    (
-        String::from_utf8_lossy(header).into(),
-        cells.chunks(8).map(|cell| f64::from_le_bytes(cell.try_into().unwrap())).collect(),
-    )
+    let header = String::from_utf8_lossy(header).into_owned();
+    let cells = match header.contains("<f4") {
+        true => cells.chunks(4).map(|cell| f32::from_le_bytes(cell.try_into().unwrap()).into()).collect(),
+        false => cells.chunks(8).map(|cell| f64::from_le_bytes(cell.try_into().unwrap())).collect(),
+    };
+    (header, cells)
 }

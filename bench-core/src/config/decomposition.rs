@@ -21,7 +21,7 @@ pub(super) const GROUPS: u32 = 4;
 /// The same, but with one block for each rank unless it asks for other blocks.
 pub(super) fn one_block_by_default(benchmark: &Benchmark, ranks: u32) -> Benchmark {
     let mut benchmark = benchmark.clone();
-    if benchmark.block == [None; 3] {
+    if benchmark.block == [None; 3] && benchmark.halo.block.is_empty() {
         benchmark.chares.get_or_insert(ranks.into());
     }
     benchmark

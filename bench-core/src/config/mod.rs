@@ -3,6 +3,7 @@
 //! [`Settings::resolve`] fills in every default and refuses every contradiction, so no other room reads a
 //! flag or meets an impossible combination. A function takes the one part that it needs.
 
+mod cell_rule;
 mod checks;
 mod decomposition;
 mod execution;
@@ -11,7 +12,9 @@ mod output;
 mod problem;
 mod refusals;
 mod rounds;
+mod thickness;
 
+pub(crate) use cell_rule::CellRule;
 pub(crate) use checks::{Checks, Lag};
 pub(crate) use decomposition::Decomposition;
 pub(crate) use execution::{Execution, Gate, Messaging};

@@ -2,6 +2,9 @@
 
 use halo_pattern::{BlockId, Direction, Grid, Halo, Pattern, volume};
 
+use super::CellRule;
+use super::thickness::pattern_of;
+
 use crate::failure::require;
 use crate::{Benchmark, Exchange, Failure, Init, Result};
 
@@ -18,7 +21,9 @@ pub(crate) struct Problem {
     pub dimensions: usize,
     /// The grid, and the halo that is exchanged.
     pub pattern: Pattern,
-    pub stencil_name: String,
+    /// The same with the ghosts that the rule reads, even if `-n` exchanges none.
+    pub ghosts: Pattern,
+    pub rule: CellRule,
     pub exchange: Exchange,
     pub init: Init,
     pub seed: u64,
@@ -28,17 +33,18 @@ pub(crate) struct Problem {
 
 impl Problem {
     pub(super) fn resolve(benchmark: &Benchmark, on_gpu: bool, total_pes: u64) -> Result<Self> {
-        let Benchmark { ref options, ref stencil, exchange, warmup, iterations, .. } = *benchmark;
-        let (grid, dimensions) = (resolve_grid(benchmark, on_gpu, total_pes)?, stencil.dimensions());
-        let mut halo = Halo::uniform(dimensions, u32::from(exchange != Exchange::None));
-        for (index, depth) in halo.depth.as_flattened_mut().iter_mut().enumerate() {
-            *depth *=
-                u32::from(Direction::from_index(index).is_some_and(|face| stencil.reads().0.contains(face)));
-        }
+        let Benchmark { ref options, exchange, warmup, iterations, .. } = *benchmark;
+        let (grid, rule) = (resolve_grid(benchmark, on_gpu, total_pes)?, CellRule::resolve(benchmark)?);
+        let dimensions = rule.traced.dimensions;
+        let ghosts = pattern_of(grid, rule.halo(1), dimensions)?;
         let usual_init = if benchmark.print || options.charm { Init::Classic } else { Init::Noise };
         Ok(Self {
-            pattern: Pattern::new(grid, halo).map_err(unusable)?,
-            stencil_name: stencil.name(),
+            pattern: match exchange {
+                Exchange::None => pattern_of(grid, Halo::uniform(dimensions, 0), dimensions)?,
+                _ => ghosts,
+            },
+            ghosts,
+            rule,
             init: options.init.unwrap_or(usual_init),
             seed: options.seed.unwrap_or(1),
             dimensions,
@@ -54,6 +60,36 @@ impl Problem {
 
     pub fn cells(&self) -> u64 {
         volume(self.grid().size())
+    }
+
+    /// The cells of all fields together.
+    pub fn values(&self) -> u64 {
+        self.cells() * u64::from(self.rule.fields)
+    }
+
+    /// Whether the fused kernels run it, and not the general ones.
+    pub fn is_fused(&self) -> bool {
+        self.rule.is_fused(self.rounds().every())
+    }
+
+    /// The bytes of the ghosts that one exchange of the whole grid fills.
+    pub fn halo_bytes(&self) -> u128 {
+        let (grid, halo) = (self.grid(), self.pattern.halo());
+        let along = |axis: usize, step: i8| match step {
+            0 => u128::from(grid.size()[axis]),
+            _ => {
+                let cuts = grid.across()[axis] - u32::from(!grid.periodic()[axis]);
+                u128::from(cuts) * u128::from(halo.depth[axis][usize::from(step > 0)])
+            }
+        };
+        let cells = |from: Direction| (0..3).map(|axis| along(axis, from.steps()[axis])).product::<u128>();
+        let cell_bytes = if self.exchange == Exchange::Halo { halo.fields * halo.value_bytes } else { 0 };
+        halo.reads().iter().map(cells).sum::<u128>() * u128::from(cell_bytes)
+    }
+
+    /// The times that the rule is applied to each cell.
+    pub fn updates(&self) -> Iteration {
+        if self.rule.exchange_only { 0 } else { self.total_iterations() }
     }
 
     pub fn total_iterations(&self) -> Iteration {
@@ -76,7 +112,7 @@ fn unusable(error: halo_pattern::Error) -> Failure {
 }
 
 fn resolve_grid(benchmark: &Benchmark, on_gpu: bool, total_pes: u64) -> Result<Grid> {
-    let (dimensions, options) = (benchmark.stencil.dimensions(), &benchmark.options);
+    let (dimensions, options) = (benchmark.rule.traced.dimensions, &benchmark.options);
     require!(matches!(dimensions, 2 | 3), "a stencil has 2 or 3 dimensions, not {dimensions}");
     let side = match (dimensions, on_gpu) {
         (_, _) if options.simulate.is_some() => 16,
@@ -87,17 +123,36 @@ fn resolve_grid(benchmark: &Benchmark, on_gpu: bool, total_pes: u64) -> Result<G
     };
     let size = [0, 1, 2].map(|axis| if axis < dimensions { benchmark.grid[axis].unwrap_or(side) } else { 1 });
     check_size(size)?;
+    let asked = block_asked_for(benchmark, dimensions)?;
     // Charm++'s 3D program has one chare for each PE, unless it is told otherwise.
-    let follows_pes = options.charm && dimensions == 3 && benchmark.block == [None; 3];
+    let follows_pes = options.charm && dimensions == 3 && asked == [None; 3];
     let block = match benchmark.chares.or(follows_pes.then_some(total_pes)) {
         Some(chares) => block_of_least_surface(size, chares)?,
-        None => [0, 1, 2].map(|axis| {
-            benchmark.block[axis].filter(|_| axis < dimensions).unwrap_or(size[axis].div_ceil(4))
-        }),
+        None => {
+            [0, 1, 2].map(|axis| asked[axis].filter(|_| axis < dimensions).unwrap_or(size[axis].div_ceil(4)))
+        }
     };
     check_block(size, block)?;
     let periodic = [0, 1, 2].map(|axis| options.periodic && axis < dimensions);
     Grid::new(size.map(|side| side as u32), block.map(|side| side as u32), periodic).map_err(unusable)
+}
+
+/// From `--block`, or from the program's own flags.
+fn block_asked_for(benchmark: &Benchmark, dimensions: usize) -> Result<[Option<u64>; 3]> {
+    let sides = &benchmark.halo.block;
+    if sides.is_empty() {
+        return Ok(benchmark.block);
+    }
+    require!(
+        benchmark.block == [None; 3] && benchmark.chares.is_none(),
+        "--block gives the block's size, and so does another flag; drop one of them"
+    );
+    require!(
+        sides.len() == 1 || sides.len() == dimensions,
+        "--block has {} numbers, and the grid has {dimensions} dimensions; give 1 or {dimensions}",
+        sides.len()
+    );
+    Ok([0, 1, 2].map(|axis| sides.get(axis).or(sides.first()).copied()))
 }
 
 fn check_size(size: [u64; 3]) -> Result<()> {

@@ -44,6 +44,15 @@ pub(super) fn refuse_contradictions(
         "-p would print {} cells, and the most is {MAX_PRINTED_CELLS}; use --dump, or a smaller grid",
         problem.cells()
     );
+    require!(
+        !output.print || problem.rule.fields == 1,
+        "-p prints one field, and there are {}; use --dump",
+        problem.rule.fields
+    );
+    require!(
+        !problem.rule.exchange_only || problem.exchange != Exchange::None,
+        "--exchange-only makes no update and -n no exchange, which leaves nothing to time; drop one of them"
+    );
     Ok(())
 }
 
@@ -75,6 +84,10 @@ pub(super) fn refuse_impossible_fault(
             require!(
                 checks.verify.messages() || problem.init == Init::Noise,
                 "--fault {fault} on a zero is too small for the field check alone; use --verify full, or --init noise"
+            );
+            require!(
+                checks.verify.messages() || !problem.rule.exchange_only,
+                "under --exchange-only the next message replaces the ghost that --fault {fault} spoils; use --verify full"
             );
             require!(
                 checks.victim.is_some(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::connected::Connected;
 use crate::Result;
 use crate::config::Problem;
-use crate::kernels::{Kernels, Storage};
+use crate::kernels::{KernelSpec, Storage};
 use crate::output::{Field, Piece};
 
 /// All ranks together send about this many cells at a time.
@@ -14,6 +14,7 @@ const CELLS_PER_ROUND: usize = 8 << 20;
 /// Collective. Only rank 0 gets the field.
 pub(super) fn gather_field<'run>(
     problem: &'run Problem,
+    spec: &KernelSpec,
     ranks: &Connected,
     storages: &[Arc<Storage>],
 ) -> Result<Option<Field<'run>>> {
@@ -24,14 +25,12 @@ pub(super) fn gather_field<'run>(
         let block = storage.blocks[slot];
         let (rows, step) =
             (block.size[1] as usize * block.size[2] as usize, own_share.div_ceil(block.size[0] as usize));
-        (0..rows).step_by(step).map(move |first_row| -> Result<Piece> {
-            let cells = Kernels::read_rows(
-                storage,
-                slot,
-                problem.rounds().total(),
-                first_row..rows.min(first_row + step),
-            )?;
-            Ok(Piece { block: block.id, first_row, cells })
+        let starts = (0..problem.rule.fields)
+            .flat_map(move |field| (0..rows).step_by(step).map(move |row| (field, row)));
+        starts.map(move |(field, first_row)| -> Result<Piece> {
+            let rows = first_row..rows.min(first_row + step);
+            let cells = spec.read_rows(storage, slot, problem.rounds().total(), field, rows)?;
+            Ok(Piece { block: block.id, field, first_row, cells })
         })
     });
     let mut field = ranks.job.is_root().then(|| Field::new(problem));

@@ -138,7 +138,8 @@ impl Measurement<'_> {
         let (Settings { problem, decomposition, execution, .. }, pe) = (self.settings, &self.pe);
         let (cells, average) =
             (decomposition.cells_of(pe.address), problem.cells().div_ceil(decomposition.pes().into()));
-        let copies = (FLOOR_SAMPLE_BYTES[usize::from(execution.on_gpu)] / (8 * average))
+        let copies = (FLOOR_SAMPLE_BYTES[usize::from(execution.on_gpu)]
+            / (problem.rule.cell_bytes() * average))
             .clamp(2, MAX_COPIES_PER_SAMPLE);
         let mut samples = [Duration::ZERO; FLOOR_SAMPLES];
         for sample in &mut samples {

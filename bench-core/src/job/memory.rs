@@ -87,7 +87,7 @@ pub(super) fn claims(
         on_host += runtime;
     }
     if world.rank().0 == 0 && settings.output.needs_field() {
-        on_host += 8 * settings.problem.cells();
+        on_host += 8 * settings.problem.values();
     }
     let host = Device::host(0)?.info()?.identity;
     claims.extend(MemoryLimit::all().into_iter().map(|limit| {

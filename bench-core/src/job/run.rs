@@ -166,7 +166,7 @@ fn compute_references<'run>(
     contexts: &'run [DeviceContext],
     programs: &'run [Arc<dyn Program>],
 ) -> Vec<ReadyDevice<'run>> {
-    let iterations = settings.problem.total_iterations();
+    let iterations = settings.problem.updates();
     let progress = Progress::new(
         ranks.job.is_root() && settings.checks.verify.field(),
         "reference".into(),
@@ -179,8 +179,7 @@ fn compute_references<'run>(
             // This may take minutes, and a peer that is lost meanwhile must not go unnoticed for so long.
             ranks.or_fail(ranks.check_peers());
         };
-        let compute =
-            |cover| Reference::compute(spec.initial, iterations, &context.device, program, cover, &on_step);
+        let compute = |cover| Reference::compute(spec.initial, &context.device, program, cover, &on_step);
         let reference = ranks.or_fail(context.cover.as_ref().map(compute).transpose());
         ReadyDevice { context, spec, program, reference, reference_time: started.elapsed() }
     })
@@ -243,7 +242,7 @@ fn repeat<'run>(
 
     let (pes, storages): (Vec<_>, Vec<_>) = results.into_iter().unzip();
     let wants_field = rep + 1 == reps && settings.output.needs_field();
-    let field = if wants_field { gather_field(problem, ranks, &storages)? } else { None };
+    let field = if wants_field { gather_field(problem, devices[0].spec, ranks, &storages)? } else { None };
     // What is still registered once the buffers are gone has leaked.
     drop((storages, pools));
     let reconnected = ranks.endpoint.reconnected().into_iter().map(|(peer, _)| peer).collect();

@@ -1,6 +1,6 @@
 //! The noise, the digest and the seal. `cuda/tables.cu` computes the same bits.
 
-use halo_pattern::Direction;
+use halo_pattern::{Direction, volume};
 
 use super::layout::InitialField;
 use crate::splitmix::mix;
@@ -11,18 +11,29 @@ impl InitialField {
         (u64::from(z) * u64::from(self.grid[1]) + u64::from(y)) * u64::from(self.grid[0]) + u64::from(x)
     }
 
-    /// A pure function of the seed and the cell's place in the whole grid.
+    /// Each field's cells follow those of the field before it.
+    #[inline]
+    pub fn index_in(&self, field: u32, cell: [u32; 3]) -> u64 {
+        u64::from(field) * volume(self.grid) + self.index(cell)
+    }
+
     #[inline]
     pub fn value(&self, cell: [u32; 3]) -> f64 {
-        let bits = mix(mix(self.seed).wrapping_add(self.index(cell) + 1));
+        self.value_at(self.index(cell))
+    }
+
+    /// A pure function of the seed and the cell's index in the whole grid.
+    #[inline]
+    pub fn value_at(&self, index: u64) -> f64 {
+        let bits = mix(mix(self.seed).wrapping_add(index + 1));
         if self.noise == 0 { 0.0 } else { (bits >> 11) as f64 / (1u64 << 53) as f64 }
     }
 }
 
 /// A cell's term of the digest, which is a wrapping sum and so the same in any order.
 #[inline]
-pub(crate) fn digest_term(index: u64, value: f64) -> u64 {
-    mix(mix(index + 1) ^ value.to_bits())
+pub(crate) fn digest_term(index: u64, bits: u64) -> u64 {
+    mix(mix(index + 1) ^ bits)
 }
 
 /// What a cell is added to before it is hashed grows by this with each place in the message.

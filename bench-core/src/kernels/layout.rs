@@ -307,6 +307,8 @@ pub(crate) struct Finding {
     /// 1 if the cells agree with their seal, which is then another message's.
     pub intact: u32,
     pub sender: u32,
+    /// The field of the first cells that were found wrong.
+    pub field: u32,
 }
 
 impl Finding {
@@ -335,4 +337,19 @@ pub(crate) struct ReferenceBox {
     pub size: [u32; 3],
     /// A bit for each axis that is whole and periodic.
     pub wraps: u64,
+}
+
+impl ReferenceBox {
+    /// The place in the grid of one of its cells.
+    #[inline]
+    pub fn global(&self, cell: [usize; 3], grid: [u32; 3]) -> [u32; 3] {
+        [0, 1, 2].map(|axis| (self.origin[axis] + cell[axis] as u32) % grid[axis])
+    }
+
+    /// The index in one of its fields of a cell of the grid.
+    pub fn index(&self, cell: [u32; 3], grid: [u32; 3]) -> u64 {
+        let [x, y, z] =
+            [0, 1, 2].map(|axis| u64::from((cell[axis] + grid[axis] - self.origin[axis]) % grid[axis]));
+        (z * u64::from(self.size[1]) + y) * u64::from(self.size[0]) + x
+    }
 }

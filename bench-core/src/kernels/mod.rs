@@ -1,6 +1,7 @@
 //! The device work of a run, behind one interface for the host and for CUDA.
 
 mod cuda;
+pub(crate) mod general;
 pub(crate) mod halos;
 mod hash;
 mod host;
@@ -8,23 +9,30 @@ pub(crate) mod layout;
 mod storage;
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use device_buffer::{Device, HostKernel, Stream};
-use halo_pattern::Grid;
+use general::GeneralSpec;
+use halo_pattern::{BlockId, Direction, Grid};
 use halos::MessageSizes;
 pub(crate) use host::AnyStencil;
 use layout::{DataflowBatch, InitialField, Layout, ReferenceBox, SlotRange};
 pub(crate) use storage::{Storage, upload};
 
-use crate::Result;
+use crate::{Failure, Result};
 
 /// All that the kernels need to know of a run.
 #[derive(Clone)]
 pub(crate) struct KernelSpec {
-    pub stencil: Arc<dyn AnyStencil>,
+    /// `None` for a `Rule`, which only the general kernels run.
+    pub stencil: Option<Arc<dyn AnyStencil>>,
     pub grid: Grid,
+    /// That of the fused kernels, which run unless there is a `general`.
     pub layout: Layout,
+    pub general: Option<GeneralSpec>,
+    /// The chare and the message of `--fault corrupt`.
+    pub corruption: Option<(BlockId, u32)>,
     pub messages: MessageSizes,
     /// Whether kernels find messages by a table of addresses, as they must when any leave the PE.
     pub lists_addresses: bool,
@@ -55,7 +63,27 @@ pub(crate) struct KernelSpec {
 impl KernelSpec {
     /// The bytes of one of the two fields of a block of this size.
     pub fn field_bytes(&self, size: [u32; 3]) -> u64 {
-        8 * layout::field_words(size)
+        let shape = (0..3).map(|axis| usize::from(size[axis] != self.grid.block()[axis]) << axis).sum();
+        self.general.as_ref().map_or(8 * layout::field_words(size), |general| general.field_bytes(shape))
+    }
+
+    /// Some rows of one of a chare's fields after `iteration` updates, without their padding.
+    pub fn read_rows(
+        &self,
+        storage: &Storage,
+        slot: usize,
+        iteration: u32,
+        field: u32,
+        rows: Range<usize>,
+    ) -> Result<Vec<f64>> {
+        if let Some(general) = &self.general {
+            return general.read_rows(storage, slot, iteration, field, rows);
+        }
+        let size = storage.blocks[slot].size;
+        let pitch = layout::pitch(size) as usize;
+        let mut padded = vec![0.0; rows.len() * pitch];
+        storage.read_field(slot, iteration, 8 * rows.start * pitch, bytemuck::cast_slice_mut(&mut padded))?;
+        Ok(padded.chunks(pitch).flat_map(|row| &row[..size[0] as usize]).copied().collect())
     }
 
     /// The slabs in which each bundle from another PE lands in turn.
@@ -73,7 +101,6 @@ pub(crate) enum Part {
     /// The rest, after `Interior`.
     Rim,
     /// The new cells once more, after the whole update. It checks, counts and packs nothing.
-    #[expect(dead_code)]
     Cells,
 }
 
@@ -123,10 +150,19 @@ pub(crate) trait Launcher: Send {
 }
 
 pub(crate) fn build(spec: &KernelSpec, device: &Device) -> Result<Arc<dyn Program>> {
-    Ok(match device.is_cuda() {
-        true => Arc::new(cuda::CudaProgram::compile(spec, device)?),
-        false => Arc::new(host::HostProgram::new(spec, device)?),
+    Ok(match (&spec.general, &spec.stencil, device.is_cuda()) {
+        (Some(_), _, true) => {
+            return Err(Failure::CannotRun("this halo has no CUDA kernels; use --device host".into()));
+        }
+        (Some(general), _, false) => general::host::build(spec, general, device)?,
+        (None, Some(stencil), true) => Arc::new(cuda::CudaProgram::compile(spec, stencil.as_ref(), device)?),
+        (None, Some(stencil), false) => Arc::new(host::HostProgram::new(stencil, device)?),
+        (None, None, _) => return Err(Failure::internal("the fused kernels need a stencil")),
     })
+}
+
+fn first_received(block: &layout::Block) -> Option<Direction> {
+    block.receives().iter().next()
 }
 
 /// What engines launch.
@@ -135,6 +171,10 @@ pub(crate) struct Kernels {
     pub storage: Arc<Storage>,
     stages: bool,
     moves_cells: bool,
+    /// The bytes of all the values of one cell.
+    cell_bytes: u64,
+    /// The slot and the message that `--fault corrupt` spoils, if a get checks it and so must find it spoilt.
+    corrupted_get: Option<(u32, u32)>,
     launches: Cell<u64>,
     /// The simulator's witness, which runs after each update, on the same slots.
     pub witness: Option<Arc<dyn HostKernel>>,
@@ -145,8 +185,22 @@ impl Kernels {
         let storage = Arc::new(storage);
         let moves_cells = spec.moves_cells;
         let stages = spec.is_staged && moves_cells && storage.blocks.iter().any(|block| block.local != 0);
+        let is_checked_by_get = |slot: &usize| {
+            let block = &storage.blocks[*slot];
+            spec.general.is_some() && first_received(block).is_some_and(|from| block.local().contains(from))
+        };
+        let victim =
+            spec.corruption.and_then(|(id, _)| storage.blocks.iter().position(|block| block.id == id.0));
         Self {
             launcher: program.bind(spec, &storage),
+            cell_bytes: spec
+                .general
+                .as_ref()
+                .map_or(8, |general| (general.layout.fields * general.layout.value_bytes).into()),
+            corrupted_get: victim
+                .filter(is_checked_by_get)
+                .zip(spec.corruption)
+                .map(|(slot, (_, message))| (slot as u32, message)),
             storage,
             stages,
             moves_cells,
@@ -179,6 +233,16 @@ impl Kernels {
     }
 
     pub fn get(&self, stream: &Stream, ranges: &[SlotRange]) -> Result<()> {
+        if let Some((slot, message)) = self.corrupted_get
+            && let Some(from) = first_received(&self.storage.blocks[slot as usize])
+            && ranges.iter().any(|range| {
+                range.iteration == message
+                    && range.slots().contains(&slot)
+                    && range.directions().contains(from)
+            })
+        {
+            self.flip(stream, slot, message, true)?;
+        }
         let get = || self.launcher.launch(stream, Task::Get, ranges);
         if self.moves_cells { self.count(stream.as_copy(get)) } else { Ok(()) }
     }
@@ -214,12 +278,23 @@ impl Kernels {
     }
 
     /// Flips one bit of the first ghost cell that the chare receives in a message: in its ghosts, or else
-    /// where an update reads it `in_place` without a copy.
+    /// where an update reads it `in_place` without a copy. If a get checks that message, `get` has done it already.
     pub fn corrupt(&self, stream: &Stream, slot: u32, message: u32, in_place: bool) -> Result<()> {
+        if self.corrupted_get.is_some() { Ok(()) } else { self.flip(stream, slot, message, in_place) }
+    }
+
+    fn flip(&self, stream: &Stream, slot: u32, message: u32, in_place: bool) -> Result<()> {
         let block = &self.storage.blocks[slot as usize];
-        let Some(face) = block.receives().iter().next() else { return Ok(()) };
+        let Some(face) = first_received(block) else { return Ok(()) };
         let address = match in_place {
-            true => self.storage.readable_address(block.neighbours[face.index()], face.opposite(), message),
+            true => {
+                let listed = self.storage.listed(slot, face).map(|listed| listed.neighbour_slot);
+                self.storage.readable_address(
+                    listed.unwrap_or_else(|| block.neighbours[face.index()]),
+                    face.opposite(),
+                    message,
+                )
+            }
             false => self.storage.ghost_address(slot, face, message),
         };
         // SAFETY: the address is a message's first cell.
@@ -238,26 +313,14 @@ impl Kernels {
         self.launcher.launch(stream, Task::Compare(reference), ranges).map(drop)
     }
 
-    /// Some rows of a chare's field after `iteration` updates, without their padding.
-    pub fn read_rows(
-        storage: &Storage,
-        slot: usize,
-        iteration: u32,
-        rows: std::ops::Range<usize>,
-    ) -> Result<Vec<f64>> {
-        let size = storage.blocks[slot].size;
-        let pitch = layout::pitch(size) as usize;
-        let mut padded = vec![0.0; rows.len() * pitch];
-        storage.read_field(slot, iteration, 8 * rows.start * pitch, bytemuck::cast_slice_mut(&mut padded))?;
-        Ok(padded.chunks(pitch).flat_map(|row| &row[..size[0] as usize]).copied().collect())
-    }
-
     /// Enqueues a bare copy of as many cells as the PE owns, which spoils the fields.
     pub fn copy_cells(&self, stream: &Stream, cells: u64, backwards: bool) -> Result<()> {
         let [start, end] = self.storage.field_span();
         let halves = [start, start + (end - start) / 512 * 256];
         let (from, to) = (halves[usize::from(backwards)], halves[usize::from(!backwards)]);
         // SAFETY: the fields hold every cell twice, and more than the rounding in padding.
-        unsafe { self.launcher.copy(stream, device_buffer::Transfer { from, to, len: 8 * cells }) }
+        unsafe {
+            self.launcher.copy(stream, device_buffer::Transfer { from, to, len: self.cell_bytes * cells })
+        }
     }
 }

@@ -7,54 +7,63 @@ use npyz::WriterBuilder;
 use serde::{Deserialize, Serialize};
 
 use super::files::replace;
-use crate::Result;
 use crate::config::Problem;
+use crate::{Precision, Result};
 
 /// What every dump begins with.
 pub(super) const OPENING: &[u8] = b"\x93NUMPY";
 
-/// Consecutive rows of one block, counted through all its planes.
+/// Consecutive rows of one field of a block, counted through all its planes.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Piece {
     pub block: u32,
+    pub field: u32,
     pub first_row: usize,
     pub cells: Vec<f64>,
 }
 
 pub(crate) struct Field<'run> {
     problem: &'run Problem,
+    /// Each field in turn. An `f32` is widened, which loses nothing.
     cells: Vec<f64>,
 }
 
 impl<'run> Field<'run> {
     /// All zeros, until its pieces are placed.
     pub fn new(problem: &'run Problem) -> Self {
-        Self { problem, cells: vec![0.0; problem.cells() as usize] }
+        Self { problem, cells: vec![0.0; problem.values() as usize] }
     }
 
     fn index(&self, [x, y, z]: [usize; 3]) -> usize {
         (z * self.problem.grid().size()[1] as usize + y) * self.problem.grid().size()[0] as usize + x
     }
 
-    pub fn place(&mut self, Piece { block, first_row, cells }: &Piece) {
+    pub fn place(&mut self, Piece { block, field, first_row, cells }: &Piece) {
         let (origin, size) = self.problem.grid().extent(BlockId(*block));
         let ([x, y, z], [width, height, _]) = (origin.map(|n| n as usize), size.map(|n| n as usize));
         for (row, cells) in (*first_row..).zip(cells.chunks(width)) {
-            let start = self.index([x, y + row % height, z + row / height]);
+            let start = *field as usize * self.problem.cells() as usize
+                + self.index([x, y + row % height, z + row / height]);
             self.cells[start..start + width].copy_from_slice(cells);
         }
     }
 
     pub fn dump(&self, path: &Path) -> Result<()> {
-        let shape: Vec<u64> = self.problem.grid().size()[..self.problem.dimensions]
-            .iter()
-            .rev()
-            .map(|&side| side.into())
-            .collect();
+        match self.problem.rule.precision {
+            Precision::F32 => self.dump_as(path, |cell| cell as f32),
+            Precision::F64 => self.dump_as(path, |cell| cell),
+        }
+    }
+
+    fn dump_as<T: npyz::AutoSerialize>(&self, path: &Path, narrow: fn(f64) -> T) -> Result<()> {
+        let (sides, fields) =
+            (&self.problem.grid().size()[..self.problem.dimensions], self.problem.rule.fields);
+        let shape: Vec<u64> =
+            sides.iter().chain((fields > 1).then_some(&fields)).rev().map(|&side| side.into()).collect();
         replace(path, |file| {
             let mut writer =
-                npyz::WriteOptions::<f64>::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
-            writer.extend(self.cells.iter().copied())?;
+                npyz::WriteOptions::<T>::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
+            writer.extend(self.cells.iter().copied().map(narrow))?;
             writer.finish()
         })
     }

@@ -83,7 +83,7 @@ impl Configuration {
             mpi_device_pointers: execution.network.mpi_device_pointers,
             registration: execution.registration_word(),
             registration_limit: execution.endpoint.registration_limit,
-            stencil: text_cell(&problem.stencil_name),
+            stencil: text_cell(&problem.rule.traced.name),
             grid_w,
             grid_h,
             grid_d,
@@ -207,15 +207,28 @@ pub(super) struct Additions {
     warnings: String,
     coalesce: &'static str,
     profile: u8,
+    radius: u32,
+    corners: u8,
+    fields: u32,
+    precision: String,
+    exchange_only: u8,
+    halo_bytes: u128,
 }
 
 impl Additions {
     pub fn new<'a>(settings: &Settings, warnings: impl IntoIterator<Item = &'a MeasurementWarning>) -> Self {
         let names: BTreeSet<_> = warnings.into_iter().map(MeasurementWarning::name).collect();
+        let rule = &settings.problem.rule;
         Self {
             warnings: Vec::from_iter(names).join("+"),
             coalesce: if settings.execution.bundles { "on" } else { "off" },
             profile: settings.output.profile.into(),
+            radius: rule.radius(),
+            corners: rule.traced.reads_diagonals().into(),
+            fields: rule.fields,
+            precision: word(&rule.precision),
+            exchange_only: rule.exchange_only.into(),
+            halo_bytes: settings.problem.halo_bytes(),
         }
     }
 }

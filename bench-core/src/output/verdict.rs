@@ -84,14 +84,20 @@ pub(crate) fn explain(finding: &Finding, problem: &Problem, decomposition: &Deco
     let Finding { expected, found, .. } = *finding;
     // The bits of a cell stand where the seal should be, if nothing was ever written there.
     let found_text =
-        if found <= problem.total_iterations() { found.to_string() } else { "no valid seal".into() };
+        if found <= problem.rounds().total() { found.to_string() } else { "no valid seal".into() };
     let cause = match (finding.intact == 1, found > expected) {
         (true, true) => "the buffer was overwritten before the get read it",
         (true, false) => "the ghosts are stale",
         (false, _) => "the cells do not match their seal, so the message is torn or corrupt",
     };
-    let (reader, face, sender) = (who(finding.reader), finding.direction(), who(finding.sender));
+    let (reader, direction, sender) = (who(finding.reader), finding.direction(), who(finding.sender));
+    let part = match direction.steps().iter().filter(|&&step| step != 0).count() {
+        1 => "face",
+        axes if axes < problem.dimensions => "edge",
+        _ => "corner",
+    };
+    let field = if problem.rule.fields > 1 { format!(" of field {}", finding.field) } else { String::new() };
     format!(
-        "{reader} read its {face} face from {sender}: expected iteration {expected}, found {found_text}; {cause}"
+        "{reader} read its {direction} {part}{field} from {sender}: expected iteration {expected}, found {found_text}; {cause}"
     )
 }

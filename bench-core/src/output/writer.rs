@@ -15,8 +15,8 @@ use super::row::{Additions, Configuration, Measured, MeasuredAdditions, RankColu
 use super::trace;
 use super::verdict::describe;
 use super::warnings::{self, MeasurementWarning};
-use crate::config::Settings;
 use crate::config::flags::word;
+use crate::config::{Problem, Settings};
 use crate::failure::require;
 use crate::verify::Verdict;
 use crate::{Exchange, RegistrationMode, Result, Reuse};
@@ -99,7 +99,7 @@ impl<'run> Writer<'run> {
             problem.show(grid.across(), " x "),
             problem.iterations,
             problem.warmup,
-            problem.stencil_name,
+            problem.rule.traced.name,
             word(&problem.init),
             word(&checks.verify),
             if execution.on_gpu { "cuda" } else { "host" },
@@ -112,6 +112,9 @@ impl<'run> Writer<'run> {
             columns.transport,
             columns.registration,
         ));
+        if !problem.is_fused() {
+            self.console.say(&halo_line(problem));
+        }
         self.warn_at_start(setups);
     }
 
@@ -145,8 +148,10 @@ impl<'run> Writer<'run> {
         let mut raised = warnings::about_connections(setups, ranks);
         raised.iter().for_each(|warning| self.console.warn(&warning.to_string()));
         let tail = measured.p99_iter_us.zip(measured.p50_iter_us).map_or(0.0, |(p99, p50)| p99 / p50);
-        let converged =
-            checks.verify.field() && !verdict.failed(checks.verify) && verdict.has_converged(problem.cells());
+        let converged = checks.verify.field()
+            && problem.updates() > 0
+            && !verdict.failed(checks.verify)
+            && verdict.has_converged(problem.values());
         self.averages_us.push(measured.avg_iter_us);
         raised.extend(self.warnings(tail, converged));
 
@@ -247,6 +252,19 @@ impl<'run> Writer<'run> {
         self.warnings(self.longest_tail, self.converged)
             .for_each(|warning| self.console.warn(&warning.to_string()));
     }
+}
+
+fn halo_line(problem: &Problem) -> String {
+    let (rule, halo) = (&problem.rule, problem.pattern.halo());
+    format!(
+        "Halo depth: {}, Neighbours: {}, Fields: {} ({} exchanged), Precision: {}{}",
+        halo.depth.as_flattened().iter().max().unwrap_or(&0),
+        halo.reads().len(),
+        rule.fields,
+        halo.fields,
+        word(&rule.precision),
+        if rule.exchange_only { ", Exchange only" } else { "" }
+    )
 }
 
 fn times(measured: &Measured) -> String {

@@ -13,6 +13,8 @@ pub(crate) mod observers;
 mod pe;
 mod scheduler;
 mod spec;
+#[cfg(test)]
+mod swapped_fields;
 mod work;
 
 pub(crate) use driver::Goal;

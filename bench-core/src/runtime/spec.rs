@@ -5,7 +5,9 @@ use halo_pattern::volume;
 use super::engines;
 use crate::config::Settings;
 use crate::kernels::KernelSpec;
+use crate::kernels::general::{GeneralLayout, GeneralSpec, Levels};
 use crate::kernels::layout::{Block, Counts, InitialField, Layout};
+use crate::rule::Form;
 use crate::{Benchmark, Exchange, Init, Result};
 
 /// What these settings ask of the kernels. Fails if the engine cannot run them.
@@ -14,12 +16,20 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
     let Settings { problem, execution, .. } = settings;
     let grid = *problem.grid();
     let layout = Layout::new(grid, problem.dimensions, execution.on_gpu, settings.checks.verify.messages())?;
+    let general = (!problem.is_fused()).then(|| general_spec(benchmark, settings)).transpose()?;
+    let corrupted_round = settings.checks.fault.map(|fault| problem.rounds().round_of(fault.iteration));
     Ok(KernelSpec {
-        stencil: benchmark.stencil.clone(),
+        stencil: benchmark.rule.stencil.clone(),
         grid,
         layout,
-        messages: layout.message_sizes(),
-        lists_addresses: settings.decomposition.pes() > 1,
+        // The simulator's witness reads each message from a ghost buffer.
+        messages: general.as_ref().map_or_else(
+            || layout.message_sizes(),
+            |general| general.layout.message_sizes(execution.is_simulated),
+        ),
+        lists_addresses: general.is_some() || settings.decomposition.pes() > 1,
+        general,
+        corruption: settings.checks.victim.zip(corrupted_round),
         bundles: execution.bundles,
         splits_updates: execution.engine.engine().splits_updates(),
         repeats_updates: false,
@@ -40,15 +50,47 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
     })
 }
 
+fn general_spec(
+    benchmark: &Benchmark,
+    Settings { problem, execution, checks, .. }: &Settings,
+) -> Result<GeneralSpec> {
+    let (rule, rounds) = (&problem.rule, problem.rounds());
+    let exchanged = rule.exchanged_fields(rounds.every());
+    let last_rounds = [rounds.warmup().saturating_sub(1), rounds.total() - 1];
+    Ok(GeneralSpec {
+        rule: rule.traced.clone(),
+        compiled: (!matches!(rule.traced.form, Form::Star { .. })).then(|| benchmark.rule.compiled.clone()),
+        reach: rule.reach,
+        precision: rule.precision,
+        layout: GeneralLayout::new(
+            &problem.ghosts,
+            rule.fields,
+            exchanged,
+            execution.on_gpu,
+            checks.verify.messages(),
+        )?,
+        levels: Levels {
+            most: rounds.every(),
+            short: last_rounds.map(|round| [round, rounds.iterations_in(round)]),
+        },
+        one_pass: false,
+        exchange_only: rule.exchange_only,
+    })
+}
+
 /// What a chare's kernels count in this many exchanges.
 pub(super) fn counts_of_exchanges(spec: &KernelSpec, block: &Block, exchanges: u64) -> Counts {
     let of_message = |from| {
-        let size = spec.layout.message(block, from);
+        let words = spec.messages.received(block.shape as usize, from);
+        let seals = match &spec.general {
+            Some(general) => general.layout.seals(block.shape as usize, from),
+            None => spec.layout.message(block, from).seals,
+        };
         let is_local_get = block.local().contains(from) && spec.moves_cells;
         Counts {
-            messages_checked: exchanges * u64::from(size.seals.min(1)),
-            later_seals_checked: exchanges * u64::from(size.seals.saturating_sub(1)),
-            local_words: if is_local_get { exchanges * u64::from(size.words()) } else { 0 },
+            messages_checked: exchanges * u64::from(seals.min(1)),
+            later_seals_checked: exchanges * u64::from(seals.saturating_sub(1)),
+            local_words: if is_local_get { exchanges * u64::from(words) } else { 0 },
             cells_compared: 0,
         }
     };
@@ -56,6 +98,15 @@ pub(super) fn counts_of_exchanges(spec: &KernelSpec, block: &Block, exchanges: u
 }
 
 /// What they count when its final field is compared with the reference.
-pub(super) fn counts_of_comparison(_: &KernelSpec, block: &Block) -> Counts {
-    Counts { cells_compared: volume(block.size), ..Counts::default() }
+pub(super) fn counts_of_comparison(spec: &KernelSpec, block: &Block) -> Counts {
+    let values = |GeneralSpec { layout, exchange_only, .. }: &GeneralSpec| {
+        let received = &layout.shapes[block.shape as usize].received;
+        let ghosts = block
+            .receives()
+            .iter()
+            .filter(|_| *exchange_only)
+            .map(|from| u64::from(received[from.index()].values));
+        volume(block.size) * u64::from(layout.fields) + ghosts.sum::<u64>() * layout.exchanged.len() as u64
+    };
+    Counts { cells_compared: spec.general.as_ref().map_or(volume(block.size), values), ..Counts::default() }
 }

@@ -1,13 +1,13 @@
 //! The boxes of the grid in which a device computes the reference.
 //!
-//! A cell's final value depends on the cells within one step for each iteration, so a box needs that
+//! A cell's final value depends on the cells within the rule's reach for each iteration, so a box needs that
 //! margin around the chares that it serves. One box around all of a device's chares can be far larger
 //! than they are, as when they end one column of the map and begin the next. So there may be several.
 
 use device_buffer::Address;
 use halo_pattern::{BlockId, volume};
 
-use crate::config::{Decomposition, Problem};
+use crate::config::{Decomposition, Iteration, Problem};
 use crate::kernels::layout::ReferenceBox;
 
 /// Each box costs a launch in every iteration. Chares that need more are scattered, and get one box.
@@ -41,11 +41,12 @@ impl Part {
     }
 
     fn with_margin(&self, problem: &Problem) -> ReferenceBox {
-        let (mut region, margin) = (ReferenceBox::default(), i64::from(problem.total_iterations()));
-        for axis in 0..3 {
+        let mut region = ReferenceBox::default();
+        for (axis, reach) in problem.rule.reach.into_iter().enumerate() {
+            let [below, above] = reach.map(|reach| i64::from(reach) * i64::from(problem.updates()));
             let side = i64::from(problem.grid().size()[axis]);
             let (mut start, mut end) =
-                (i64::from(self.low[axis]) - margin, i64::from(self.high[axis]) + margin);
+                (i64::from(self.low[axis]) - below, i64::from(self.high[axis]) + above);
             if !problem.grid().periodic()[axis] {
                 (start, end) = (start.max(0), end.min(side));
             } else if end - start >= side {
@@ -62,6 +63,9 @@ impl Part {
 pub(crate) struct Cover {
     /// Each box, with the place of its first chare in the map's line; in that order.
     pub(super) boxes: Vec<(u32, ReferenceBox)>,
+    /// The updates that their margins allow, which are the run's.
+    pub(super) updates: Iteration,
+    cell_bytes: u64,
 }
 
 impl Cover {
@@ -82,17 +86,25 @@ impl Cover {
         if parts.len() > MOST_BOXES || cells(&whole) <= parts.iter().map(cells).sum() {
             parts = vec![whole];
         }
-        Some(Self { boxes: parts.iter().map(|part| (part.first_place, part.with_margin(problem))).collect() })
+        Some(Self {
+            boxes: parts.iter().map(|part| (part.first_place, part.with_margin(problem))).collect(),
+            updates: problem.updates(),
+            cell_bytes: problem.rule.cell_bytes(),
+        })
+    }
+
+    pub(super) fn bytes_of(&self, region: &ReferenceBox) -> u64 {
+        self.cell_bytes * volume(region.size)
     }
 
     /// The bytes that the reference keeps.
     pub fn bytes(&self) -> u64 {
-        self.boxes.iter().map(|(_, region)| 8 * volume(region.size)).sum()
+        self.boxes.iter().map(|(_, region)| self.bytes_of(region)).sum()
     }
 
     /// The bytes that it needs besides while it is computed.
     pub fn scratch_bytes(&self) -> u64 {
-        self.boxes.iter().map(|(_, region)| 8 * volume(region.size)).max().unwrap_or(0)
+        self.boxes.iter().map(|(_, region)| self.bytes_of(region)).max().unwrap_or(0)
     }
 }
 

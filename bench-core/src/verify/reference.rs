@@ -1,11 +1,11 @@
 //! The final field, computed with no chares and no communication.
 
 use device_buffer::{Buffer, Device};
-use halo_pattern::{BlockId, volume};
+use halo_pattern::BlockId;
 
 use super::Cover;
 use crate::Result;
-use crate::config::{Decomposition, Iteration};
+use crate::config::Decomposition;
 use crate::kernels::Program;
 use crate::kernels::layout::{InitialField, ReferenceBox};
 
@@ -22,15 +22,15 @@ impl Reference {
     /// `on_step` hears how many iterations are done, on average over the boxes.
     pub fn compute(
         initial: InitialField,
-        iterations: Iteration,
+
         device: &Device,
         program: &dyn Program,
         cover: &Cover,
         on_step: &dyn Fn(u64),
     ) -> Result<Self> {
-        let stream = device.stream(Default::default())?;
+        let (stream, iterations) = (device.stream(Default::default())?, cover.updates);
         let compute_box = |(nth, &(_, bounds)): (u64, &(u32, ReferenceBox))| {
-            let allocate = || device.allocate(8 * volume(bounds.size) as usize);
+            let allocate = || device.allocate(cover.bytes_of(&bounds) as usize);
             let (mut current, mut spare) = (allocate()?, allocate()?);
             let region = |cells: &Buffer| ReferenceBox { address: cells.address(), ..bounds };
             // SAFETY: both arrays have the box's size, and outlive the last wait.

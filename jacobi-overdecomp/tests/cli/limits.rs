@@ -47,8 +47,14 @@ fn under_compact_no_rank_takes_much_more_memory_than_the_rest() {
 fn the_memory_that_a_run_claims_is_near_its_peak() {
     need!(Need::Mpi);
     let empty = peaks_mib(host("-W 8 -H 8 -i 1 -a --threads 1"), 2)[1];
-    for flags in ["-a", "-a --map scatter", "--map scatter --engine per-chare", "-a --map scatter --pes 2"] {
-        let launch = host(&format!("-W 1024 -H 512 -w 4 -h 4 -i 2 -u 0 --threads 1 {flags}"));
+    let modes = ["-a", "-a --map scatter", "--map scatter --engine per-chare", "-a --map scatter --pes 2"];
+    let halos = [
+        "--block 4 --corners -a --map scatter --coalesce off",
+        "--block 16 --radius 4 --corners --fields 5 --map scatter",
+        "--block 256 --radius 8 --fields 24 --precision f32 --exchange-only -a",
+    ];
+    for flags in modes.map(|mode| format!("--block 4 {mode}")).into_iter().chain(halos.map(String::from)) {
+        let launch = host(&format!("-W 1024 -H 512 -i 2 -u 0 --threads 1 {flags}"));
         // A refusal says what one rank needs.
         let refused = launch.clone().ranks(2).wrapped(&["prlimit", "--data=50000000"]).exits(1);
         let claim =

@@ -8,6 +8,7 @@ mod faults;
 mod files;
 mod gpu_aware_mpi;
 mod gpus;
+mod halos;
 mod limits;
 mod outputs;
 mod plain_mpi;

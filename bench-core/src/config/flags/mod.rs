@@ -1,6 +1,7 @@
 //! The long flags that every stencil benchmark takes. The letters belong to each binary.
 
 pub(crate) mod charm;
+mod halo;
 mod network;
 mod values;
 
@@ -8,6 +9,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
+pub use halo::{HaloOptions, Precision};
+pub(crate) use halo::{MAX_FIELDS, MAX_RADIUS};
 pub(crate) use network::NetworkCells;
 pub use network::NetworkOptions;
 pub use values::word;
@@ -31,7 +34,7 @@ pub struct BasicOptions {
     /// Append a row for each repetition; - is standard output
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub csv: Option<PathBuf>,
-    /// Write the final field as NumPy f64
+    /// Write the final field for NumPy
     #[arg(long, value_name = "FILE.npy", help_heading = "Output")]
     pub dump: Option<PathBuf>,
 }

@@ -31,7 +31,9 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<u
     let chares = (0..decomposition.chares())
         .map(|id| 3 * memory::bytes_of_chare(&first, &spec, BlockId(id))[0])
         .sum::<u64>();
-    let needed = chares + 16 * problem.cells() + u64::from(decomposition.pes()) * BYTES_PER_PE;
+    let needed = chares
+        + 2 * problem.rule.cell_bytes() * problem.cells()
+        + u64::from(decomposition.pes()) * BYTES_PER_PE;
     memory::fits(checks.verify, "host memory", needed, host.available_memory()?)?;
 
     let schedules = benchmark.options.schedules.unwrap_or(1);
@@ -55,16 +57,7 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<u
         benchmark.options.seed = Some(seed);
         let settings = Settings::resolve(&benchmark, machine)?;
         let spec = kernel_spec(&benchmark, &settings)?;
-        let compute = |cover| {
-            Reference::compute(
-                spec.initial,
-                problem.total_iterations(),
-                &host,
-                program.as_ref(),
-                cover,
-                &|_| {},
-            )
-        };
+        let compute = |cover| Reference::compute(spec.initial, &host, program.as_ref(), cover, &|_| {});
         let reference = cover.as_ref().map(compute).transpose()?;
         let in_seed = |failure| Failure::CannotRun(format!("in the schedule of --seed {seed}: {failure}"));
         let ending =

@@ -63,8 +63,11 @@ impl VirtualRank {
         let pool = Pool::new(&device);
         let start = |address| {
             let watch = |kernels: &mut Kernels| {
-                kernels.witness =
-                    Some(Arc::new(Witness { truth: truth.clone(), storage: kernels.storage.clone() }));
+                kernels.witness = Some(Arc::new(Witness {
+                    messages: spec.messages,
+                    truth: truth.clone(),
+                    storage: kernels.storage.clone(),
+                }));
             };
             let mut pe = Pe::new(
                 settings,

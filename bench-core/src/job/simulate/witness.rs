@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use halo_pattern::Direction;
 
 use crate::kernels::Storage;
+use crate::kernels::halos::MessageSizes;
 use crate::kernels::layout::SlotRange;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,7 +37,7 @@ impl std::ops::AddAssign for Score {
 
 #[derive(Default)]
 pub(super) struct Truth {
-    /// By sender, face and iteration, until the message is consumed.
+    /// By sender, direction and iteration, until the message is consumed.
     packed: HashMap<(u32, Direction, u32), Vec<u64>>,
     pub score: Score,
 }
@@ -45,6 +46,7 @@ pub(super) struct Truth {
 pub(super) struct Witness {
     pub truth: Arc<Mutex<Truth>>,
     pub storage: Arc<Storage>,
+    pub messages: MessageSizes,
 }
 
 impl HostKernel for Witness {
@@ -55,29 +57,35 @@ impl HostKernel for Witness {
             ranges.iter().flat_map(|range| range.slots().map(|slot| (slot, range.iteration)))
         {
             let block = &storage.blocks[slot as usize];
-            let message = |address: u64, face: Direction| {
+            let message = |address: u64, from: Direction| {
                 let first = address as *const u64;
                 // SAFETY: it is in the storage, and the simulation has only this thread.
                 unsafe {
-                    std::slice::from_raw_parts(first, storage.layout.message(block, face).words() as usize)
+                    std::slice::from_raw_parts(
+                        first,
+                        self.messages.received(block.shape as usize, from) as usize,
+                    )
                 }
             };
-            for face in block.receives().iter().filter(|_| iteration != u32::MAX) {
-                let packed = truth.packed.remove(&(block.senders[face.index()], face.opposite(), iteration));
-                let wrong =
-                    packed.as_deref() != Some(message(storage.ghost_address(slot, face, iteration), face));
+            for direction in block.receives().iter().filter(|_| iteration != u32::MAX) {
+                let sender = storage
+                    .listed(slot, direction)
+                    .map_or_else(|| block.senders[direction.index()], |listed| listed.neighbour_id);
+                let packed = truth.packed.remove(&(sender, direction.opposite(), iteration));
+                let wrong = packed.as_deref()
+                    != Some(message(storage.ghost_address(slot, direction, iteration), direction));
                 // SAFETY: as above.
                 let flagged =
-                    unsafe { (storage.last_bad_of(slot, face) as *const u32).read() } == iteration + 1;
+                    unsafe { (storage.last_bad_of(slot, direction) as *const u32).read() } == iteration + 1;
                 let [wrong, missed, false_alarms] =
                     [wrong, wrong && !flagged, flagged && !wrong].map(u64::from);
                 truth.score += Score { reads: 1, wrong, missed, false_alarms };
             }
             let next = iteration.wrapping_add(1);
-            for face in block.sends().iter() {
+            for direction in block.sends().iter() {
                 truth.packed.insert(
-                    (block.id, face, next),
-                    message(storage.send_address(slot, face, next), face).to_vec(),
+                    (block.id, direction, next),
+                    message(storage.send_address(slot, direction, next), direction.opposite()).to_vec(),
                 );
             }
         }

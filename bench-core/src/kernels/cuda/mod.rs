@@ -11,7 +11,7 @@ use parameters::{
 
 use super::layout::{DataflowBatch, InitialField, ReferenceBox, SlotRange, field_words};
 use super::storage::Storage;
-use super::{KernelSpec, Launcher, Part, Program, Task};
+use super::{AnyStencil, KernelSpec, Launcher, Part, Program, Task};
 use crate::{Failure, Result};
 
 const MAX_GRID_Y: u32 = 65_535;
@@ -36,22 +36,22 @@ pub(super) struct CudaProgram {
 }
 
 impl CudaProgram {
-    pub fn compile(spec: &KernelSpec, device: &Device) -> Result<Self> {
+    pub fn compile(spec: &KernelSpec, stencil: &dyn AnyStencil, device: &Device) -> Result<Self> {
         let flows = spec.dataflow_phases.is_some();
         // The most thread blocks for each multiprocessor that leave the kernels enough registers.
-        let (update_blocks, dataflow_blocks) = match (spec.stencil.dimensions(), spec.layout.sealed) {
+        let (update_blocks, dataflow_blocks) = match (stencil.dimensions(), spec.layout.sealed) {
             (2, false) => (4, 4),
             (2, true) => (4, 3),
             _ => (3, 2),
         };
         let source = [
-            &format!("#define DIMENSIONS {}", spec.stencil.dimensions())[..],
+            &format!("#define DIMENSIONS {}", stencil.dimensions())[..],
             &format!("#define SEALED {}", spec.layout.sealed),
             &format!("#define LISTED {}", spec.lists_addresses),
             &format!("#define MEASURES_LOAD {}", spec.load_stride > 0),
             &format!("#define SPLITS_UPDATES {}", u8::from(spec.splits_updates)),
             &format!("#define REPEATS_UPDATES {}", u8::from(spec.repeats_updates)),
-            &format!("#define STENCIL ({})", spec.stencil.cuda().replace('\n', " ")),
+            &format!("#define STENCIL ({})", stencil.cuda().replace('\n', " ")),
             &format!("#define PHASES {}", spec.dataflow_phases.unwrap_or(1)),
             &format!("#define UPDATE_BLOCKS {update_blocks}"),
             &format!("#define DATAFLOW_BLOCKS {dataflow_blocks}"),
@@ -86,7 +86,7 @@ impl CudaProgram {
 
 impl Program for CudaProgram {
     fn bind(&self, spec: &KernelSpec, storage: &Arc<Storage>) -> Box<dyn Launcher> {
-        let (layout, slowest_axis) = (storage.layout, spec.stencil.dimensions() - 1);
+        let (layout, slowest_axis) = (storage.layout, storage.layout.faces.len() as usize / 2 - 1);
         let mut pieces = layout.tiles;
         pieces[slowest_axis] = pieces[slowest_axis].div_ceil(WARPS);
         let message_words = layout.messages.map(|sizes| sizes.map(|size| size.words()));

@@ -23,7 +23,7 @@ struct SlotRange {
   u32 first, count, iteration, directions;
 };
 struct FindingSlot {
-  u32 reader, direction, expected, found, intact, sender, written;
+  u32 reader, direction, expected, found, intact, sender, field, written;
 };
 struct Counts {
   u64 seals_checked[2], local_words, cells_compared;  // a message's first seal, then its others

@@ -43,7 +43,7 @@ __device__ __forceinline__ void report(const Tables& t, u32 slot, int face, u32 
   if (nth >= FINDINGS_KEPT) return;
   const u32 intact = sealed == seal(sum, b.senders[face], face ^ 1, found);
   FindingSlot& kept = t.findings[remote * FINDINGS_KEPT + nth];
-  kept = {b.id, (u32)face, iteration, found, intact, b.senders[face], 0};
+  kept = {b.id, (u32)face, iteration, found, intact, b.senders[face], 0, 0};
   __threadfence_system();
   *(volatile u32*)&kept.written = 1;
 }

@@ -79,6 +79,6 @@ impl HostKernel for HostDataflow {
             if starts.is_empty() { part as u64..part as u64 + 1 } else { starts[part]..starts[part + 1] };
         let (flow, mut counts) = (bytemuck::from_bytes(bytemuck::cast_slice(flow)), Counts::default());
         tickets.for_each(|ticket| self.run_ticket(flow, ticket, &mut counts));
-        self.0.add_counts(part, counts);
+        self.0.storage.add_counts(part, counts);
     }
 }

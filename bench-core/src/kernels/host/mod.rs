@@ -1,40 +1,40 @@
 //! Cutting the host's launches into parts for its threads.
 
 mod dataflow;
+pub(super) mod parts;
+mod results;
 mod rows;
 mod tile;
 mod verify;
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 use dataflow::HostDataflow;
 use device_buffer::{Device, HostKernel, Stream, Transfer};
+use parts::PART_CELLS;
 pub(crate) use rows::AnyStencil;
+pub(super) use rows::checksum;
 use tile::Mode;
-use verify::{Reference, ReferenceArgs};
+use verify::Reference;
 
-use super::layout::{
-    COUNT_SHARDS, CheckResults, Counts, DataflowBatch, InitialField, ReferenceBox, SlotRange,
-};
+use super::layout::{Counts, DataflowBatch, InitialField, ReferenceBox, SlotRange};
 use super::storage::Storage;
 use super::{KernelSpec, Launcher, Part, Program, Task};
-use crate::Result;
-
-/// A part is long enough to pay for claiming it, and short enough for a PE that runs it to poll soon.
-const PART_CELLS: u64 = 32 << 10;
+use crate::{Precision, Result};
 
 pub(super) struct HostProgram {
+    stencil: Arc<dyn AnyStencil>,
     reference: Arc<dyn HostKernel>,
     cache_bytes: u64,
 }
 
 impl HostProgram {
-    pub fn new(spec: &KernelSpec, device: &Device) -> Result<Self> {
+    pub fn new(stencil: &Arc<dyn AnyStencil>, device: &Device) -> Result<Self> {
         Ok(Self {
-            reference: Arc::new(Reference(spec.stencil.clone())),
+            stencil: stencil.clone(),
+            reference: Arc::new(Reference(stencil.clone())),
             cache_bytes: device.info()?.cache_bytes as u64,
         })
     }
@@ -45,7 +45,7 @@ impl Program for HostProgram {
         let layout = storage.layout;
         let rank_bytes = storage.field_bytes() * u64::from(spec.pes_per_rank);
         let chares = Arc::new(HostChares {
-            stencil: spec.stencil.clone(),
+            stencil: self.stencil.clone(),
             storage: storage.clone(),
             start: spec.initial,
             streaming: spec.dataflow_phases.is_none() && rank_bytes > self.cache_bytes,
@@ -69,10 +69,7 @@ impl Program for HostProgram {
         from: Option<u64>,
         to: ReferenceBox,
     ) -> Result<()> {
-        let rows_per_part = (4 * PART_CELLS).div_ceil(to.size[0].into());
-        let args = ReferenceArgs { start, to, from: from.unwrap_or(0), rows_per_part };
-        let parts = (u64::from(to.size[1]) * u64::from(to.size[2])).div_ceil(rows_per_part);
-        Ok(stream.launch_host(&self.reference, bytemuck::cast_slice(&[args]), parts as usize)?)
+        parts::launch_reference(stream, &self.reference, start, from, to, 1)
     }
 }
 
@@ -107,54 +104,29 @@ const CELLS: u64 = 8;
 
 impl HostKernel for HostChares {
     fn run(&self, args: &[u64], part: usize) {
-        let (header, ranges) = args.split_at(size_of::<Header>() / 8);
-        let Header { task, units_per_chare, units_per_part, region } =
-            bytemuck::from_bytes(bytemuck::cast_slice(header));
-        let (mut skip, mut left) = (part as u64 * units_per_part, *units_per_part);
+        let (Header { task, units_per_chare, units_per_part, region }, ranges) = parts::read_args(args);
         let mut counts = Counts::default();
-        for range in bytemuck::cast_slice::<_, SlotRange>(ranges) {
-            let units = u64::from(range.count) * units_per_chare;
-            for unit in skip..units.min(skip + left) {
-                let (slot, tile) =
-                    (range.first + (unit / units_per_chare) as u32, (unit % units_per_chare) as u32);
-                let mut update = |mode| {
-                    let update = || self.update_tile(mode, slot, range.iteration, tile, &mut counts);
-                    self.storage.as_load_of(slot, range.iteration, update)
-                };
-                match *task {
-                    FILL => self.fill(slot, tile),
-                    PACK => self.update_tile(Mode::PackOnly, slot, range.iteration, tile, &mut counts),
-                    UPDATE | INTERIOR | RIM | CELLS => update(match *task {
-                        UPDATE => Mode::FromGhosts,
-                        INTERIOR => Mode::Interior,
-                        RIM => Mode::Rim,
-                        _ => Mode::Cells,
-                    }),
-                    STAGE => self.stage(slot, range.iteration),
-                    GET => self.get(slot, range.iteration, range.directions(), &mut counts),
-                    _ => self.compare(slot, range.iteration, tile, region, &mut counts),
-                }
-                left -= 1;
+        parts::each_unit(ranges, *units_per_chare, *units_per_part, part, |range, slot, tile| {
+            let tile = tile as u32;
+            let mut update = |mode| {
+                let update = || self.update_tile(mode, slot, range.iteration, tile, &mut counts);
+                self.storage.as_load_of(slot, range.iteration, update)
+            };
+            match *task {
+                FILL => self.fill(slot, tile),
+                PACK => self.update_tile(Mode::PackOnly, slot, range.iteration, tile, &mut counts),
+                UPDATE | INTERIOR | RIM | CELLS => update(match *task {
+                    UPDATE => Mode::FromGhosts,
+                    INTERIOR => Mode::Interior,
+                    RIM => Mode::Rim,
+                    _ => Mode::Cells,
+                }),
+                STAGE => self.stage(slot, range.iteration),
+                GET => self.get(slot, range.iteration, range.directions(), &mut counts),
+                _ => self.compare(slot, range.iteration, tile, region, &mut counts),
             }
-            skip = skip.saturating_sub(units);
-        }
-        self.add_counts(part, counts);
-    }
-}
-
-impl HostChares {
-    /// A part counts by itself, and adds that to the results once.
-    fn add_counts(&self, part: usize, counts: Counts) {
-        let results = self.storage.results.address() as *mut CheckResults;
-        for (index, &count) in bytemuck::cast_slice::<_, u64>(&[counts]).iter().enumerate() {
-            if count > 0 {
-                // SAFETY: the results are in the storage, and kernels touch their counts only atomically.
-                unsafe {
-                    let shard = &raw mut (*results).counts[part % COUNT_SHARDS];
-                    AtomicU64::from_ptr(shard.cast::<u64>().add(index)).fetch_add(count, Relaxed);
-                }
-            }
-        }
+        });
+        self.storage.add_counts(part, counts);
     }
 }
 
@@ -187,14 +159,7 @@ impl Launcher for HostLauncher {
         let region = if let Task::Compare(region) = task { region } else { ReferenceBox::default() };
         let units_per_part = if self.one_at_a_time { 1 } else { PART_CELLS.div_ceil(unit_cells) };
         let mut args = self.args.borrow_mut();
-        args.clear();
-        args.extend_from_slice(bytemuck::cast_slice(&[Header {
-            task: code,
-            units_per_chare,
-            units_per_part,
-            region,
-        }]));
-        args.extend(ranges.iter().flat_map(|&range| bytemuck::cast::<_, [u64; 2]>(range)));
+        parts::write_args(&mut args, &Header { task: code, units_per_chare, units_per_part, region }, ranges);
         let units = ranges.iter().map(|range| u64::from(range.count)).sum::<u64>() * units_per_chare;
         stream.launch_host(&self.chares, &args, units.div_ceil(units_per_part) as usize)?;
         Ok(1)
@@ -213,43 +178,12 @@ impl Launcher for HostLauncher {
     }
 
     unsafe fn flip(&self, stream: &Stream, address: u64) -> Result<u64> {
-        stream.launch_host(&(Arc::new(Flip) as _), &[address], 1)?;
-        Ok(1)
+        // SAFETY: the caller's promise.
+        unsafe { parts::flip(stream, address, Precision::F64) }
     }
 
-    unsafe fn copy(&self, stream: &Stream, Transfer { from, to, len }: Transfer) -> Result<()> {
-        let share = len.div_ceil(self.threads).next_multiple_of(64).max(64);
-        Ok(stream.launch_host(
-            &(Arc::new(Memcpy) as _),
-            &[from, to, len, share],
-            len.div_ceil(share) as usize,
-        )?)
-    }
-}
-
-/// The mantissa's highest bit, so that rounding does not hide the fault from the field check.
-struct Flip;
-
-impl HostKernel for Flip {
-    fn run(&self, args: &[u64], _: usize) {
-        // SAFETY: `flip`'s caller vouches for the cell.
-        unsafe { *(args[0] as *mut u64) ^= 1 << 51 };
-    }
-}
-
-/// One `memcpy` for each thread. Smaller pieces would miss its streaming stores and flatter the ratio.
-struct Memcpy;
-
-impl HostKernel for Memcpy {
-    fn run(&self, args: &[u64], part: usize) {
-        let (from, to, offset) = (args[0], args[1], part as u64 * args[3]);
-        // SAFETY: `copy`'s caller vouches for both ranges.
-        unsafe {
-            std::ptr::copy_nonoverlapping(
-                (from + offset) as *const u8,
-                (to + offset) as *mut u8,
-                args[3].min(args[2] - offset) as usize,
-            )
-        };
+    unsafe fn copy(&self, stream: &Stream, transfer: Transfer) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { parts::copy(stream, transfer, self.threads) }
     }
 }

@@ -4,7 +4,7 @@
 
 use crate::kernels::hash::{KEY_STEP, seal_key, seal_term};
 use crate::kernels::layout::ROW_ALIGNMENT;
-use crate::{Cells, Faces, Stencil};
+use crate::{Cells, Stencil};
 
 const LANES: usize = ROW_ALIGNMENT as usize;
 type Lanes = [f64; LANES];
@@ -33,8 +33,8 @@ pub(crate) struct Rows {
 /// A [`Stencil`] with its type erased, so that only the loops below are generic.
 pub(crate) trait AnyStencil: Send + Sync {
     fn dimensions(&self) -> usize;
-    fn name(&self) -> String;
-    fn reads(&self) -> Faces;
+
+    fn update_cell(&self, cells: Cells) -> f64;
     fn cuda(&self) -> String;
     /// Rows must be aligned to a cache line, and the input readable one cell past either end.
     unsafe fn update_rows(&self, rows: &Rows);
@@ -49,12 +49,8 @@ impl<S: Stencil> AnyStencil for S {
         S::DIMENSIONS
     }
 
-    fn name(&self) -> String {
-        Stencil::name(self)
-    }
-
-    fn reads(&self) -> Faces {
-        Stencil::reads(self)
+    fn update_cell(&self, cells: Cells) -> f64 {
+        self.update(cells)
     }
 
     fn cuda(&self) -> String {
@@ -177,25 +173,25 @@ unsafe fn sweep<S: Stencil>(
     }
 }
 
-/// The checksum of `count` cells of a message, from index `first` on.
-pub(super) unsafe fn checksum(message: *const f64, first: usize, count: usize) -> u32 {
+/// The checksum of `count` words, of which the first has index `first` in its message.
+pub(crate) unsafe fn checksum(words: *const u64, first: usize, count: usize) -> u32 {
     // SAFETY: the caller vouches for the cells, and the processor has what each version needs.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") {
-            return avx2::checksum(message, first, count);
+            return avx2::checksum(words, first, count);
         }
-        sum_terms(message, first, count)
+        sum_terms(words, first, count)
     }
 }
 
 #[inline(always)]
-unsafe fn sum_terms(message: *const f64, first: usize, count: usize) -> u32 {
+unsafe fn sum_terms(words: *const u64, first: usize, count: usize) -> u32 {
     // Only the low half of the sum matters, but 64-bit lanes need no shuffles.
     let (mut sum, mut key) = (0u64, seal_key(first));
-    for index in first..first + count {
+    for index in 0..count {
         // SAFETY: the caller vouches for the cells.
-        sum += u64::from(seal_term(key, unsafe { message.cast::<u64>().add(index).read() }));
+        sum += u64::from(seal_term(key, unsafe { words.add(index).read() }));
         key = key.wrapping_add(KEY_STEP);
     }
     sum as u32
@@ -232,8 +228,8 @@ mod avx2 {
     }
 
     #[target_feature(enable = "avx2")]
-    pub unsafe fn checksum(message: *const f64, first: usize, count: usize) -> u32 {
+    pub unsafe fn checksum(words: *const u64, first: usize, count: usize) -> u32 {
         // SAFETY: the caller's promise.
-        unsafe { sum_terms(message, first, count) }
+        unsafe { sum_terms(words, first, count) }
     }
 }

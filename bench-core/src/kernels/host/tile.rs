@@ -1,15 +1,11 @@
 //! The host's timed work on one chare: its gets, and the check, update and pack of a tile.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::Release};
-
 use halo_pattern::{Direction, Directions};
 
 use super::HostChares;
 use super::rows::{Rows, checksum};
 use crate::kernels::hash::seal;
-use crate::kernels::layout::{
-    Block, CheckResults, Counts, FINDINGS_KEPT, Finding, Findings, HOST_TILE_CELLS, ROW_ALIGNMENT, pitch,
-};
+use crate::kernels::layout::{Block, Counts, HOST_TILE_CELLS, ROW_ALIGNMENT, pitch};
 
 /// The most rows that a host tile has.
 const MAX_ROWS: usize = (HOST_TILE_CELLS / ROW_ALIGNMENT) as usize;
@@ -41,8 +37,9 @@ impl MessageSpan {
         let (rows, width) =
             if self.width == self.pitch { (1, self.rows * self.width) } else { (self.rows, self.width) };
         (0..rows).fold(0, |sum, row| {
+            let first = self.first + row * self.pitch;
             // SAFETY: the caller vouches for the message.
-            sum.wrapping_add(unsafe { checksum(message, self.first + row * self.pitch, width) })
+            sum.wrapping_add(unsafe { checksum(message.add(first).cast(), first, width) })
         })
     }
 }
@@ -166,7 +163,7 @@ impl HostChares {
                 let (sum, sealed) =
                     (span(face).checksum(ghost(face)), ghost(face).add(span(face).seal).cast::<u64>().read());
                 if sealed != seal(sum, block.senders[face.index()], face.opposite(), iteration) {
-                    self.report(slot, face, iteration, sum, sealed);
+                    self.storage.report(slot, face, block.senders[face.index()], 0, iteration, (sum, sealed));
                 }
                 let is_first = u64::from(span(face).first == 0);
                 counts.messages_checked += is_first;
@@ -198,39 +195,6 @@ impl HostChares {
                 let sealed =
                     seal(span(face).checksum(packed(face)), block.id, face, iteration.wrapping_add(1));
                 packed(face).add(span(face).seal).cast::<u64>().write(sealed);
-            }
-        }
-    }
-
-    /// Counts a bad message once, however many of its tiles object.
-    #[cold]
-    fn report(&self, slot: u32, face: Direction, expected: u32, sum: u32, sealed: u64) {
-        let block = &self.storage.blocks[slot as usize];
-        let (sender, found) = (block.senders[face.index()], (sealed >> 32) as u32);
-        let remote = usize::from(!block.local().contains(face));
-        let results = self.storage.results.address() as *mut CheckResults;
-        // SAFETY: the results, the marks and the findings are in the storage. The counts are only touched atomically
-        // during a run, and each finding has one writer.
-        unsafe {
-            let mark = AtomicU32::from_ptr(self.storage.last_bad_of(slot, face) as *mut u32);
-            if mark.swap(expected + 1, Relaxed) == expected + 1 {
-                return;
-            }
-            let nth =
-                AtomicU64::from_ptr(&raw mut (*results).bad_messages[remote]).fetch_add(1, Relaxed) as usize;
-            if nth < FINDINGS_KEPT {
-                let intact = (sealed == seal(sum, sender, face.opposite(), found)).into();
-                let finding = Finding {
-                    reader: block.id,
-                    direction: face.index() as u32,
-                    expected,
-                    found,
-                    intact,
-                    sender,
-                };
-                let kept = &raw mut (*(self.storage.findings.address() as *mut Findings))[remote][nth];
-                (*kept).finding = finding;
-                AtomicU32::from_ptr(&raw mut (*kept).written).store(1, Release);
             }
         }
     }

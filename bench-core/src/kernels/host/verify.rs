@@ -1,15 +1,14 @@
 //! The host's work outside the timed loop: the start, the plain reference and the final comparison.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use bytemuck::{Pod, Zeroable};
 use device_buffer::HostKernel;
 
 use super::HostChares;
+use super::parts::ReferenceArgs;
 use super::rows::AnyStencil;
 use crate::kernels::hash::digest_term;
-use crate::kernels::layout::{Block, CheckResults, Counts, InitialField, ReferenceBox, pitch};
+use crate::kernels::layout::{Block, Counts, ReferenceBox, pitch};
 
 impl HostChares {
     /// The rows of a tile: each one's first cell in the grid, and its offset in the field.
@@ -60,34 +59,15 @@ impl HostChares {
             let row = cells(block.field[iteration as usize % 2], offset);
             digest = (self.start.index(first)..)
                 .zip(row)
-                .fold(digest, |sum, (index, &cell)| sum.wrapping_add(digest_term(index, cell)));
+                .fold(digest, |sum, (index, &cell)| sum.wrapping_add(digest_term(index, cell.to_bits())));
             moving += differences(row, cells(block.field[!iteration as usize % 2], offset));
             if reference.address != 0 {
-                let [x, y, z] = [0, 1, 2]
-                    .map(|axis| ((first[axis] + grid[axis] - reference.origin[axis]) % grid[axis]) as usize);
-                let offset = (z * reference.size[1] as usize + y) * reference.size[0] as usize + x;
-                bad += differences(row, cells(reference.address, offset));
+                bad += differences(row, cells(reference.address, reference.index(first, grid) as usize));
                 counts.cells_compared += row.len() as u64;
             }
         }
-        let results = self.storage.results.address() as *mut CheckResults;
-        // SAFETY: the results are in the storage, and kernels touch their counts only atomically.
-        unsafe {
-            AtomicU64::from_ptr(&raw mut (*results).digest).fetch_add(digest, Relaxed);
-            AtomicU64::from_ptr(&raw mut (*results).bad_cells).fetch_add(bad, Relaxed);
-            AtomicU64::from_ptr(&raw mut (*results).moving_cells).fetch_add(moving, Relaxed);
-        }
+        self.storage.add_comparison(digest, bad, moving);
     }
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct ReferenceArgs {
-    pub start: InitialField,
-    pub to: ReferenceBox,
-    /// 0 for the start.
-    pub from: u64,
-    pub rows_per_part: u64,
 }
 
 /// Rows of one dense array. It shares nothing with the tuned kernels but the rule.
@@ -95,22 +75,18 @@ pub(super) struct Reference(pub Arc<dyn AnyStencil>);
 
 impl HostKernel for Reference {
     fn run(&self, args: &[u64], part: usize) {
-        let &ReferenceArgs { start, to, from, rows_per_part } =
-            bytemuck::from_bytes(bytemuck::cast_slice(args));
-        let [width, height, depth] = to.size.map(|side| side as usize);
+        let args @ &ReferenceArgs { start, to, from, .. } = ReferenceArgs::of(args);
+        let [width, height, _] = to.size.map(|side| side as usize);
         let outside = vec![1.0; width];
-        let first = part * rows_per_part as usize;
-        for index in first..(first + rows_per_part as usize).min(height * depth) {
-            let (y, z) = (index % height, index / height);
+        for (index, [y, z]) in args.rows_of(part) {
             // SAFETY: the launch's caller keeps both arrays, and each part writes only its own rows.
             let output =
                 unsafe { std::slice::from_raw_parts_mut((to.address as *mut f64).add(index * width), width) };
             if from == 0 {
-                let global = |axis: usize, place: usize| (to.origin[axis] + place as u32) % start.grid[axis];
                 output
                     .iter_mut()
                     .enumerate()
-                    .for_each(|(x, cell)| *cell = start.value([global(0, x), global(1, y), global(2, z)]));
+                    .for_each(|(x, cell)| *cell = start.value(to.global([x, y, z], start.grid)));
                 continue;
             }
             // SAFETY: as above; nothing writes this array meanwhile.

@@ -75,6 +75,10 @@ impl Engine for Dataflow {
             (execution.synchronous, "-y: it has no point at which all chares are at one iteration"),
             (problem.exchange != Exchange::Halo, "-n or -e: the exchange is part of its update"),
             (
+                !problem.is_fused(),
+                "this halo: it has kernels only for one-deep faces of one f64 field, with an update",
+            ),
+            (
                 *problem.pattern.halo() != Halo::uniform(problem.dimensions, 1),
                 "a stencil such as upwind: its counters assume traffic both ways",
             ),

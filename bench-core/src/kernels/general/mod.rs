@@ -1,0 +1,176 @@
+//! The general path: any halo, any number of fields, either precision.
+//!
+//! Fields are padded with ghosts (see `layout.rs`). Messages are unpacked into the ghosts and checked on
+//! the way; a *sweep* applies the rule to a box of cells; and the new edges are packed and sealed. A
+//! *round* is one exchange and the sweeps that its ghosts allow, which are its *levels*. The runtime's
+//! iterations are rounds. For a chare at round `i`, each device does a [`Task`](super::Task) so:
+//!
+//! - `Fill` writes 1 to all of both `Block.field`, and the start to the own cells of both.
+//! - `Get` unpacks messages `i` from chares on this PE where they lie, with no copy between.
+//! - `Update` unpacks those from other PEs, sweeps each level, and packs messages `i + 1`.
+//! - `Compare` takes all fields. With `exchange_only` and a reference, it also compares each ghost that is
+//!   received with what message `i - 1` must have brought, and counts it as a cell.
+
+pub(super) mod host;
+mod layout;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use halo_pattern::{CellBox, Directions};
+pub(crate) use host::{CompiledRule, HostRule};
+pub(crate) use layout::{GeneralLayout, HOST_PIECE_VALUES, MessageBox, PaddedArray};
+
+use super::Storage;
+use super::layout::Block;
+use crate::rule::TracedRule;
+use crate::{Precision, Result};
+
+/// The levels of each round.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Levels {
+    /// Those of a full round.
+    pub most: u32,
+    /// The round that ends the warm-up and the one that ends the run may have fewer: `[round, levels]`.
+    pub short: [[u32; 2]; 2],
+}
+
+impl Levels {
+    #[inline]
+    pub fn of(&self, round: u32) -> u32 {
+        self.short.iter().find(|short| short[0] == round).map_or(self.most, |short| short[1])
+    }
+}
+
+/// All that the general kernels need to know of a run.
+#[derive(Clone)]
+pub(crate) struct GeneralSpec {
+    pub rule: Arc<TracedRule>,
+    /// Its loops for the host. `star` has none of its own.
+    pub compiled: Option<Arc<dyn HostRule>>,
+    /// That of the rule, for one level.
+    pub reach: [[u32; 2]; 3],
+    pub precision: Precision,
+    pub layout: GeneralLayout,
+    pub levels: Levels,
+    /// Whether one kernel does all the levels of a round, so that no level needs an array of its own.
+    pub one_pass: bool,
+    /// No sweep runs, and only `Block.field[0]` is used. So that messages still change, message `i`
+    /// carries the bits of each value plus `i`, as a wrapping integer of the value's size.
+    pub exchange_only: bool,
+}
+
+/// The cells of a sweep's box that are computed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Region {
+    Whole,
+    /// Those in [`GeneralSpec::interior`].
+    Interior,
+    /// The others.
+    Rim,
+}
+
+/// One level of one chare. The addresses are those of field 0's padded arrays.
+pub(crate) struct Sweep {
+    pub input: u64,
+    pub output: u64,
+    /// No other cell of the output may be written.
+    pub cells: CellBox,
+}
+
+impl GeneralSpec {
+    /// The groups of coupled fields, which are independent of each other.
+    #[inline]
+    pub fn groups(&self) -> u32 {
+        self.layout.fields / self.rule.coupled_fields()
+    }
+
+    /// The bytes of each of `Block.field`. With several plain levels, scratch arrays follow the fields'.
+    pub fn field_bytes(&self, shape: usize) -> u64 {
+        self.layout.arrays_bytes(shape) * if self.levels.most > 1 && !self.one_pass { 2 } else { 1 }
+    }
+
+    /// The padded arrays that hold a block's cells after `round` rounds.
+    #[inline]
+    pub fn cells(&self, block: &Block, round: u32) -> u64 {
+        block.field[if self.exchange_only { 0 } else { round as usize % 2 }]
+    }
+
+    /// See [`KernelSpec::read_rows`](super::KernelSpec::read_rows).
+    pub(super) fn read_rows(
+        &self,
+        storage: &Storage,
+        slot: usize,
+        round: u32,
+        field: u32,
+        rows: Range<usize>,
+    ) -> Result<Vec<f64>> {
+        let (block, value_bytes) = (&storage.blocks[slot], self.layout.value_bytes as usize);
+        let (array, [width, height, _]) =
+            (self.layout.shapes[block.shape as usize].array, block.size.map(|side| side as usize));
+        let offset = |row: usize| {
+            (field as usize * array.stride as usize
+                + array.index([0, (row % height) as i64, (row / height) as i64]))
+                * value_bytes
+        };
+        let (first, row_bytes) = (offset(rows.start), width * value_bytes);
+        let mut padded = vec![0; offset(rows.end - 1) + row_bytes - first];
+        storage.read_field(slot, round, first, &mut padded)?;
+        let values = rows.flat_map(|row| padded[offset(row) - first..][..row_bytes].chunks(value_bytes));
+        let widen = |bytes: &[u8]| match self.precision {
+            Precision::F32 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
+            Precision::F64 => bytemuck::pod_read_unaligned::<f64>(bytes),
+        };
+        Ok(values.map(widen).collect())
+    }
+
+    /// A level of a round, if the round has it. Levels between the first and the last alternate between
+    /// the scratch arrays, so a round's input stays as it was.
+    pub fn sweep(&self, block: &Block, round: u32, level: u32) -> Option<Sweep> {
+        let levels_after = self.levels.of(round).checked_sub(level + 1)?;
+        let scratch =
+            |level: u32| block.field[level as usize % 2] + self.layout.arrays_bytes(block.shape as usize);
+        // The levels after it read this far into each neighbour.
+        let margins = self.margins(block.receives() & Directions::FACES, levels_after);
+        Some(Sweep {
+            input: if level == 0 { self.cells(block, round) } else { scratch(level - 1) },
+            output: if levels_after == 0 { self.cells(block, round + 1) } else { scratch(level) },
+            cells: CellBox {
+                origin: margins.map(|[low, _]| -i64::from(low)),
+                size: [0, 1, 2].map(|axis| block.size[axis] + margins[axis][0] + margins[axis][1]),
+            },
+        })
+    }
+
+    /// The reach of this many levels, on each side that any of the directions has a step towards.
+    fn margins(&self, directions: Directions, levels: u32) -> [[u32; 2]; 3] {
+        let mut margins = [[0; 2]; 3];
+        for steps in directions.iter().map(|direction| direction.steps()) {
+            for axis in (0..3).filter(|&axis| steps[axis] != 0) {
+                let side = usize::from(steps[axis] > 0);
+                margins[axis][side] = levels * self.reach[axis][side];
+            }
+        }
+        margins
+    }
+
+    /// For a chare that exchanges with another PE, own cells that need no message from there. Along x
+    /// it is cut at aligned cells. With several levels it is empty, and the rim is the whole sweep.
+    pub fn interior(&self, block: &Block) -> CellBox {
+        let margins = self.margins(block.receives().without(block.local()), 1);
+        let mut low = margins.map(|[low, _]| low);
+        let mut high = [0, 1, 2].map(|axis| block.size[axis].saturating_sub(margins[axis][1]));
+        low[0] = low[0].next_multiple_of(self.layout.row_alignment);
+        if margins[0][1] > 0 {
+            high[0] -= high[0] % self.layout.row_alignment;
+        }
+        match self.levels.most == 1 && (0..3).all(|axis| low[axis] < high[axis]) {
+            true => {
+                CellBox { origin: low.map(i64::from), size: [0, 1, 2].map(|axis| high[axis] - low[axis]) }
+            }
+            false => CellBox { origin: [0; 3], size: [0; 3] },
+        }
+    }
+}
