@@ -20,7 +20,6 @@ pub(crate) use decomposition::Decomposition;
 pub(crate) use execution::{Execution, Gate, Messaging};
 pub(crate) use output::Output;
 pub(crate) use problem::{Iteration, Problem};
-#[allow(unused_imports)]
 pub(crate) use rounds::Rounds;
 
 use crate::{Benchmark, Result};

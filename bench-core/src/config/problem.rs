@@ -3,6 +3,7 @@
 use halo_pattern::{BlockId, Direction, Grid, Halo, Pattern, volume};
 
 use super::CellRule;
+use super::rounds::ghosts_of_a_round;
 use super::thickness::pattern_of;
 
 use crate::failure::require;
@@ -29,6 +30,8 @@ pub(crate) struct Problem {
     pub seed: u64,
     pub warmup: Iteration,
     pub iterations: Iteration,
+    /// See [`Problem::rounds`].
+    pub(super) exchange_every: u32,
 }
 
 impl Problem {
@@ -36,7 +39,7 @@ impl Problem {
         let Benchmark { ref options, exchange, warmup, iterations, .. } = *benchmark;
         let (grid, rule) = (resolve_grid(benchmark, on_gpu, total_pes)?, CellRule::resolve(benchmark)?);
         let dimensions = rule.traced.dimensions;
-        let ghosts = pattern_of(grid, rule.halo(1), dimensions)?;
+        let (exchange_every, ghosts) = ghosts_of_a_round(benchmark, grid, &rule)?;
         let usual_init = if benchmark.print || options.charm { Init::Classic } else { Init::Noise };
         Ok(Self {
             pattern: match exchange {
@@ -51,6 +54,7 @@ impl Problem {
             exchange,
             warmup,
             iterations,
+            exchange_every,
         })
     }
 

@@ -90,6 +90,10 @@ pub(super) fn refuse_impossible_fault(
                 "under --exchange-only the next message replaces the ghost that --fault {fault} spoils; use --verify full"
             );
             require!(
+                checks.verify.messages() || problem.rounds().every() == 1,
+                "with --exchange-every the ghost that --fault {fault} spoils may never reach the field; use --verify full"
+            );
+            require!(
                 checks.victim.is_some(),
                 "--fault {fault} names a rank that receives no ghosts; use smaller blocks"
             );

@@ -213,6 +213,7 @@ pub(super) struct Additions {
     precision: String,
     exchange_only: u8,
     halo_bytes: u128,
+    exchange_every: u32,
 }
 
 impl Additions {
@@ -229,6 +230,7 @@ impl Additions {
             precision: word(&rule.precision),
             exchange_only: rule.exchange_only.into(),
             halo_bytes: settings.problem.halo_bytes(),
+            exchange_every: settings.problem.rounds().every(),
         }
     }
 }

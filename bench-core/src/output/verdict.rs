@@ -97,7 +97,8 @@ pub(crate) fn explain(finding: &Finding, problem: &Problem, decomposition: &Deco
         _ => "corner",
     };
     let field = if problem.rule.fields > 1 { format!(" of field {}", finding.field) } else { String::new() };
+    let step = if problem.rounds().every() > 1 { "round" } else { "iteration" };
     format!(
-        "{reader} read its {direction} {part}{field} from {sender}: expected iteration {expected}, found {found_text}; {cause}"
+        "{reader} read its {direction} {part}{field} from {sender}: expected {step} {expected}, found {found_text}; {cause}"
     )
 }

@@ -256,8 +256,12 @@ impl<'run> Writer<'run> {
 
 fn halo_line(problem: &Problem) -> String {
     let (rule, halo) = (&problem.rule, problem.pattern.halo());
+    let every = match problem.rounds().every() {
+        1 => String::new(),
+        every => format!(", Exchange: every {every} iterations"),
+    };
     format!(
-        "Halo depth: {}, Neighbours: {}, Fields: {} ({} exchanged), Precision: {}{}",
+        "Halo depth: {}, Neighbours: {}, Fields: {} ({} exchanged), Precision: {}{every}{}",
         halo.depth.as_flattened().iter().max().unwrap_or(&0),
         halo.reads().len(),
         rule.fields,

@@ -5,7 +5,7 @@ use halo_pattern::volume;
 use super::engines;
 use crate::config::Settings;
 use crate::kernels::KernelSpec;
-use crate::kernels::general::{GeneralLayout, GeneralSpec, Levels};
+use crate::kernels::general::{self, GeneralLayout, GeneralSpec, Levels};
 use crate::kernels::layout::{Block, Counts, InitialField, Layout};
 use crate::rule::Form;
 use crate::{Benchmark, Exchange, Init, Result};
@@ -73,7 +73,9 @@ fn general_spec(
             most: rounds.every(),
             short: last_rounds.map(|round| [round, rounds.iterations_in(round)]),
         },
-        one_pass: false,
+        one_pass: !rule.exchange_only
+            && !execution.on_gpu
+            && general::host::is_one_pass(&rule.traced, rule.precision, rounds.every()),
         exchange_only: rule.exchange_only,
     })
 }

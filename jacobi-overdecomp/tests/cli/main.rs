@@ -3,6 +3,7 @@
 mod bad_input;
 mod bundles;
 mod cluster;
+mod deep_halos;
 mod fabric;
 mod faults;
 mod files;

@@ -4,6 +4,7 @@ use clap::{Args, ValueEnum, value_parser};
 
 pub(crate) const MAX_RADIUS: u32 = 8;
 pub(crate) const MAX_FIELDS: u32 = 64;
+pub(crate) const MAX_EXCHANGE_EVERY: u32 = 16;
 
 /// The floating-point type of the fields, and of every operation on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -46,4 +47,7 @@ pub struct HaloOptions {
     /// Pack, transfer, unpack and check, with no update
     #[arg(long)]
     pub exchange_only: bool,
+    /// Iterations for each exchange, with halos K times as deep; 1 to 16 [default: 1]
+    #[arg(long, value_name = "K", value_parser = value_parser!(u32).range(1..=i64::from(MAX_EXCHANGE_EVERY)))]
+    pub exchange_every: Option<u32>,
 }

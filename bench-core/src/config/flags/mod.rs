@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 pub use halo::{HaloOptions, Precision};
-pub(crate) use halo::{MAX_FIELDS, MAX_RADIUS};
+pub(crate) use halo::{MAX_EXCHANGE_EVERY, MAX_FIELDS, MAX_RADIUS};
 pub(crate) use network::NetworkCells;
 pub use network::NetworkOptions;
 pub use values::word;

@@ -11,7 +11,7 @@
 //! - `Compare` takes all fields. With `exchange_only` and a reference, it also compares each ghost that is
 //!   received with what message `i - 1` must have brought, and counts it as a cell.
 
-pub(super) mod host;
+pub(crate) mod host;
 mod layout;
 
 use std::ops::Range;

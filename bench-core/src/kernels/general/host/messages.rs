@@ -44,7 +44,8 @@ impl<T: Real> HostChares<T> {
         }
     }
 
-    pub(super) fn pack(&self, unit: &Unit) {
+    /// If the cells are `in_place` already, it only seals them.
+    pub(super) fn pack(&self, unit: &Unit, in_place: bool) {
         let (general, block, next) = (&self.general, unit.block, unit.round.wrapping_add(1));
         let (shape, arrays) = (&general.layout.shapes[block.shape as usize], general.cells(block, next));
         let salt = if general.exchange_only { next } else { 0 };
@@ -59,8 +60,10 @@ impl<T: Real> HostChares<T> {
                 if !(place.values.len() * size_of::<T>()).is_multiple_of(8) {
                     message.add(place.words.end - 1).write(0);
                 }
-                Piece { array, steps: &shape.array, cells, dense: dense.cast() }
-                    .copy::<true>(place.values, salt);
+                if !in_place {
+                    Piece { array, steps: &shape.array, cells, dense: dense.cast() }
+                        .copy::<true>(place.values, salt);
+                }
                 if general.layout.sealed {
                     let sum = checksum(dense, place.words.start, place.words.len());
                     message.add(place.seal).write(seal(sum, block.id, towards, next));

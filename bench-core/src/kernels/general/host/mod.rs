@@ -5,6 +5,7 @@
 
 mod boxes;
 mod messages;
+mod one_pass;
 mod real;
 mod star;
 mod sweep;
@@ -19,6 +20,8 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use device_buffer::{Device, HostKernel, Stream, Transfer};
 use halo_pattern::{CellBox, volume};
+use one_pass::OnePass;
+pub(crate) use one_pass::is_one_pass;
 use real::Real;
 use star::Star;
 pub(crate) use sweep::{CompiledRule, HostRule};
@@ -86,6 +89,15 @@ impl<T: Real> Program for HostProgram<T> {
                 Cut { shares, units_per_part: PART_CELLS.div_ceil(cells.div_ceil(shares).max(1)) }
             }
         };
+        let mut by_cells = cut(group_cells);
+        let one_pass = general.one_pass.then(|| {
+            let wanted = if spec.is_simulated { 2 } else { wanted.min(group_cells.div_ceil(PART_CELLS)) };
+            OnePass::new(general.rule.dimensions, spec.grid.block(), general.levels.most, wanted)
+        });
+        if let Some(shares) = one_pass.map(OnePass::tiles) {
+            by_cells =
+                Cut { shares, units_per_part: by_cells.units_per_part.div_ceil(general.levels.most.into()) };
+        }
         Box::new(HostLauncher {
             chares: Arc::new(HostChares::<T> {
                 general: general.clone(),
@@ -93,9 +105,10 @@ impl<T: Real> Program for HostProgram<T> {
                 storage: storage.clone(),
                 start: spec.initial,
                 streaming,
+                one_pass,
                 precision: PhantomData,
             }),
-            by_cells: cut(group_cells),
+            by_cells,
             by_ghosts: cut(ghost_cells),
             unpacks: spec.moves_cells && storage.blocks.iter().any(|block| !block.remote().is_empty()),
             general: general.clone(),
@@ -192,7 +205,8 @@ impl Launcher for HostLauncher {
         if steps & SWEEP == 0 || self.by_cells.shares == 1 {
             return launch(steps, [0, levels]);
         }
-        let sweeps = (0..levels).map(|level| (SWEEP, [level, level + 1]));
+        let at_once = if self.general.one_pass { levels } else { 1 };
+        let sweeps = (0..levels).step_by(at_once as usize).map(|level| (SWEEP, [level, level + at_once]));
         let all = [(steps & UNPACK, [0; 2])].into_iter().chain(sweeps).chain([(steps & PACK, [0; 2])]);
         all.map(|(steps, levels)| launch(steps, levels)).sum()
     }
@@ -224,6 +238,7 @@ struct HostChares<T> {
     start: InitialField,
     /// Whether a round's last level is written past the cache.
     streaming: bool,
+    one_pass: Option<OnePass>,
     precision: PhantomData<T>,
 }
 
@@ -286,11 +301,17 @@ impl<T: Real> HostChares<T> {
         if steps & UNPACK != 0 {
             self.unpack(unit, block.remote(), counts);
         }
+        // The one-pass kernel writes the cells of the next messages itself.
+        let one_pass = self.one_pass.zip(PARTS.get(header.part as usize));
         if steps & SWEEP != 0 {
-            self.sweeps(unit, header.levels[0]..header.levels[1], region);
+            match one_pass {
+                None => self.sweeps(unit, header.levels[0]..header.levels[1], region),
+                Some(_) if region == Region::Interior => {}
+                Some((kernel, &part)) => self.update_in_one_pass(kernel, unit, part != Part::Cells),
+            }
         }
         if steps & PACK != 0 {
-            self.pack(unit);
+            self.pack(unit, one_pass.is_some());
         }
         if steps & STAGE != 0 {
             self.stage(unit);
