@@ -29,6 +29,7 @@ pub enum Command {
     #[command(after_help = "\
 Built-in plans, and what each asks:
   quick           A little of overdecomp and reuse, in under a minute
+  plain-mpi       Does overdecomposition beat plain MPI, and from which latency? In under a minute
   overdecomp      How finely can a device's share of the grid be cut before it slows down?
   reuse           When may a block refill its send buffer, and what does waiting cost?
   transports      How fast is each path between two ranks: shared memory, MPI or RDMA?

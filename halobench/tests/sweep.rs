@@ -38,11 +38,12 @@ fn start_and_hang(scratch: &Scratch) -> Child {
 fn every_built_in_plan_draws_its_plots() {
     let plots = [
         ("quick", &["overdecomp", "reuse", "race"][..]),
-        ("overdecomp", &["overdecomp", "overdecomp-2"]),
+        ("plain-mpi", &["against-plain-mpi", "overdecomp", "profile"]),
+        ("overdecomp", &["against-plain-mpi", "overdecomp", "overdecomp-2"]),
         ("reuse", &["reuse", "reuse-2", "race", "race-2"]),
         ("transports", &["transports", "pingpong-latency", "pingpong-bandwidth"]),
         ("latency-hiding", &["latency-hiding"]),
-        ("scaling", &["strong-scaling", "weak-scaling"]),
+        ("scaling", &["against-plain-mpi", "strong-scaling", "weak-scaling"]),
     ];
     for (plan, stems) in plots {
         for device in ["host", "cuda"] {

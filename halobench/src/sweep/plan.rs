@@ -9,8 +9,9 @@ use serde::Deserialize;
 
 use crate::{text_file, wording};
 
-pub const BUILT_IN: [(&str, &str); 6] = [
+pub const BUILT_IN: [(&str, &str); 7] = [
     ("quick", include_str!("../../plans/quick.toml")),
+    ("plain-mpi", include_str!("../../plans/plain-mpi.toml")),
     ("overdecomp", include_str!("../../plans/overdecomp.toml")),
     ("reuse", include_str!("../../plans/reuse.toml")),
     ("transports", include_str!("../../plans/transports.toml")),
