@@ -35,6 +35,7 @@ Built-in plans, and what each asks:
   transports      How fast is each path between two ranks: shared memory, MPI or RDMA?
   latency-hiding  How much network delay is hidden by having other blocks to compute?
   scaling         Do more ranks finish one grid sooner, and keep up with a growing one?
+  applications    Which block size, transport and policy suit the halos of five real codes?
 
 Exit status:
   0  All went as expected. That includes wrong values caught in a mode that is unsafe on purpose
