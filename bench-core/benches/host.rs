@@ -1,7 +1,7 @@
-//! The scheduler for each chare and iteration, and the host kernel for each cell.
+//! The scheduler for each chare and iteration, the host kernel for each cell, and the balancer's choice.
 #![expect(missing_docs, reason = "criterion's macros make public functions")]
 
-use bench_core::micro::Rig;
+use bench_core::micro::{Rig, choosing_owners};
 use bench_core::{Benchmark, Jacobi2d, Options, Reuse, Verify};
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 
@@ -39,5 +39,17 @@ fn kernel(criterion: &mut Criterion) {
     group.finish();
 }
 
-criterion_group!(benches, scheduler, kernel);
+fn balancer(criterion: &mut Criterion) {
+    let mut benchmark = Benchmark::new(Jacobi2d, Options::default());
+    (benchmark.grid, benchmark.block) = ([Some(128 << 10); 3], [Some(128); 3]);
+    let choose = choosing_owners(&benchmark, 4096).unwrap();
+    assert!(choose() > 30_000);
+    let mut group = criterion.benchmark_group("balancer");
+    group
+        .sample_size(10)
+        .bench_function("refine, 1,048,576 chares on 4,096 ranks", |bencher| bencher.iter(&choose));
+    group.finish();
+}
+
+criterion_group!(benches, scheduler, kernel, balancer);
 criterion_main!(benches);

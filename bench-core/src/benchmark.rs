@@ -1,7 +1,7 @@
 //! What a binary asks for.
 
 use crate::rule::{AnyRule, Form};
-use crate::{Exchange, HaloOptions, Options, Rule, Stencil};
+use crate::{Exchange, HaloOptions, Options, Rule, RuntimeOptions, Stencil};
 
 /// A stencil, a grid and the flags: all that [`main`](crate::main) needs.
 #[derive(Clone)]
@@ -10,6 +10,8 @@ pub struct Benchmark {
     pub(crate) rule: AnyRule,
     /// The long flags.
     pub options: Options,
+    /// The flags for bundles, the profile and load balancing.
+    pub runtime: RuntimeOptions,
     /// The flags that describe a halo, if the program takes them.
     pub halo: HaloOptions,
     /// Width, height and, in 3D, depth. By default 16384 on a GPU and 4096 on the host; in 3D, 512 and 256.
@@ -49,6 +51,7 @@ impl Benchmark {
         Self {
             rule,
             options,
+            runtime: RuntimeOptions::default(),
             halo: HaloOptions::default(),
             grid: [None; 3],
             block: [None; 3],

@@ -48,8 +48,8 @@ use std::process::ExitCode;
 
 pub use benchmark::Benchmark;
 pub use config::flags::{
-    BasicOptions, Coalesce, DeviceKind, Exchange, Fault, HaloOptions, Init, Map, NetworkOptions, Options,
-    Precision, RegistrationMode, Reuse, TransportKind, Verify, imply,
+    Balancer, BasicOptions, Coalesce, DeviceKind, Exchange, Fault, HaloOptions, Init, Map, NetworkOptions,
+    Options, Precision, RegistrationMode, Reuse, RuntimeOptions, TransportKind, Verify, imply,
 };
 pub use failure::{Failure, Result};
 pub use rule::{Number, Rule};

@@ -1,12 +1,14 @@
-//! One PE on one host thread, for the micro-benchmarks. It may change in any release.
+//! What the micro-benchmarks time. It may change in any release.
 
 use std::time::{Duration, Instant};
 
 use device_buffer::{Device, Endpoint, Pool, Port, World};
 
-use crate::config::{Machine, Settings};
+use crate::config::{Machine, Placement, Settings};
+use crate::runtime::balance::Situation;
+use crate::runtime::balance::synthetic::GivenLoads;
 use crate::runtime::{DeviceResources, Goal, Pe, kernel_spec};
-use crate::{Benchmark, Result, kernels};
+use crate::{Balancer, Benchmark, Result, kernels};
 
 /// A benchmark that is ready to iterate.
 pub struct Rig {
@@ -29,7 +31,7 @@ impl Rig {
             pool: &pool,
             ranks: None,
         };
-        let pe = Pe::new(&settings, port.address(), shared, |_| {})?;
+        let pe = Pe::new(&settings, port.address(), &shared, |_| {})?;
         pe.start()?;
         Ok(Self { pe, port, done: 0 })
     }
@@ -47,4 +49,18 @@ impl Rig {
         }
         Ok((started.elapsed(), driver.observers().take_counters().busy))
     }
+}
+
+/// One rank's whole share in choosing owners by `refine`, when one rank in twenty is three times as slow.
+/// Each call returns the moves.
+pub fn choosing_owners(benchmark: &Benchmark, ranks: u32) -> Result<impl Fn() -> usize> {
+    let settings = Settings::resolve(benchmark, Machine { ranks, on_gpu: false, cores: 1 })?;
+    let placement = Placement::at_home(settings.decomposition);
+    let loads = GivenLoads::new(&placement, |_| 1.0, |rank| if rank.0 % 20 == 0 { 3.0 } else { 1.0 });
+    let gathered = loads.proposals(&Situation::new(Balancer::Refine, &loads.devices, &placement, 1000));
+    Ok(move || {
+        let situation = Situation::new(Balancer::Refine, &loads.devices, &placement, 1000);
+        std::hint::black_box(situation.propose(0, &loads.chares[0]));
+        placement.after(&situation.decide(gathered.clone())).homecoming().len()
+    })
 }

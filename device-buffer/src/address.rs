@@ -20,7 +20,7 @@ impl std::fmt::Display for Rank {
 }
 
 /// A [`Port`](crate::Port) of some rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Address {
     /// The process.
     pub rank: Rank,

@@ -1,7 +1,8 @@
 //! 2D Jacobi on chares, with every policy, engine and fault as a flag.
 
 use bench_core::{
-    Benchmark, Exchange, HaloOptions, Jacobi2d, Options, RegistrationMode, Reuse, Upwind, imply,
+    Benchmark, Exchange, HaloOptions, Jacobi2d, Options, RegistrationMode, Reuse, RuntimeOptions, Upwind,
+    imply,
 };
 
 const EXAMPLES: &str = "\
@@ -28,6 +29,7 @@ enum StencilKind {
 /// 2D halo exchange among many blocks (chares) on each device, measured and verified
 #[derive(clap::Parser)]
 #[command(after_help = EXAMPLES)]
+#[command(mut_arg("imbalance", |arg| arg.short('m')), mut_arg("balance_every", |arg| arg.short('l')))]
 struct Cli {
     /// Grid width [default: 16384 on a GPU, 4096 on the host]
     #[arg(short = 'W', long, value_name = "CELLS")]
@@ -84,6 +86,8 @@ struct Cli {
     options: Options,
     #[command(flatten)]
     halo: HaloOptions,
+    #[command(flatten)]
+    runtime: RuntimeOptions,
 }
 
 fn main() -> std::process::ExitCode {
@@ -108,7 +112,7 @@ fn main() -> std::process::ExitCode {
             (_, true) => Exchange::Empty,
             _ => Exchange::Halo,
         };
-        benchmark.halo = cli.halo;
+        (benchmark.halo, benchmark.runtime) = (cli.halo, cli.runtime);
         Ok(benchmark)
     })
 }

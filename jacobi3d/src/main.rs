@@ -1,6 +1,6 @@
 //! 3D Jacobi: six faces, or any halo, on the same chares, engines, transports and checks.
 
-use bench_core::{Benchmark, HaloOptions, Jacobi3d, Options, RegistrationMode, Reuse, imply};
+use bench_core::{Benchmark, HaloOptions, Jacobi3d, Options, RegistrationMode, Reuse, RuntimeOptions, imply};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -11,6 +11,7 @@ Examples:
 /// 3D halo exchange among many blocks (chares) on each device, measured and verified
 #[derive(clap::Parser)]
 #[command(after_help = EXAMPLES)]
+#[command(mut_arg("imbalance", |arg| arg.short('m')), mut_arg("balance_every", |arg| arg.short('l')))]
 struct Cli {
     /// Grid width [default: 512 on a GPU, 256 on the host]
     #[arg(short = 'x', long, value_name = "CELLS")]
@@ -46,6 +47,8 @@ struct Cli {
     options: Options,
     #[command(flatten)]
     halo: HaloOptions,
+    #[command(flatten)]
+    runtime: RuntimeOptions,
 }
 
 fn main() -> std::process::ExitCode {
@@ -59,7 +62,7 @@ fn main() -> std::process::ExitCode {
         benchmark.grid = [cli.grid_width, cli.grid_height, cli.grid_depth];
         (benchmark.chares, benchmark.print) = (cli.chares, cli.print);
         (benchmark.iterations, benchmark.warmup) = (cli.iters, cli.warmup);
-        benchmark.halo = cli.halo;
+        (benchmark.halo, benchmark.runtime) = (cli.halo, cli.runtime);
         Ok(benchmark)
     })
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use device_buffer::{Address, Rank};
-use halo_pattern::{BlockId, Owners, Pattern, Table, volume};
+use halo_pattern::{BlockId, Owners, Pattern, volume};
 
 use super::Problem;
 use crate::failure::require;
@@ -93,7 +93,7 @@ impl Decomposition {
     }
 
     /// The PE's number in the whole job.
-    fn number(&self, pe: Address) -> u32 {
+    pub fn number(&self, pe: Address) -> u32 {
         pe.rank.0 * self.pes_per_rank + u32::from(pe.port)
     }
 
@@ -126,11 +126,6 @@ impl Decomposition {
 
     pub fn pe_of(&self, chare: BlockId) -> Address {
         self.address(self.owner(chare))
-    }
-
-    /// The PE's part of the exchange.
-    pub fn table(&self, pe: Address) -> Table {
-        Table::new(self.pattern, self, self.number(pe))
     }
 
     /// The other ranks that this one exchanges with, in order.

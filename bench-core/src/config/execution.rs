@@ -5,9 +5,7 @@ use halo_pattern::Halo;
 
 use super::flags::{NetworkCells, word};
 use super::{Iteration, Machine};
-use crate::{
-    Benchmark, Coalesce, EngineKind, Failure, Options, RegistrationMode, Result, Reuse, TransportKind,
-};
+use crate::{Benchmark, Coalesce, EngineKind, Failure, RegistrationMode, Result, Reuse, TransportKind};
 
 /// What a reuse policy means to a chare. A *send set* is a buffer with one message for each neighbour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +85,7 @@ impl Execution {
         let engine = engine_of(benchmark);
         let has_gets = engine.messaging() != Messaging::Mpi;
         if !has_gets {
-            refuse_flags_of_gets(options)?;
+            refuse_flags_of_gets(benchmark)?;
         }
         let usually_bundles = engine.messaging() != Messaging::Gets && registration == RegistrationMode::Pool;
         let mut endpoint = options.network.config()?;
@@ -102,7 +100,8 @@ impl Execution {
         Ok(Self {
             on_gpu: machine.on_gpu,
             threads: options.threads.unwrap_or(machine.cores).max(pes_per_rank),
-            bundles: options
+            bundles: benchmark
+                .runtime
                 .coalesce
                 .map_or(usually_bundles || !has_gets, |coalesce| coalesce == Coalesce::On),
             engine,
@@ -150,13 +149,13 @@ pub(super) fn engine_of(benchmark: &Benchmark) -> EngineKind {
     benchmark.options.engine.unwrap_or(EngineKind::usual(as_in_charm))
 }
 
-fn refuse_flags_of_gets(options: &Options) -> Result<()> {
+fn refuse_flags_of_gets(Benchmark { options, runtime, .. }: &Benchmark) -> Result<()> {
     let flags = [
         (options.reuse.is_some(), "--reuse and its letters, such as -a"),
         (!matches!(options.transport, TransportKind::Auto | TransportKind::Mpi), "--transport"),
         (options.registration.is_some(), "--registration and its letters"),
         (options.registration_limit.is_some(), "--registration-limit"),
-        (options.coalesce.is_some(), "--coalesce"),
+        (runtime.coalesce.is_some(), "--coalesce"),
         (options.network.chooses_a_nic(), "the flags that set up a NIC, such as --nic"),
     ];
     flags.iter().find(|(given, _)| *given).map_or(Ok(()), |(_, flag)| {

@@ -3,22 +3,26 @@
 //! [`Settings::resolve`] fills in every default and refuses every contradiction, so no other room reads a
 //! flag or meets an impossible combination. A function takes the one part that it needs.
 
+mod balancing;
 mod cell_rule;
 mod checks;
 mod decomposition;
 mod execution;
 pub(crate) mod flags;
 mod output;
+mod placement;
 mod problem;
 mod refusals;
 mod rounds;
 mod thickness;
 
+pub(crate) use balancing::Balancing;
 pub(crate) use cell_rule::CellRule;
 pub(crate) use checks::{Checks, Lag};
 pub(crate) use decomposition::Decomposition;
 pub(crate) use execution::{Execution, Gate, Messaging};
 pub(crate) use output::Output;
+pub(crate) use placement::{Move, Placement};
 pub(crate) use problem::{Iteration, Problem};
 pub(crate) use rounds::Rounds;
 
@@ -37,6 +41,7 @@ pub(crate) struct Settings {
     pub problem: Problem,
     pub decomposition: Decomposition,
     pub execution: Execution,
+    pub balancing: Balancing,
     pub checks: Checks,
     pub output: Output,
 }
@@ -58,6 +63,7 @@ impl Settings {
         let settings = Self {
             execution: Execution::resolve(benchmark, machine, pes_per_rank)?,
             checks: Checks::resolve(&benchmark.options, &problem, &decomposition),
+            balancing: Balancing::resolve(&benchmark.runtime, &problem),
             output: Output::resolve(benchmark),
             problem,
             decomposition,

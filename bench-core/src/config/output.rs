@@ -30,7 +30,7 @@ impl Output {
             label: options.label,
             print: benchmark.print,
             placement: options.placement,
-            profile: options.profile,
+            profile: benchmark.runtime.profile,
         }
     }
 

@@ -102,7 +102,7 @@ pub(super) fn refuse_impossible_fault(
             !decomposition.neighbours_of(fault.rank).is_empty(),
             "--fault {fault} needs another rank to exchange with; run it under `mpirun -n 2`"
         ),
-        FaultKind::Kill | FaultKind::Panic => {}
+        FaultKind::Kill | FaultKind::Panic | FaultKind::Slow => {}
     }
     Ok(())
 }

@@ -5,8 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use device_buffer::Path;
 
-use halo_pattern::BlockId;
-
 use super::connected::Connected;
 use crate::config::Settings;
 use crate::output::complain;
@@ -27,12 +25,12 @@ impl<'run> Alarm<'run> {
 
     /// Two loads from host memory, unless the PE's checks have found something.
     pub fn look(&self, pe: &Pe) {
-        let Some(finding) = pe.kernels.storage.findings().next() else { return };
+        let Some(finding) = pe.findings().next() else { return };
         if self.has_gone_off.load(Relaxed) || self.has_gone_off.swap(true, Relaxed) {
             return;
         }
-        let Settings { problem, decomposition, execution, .. } = self.settings;
-        let (world, sender) = (&self.ranks.job.world, decomposition.pe_of(BlockId(finding.sender)).rank);
+        let Settings { problem, execution, .. } = self.settings;
+        let (world, sender) = (&self.ranks.job.world, finding.sender.rank);
         let device = pe.stream.device().ordinal().map_or("no GPU".into(), |ordinal| format!("GPU {ordinal}"));
         let path = self.ranks.endpoint.path(sender).unwrap_or(Path::Local);
         let staged = if execution.is_staged() { ", staged" } else { "" };
@@ -40,7 +38,7 @@ impl<'run> Alarm<'run> {
             "warning: bad message on rank {} (host {}, {device}, path {path}{staged}): {}",
             world.rank(),
             world.host_name(),
-            explain(&finding, problem, decomposition)
+            explain(&finding, problem)
         );
         complain(&line);
     }

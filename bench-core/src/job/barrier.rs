@@ -17,12 +17,16 @@ impl<'run> PeBarrier<'run> {
         Self { ranks, pes, arrived: AtomicU32::new(0), round: AtomicU32::new(0) }
     }
 
-    /// The last PE of the rank to arrive waits for the other ranks. All keep the endpoint moving,
-    /// since a PE that has yet to arrive may be waiting for an acknowledgement.
     pub fn wait(&self) -> Result<()> {
+        self.meet(|| self.ranks.barrier())
+    }
+
+    /// Waits for the rank's other PEs. The last to arrive runs `work` before any goes on. All keep the
+    /// endpoint moving, since a PE that has yet to arrive may be waiting for an acknowledgement.
+    pub fn meet(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
         let round = self.round.load(Acquire);
         if self.arrived.fetch_add(1, AcqRel) + 1 == self.pes {
-            self.ranks.barrier()?;
+            work()?;
             self.arrived.store(0, Release);
             self.round.store(round.wrapping_add(1), Release);
             return Ok(());

@@ -31,3 +31,9 @@ impl DeviceContext {
         Ok(devices.into_iter().enumerate().map(context).collect())
     }
 }
+
+/// The seconds that a device has been measured to compute, and to copy. On the host they are the mean over its threads.
+pub(super) fn busy_seconds(device: &Device, Settings { execution, .. }: &Settings) -> Result<[f64; 2]> {
+    let (busy, threads) = (device.busy()?, if execution.on_gpu { 1 } else { execution.threads });
+    Ok([busy.computing, busy.copying].map(|time| time.as_secs_f64() / f64::from(threads)))
+}

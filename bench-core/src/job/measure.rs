@@ -2,18 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use device_buffer::{Device, Port};
-use nix::sys::signal::{Signal, raise};
+use device_buffer::Port;
 
 use super::alarm::Alarm;
+use super::balancing::RankBalancer;
 use super::barrier::PeBarrier;
-use crate::config::flags::FaultKind;
-use crate::config::{Execution, Iteration, Settings};
+use super::device_context::busy_seconds;
+use super::inject::Injector;
+use crate::config::{Iteration, Settings};
 use crate::output::Progress;
 use crate::output::reports::PeReport;
-use crate::runtime::{Goal, Pe};
+use crate::runtime::{DeviceResources, Goal, Pe};
 use crate::verify::Reference;
-use crate::{Failure, Fault, Result};
+use crate::{Failure, Result};
 
 const FLOOR_SAMPLES: usize = 7;
 /// A sample of the floor copies about this much, on the host and on a GPU, so that its start and end do not count.
@@ -40,12 +41,6 @@ impl Silence {
     }
 }
 
-/// The seconds that a device has been measured to compute, and to copy. On the host they are the mean over its threads.
-pub(super) fn busy_seconds(device: &Device, execution: &Execution) -> Result<[f64; 2]> {
-    let (busy, threads) = (device.busy()?, if execution.on_gpu { 1 } else { execution.threads });
-    Ok([busy.computing, busy.copying].map(|time| time.as_secs_f64() / f64::from(threads)))
-}
-
 pub(super) struct Measurement<'run> {
     pub settings: &'run Settings,
     pub barrier: &'run PeBarrier<'run>,
@@ -54,27 +49,31 @@ pub(super) struct Measurement<'run> {
     pub port: &'run mut Port,
     /// Only one PE moves it.
     pub progress: Option<&'run Progress>,
-    /// The fault that this PE has yet to inject.
-    pub fault: Option<Fault>,
-    pub epoch: Instant,
+    pub shared: &'run DeviceResources<'run>,
+    pub balancer: Option<&'run RankBalancer<'run>>,
+    pub injector: Injector<'run>,
+    /// What the trace's times count from.
+    pub origin: Instant,
     pub waiting: Duration,
+    pub balancing: Duration,
 }
 
 impl Measurement<'_> {
     pub fn run(&mut self, reference: Option<&Reference>) -> Result<PeReport> {
-        let Settings { problem, decomposition, execution, output, .. } = self.settings;
+        let Settings { problem, execution, output, .. } = self.settings;
         let (warmup, total) = (problem.rounds().warmup(), problem.rounds().total());
         // This also touches every page, so that the floor pays for no first use.
         self.pe.start()?;
         let floor_us = self.floor_us()?;
         self.pe.start()?;
+        self.balancer.map(RankBalancer::start).transpose()?;
         self.barrier.wait()?;
-        self.epoch = Instant::now();
+        self.origin = Instant::now();
         self.iterate(0, warmup)?;
 
         self.pe.driver.prepare(Goal::iterations(total))?;
         self.pe.driver.observers().restart_times();
-        self.waiting = Duration::ZERO;
+        (self.waiting, self.balancing) = (Duration::ZERO, Duration::ZERO);
         self.barrier.wait()?;
         let before = self.profile()?;
         let started = Instant::now();
@@ -84,17 +83,19 @@ impl Measurement<'_> {
         let device_busy_s =
             self.profile()?.zip(before).map(|(end, start)| [end[0] - start[0], end[1] - start[1]]);
 
-        let started = Instant::now();
-        let verdict = self.pe.judge(self.settings, reference)?;
-        let (messages, off_rank_messages) = self.pe.messages(decomposition);
+        let (messages, off_rank_messages) = self.pe.messages();
         let counters = self.pe.driver.observers().take_counters();
         let send_us = |slot: usize| {
             Some(counters.send_times.as_ref()?[slot].as_secs_f64() * 1e6 / f64::from(problem.iterations))
         };
-        let chares = self.pe.table.blocks();
+        let (table, launches, started) = (self.pe.table.clone(), self.pe.launches(), Instant::now());
+        let chares = table.blocks();
         let places =
             chares.iter().enumerate().filter(|_| output.placement).map(|(slot, id)| (id.0, send_us(slot)));
+        self.balancer.map(|balancer| balancer.finish(self.pe, self.port, self.shared)).transpose()?;
+        let verdict = self.pe.judge(self.settings, reference)?;
         Ok(PeReport {
+            balancing_s: self.balancing.as_secs_f64(),
             chares: chares.len() as u64,
             elapsed_s,
             iteration_us: counters
@@ -109,7 +110,7 @@ impl Measurement<'_> {
             verdict,
             messages,
             off_rank_messages,
-            launches: self.pe.kernels.launches(),
+            launches,
             transfers: counters.transfers,
             mpi_bytes: counters.mpi_bytes,
             staged_bytes: counters.staged_bytes,
@@ -129,7 +130,7 @@ impl Measurement<'_> {
         }
         let device = self.pe.stream.device();
         device.start_measuring();
-        let seconds = busy_seconds(device, &self.settings.execution)?;
+        let seconds = busy_seconds(device, self.settings)?;
         self.barrier.wait().map(|()| Some(seconds))
     }
 
@@ -152,34 +153,60 @@ impl Measurement<'_> {
         Ok(samples.map(|sample| sample.as_secs_f64() * 1e6 / copies as f64))
     }
 
+    /// Runs these rounds, and the balancings that precede any of them.
     /// With `-y`, returns the time in exchanges and the time in updates.
-    fn iterate(&mut self, from: Iteration, to: Iteration) -> Result<[Duration; 2]> {
-        let mut phases = [Duration::ZERO; 2];
-        if !self.settings.execution.synchronous {
-            return self.reach(Goal::iterations(to)).map(|()| phases);
-        }
-        for iteration in from..to {
-            for (time, updates) in phases.iter_mut().zip([iteration, iteration + 1]) {
-                let started = Instant::now();
-                self.reach(Goal { exchanges: iteration + 1, updates })?;
-                self.barrier.wait()?;
-                *time += started.elapsed();
+    fn iterate(&mut self, mut from: Iteration, to: Iteration) -> Result<[Duration; 2]> {
+        let (balancing, mut phases) = (&self.settings.balancing, [Duration::ZERO; 2]);
+        while from < to {
+            if balancing.precedes(from) {
+                self.balance(from)?;
+            }
+            let rounds = from..to.min(balancing.epoch_end(from));
+            from = rounds.end;
+            if !self.settings.execution.synchronous {
+                self.reach(Goal::iterations(rounds.end), rounds.start)?;
+                continue;
+            }
+            for round in rounds {
+                for (time, updates) in phases.iter_mut().zip([round, round + 1]) {
+                    let started = Instant::now();
+                    self.reach(Goal { exchanges: round + 1, updates }, round)?;
+                    self.barrier.wait()?;
+                    *time += started.elapsed();
+                }
             }
         }
         Ok(phases)
     }
 
-    fn reach(&mut self, goal: Goal) -> Result<()> {
+    /// A fault of this round strikes while the chares are travelling.
+    fn balance(&mut self, round: Iteration) -> Result<()> {
+        let Self { balancer: Some(balancer), pe, port, shared, injector, origin, .. } = self else {
+            return Ok(());
+        };
+        let inject = &mut |port: &Port| injector.at(round, port, shared.device);
+        let length = balancer.balance((pe, port), shared, (round, *origin), inject)?;
+        let now = origin.elapsed();
+        pe.driver.observers().balanced(now - length..now);
+        self.balancing += length;
+        Ok(())
+    }
+
+    /// Every chare has done `first` updates.
+    fn reach(&mut self, goal: Goal, first: Iteration) -> Result<()> {
+        let last =
+            goal.updates - u32::from(self.settings.balancing.precedes(goal.updates) && goal.updates > first);
+        self.injector.at(first, self.port, self.shared.device)?;
         if goal.updates <= self.settings.problem.rounds().warmup() {
             self.pe.driver.prepare(goal)?;
         }
-        self.pe.driver.begin(self.port, goal, self.epoch.elapsed())?;
+        self.pe.driver.begin(self.port, goal, self.origin.elapsed())?;
         let (mut idle_since, mut device_silence, mut spins) = (None, Silence::default(), 0);
         while !self.pe.driver.is_drained()? {
-            let now = self.epoch.elapsed();
+            let now = self.origin.elapsed();
             let stepped = self.pe.driver.step(self.port, now)?;
             if stepped {
-                self.on_progress()?;
+                self.on_progress(last)?;
             }
             // On the host, a PE with nothing to schedule is one of the compute threads.
             if stepped || self.pe.stream.device().help() {
@@ -216,25 +243,14 @@ impl Measurement<'_> {
         Ok(())
     }
 
-    fn on_progress(&mut self) -> Result<()> {
+    /// A fault after round `last` must wait.
+    fn on_progress(&mut self, last: Iteration) -> Result<()> {
         self.alarm.look(self.pe);
-        let (newest, rounds) = (self.pe.driver.newest(), self.settings.problem.rounds());
-        self.progress.inspect(|progress| progress.set(rounds.iterations_before(newest).into()));
-        let Some(fault) = self.fault.take_if(|fault| newest >= rounds.round_of(fault.iteration)) else {
-            return Ok(());
-        };
-        match fault.kind {
-            FaultKind::Kill => raise(Signal::SIGKILL).map_err(Failure::internal)?,
-            FaultKind::Stall => raise(Signal::SIGSTOP).map_err(Failure::internal)?,
-            FaultKind::Panic => panic!("--fault {fault}"),
-            FaultKind::Link => {
-                for peer in self.settings.decomposition.neighbours_of(fault.rank) {
-                    self.port.endpoint().reconnect(peer)?;
-                }
-            }
-            FaultKind::Corrupt => {}
-        }
-        Ok(())
+        let newest = self.pe.driver.newest();
+        self.progress.inspect(|progress| {
+            progress.set(self.settings.problem.rounds().iterations_before(newest).into())
+        });
+        self.injector.at(newest.min(last), self.port, self.shared.device)
     }
 }
 

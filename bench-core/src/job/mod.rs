@@ -2,12 +2,14 @@
 //! repetitions, the doctor or the simulator.
 
 mod alarm;
+mod balancing;
 mod barrier;
 mod connected;
 mod device_context;
 mod doctor;
 mod gather_field;
 mod gpu_deal;
+mod inject;
 mod launch;
 mod measure;
 mod memory;

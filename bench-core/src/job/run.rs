@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 use device_buffer::{Pool, Port};
 
 use super::alarm::Alarm;
+use super::balancing::RankBalancer;
 use super::barrier::PeBarrier;
 use super::connected::Connected;
 use super::device_context::DeviceContext;
 use super::gather_field::gather_field;
+use super::inject::Injector;
 use super::launch::{EXIT_WRONG, Job};
 use super::measure::Measurement;
 use super::resources::Resources;
@@ -68,7 +70,8 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> u8 {
     let mut ports: Vec<_> = ranks.or_fail(ports.collect());
     let alarm = Alarm::new(&ranks, &settings);
     for rep in 0..settings.execution.repetitions {
-        let (reports, field) = ranks.or_fail(repeat(&ranks, &settings, &devices, &alarm, &mut ports, rep));
+        let (reports, field) =
+            ranks.or_fail(repeat(&ranks, &settings, (&contexts, &devices), &alarm, &mut ports, rep));
         if let Some(writer) = &mut writer {
             ranks.or_fail(writer.record(rep, &setups, &reports));
             ranks.or_fail(field.map_or(Ok(()), |field| writer.write_field(&field)));
@@ -90,12 +93,13 @@ fn threads_suit_the_device(options: &Options) -> Result<()> {
 
 /// A launcher can give ranks different command lines, and they would then wait for each other for ever.
 fn same_on_all_ranks(job: &Job, settings: &Settings) -> Result<()> {
-    let Settings { problem, decomposition, execution: how, checks, output } = settings;
+    let Settings { problem, decomposition, execution: how, balancing, checks, output } = settings;
     let path = (how.reuse, how.transport, how.registration, how.endpoint.latency, how.endpoint.timeout);
     let mode = (how.engine, how.one_stream, how.nonblocking, how.synchronous, how.repetitions, how.bundles);
     let field = (output.print, output.dump.is_some(), output.profile);
-    let all =
-        job.all_gather(&format!("{problem:?} {decomposition:?} {checks:?} {path:?} {mode:?} {field:?}"));
+    let all = job.all_gather(&format!(
+        "{problem:?} {decomposition:?} {balancing:?} {checks:?} {path:?} {mode:?} {field:?}"
+    ));
     let odd = all.iter().position(|other| *other != all[0]);
     require!(
         odd.is_none(),
@@ -189,7 +193,7 @@ fn compute_references<'run>(
 fn repeat<'run>(
     ranks: &Connected,
     settings: &'run Settings,
-    devices: &[ReadyDevice],
+    (contexts, devices): (&[DeviceContext], &[ReadyDevice]),
     alarm: &Alarm,
     ports: &mut [Port],
     rep: u32,
@@ -209,6 +213,8 @@ fn repeat<'run>(
     // The rank's first PE that has a chare moves the progress bar and injects the fault.
     let leader =
         decomposition.pes_of(ranks.endpoint.rank()).find(|&pe| !decomposition.stretch(pe).is_empty());
+    let balancer = || RankBalancer::new(ranks, settings, devices[0].spec, &barrier, contexts);
+    let balancer = settings.balancing.is_on().then(balancer).transpose()?;
     ranks.endpoint.restart_stats();
 
     let results =
@@ -221,17 +227,20 @@ fn repeat<'run>(
                 ranks: Some((&ranks.job.world, &ranks.endpoint)),
             };
             let (mut pe, leads) =
-                (ranks.or_fail(Pe::new(settings, address, shared, |_| {})), leader == Some(address));
+                (ranks.or_fail(Pe::new(settings, address, &shared, |_| {})), leader == Some(address));
             let mut measurement = Measurement {
                 settings,
                 barrier: &barrier,
                 alarm,
+                injector: ranks.or_fail(Injector::new(settings, port, shared.device, leads)),
                 pe: &mut pe,
                 port,
                 progress: leads.then_some(&progress),
-                fault: settings.checks.fault.filter(|fault| leads && fault.rank == address.rank),
-                epoch: Instant::now(),
+                shared: &shared,
+                balancer: balancer.as_ref(),
+                origin: Instant::now(),
                 waiting: Duration::ZERO,
+                balancing: Duration::ZERO,
             };
             // A failure ends the job from here, while the memory that the device may be using still stands.
             let mut report = ranks.or_fail(measurement.run(ready.reference.as_ref()));
@@ -246,5 +255,7 @@ fn repeat<'run>(
     // What is still registered once the buffers are gone has leaked.
     drop((storages, pools));
     let reconnected = ranks.endpoint.reconnected().into_iter().map(|(peer, _)| peer).collect();
-    Ok((ranks.gather(&RankReport { pes, stats: ranks.endpoint.stats(), reconnected })?, field))
+    let mut report = RankReport { pes, stats: ranks.endpoint.stats(), reconnected, balancing: None };
+    balancer.into_iter().for_each(|balancer| balancer.add_to(&mut report));
+    Ok((ranks.gather(&report)?, field))
 }

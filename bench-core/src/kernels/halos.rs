@@ -162,7 +162,7 @@ impl Halos {
 }
 
 /// Every word becomes 1, the value outside the grid. That also maps the pages before anything is timed.
-fn filled(mut buffer: Buffer) -> Result<Buffer> {
+pub(super) fn filled(mut buffer: Buffer) -> Result<Buffer> {
     let ones = vec![1f64; FILL_WORDS.min(buffer.len() / 8)];
     let ones: &[u8] = bytemuck::cast_slice(&ones);
     for offset in (0..buffer.len()).step_by(8 * FILL_WORDS) {

@@ -1,6 +1,7 @@
 //! The device work of a run, behind one interface for the host and for CUDA.
 
 mod cuda;
+mod fields;
 pub(crate) mod general;
 pub(crate) mod halos;
 mod hash;
@@ -13,6 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use device_buffer::{Device, HostKernel, Stream};
+pub(crate) use fields::MovableFields;
 use general::GeneralSpec;
 use halo_pattern::{BlockId, Direction, Grid};
 use halos::MessageSizes;
@@ -43,6 +45,8 @@ pub(crate) struct KernelSpec {
     pub repeats_updates: bool,
     /// Updates add their time to `Storage::loads` in each iteration that is a multiple of this; with 0, in none.
     pub load_stride: u32,
+    /// The PEs of the job.
+    pub pes: u32,
     pub initial: InitialField,
     pub on_gpu: bool,
     /// 1 or 2 for each chare.
@@ -84,6 +88,22 @@ impl KernelSpec {
         let mut padded = vec![0.0; rows.len() * pitch];
         storage.read_field(slot, iteration, 8 * rows.start * pitch, bytemuck::cast_slice_mut(&mut padded))?;
         Ok(padded.chunks(pitch).flat_map(|row| &row[..size[0] as usize]).copied().collect())
+    }
+
+    /// Whether chares may move to other PEs.
+    pub fn migrates(&self) -> bool {
+        self.load_stride > 0
+    }
+
+    /// Which of a chare's fields has all its state after this many rounds. Without updates its cells never change,
+    /// and the last ghosts, which the final comparison reads, lie in the other one.
+    pub fn field_with_state(&self, round: u32) -> usize {
+        (round as usize + usize::from(self.general.as_ref().is_some_and(|general| general.exchange_only))) % 2
+    }
+
+    /// The most chares that a PE begins with.
+    pub fn chares_per_pe(&self) -> usize {
+        self.grid.blocks().div_ceil(self.pes) as usize
     }
 
     /// The slabs in which each bundle from another PE lands in turn.
@@ -227,7 +247,11 @@ impl Kernels {
 
     /// Enqueues the pack of every chare's message from its field after that many updates.
     pub fn pack(&self, stream: &Stream, message: u32) -> Result<()> {
-        let all = [SlotRange::all(self.storage.blocks.len(), message.wrapping_sub(1))];
+        // It reads from no direction, which tells the witness that this is no update.
+        let all = [SlotRange {
+            directions: 0,
+            ..SlotRange::all(self.storage.blocks.len(), message.wrapping_sub(1))
+        }];
         self.count(self.launcher.launch(stream, Task::Pack, &all))?;
         self.after_pack(stream, &all)
     }

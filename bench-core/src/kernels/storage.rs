@@ -8,14 +8,10 @@ use device_buffer::{Buffer, Device, Pool};
 use halo_pattern::{BlockId, Direction, Directions, Owners, Pattern, Table};
 
 use super::KernelSpec;
+use super::fields::{Fields, MovableFields};
 use super::halos::{HaloBytes, Halos, MessageAddresses, Slabs};
 use super::layout::{Block, CheckResults, FINDINGS_KEPT, Finding, Findings, LOAD_TALLIES, Layout, NO_SLOT};
 use crate::Result;
-
-/// Between fields, and at both ends: host kernels read one cell past a row. Three cache lines also
-/// keep a chare's two fields out of each other's cache sets.
-const HOST_GAP: usize = 192;
-const GPU_GAP: usize = 256;
 
 pub(crate) struct Storage {
     pub layout: Layout,
@@ -23,7 +19,7 @@ pub(crate) struct Storage {
     /// `stride` for each slot. It is empty unless [`KernelSpec::lists_addresses`]; a block then has them.
     addresses: Vec<MessageAddresses>,
     stride: usize,
-    fields: Buffer,
+    fields: Fields,
     /// A GPU's copies of `blocks` and `addresses`.
     pub device_blocks: Buffer,
     pub device_addresses: Buffer,
@@ -36,11 +32,6 @@ pub(crate) struct Storage {
     _halos: Halos,
     /// Keeps the arenas for as long as a kernel might run.
     _pool: Pool,
-}
-
-fn field_stride(spec: &KernelSpec, chare: BlockId) -> usize {
-    let bytes = spec.field_bytes(spec.grid.extent(chare).1) as usize;
-    if spec.on_gpu { bytes.next_multiple_of(GPU_GAP) } else { bytes + HOST_GAP }
 }
 
 impl Storage {
@@ -58,36 +49,37 @@ impl Storage {
         let for_direction =
             size_of::<u32>() + usize::from(spec.lists_addresses) * size_of::<MessageAddresses>();
         let tables = size_of::<Block>() + spec.messages.stride() * for_direction;
-        messages + (2 * field_stride(spec, chare) + tables) as u64
+        // A migration builds the new messages and tables before it frees the old.
+        (messages + tables as u64) * (1 + u64::from(spec.migrates())) + Fields::bytes_per_chare(spec, chare)
     }
 
-    /// Also returns the memory of the messages to and from other PEs.
+    /// The most that any chare takes, wherever its neighbours are.
+    pub fn most_bytes_per_chare(spec: &KernelSpec) -> u64 {
+        let directions = spec.messages.directions;
+        Self::bytes_per_chare(spec, BlockId(0), HaloBytes::of(&spec.messages, 0, [directions; 3]))
+    }
+
+    /// Also returns the memory of the messages to and from other PEs. After a migration, `kept` has the chares' cells.
     pub fn new(
         spec: &KernelSpec,
         table: &Table,
         owners: &impl Owners,
-        device: &Device,
-        pool: &Pool,
+        (device, pool): (&Device, &Pool),
+        kept: Option<MovableFields>,
     ) -> Result<(Self, Slabs)> {
         let (count, stride) = (table.blocks().len(), spec.messages.stride());
-        let field_bytes = table.blocks().iter().map(|&id| field_stride(spec, id)).sum::<usize>();
-        let fields = device.allocate(2 * (GPU_GAP + field_bytes))?;
+        let (fields, field_addresses) = Fields::new(spec, table, (device, pool), kept)?;
         let mut halos = Halos::new(spec, table, device)?;
         let mut addresses = Vec::with_capacity(if spec.lists_addresses { count * stride } else { stride });
 
-        let mut next_field = fields.address() + GPU_GAP as u64;
-        let describe = |(slot, &id): (usize, &BlockId)| {
-            // A GPU gets all first fields and then all second ones; the host, each chare's side by side.
-            let own_bytes = field_stride(spec, id);
-            let field = [next_field, next_field + if spec.on_gpu { field_bytes } else { own_bytes } as u64];
-            next_field += if spec.on_gpu { 1 } else { 2 } * own_bytes as u64;
+        let describe = |(slot, field)| {
             let first = addresses.len();
             halos.place(spec, table, slot, &mut addresses);
             let block = describe_block(table, slot, field, &addresses[first..]);
             addresses.truncate(if spec.lists_addresses { usize::MAX } else { 0 });
             block
         };
-        let blocks: Vec<_> = table.blocks().iter().enumerate().map(describe).collect();
+        let blocks: Vec<_> = field_addresses.into_iter().enumerate().map(describe).collect();
         let slabs = Slabs::new(spec, table, owners, pool, &mut addresses)?;
         let for_gpu = |bytes| upload(device, if spec.on_gpu { bytes } else { &[] });
         let mut findings = device.allocate_staging(size_of::<Findings>())?;
@@ -190,18 +182,30 @@ impl Storage {
 
     /// The bytes of all its fields.
     pub fn field_bytes(&self) -> u64 {
-        self.fields.len() as u64
+        self.fields.span[1] - self.fields.span[0]
     }
 
     /// The start and the end of memory that holds fields and nothing else.
     pub fn field_span(&self) -> [u64; 2] {
-        [self.fields.address(), self.fields.address() + self.field_bytes()]
+        self.fields.span
     }
 
     /// Copies out the bytes at `offset` in a chare's field after `iteration` updates.
     pub fn read_field(&self, slot: usize, iteration: u32, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let start = self.blocks[slot].field[iteration as usize % 2] - self.fields.address();
-        Ok(self.fields.read(start as usize + offset, bytes)?)
+        let (block, parity) = (&self.blocks[slot], iteration as usize % 2);
+        self.fields.read(BlockId(block.id), parity, block.field[parity] + offset as u64, bytes)
+    }
+
+    /// Hands the fields over to a migration. The device must be idle, and nothing more may be launched on this storage.
+    pub fn take_fields(&self) -> Result<MovableFields> {
+        self.fields.take_movable()
+    }
+
+    /// Each slot's tallies of load, since this storage was made.
+    pub fn read_loads(&self) -> Result<Vec<[u64; LOAD_TALLIES]>> {
+        let mut loads = vec![[0; LOAD_TALLIES]; self.blocks.len()];
+        self.loads.read(0, bytemuck::cast_slice_mut(&mut loads))?;
+        Ok(loads)
     }
 }
 

@@ -3,6 +3,7 @@
 use device_buffer::Stats;
 use serde::{Deserialize, Serialize};
 
+use crate::runtime::balance::history::LoadHistory;
 use crate::runtime::observers::tracer::Mark;
 use crate::verify::Verdict;
 
@@ -21,6 +22,7 @@ pub(crate) struct PeReport {
     /// With `--profile`: its device's time in updates, and in copies.
     pub device_busy_s: Option<[f64; 2]>,
     pub waiting_s: f64,
+    pub balancing_s: f64,
     pub verify_s: f64,
     pub verdict: Verdict,
     pub messages: u64,
@@ -45,6 +47,15 @@ pub(crate) struct RankReport {
     pub stats: Stats,
     /// The ranks to which its connection was made again.
     pub reconnected: Vec<device_buffer::Rank>,
+    pub balancing: Option<BalancingReport>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct BalancingReport {
+    /// The chares that left the rank's PEs.
+    pub departures: u64,
+    /// Of the whole job; only rank 0 keeps it.
+    pub history: LoadHistory,
 }
 
 /// What stays the same about a rank for the whole launch.

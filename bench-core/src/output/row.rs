@@ -12,6 +12,7 @@ use super::reports::{PeReport, RankReport, RankSetup};
 use super::warnings::MeasurementWarning;
 use crate::config::Settings;
 use crate::config::flags::word;
+use crate::runtime::balance::history::LoadHistory;
 use crate::runtime::engines;
 use crate::verify::Verdict;
 
@@ -58,7 +59,7 @@ pub(super) struct Configuration {
 
 impl Configuration {
     pub fn new(settings: &Settings, setups: &[RankSetup]) -> Self {
-        let Settings { problem, decomposition, execution, checks, output } = settings;
+        let Settings { problem, decomposition, execution, checks, output, .. } = settings;
         let streams = engines::streams_per_chare(execution);
         let paths: BTreeSet<_> = setups.iter().flat_map(|setup| &setup.paths).collect();
         let paths: Vec<_> = paths.iter().map(ToString::to_string).collect();
@@ -214,12 +215,24 @@ pub(super) struct Additions {
     exchange_only: u8,
     halo_bytes: u128,
     exchange_every: u32,
+    imbalance: u32,
+    balancer: String,
+    balance_every: u32,
+    load_ratio_before: Option<f64>,
+    load_ratio_after: Option<f64>,
+    rank_loads: Option<String>,
 }
 
 impl Additions {
-    pub fn new<'a>(settings: &Settings, warnings: impl IntoIterator<Item = &'a MeasurementWarning>) -> Self {
+    pub fn new<'a>(
+        settings: &Settings,
+        ranks: &[RankReport],
+        warnings: impl IntoIterator<Item = &'a MeasurementWarning>,
+    ) -> Self {
         let names: BTreeSet<_> = warnings.into_iter().map(MeasurementWarning::name).collect();
         let rule = &settings.problem.rule;
+        let history = ranks.first().and_then(|rank| Some(&rank.balancing.as_ref()?.history));
+        let load_ratio = |epoch: usize| Some(rounded(history?.ratios?[epoch]));
         Self {
             warnings: Vec::from_iter(names).join("+"),
             coalesce: if settings.execution.bundles { "on" } else { "off" },
@@ -231,6 +244,12 @@ impl Additions {
             exchange_only: rule.exchange_only.into(),
             halo_bytes: settings.problem.halo_bytes(),
             exchange_every: settings.problem.rounds().every(),
+            imbalance: settings.balancing.imbalance,
+            balancer: word(&settings.balancing.balancer),
+            balance_every: settings.balancing.every,
+            load_ratio_before: load_ratio(0),
+            load_ratio_after: load_ratio(1),
+            rank_loads: history.map(LoadHistory::text),
         }
     }
 }
@@ -242,6 +261,8 @@ pub(super) struct MeasuredAdditions {
     busy_update_us: Option<f64>,
     busy_copy_us: Option<f64>,
     idle_us: Option<f64>,
+    migrations: u64,
+    migration_us: f64,
 }
 
 impl MeasuredAdditions {
@@ -256,6 +277,12 @@ impl MeasuredAdditions {
         let whole = per_iteration(pes().map(|pe| pe.elapsed_s).fold(0.0, f64::max));
         Self {
             transfers: pes().map(|pe| pe.transfers).sum(),
+            migrations: ranks
+                .iter()
+                .flat_map(|rank| &rank.balancing)
+                .map(|balancing| balancing.departures)
+                .sum(),
+            migration_us: rounded(1e6 * pes().map(|pe| pe.balancing_s).fold(0.0, f64::max)),
             busy_update_us: busy(0),
             busy_copy_us: busy(1),
             idle_us: busy(0).zip(busy(1)).map(|(update, copy)| rounded((whole - update - copy).max(0.0))),
@@ -263,11 +290,17 @@ impl MeasuredAdditions {
     }
 
     /// The lines that tell of these on the console.
-    pub fn lines(&self) -> Option<String> {
-        let (update, copy, idle) = (self.busy_update_us?, self.busy_copy_us?, self.idle_us?);
-        Some(format!(
-            "Device time per iteration: {update:.3} us in updates, {copy:.3} us in copies, {idle:.3} us idle"
-        ))
+    pub fn lines(&self, job: &Additions) -> impl Iterator<Item = String> + use<> {
+        let profile = self.busy_update_us.zip(self.busy_copy_us).zip(self.idle_us).map(|((update, copy), idle)| {
+            format!("Device time per iteration: {update:.3} us in updates, {copy:.3} us in copies, {idle:.3} us idle")
+        });
+        let balancing = job.load_ratio_before.zip(job.load_ratio_after).map(|(before, after)| {
+            format!(
+                "Balancing: {} moves in {:.3} us; the busiest device had {before:.2} x the mean load at first, and {after:.2} x at the end",
+                self.migrations, self.migration_us
+            )
+        });
+        profile.into_iter().chain(balancing)
     }
 }
 

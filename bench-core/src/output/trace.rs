@@ -15,8 +15,8 @@ use super::reports::RankReport;
 use super::verdict::explain;
 use crate::Result;
 use crate::config::{Decomposition, Iteration, Problem};
-use crate::kernels::layout::Finding;
 use crate::runtime::observers::tracer::{Mark, Step, What, marks_per_pe};
+use crate::verify::LocatedFinding;
 
 /// What every trace begins with.
 pub(super) const OPENING: &[u8] = br#"{"displayTimeUnit""#;
@@ -27,7 +27,7 @@ pub(super) fn write(
     problem: &Problem,
     decomposition: &Decomposition,
     ranks: &[RankReport],
-    findings: &[Finding],
+    findings: &[LocatedFinding],
 ) -> Result<bool> {
     let (mut timeline, mut cut_short) = (Timeline::new(problem, decomposition), false);
     for (rank, report) in ranks.iter().enumerate() {
@@ -125,6 +125,16 @@ impl<'run> Timeline<'run> {
                     let spot = Spot { ns: start_ns, ..self.track(rank, pe, None) };
                     self.push(spot, "X", "wait", json!({"dur": microseconds(end_ns - start_ns)}));
                 }
+                What::Balancing => {
+                    let spot = Spot { ns: start_ns, ..self.track(rank, pe, None) };
+                    self.push(spot, "X", "balancing", json!({"dur": microseconds(end_ns - start_ns)}));
+                }
+                What::Move { chare, to } => {
+                    let (spot, to) =
+                        (Spot { ns: start_ns, ..self.track(rank, pe, None) }, self.decomposition.address(to));
+                    let args = json!({"chare": self.problem.name_of(BlockId(chare)), "to rank": to.rank.0, "to PE": to.port});
+                    self.push(spot, "i", "move", json!({"s": "t", "args": args}));
+                }
                 // The waits of a PE's chares overlap, which only asynchronous slices may.
                 What::GateWait { chare } => {
                     let track = self.track(rank, pe, None);
@@ -179,14 +189,12 @@ impl<'run> Timeline<'run> {
     }
 
     /// Marks a message that failed its check at its get, or at the end if that was not recorded.
-    fn add_finding(&mut self, finding: &Finding) {
+    fn add_finding(&mut self, located @ LocatedFinding { finding, reader, .. }: &LocatedFinding) {
         let (sender, direction) = (BlockId(finding.sender), finding.direction().opposite());
         let get =
             self.steps.get(&(Step::Get, Message { sender, direction, iteration: finding.expected })).copied();
-        let reader = self.decomposition.pe_of(BlockId(finding.reader));
         let at_the_end = Spot { rank: reader.rank.index(), track: reader.port.into(), ns: self.last_ns };
-        let args =
-            json!({"what": explain(finding, self.problem, self.decomposition), "placed": get.is_some()});
+        let args = json!({"what": explain(located, self.problem), "placed": get.is_some()});
         self.push(get.unwrap_or(at_the_end), "i", "bad message", json!({"s": "p", "args": args}));
     }
 }

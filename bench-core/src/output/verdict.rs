@@ -2,15 +2,16 @@
 
 use std::fmt::Write;
 
+use device_buffer::Address;
 use halo_pattern::BlockId;
 
 use crate::Verify;
-use crate::config::{Decomposition, Problem, Settings};
+use crate::config::{Problem, Settings};
 use crate::kernels::layout::{FINDINGS_KEPT, Finding};
-use crate::verify::Verdict;
+use crate::verify::{LocatedFinding, Verdict};
 
 pub(crate) fn describe(verdict: &Verdict, settings: &Settings) -> String {
-    let Settings { problem, decomposition, execution, checks, .. } = settings;
+    let Settings { problem, execution, checks, .. } = settings;
     let (messages, cells) = (verdict.counted.messages_checked, verdict.counted.cells_compared);
     let mut counts = Vec::new();
     counts.extend(
@@ -25,8 +26,8 @@ pub(crate) fn describe(verdict: &Verdict, settings: &Settings) -> String {
     counts.push(format!("digest {:#018x}", verdict.digest));
     let mut text =
         format!("Verification: {} ({})", verdict.word(checks.verify).to_uppercase(), counts.join("; "));
-    for finding in examples(&verdict.findings, decomposition) {
-        let _ = write!(text, "\n  {}", explain(finding, problem, decomposition));
+    for finding in examples(&verdict.findings) {
+        let _ = write!(text, "\n  {}", explain(finding, problem));
     }
     for miscount in verdict.miscounts().filter(|_| checks.verify != Verify::Off) {
         let _ = write!(text, "\n  {miscount}");
@@ -67,20 +68,21 @@ pub(crate) fn describe(verdict: &Verdict, settings: &Settings) -> String {
 }
 
 /// The earliest few from within a rank, and the earliest few between ranks.
-fn examples<'a>(findings: &'a [Finding], decomposition: &Decomposition) -> Vec<&'a Finding> {
-    let rank = |chare| decomposition.pe_of(BlockId(chare)).rank;
+fn examples(findings: &[LocatedFinding]) -> Vec<&LocatedFinding> {
     let mut sorted: Vec<_> = findings.iter().collect();
-    sorted.sort_by_key(|finding| (finding.expected, finding.reader, finding.direction));
+    sorted
+        .sort_by_key(|LocatedFinding { finding, .. }| (finding.expected, finding.reader, finding.direction));
     let (near, far): (Vec<_>, Vec<_>) =
-        sorted.into_iter().partition(|finding| rank(finding.reader) == rank(finding.sender));
+        sorted.into_iter().partition(|ends| ends.reader.rank == ends.sender.rank);
     near.into_iter().take(FINDINGS_KEPT).chain(far.into_iter().take(FINDINGS_KEPT)).collect()
 }
 
 /// One bad message: who read it from whom, and what was wrong.
-pub(crate) fn explain(finding: &Finding, problem: &Problem, decomposition: &Decomposition) -> String {
-    let who = |id| {
-        format!("chare {} on rank {}", problem.name_of(BlockId(id)), decomposition.pe_of(BlockId(id)).rank)
-    };
+pub(crate) fn explain(
+    LocatedFinding { finding, reader, sender }: &LocatedFinding,
+    problem: &Problem,
+) -> String {
+    let who = |id, pe: &Address| format!("chare {} on rank {}", problem.name_of(BlockId(id)), pe.rank);
     let Finding { expected, found, .. } = *finding;
     // The bits of a cell stand where the seal should be, if nothing was ever written there.
     let found_text =
@@ -90,7 +92,8 @@ pub(crate) fn explain(finding: &Finding, problem: &Problem, decomposition: &Deco
         (true, false) => "the ghosts are stale",
         (false, _) => "the cells do not match their seal, so the message is torn or corrupt",
     };
-    let (reader, direction, sender) = (who(finding.reader), finding.direction(), who(finding.sender));
+    let (reader, direction, sender) =
+        (who(finding.reader, reader), finding.direction(), who(finding.sender, sender));
     let part = match direction.steps().iter().filter(|&&step| step != 0).count() {
         1 => "face",
         axes if axes < problem.dimensions => "edge",

@@ -64,7 +64,7 @@ impl<'run> Writer<'run> {
             Configuration::new(settings, &[]),
             Measured::new(settings, &[]),
             fabric,
-            Additions::new(settings, []),
+            Additions::new(settings, &[], []),
             MeasuredAdditions::new(settings, &[]),
         );
         Ok(Self {
@@ -134,7 +134,7 @@ impl<'run> Writer<'run> {
     }
 
     pub fn record(&mut self, rep: u32, setups: &[RankSetup], ranks: &[RankReport]) -> Result<()> {
-        let settings @ Settings { problem, decomposition, execution, checks, output } = self.settings;
+        let settings @ Settings { problem, decomposition, execution, checks, output, .. } = self.settings;
         let mut columns = Configuration::new(settings, setups);
         columns.rep = rep;
         let measured = Measured::new(settings, ranks);
@@ -142,7 +142,7 @@ impl<'run> Writer<'run> {
         self.print_places(ranks);
         self.console.say(&format!("{}\n{}", times(&measured), self.charm_line(&columns, &measured)));
         let added = MeasuredAdditions::new(settings, ranks);
-        added.lines().iter().for_each(|line| self.console.say(line));
+        added.lines(&Additions::new(settings, ranks, [])).for_each(|line| self.console.say(&line));
         self.console.say(&describe(&verdict, settings));
 
         let mut raised = warnings::about_connections(setups, ranks);
@@ -157,7 +157,7 @@ impl<'run> Writer<'run> {
 
         if let Some(file) = &mut self.csv {
             let fabric = &execution.network.fabric;
-            let additions = Additions::new(settings, self.standing.iter().chain(&raised));
+            let additions = Additions::new(settings, ranks, self.standing.iter().chain(&raised));
             file.append(&[(self.identity.stamped(), &columns, &measured, fabric, additions, &added)])?;
         }
         if let Some(file) = &mut self.per_rank_csv {

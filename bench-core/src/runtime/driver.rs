@@ -8,7 +8,7 @@ use halo_pattern::Table;
 
 use super::observers::Observers;
 use crate::Result;
-use crate::config::{Decomposition, Iteration, Settings};
+use crate::config::{Iteration, Settings};
 use crate::kernels::Kernels;
 use crate::kernels::halos::Slabs;
 
@@ -28,7 +28,6 @@ impl Goal {
 /// What a PE hands to the driver of its engine.
 pub(super) struct PeParts<'a> {
     pub settings: &'a Settings,
-    pub decomposition: &'a Decomposition,
     pub table: Rc<Table>,
     pub kernels: Rc<Kernels>,
     pub device: &'a Device,

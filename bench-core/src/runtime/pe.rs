@@ -1,17 +1,22 @@
 //! One PE's chares with their memory and their driver, from the start to the verdict.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use device_buffer::{Address, Device, Endpoint, Pool, Stream, World};
-use halo_pattern::{Directions, Table};
+use device_buffer::{Address, Device, Endpoint, Pool, Rank, Stream, World};
+use halo_pattern::{BlockId, Directions, Owners, Table, volume};
 
+use super::balance::ChareLoad;
 use super::driver::{Driver, PeParts};
 use super::spec::{counts_of_comparison, counts_of_exchanges};
 use crate::Result;
-use crate::config::{Decomposition, Settings};
-use crate::kernels::layout::{ReferenceBox, SlotRange};
-use crate::kernels::{KernelSpec, Kernels, Program, Storage};
-use crate::verify::{Reference, Verdict};
+use crate::config::{Iteration, Placement, Settings};
+use crate::kernels::layout::{Counts, LOAD_TALLIES, ReferenceBox, SlotRange};
+use crate::kernels::{KernelSpec, Kernels, MovableFields, Part, Program, Storage};
+use crate::verify::{LocatedFinding, Reference, Verdict};
+
+/// A device's speed is tried on this part of a PE's chares.
+const CHARES_PER_TRIED: usize = 4;
 
 /// What the PEs on one device share.
 pub(crate) struct DeviceResources<'a> {
@@ -26,11 +31,18 @@ pub(crate) struct DeviceResources<'a> {
 pub(crate) struct Pe {
     pub address: Address,
     spec: KernelSpec,
+    pub placement: Placement,
     pub table: Rc<Table>,
     pub driver: Box<dyn Driver>,
     pub kernels: Rc<Kernels>,
-    /// For the work before and after the iterations.
+    /// For the work before, between and after the iterations.
     pub stream: Stream,
+    /// The round at which a migration last built its tables, and what the checks found and the launches made before that.
+    first: Iteration,
+    earlier: Verdict,
+    earlier_launches: u64,
+    /// What `digest_of_moved` has added to the results' digest, and to their moving cells.
+    not_final: [u64; 2],
 }
 
 impl Pe {
@@ -38,34 +50,68 @@ impl Pe {
     pub fn new(
         settings: &Settings,
         address: Address,
-        shared: DeviceResources,
+        shared: &DeviceResources,
         equip: impl FnOnce(&mut Kernels),
     ) -> Result<Self> {
-        let (table, device) = (Rc::new(settings.decomposition.table(address)), shared.device);
-        let decomposition = &settings.decomposition;
-        let (storage, slabs) = Storage::new(shared.spec, &table, decomposition, device, shared.pool)?;
+        Self::build(settings, address, shared, Placement::at_home(settings.decomposition), None, equip)
+    }
+
+    /// `kept` is the chares' cells and their round, unless they have yet to start.
+    fn build(
+        settings: &Settings,
+        address: Address,
+        shared: &DeviceResources,
+        placement: Placement,
+        kept: Option<(MovableFields, Iteration)>,
+        equip: impl FnOnce(&mut Kernels),
+    ) -> Result<Self> {
+        let (home, device, (fields, first)) = (&settings.decomposition, shared.device, kept.unzip());
+        let (table, first) =
+            (Rc::new(Table::new(home.pattern, &placement, home.number(address))), first.unwrap_or(0));
+        let (storage, slabs) = Storage::new(shared.spec, &table, &placement, (device, shared.pool), fields)?;
         let mut kernels = Kernels::new(shared.spec, shared.program, storage);
         equip(&mut kernels);
         let kernels = Rc::new(kernels);
         let parts = PeParts {
             settings,
-            decomposition,
             table: table.clone(),
             kernels: kernels.clone(),
             device,
             slabs,
-            first: 0,
+            first,
             ranks: shared.ranks,
         };
-        let driver = settings.execution.engine.engine().driver(parts)?;
         Ok(Self {
-            address,
-            spec: shared.spec.clone(),
-            table,
-            driver,
-            kernels,
+            driver: settings.execution.engine.engine().driver(parts)?,
             stream: device.stream(Default::default())?,
+            spec: shared.spec.clone(),
+            earlier: Verdict::default(),
+            earlier_launches: 0,
+            not_final: [0; 2],
+            address,
+            placement,
+            table,
+            kernels,
+            first,
         })
+    }
+
+    /// Goes on at `round` with the chares that a migration has left it, and packs their messages.
+    pub(super) fn rebuild(
+        &mut self,
+        settings: &Settings,
+        shared: &DeviceResources,
+        placement: Placement,
+        fields: MovableFields,
+        round: Iteration,
+        equip: impl FnOnce(&mut Kernels),
+    ) -> Result<()> {
+        let mut next = Self::build(settings, self.address, shared, placement, Some((fields, round)), equip)?;
+        (next.earlier, next.earlier_launches) = (self.verdict(round, Counts::default())?, self.launches());
+        next.driver.observers().continue_from(self.driver.observers(), round);
+        *self = next;
+        self.kernels.pack(&self.stream, round)?;
+        Ok(self.stream.synchronize()?)
     }
 
     /// Writes the initial field, and packs the first messages.
@@ -92,19 +138,99 @@ impl Pe {
             unsafe { self.kernels.compare(&self.stream, chares, cells)? };
         }
         self.stream.synchronize()?;
-        let storage = &self.kernels.storage;
-        let exchanges = u64::from(settings.problem.rounds().total());
+        let compared = self.kernels.storage.blocks.iter().filter(|_| settings.checks.verify.field());
+        let due = compared.map(|block| counts_of_comparison(&self.spec, block)).sum();
+        self.verdict(settings.problem.rounds().total(), due)
+    }
+
+    /// All that the checks have found before this round. They must have counted the exchanges, and `also_due`.
+    fn verdict(&self, round: Iteration, also_due: Counts) -> Result<Verdict> {
+        let (storage, exchanges) = (&self.kernels.storage, u64::from(round - self.first));
         let exchanged = storage.blocks.iter().map(|block| counts_of_exchanges(&self.spec, block, exchanges));
-        let compared = storage.blocks.iter().filter(|_| settings.checks.verify.field());
-        let due = exchanged.chain(compared.map(|block| counts_of_comparison(&self.spec, block))).sum();
-        Ok(Verdict::new(&storage.read_results()?, storage.findings().collect(), due))
+        let mut results = storage.read_results()?;
+        results.digest = results.digest.wrapping_sub(self.not_final[0]);
+        results.moving_cells -= self.not_final[1];
+        let latest = Verdict::new(&results, self.findings().collect(), exchanged.chain([also_due]).sum());
+        Ok(Verdict::sum([&self.earlier, &latest]).with_few_findings())
+    }
+
+    /// The bad messages since its tables were built. It makes no call to the device.
+    pub fn findings(&self) -> impl Iterator<Item = LocatedFinding> {
+        self.kernels.storage.findings().map(|finding| LocatedFinding::new(finding, &self.placement))
+    }
+
+    pub fn launches(&self) -> u64 {
+        self.earlier_launches + self.kernels.launches()
+    }
+
+    /// If messages are checked: the digest of some of its chares' cells after this many rounds.
+    pub(super) fn digest_of_moved(
+        &mut self,
+        round: Iteration,
+        is_moved: impl Fn(BlockId) -> bool,
+    ) -> Result<u64> {
+        let mut moved = Vec::new();
+        for (slot, _) in
+            (0..).zip(self.table.blocks()).filter(|(_, id)| self.spec.layout.sealed && is_moved(**id))
+        {
+            SlotRange::append(&mut moved, slot, round, Directions::ALL);
+        }
+        if moved.is_empty() {
+            return Ok(0);
+        }
+        // SAFETY: there is no reference to read.
+        unsafe { self.kernels.compare(&self.stream, &moved, ReferenceBox::default())? };
+        self.stream.synchronize()?;
+        let results = self.kernels.storage.read_results()?;
+        let [before, _] = std::mem::replace(&mut self.not_final, [results.digest, results.moving_cells]);
+        Ok(results.digest.wrapping_sub(before))
+    }
+
+    /// The time that each chare's updates have taken, in the device's own unit.
+    ///
+    /// An interruption inflates one tally of one chare. So a chare counts with its least share of any tally.
+    pub fn tallied_loads(&self) -> Result<Vec<ChareLoad>> {
+        let loads = self.kernels.storage.read_loads()?;
+        let totals: [f64; LOAD_TALLIES] =
+            std::array::from_fn(|tally| loads.iter().map(|own| own[tally] as f64).sum());
+        let of_chare = |own: &[u64; LOAD_TALLIES]| {
+            let shares = own
+                .iter()
+                .zip(totals)
+                .filter(|(_, total)| *total > 0.0)
+                .map(|(&own, total)| own as f64 / total);
+            shares.reduce(f64::min).unwrap_or(0.0) * totals.iter().sum::<f64>()
+        };
+        Ok(self.table.blocks().iter().copied().zip(loads.iter().map(of_chare)).collect())
+    }
+
+    /// Does some of its chares' updates of the last round once more, which changes nothing. Returns their cells.
+    pub fn update_some_again(&self, last_round: Iteration) -> Result<u64> {
+        let blocks = &self.kernels.storage.blocks;
+        let some = &blocks[..blocks.len().div_ceil(CHARES_PER_TRIED)];
+        self.kernels.update_part(&self.stream, Part::Cells, &[SlotRange::all(some.len(), last_round)])?;
+        self.stream.synchronize()?;
+        Ok(some.iter().map(|block| volume(block.size)).sum())
+    }
+
+    /// The other PEs that it exchanges with, in order.
+    pub fn neighbouring_pes(&self) -> Vec<u32> {
+        let pattern = self.table.pattern();
+        let around = |&id| pattern.senders_to(id).chain(pattern.outgoing(id).map(|edge| edge.receiver));
+        let owners = self.table.boundary().iter().flat_map(around).map(|other| self.placement.owner(other));
+        BTreeSet::from_iter(owners.filter(|&owner| owner != self.table.pe())).into_iter().collect()
+    }
+
+    pub fn neighbouring_ranks(&self) -> BTreeSet<Rank> {
+        let ranks = self.neighbouring_pes().into_iter().map(|pe| self.placement.home.address(pe).rank);
+        ranks.filter(|&rank| rank != self.address.rank).collect()
     }
 
     /// The messages that its chares consume in one iteration, and of those, the ones from other ranks.
-    pub fn messages(&self, decomposition: &Decomposition) -> (u64, u64) {
+    pub fn messages(&self) -> (u64, u64) {
         let senders = self.table.boundary().iter().flat_map(|&id| self.table.pattern().senders_to(id));
         let off_rank =
-            senders.filter(|&sender| decomposition.pe_of(sender).rank != self.address.rank).count();
+            senders.filter(|&sender| self.placement.pe_of(sender).rank != self.address.rank).count();
         (self.table.neighbours().iter().map(|around| u64::from(around.receives.len())).sum(), off_rank as u64)
     }
 }

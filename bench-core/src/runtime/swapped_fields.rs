@@ -25,7 +25,7 @@ fn findings_of_a_swap(
     let spec = kernel_spec(&benchmark, &settings).unwrap();
     let (program, pool) = (kernels::build(&spec, device).unwrap(), Pool::new(device));
     let shared = DeviceResources { device, spec: &spec, program: program.as_ref(), pool: &pool, ranks: None };
-    let pe = Pe::new(&settings, Address { rank: Rank(0), port: 0 }, shared, |_| {}).unwrap();
+    let pe = Pe::new(&settings, Address { rank: Rank(0), port: 0 }, &shared, |_| {}).unwrap();
     pe.start().unwrap();
 
     let (storage, cells) =

@@ -6,4 +6,4 @@ mod verdict;
 
 pub(crate) use cover::Cover;
 pub(crate) use reference::Reference;
-pub(crate) use verdict::Verdict;
+pub(crate) use verdict::{LocatedFinding, Verdict};

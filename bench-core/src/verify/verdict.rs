@@ -1,9 +1,30 @@
 //! What the checks found, and how much they checked, for one PE or summed over several.
 
+use device_buffer::Address;
+use halo_pattern::BlockId;
 use serde::{Deserialize, Serialize};
 
 use crate::Verify;
+use crate::config::Placement;
 use crate::kernels::layout::{CheckResults, Counts, Finding};
+
+/// A PE keeps this many findings through its migrations.
+const MOST_FINDINGS: usize = 64;
+
+/// A bad message, and the PEs that held its reader and its sender at the time.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct LocatedFinding {
+    pub finding: Finding,
+    pub reader: Address,
+    pub sender: Address,
+}
+
+impl LocatedFinding {
+    pub fn new(finding: Finding, placement: &Placement) -> Self {
+        let [reader, sender] = [finding.reader, finding.sender].map(|chare| placement.pe_of(BlockId(chare)));
+        Self { finding, reader, sender }
+    }
+}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Verdict {
@@ -14,11 +35,11 @@ pub(crate) struct Verdict {
     pub bad_cells: u64,
     moving_cells: u64,
     pub digest: u64,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<LocatedFinding>,
 }
 
 impl Verdict {
-    pub fn new(results: &CheckResults, findings: Vec<Finding>, due: Counts) -> Self {
+    pub fn new(results: &CheckResults, findings: Vec<LocatedFinding>, due: Counts) -> Self {
         Self {
             counted: results.counts.into_iter().sum(),
             due,
@@ -41,6 +62,11 @@ impl Verdict {
             sum.findings.extend(&part.findings);
             sum
         })
+    }
+
+    pub fn with_few_findings(mut self) -> Self {
+        self.findings.truncate(MOST_FINDINGS);
+        self
     }
 
     pub fn failed(&self, verify: Verify) -> bool {

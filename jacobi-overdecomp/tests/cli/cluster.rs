@@ -122,6 +122,13 @@ fn a_stalled_host_is_given_up_on_two_hosts() {
 }
 
 #[test]
+fn chares_move_and_plain_mpi_runs_on_two_hosts() {
+    need!(Need::TwoHosts);
+    crate::migration::rotating_keeps_the_bits_between_ranks("-a");
+    assert_eq!(host(&format!("{SMALL} --engine plain-mpi")).ranks(2).passes().text("digest"), small_digest());
+}
+
+#[test]
 fn rdma_reads_are_right_and_can_race_on_verbs() {
     need!(Need::Verbs);
     // A launch takes seconds in the emulated guest, so each policy gets one.
@@ -135,6 +142,13 @@ fn rdma_reads_are_right_and_can_race_on_verbs() {
         ["registrations_total", "registrations_live", "nic"].map(|column| row.text(column)),
         ["8000", "0", "rxe0:1:1"]
     );
+}
+
+#[test]
+fn single_messages_and_moving_chares_are_right_on_verbs() {
+    need!(Need::Verbs);
+    safe_policies_agree("verbs", &[(2, "callback-double --coalesce off")]);
+    crate::migration::rotating_keeps_the_bits_between_ranks("-a --transport verbs");
 }
 
 #[test]

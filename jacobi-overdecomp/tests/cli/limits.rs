@@ -13,7 +13,7 @@ fn a_limit_on_address_space_or_data_is_refused_at_the_start_by_name() {
 }
 
 /// Each rank's peak of resident memory, in MiB.
-fn peaks_mib(launch: Launch, ranks: u32) -> Vec<f64> {
+pub fn peaks_mib(launch: Launch, ranks: u32) -> Vec<f64> {
     let folder = tempfile::tempdir().unwrap();
     let preload = test_support::preloadable(
         &folder,

@@ -11,6 +11,7 @@ mod gpu_aware_mpi;
 mod gpus;
 mod halos;
 mod limits;
+mod migration;
 mod outputs;
 mod plain_mpi;
 mod profile;

@@ -72,3 +72,26 @@ fn hundreds_of_ranks_pass() {
         "1 passed",
     ]);
 }
+
+#[test]
+fn simulated_migrations_keep_every_chare_and_value() {
+    let modes = [
+        "-a",
+        "--pes 2 --engine per-chare",
+        "--reuse callback --map scatter --verify messages",
+        "-a --radius 2 --corners",
+    ];
+    for (balancer, mode) in
+        ["rotate", "greedy", "refine"].into_iter().cycle().zip(modes.into_iter().cycle()).take(7)
+    {
+        let ran = simulate(&format!("{mode} --balancer {balancer} -l 2")).exits(0);
+        ran.says(&["40 passed", "0 wrong in truth, 0 missed, 0 false alarms", "Migrations: "]);
+        assert!(!ran.stdout.contains("Migrations: 0 "), "{ran}");
+    }
+    simulate("-z --balancer rotate -l 3").exits(3).says(&[" 0 missed, 0 false alarms"]);
+    for fault in ["kill:0@2", "stall:2@4", "kill:1@3"] {
+        simulate(&format!("-a --balancer rotate -l 2 --fault {fault}"))
+            .exits(0)
+            .says(&["In 40 of them a rank was lost"]);
+    }
+}

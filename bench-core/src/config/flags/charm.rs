@@ -54,6 +54,7 @@ pub(crate) fn translate(
         let flag = match name {
             "+p" | "+pe" | "++p" => "--total-pes",
             "+ppn" | "++ppn" => "--pes",
+            "+balancer" => "--balancer",
             _ if IGNORED_SWITCHES.contains(&text) || IGNORED_SETTINGS.contains(&name) => {
                 if joined_value.is_none() && IGNORED_SETTINGS.contains(&name) {
                     args.next_if(|next| !matches!(next.as_encoded_bytes().first(), Some(b'+' | b'-')));
@@ -61,15 +62,18 @@ pub(crate) fn translate(
                 ignored.push(name.to_owned());
                 continue;
             }
-            // It may be a typing error, or change the experiment as `+balancer` does.
+            // It may be a typing error, or change the experiment as `+LBPeriod` would.
             _ => {
                 unknown.push(text.to_owned());
                 continue;
             }
         };
         if !takes_value(&flag.into()) {
-            let remedy =
-                if takes_value(&"--total-pes".into()) { "give the job's PEs with +p" } else { "drop it" };
+            let remedy = if flag == "--pes" && takes_value(&"--total-pes".into()) {
+                "give the job's PEs with +p"
+            } else {
+                "drop it"
+            };
             return Err(Failure::Usage(format!("this program does not take {name}; {remedy}")));
         }
         translated.push(flag.into());

@@ -3,6 +3,7 @@
 pub(crate) mod charm;
 mod halo;
 mod network;
+mod runtime;
 mod values;
 
 use std::path::PathBuf;
@@ -13,10 +14,9 @@ pub use halo::{HaloOptions, Precision};
 pub(crate) use halo::{MAX_EXCHANGE_EVERY, MAX_FIELDS, MAX_RADIUS};
 pub(crate) use network::NetworkCells;
 pub use network::NetworkOptions;
+pub use runtime::{Balancer, Coalesce, RuntimeOptions};
 pub use values::word;
-pub use values::{
-    Coalesce, DeviceKind, Exchange, Fault, Init, Map, RegistrationMode, Reuse, TransportKind, Verify,
-};
+pub use values::{DeviceKind, Exchange, Fault, Init, Map, RegistrationMode, Reuse, TransportKind, Verify};
 pub(crate) use values::{FaultKind, time};
 
 use crate::{EngineKind, Failure, Result};
@@ -58,9 +58,6 @@ pub struct Options {
     /// How the blocks' work is launched on the device [default: batched]
     #[arg(long, value_enum, help_heading = "Exchange")]
     pub engine: Option<EngineKind>,
-    /// Whether the messages to another PE travel together [default: on for batched with pool; else off]
-    #[arg(long, value_enum, help_heading = "Exchange")]
-    pub coalesce: Option<Coalesce>,
     /// Charm++'s defaults: per-chare, per-message and classic. Other flags override it
     #[arg(long, help_heading = "Exchange")]
     pub charm: bool,
@@ -90,7 +87,7 @@ pub struct Options {
     /// Delay every message between ranks by this much
     #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Checks and faults")]
     pub latency: Option<Duration>,
-    /// Inject corrupt, kill, stall, panic or link; iterations count from 0, with the warm-up
+    /// Inject corrupt, kill, stall, panic, link or slow; iterations count from 0, with the warm-up
     #[arg(long, value_name = "KIND:RANK@ITER", help_heading = "Checks and faults")]
     pub fault: Option<Fault>,
     /// Run on this many virtual ranks, in virtual time
@@ -119,9 +116,6 @@ pub struct Options {
     /// Write a timeline that Perfetto opens
     #[arg(long, value_name = "FILE.json", help_heading = "Output")]
     pub trace: Option<PathBuf>,
-    /// Measure the device's time in updates, in copies and idle
-    #[arg(long, help_heading = "Output")]
-    pub profile: bool,
     /// Print where each block ran
     #[arg(long, help_heading = "Output")]
     pub placement: bool,

@@ -95,16 +95,6 @@ impl From<RegistrationMode> for Registration {
     }
 }
 
-/// Whether the messages to another PE travel together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum Coalesce {
-    /// One operation for each bundle of messages
-    On,
-    /// One for each message, as in Charm++
-    Off,
-}
-
 /// How chares are dealt to ranks and PEs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 #[non_exhaustive]
@@ -170,6 +160,7 @@ pub(crate) enum FaultKind {
     Stall,
     Panic,
     Link,
+    Slow,
 }
 
 /// A fault to inject, parsed from `KIND:RANK@ITER`.
@@ -190,7 +181,9 @@ impl std::str::FromStr for Fault {
             let kind = FaultKind::from_str(kind, false).ok()?;
             Some(Self { kind, rank: Rank(rank.parse().ok()?), iteration: iteration.parse().ok()? })
         };
-        parse().ok_or("type KIND:RANK@ITER, such as corrupt:1@5; KIND is corrupt, kill, stall, panic or link")
+        parse().ok_or(
+            "type KIND:RANK@ITER, such as corrupt:1@5; KIND is corrupt, kill, stall, panic, link or slow",
+        )
     }
 }
 

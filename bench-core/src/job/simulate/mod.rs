@@ -1,6 +1,7 @@
 //! `--simulate`: the real chares, schedulers and endpoints, under many seeded schedules.
 
 mod schedule;
+mod virtual_rank;
 mod witness;
 
 use device_buffer::{Device, Rank};
@@ -51,7 +52,7 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<u
     let cover = checks.verify.field().then(|| Cover::new(problem, decomposition, &pes)).flatten();
     let (mut score, mut failed, mut halted, mut reconnects, mut first_failure) =
         (Score::default(), 0, 0, 0, None);
-    let mut benchmark = benchmark.clone();
+    let (mut benchmark, mut migrations) = (benchmark.clone(), 0);
     for schedule in 0..schedules {
         let seed = problem.seed.wrapping_add(schedule);
         benchmark.options.seed = Some(seed);
@@ -70,6 +71,7 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<u
         }
         score += ending.score;
         reconnects += ending.reconnects;
+        migrations += ending.migrations;
         halted += u64::from(ending.verdict.is_none());
         if ending.score.wrong > 0
             || ending.verdict.as_ref().is_some_and(|verdict| verdict.failed(checks.verify))
@@ -91,6 +93,9 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<u
         "Schedules: {} passed, {failed} read a wrong value, 0 deadlocked; {reconnects} reconnects",
         schedules - failed
     ));
+    if first.balancing.is_on() {
+        job.say(&format!("Migrations: {migrations} moves, chosen by seeded loads"));
+    }
     if halted > 0 {
         job.say(&format!(
             "In {halted} of them a rank was lost, and every survivor accounted for all its operations"
@@ -111,7 +116,11 @@ fn refuse_what_needs_real_ranks(job: &Job, options: &Options, settings: &Setting
     let writes = settings.output.files().next().is_some();
     let obstacles = [
         (
-            writes || settings.output.print || options.placement || options.profile || options.reps.is_some(),
+            writes
+                || settings.output.print
+                || options.placement
+                || settings.output.profile
+                || options.reps.is_some(),
             "measures and writes nothing; drop the output flags and --reps",
         ),
         (options.basic.device == DeviceKind::Cuda, "has a virtual device; drop --device"),

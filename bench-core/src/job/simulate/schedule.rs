@@ -1,18 +1,19 @@
-//! One seeded schedule: the real PEs and endpoints of every rank, taking turns in one thread.
+//! One seeded schedule: the ranks of a job, taking turns in one thread.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use device_buffer::{Device, Endpoint, Pool, Port, Rank, Simulation, Transport};
-use parking_lot::Mutex;
+use device_buffer::{Port, Rank, Simulation, Transport};
+use halo_pattern::BlockId;
 
-use super::witness::{Score, Truth, Witness};
-use crate::config::Settings;
-use crate::config::flags::FaultKind;
-use crate::kernels::{KernelSpec, Kernels, Program};
-use crate::runtime::{DeviceResources, Goal, Pe};
+use super::virtual_rank::{Common, RankState, VirtualRank};
+use super::witness::Score;
+use crate::config::{Iteration, Move, Placement, Settings};
+use crate::kernels::{KernelSpec, Program};
+use crate::runtime::balance::synthetic::GivenLoads;
+use crate::runtime::{Census, Pe};
+use crate::splitmix::mix;
 use crate::verify::{Reference, Verdict};
-use crate::{Failure, Fault, Result};
+use crate::{Failure, Result};
 
 const TICK: Duration = Duration::from_micros(1);
 
@@ -21,144 +22,21 @@ pub(super) struct Ending {
     pub verdict: Option<Verdict>,
     pub score: Score,
     pub reconnects: u64,
+    pub migrations: u64,
     pub virtual_time: Duration,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum RankState {
-    Running,
-    Drained,
-    /// It has lost a peer, and is completing its operations.
-    Accounting,
-    Accounted,
-    /// A fault has killed or stalled it.
-    Halted,
-}
-
-struct VirtualRank {
-    pes: Vec<(Pe, Port)>,
-    device: Device,
-    endpoint: Endpoint,
-    neighbours: Vec<Rank>,
-    state: RankState,
-    /// The chance, in each round, that a PE gets a turn, and that the device does.
-    turn_chances: [f32; 2],
-    fault: Option<Fault>,
-}
-
-impl VirtualRank {
-    fn start(
-        settings: &Settings,
-        spec: &KernelSpec,
-        simulation: &Simulation,
-        rank: Rank,
-        transport: Transport,
-        program: &dyn Program,
-        truth: &Arc<Mutex<Truth>>,
-    ) -> Result<Self> {
-        let mut config = settings.execution.endpoint.clone();
-        config.transport = transport;
-        // SAFETY: all ranks are dropped together, and dropping one helps no device.
-        let (device, endpoint) = unsafe { simulation.start(rank, config) };
-        let pool = Pool::new(&device);
-        let start = |address| {
-            let watch = |kernels: &mut Kernels| {
-                kernels.witness = Some(Arc::new(Witness {
-                    messages: spec.messages,
-                    truth: truth.clone(),
-                    storage: kernels.storage.clone(),
-                }));
-            };
-            let mut pe = Pe::new(
-                settings,
-                address,
-                DeviceResources { device: &device, spec, program, pool: &pool, ranks: None },
-                watch,
-            )?;
-            let mut port = endpoint.port(address.port)?;
-            pe.start()?;
-            pe.driver.begin(
-                &mut port,
-                Goal::iterations(settings.problem.rounds().total()),
-                Duration::ZERO,
-            )?;
-            Ok((pe, port))
-        };
-        let pes = settings.decomposition.pes_of(rank).map(start).collect::<Result<_>>()?;
-        let neighbours = settings.decomposition.neighbours_of(rank);
-        neighbours.iter().try_for_each(|&peer| endpoint.connect(peer))?;
-        let in_rounds =
-            |fault: Fault| Fault { iteration: settings.problem.rounds().round_of(fault.iteration), ..fault };
-        let fault = settings.checks.fault.filter(|fault| fault.rank == rank).map(in_rounds);
-        Ok(Self {
-            pes,
-            device,
-            endpoint,
-            neighbours,
-            state: RankState::Running,
-            turn_chances: [1.0; 2],
-            fault,
-        })
-    }
-
-    /// Returns whether anything moved.
-    fn turn(&mut self, simulation: &Simulation, random: &mut fastrand::Rng, now: Duration) -> Result<bool> {
-        let mut moved = false;
-        if self.state == RankState::Halted {
-            return Ok(false);
-        }
-        if random.f32() < self.turn_chances[1] {
-            moved = (0..1 << random.u32(..6)).take_while(|_| self.device.help()).count() > 0;
-        }
-        if random.f32() >= self.turn_chances[0] {
-            return Ok(moved);
-        }
-        let chosen = random.usize(..self.pes.len());
-        let (pe, port) = &mut self.pes[chosen];
-        if self.state != RankState::Running {
-            port.poll()?;
-        } else {
-            match pe.driver.step(port, now) {
-                Ok(stepped) => moved |= stepped,
-                Err(Failure::PeerLost(_)) => self.state = RankState::Accounting,
-                Err(failure) => return Err(failure),
-            }
-            match self.fault.take_if(|fault| pe.driver.newest() >= fault.iteration).map(|fault| fault.kind) {
-                Some(FaultKind::Link) => {
-                    self.neighbours.iter().try_for_each(|&peer| self.endpoint.reconnect(peer))?
-                }
-                Some(FaultKind::Stall) => self.state = RankState::Halted,
-                Some(FaultKind::Kill | FaultKind::Panic) => {
-                    simulation.kill(self.endpoint.rank());
-                    self.state = RankState::Halted;
-                }
-                Some(FaultKind::Corrupt) | None => {}
-            }
-        }
-        self.advance_state().map(|changed| moved || changed)
-    }
-
-    /// Moves on to the next state, if the rank has reached it. Returns whether it did.
-    fn advance_state(&mut self) -> Result<bool> {
-        let before = self.state;
-        match self.state {
-            RankState::Running if self.pes.iter_mut().all(|(pe, _)| pe.driver.is_drained() == Ok(true)) => {
-                self.state = RankState::Drained
-            }
-            RankState::Running => self.endpoint.keep_watch(),
-            RankState::Accounting => {
-                for &peer in self.neighbours.iter().chain([&self.endpoint.rank()]) {
-                    self.endpoint.purge(peer, None)?;
-                }
-                let stats = self.endpoint.stats();
-                if stats.posted == stats.done + stats.failed + stats.cancelled {
-                    self.state = RankState::Accounted;
-                }
-            }
-            _ => {}
-        }
-        Ok(self.state != before)
-    }
+struct Schedule<'run> {
+    ranks: Vec<VirtualRank>,
+    common: Common<'run>,
+    random: fastrand::Rng,
+    /// The chance that a rank's step breaks one of its connections.
+    break_chance: f32,
+    now: Duration,
+    placement: Placement,
+    /// The chares that have moved, and the migrations whose cells did not arrive as they left.
+    migrations: u64,
+    spoilt_migrations: u64,
 }
 
 /// A deadlock, or a peer that is lost without a fault, is an error.
@@ -177,57 +55,122 @@ pub(super) fn run(
     };
     // In half of the schedules, connections break now and then.
     let break_chance = if random.bool() { 0.01 * random.f32() } else { 0.0 };
-    let truth = Arc::<Mutex<Truth>>::default();
-    let start =
-        |rank| VirtualRank::start(settings, spec, &simulation, Rank(rank), transport, program, &truth);
+    let common = Common { settings, spec, program, simulation, truth: Default::default() };
+    let start = |rank| VirtualRank::start(&common, Rank(rank), transport);
     let mut ranks: Vec<_> = (0..settings.decomposition.ranks).map(start).collect::<Result<_>>()?;
     ranks.iter_mut().for_each(|rank| rank.turn_chances = [(); 2].map(|()| 0.15 + 0.85 * random.f32()));
+    let placement = Placement::at_home(settings.decomposition);
+    let mut schedule = Schedule {
+        ranks,
+        common,
+        random,
+        break_chance,
+        now: Duration::ZERO,
+        placement,
+        migrations: 0,
+        spoilt_migrations: 0,
+    };
 
-    // A large job does not fit in the cache, so each of its ranks does more once it is there.
-    let turns_in_a_row = if ranks.len() > 64 { 8 } else { 1 };
-    let (timeout, mut tick) = (settings.execution.endpoint.timeout, TICK);
-    let (mut now, mut last_moved, mut still_rounds) = (Duration::ZERO, Duration::ZERO, 0);
-    while ranks.iter().any(|rank| matches!(rank.state, RankState::Running | RankState::Accounting)) {
-        let (mut moved, backwards) = (false, random.bool());
-        for turn in 0..ranks.len() {
-            let index = if backwards { ranks.len() - 1 - turn } else { turn };
-            let rank = &mut ranks[index];
-            let mut stepped = false;
-            for _ in 0..turns_in_a_row {
-                stepped |= rank.turn(&simulation, &mut random, now)?;
-            }
-            if stepped
-                && rank.state == RankState::Running
-                && !rank.neighbours.is_empty()
-                && random.f32() < break_chance
-            {
-                rank.endpoint.reconnect(rank.neighbours[random.usize(..rank.neighbours.len())])?;
-            }
-            moved |= stepped;
-        }
-        // While all wait, time speeds up; but never so much that a live peer could miss the timeout.
-        (last_moved, still_rounds) = if moved { (now, 0) } else { (last_moved, still_rounds + 1) };
-        tick = if still_rounds < 16 { TICK } else { (tick + tick / 4).min(timeout / 1000) };
-        now = simulation.advance(tick);
-        if now > last_moved + 2 * timeout + settings.checks.lag.delay {
-            return Err(Failure::internal("the simulated ranks are deadlocked"));
-        }
-    }
-
-    let halted = ranks.iter().any(|rank| rank.state == RankState::Halted);
-    if !halted && ranks.iter().any(|rank| rank.state == RankState::Accounted) {
-        return Err(Failure::internal("a simulated rank was given up though it was alive"));
-    }
+    let is_whole = schedule.run_epochs()?;
+    let Schedule { ranks, common, now, migrations, spoilt_migrations, .. } = &schedule;
     let judge = |(pe, _): &(Pe, Port)| pe.judge(settings, reference);
-    let verdicts = (!halted)
-        .then(|| ranks.iter().flat_map(|rank| &rank.pes).map(judge).collect::<Result<Vec<_>>>())
-        .transpose()?;
-    let score = truth.lock().score;
+    let verdicts =
+        is_whole.then(|| ranks.iter().flat_map(|rank| &rank.pes).map(judge).collect::<Result<Vec<_>>>());
+    let mut verdict = verdicts.transpose()?.map(|verdicts| Verdict::sum(&verdicts));
+    verdict.iter_mut().for_each(|verdict| verdict.bad_messages += spoilt_migrations);
+    let score = common.truth.lock().score;
     let reconnects = ranks.iter().map(|rank| rank.endpoint.stats().reconnects).sum();
-    Ok(Ending {
-        verdict: verdicts.map(|verdicts| Verdict::sum(&verdicts)),
-        score,
-        reconnects,
-        virtual_time: now,
-    })
+    Ok(Ending { verdict, score, reconnects, migrations: *migrations, virtual_time: *now })
+}
+
+/// Each phase returns whether every rank lived to its end.
+impl Schedule<'_> {
+    fn run_epochs(&mut self) -> Result<bool> {
+        let (Settings { problem, balancing, .. }, mut first) = (self.common.settings, 0);
+        loop {
+            let end = balancing.epoch_end(first);
+            self.ranks
+                .iter_mut()
+                .try_for_each(|rank| rank.begin_epoch(&self.common, first, end, self.now))?;
+            if !self.take_turns()? {
+                return Ok(false);
+            }
+            if end == problem.rounds().total() {
+                return self.migrate(end, &self.placement.homecoming());
+            }
+            let moves = self.choose_moves();
+            self.migrations += moves.len() as u64;
+            if !self.migrate(end, &moves)? {
+                return Ok(false);
+            }
+            first = end;
+        }
+    }
+
+    /// A simulated device takes no time, so the balancer is given seeded loads, which differ in each epoch.
+    fn choose_moves(&mut self) -> Vec<Move> {
+        let [of_chares, of_ranks] = [(); 2].map(|()| self.random.u64(..));
+        let from_1_to_4 = |seed: u64, number: u32| (1 + mix(seed ^ u64::from(number)) % 4) as f64;
+        let (updates, slowness) =
+            (|chare: BlockId| from_1_to_4(of_chares, chare.0), |rank: Rank| from_1_to_4(of_ranks, rank.0));
+        let loads = GivenLoads::new(&self.placement, updates, slowness);
+        loads.moves(self.common.settings.balancing.balancer, &self.placement, Iteration::MAX)
+    }
+
+    fn migrate(&mut self, round: Iteration, moves: &[Move]) -> Result<bool> {
+        if moves.is_empty() {
+            return Ok(true);
+        }
+        self.placement = self.placement.after(moves);
+        self.ranks
+            .iter_mut()
+            .try_for_each(|rank| rank.begin_migration(&self.common, round, moves, &self.placement))?;
+        if !self.take_turns()? {
+            return Ok(false);
+        }
+        let census: Census =
+            self.ranks.iter_mut().map(|rank| rank.finish_migration(&self.common)).sum::<Result<_>>()?;
+        census.require_all(Census::of((0..self.placement.home.chares()).map(BlockId)))?;
+        self.spoilt_migrations += u64::from(census.digest_gained != 0);
+        Ok(true)
+    }
+
+    fn take_turns(&mut self) -> Result<bool> {
+        let Self { ranks, common: Common { settings, simulation, .. }, random, now, .. } = self;
+        // A large job does not fit in the cache, so each of its ranks does more once it is there.
+        let turns_in_a_row = if ranks.len() > 64 { 8 } else { 1 };
+        let (timeout, mut tick) = (settings.execution.endpoint.timeout, TICK);
+        let (mut last_moved, mut still_rounds) = (*now, 0);
+        while ranks.iter().any(|rank| matches!(rank.state, RankState::Running | RankState::Accounting)) {
+            let (mut moved, backwards) = (false, random.bool());
+            for turn in 0..ranks.len() {
+                let index = if backwards { ranks.len() - 1 - turn } else { turn };
+                let rank = &mut ranks[index];
+                let mut stepped = false;
+                for _ in 0..turns_in_a_row {
+                    stepped |= rank.turn(simulation, random, *now)?;
+                }
+                if stepped
+                    && rank.state == RankState::Running
+                    && !rank.peers.is_empty()
+                    && random.f32() < self.break_chance
+                {
+                    rank.endpoint.reconnect(rank.peers[random.usize(..rank.peers.len())])?;
+                }
+                moved |= stepped;
+            }
+            // While all wait, time speeds up; but never so much that a live peer could miss the timeout.
+            (last_moved, still_rounds) = if moved { (*now, 0) } else { (last_moved, still_rounds + 1) };
+            tick = if still_rounds < 16 { TICK } else { (tick + tick / 4).min(timeout / 1000) };
+            *now = simulation.advance(tick);
+            if *now > last_moved + 2 * timeout + settings.checks.lag.delay {
+                return Err(Failure::internal("the simulated ranks are deadlocked"));
+            }
+        }
+        let halted = ranks.iter().any(|rank| rank.state == RankState::Halted);
+        if !halted && ranks.iter().any(|rank| rank.state == RankState::Accounted) {
+            return Err(Failure::internal("a simulated rank was given up though it was alive"));
+        }
+        Ok(!halted)
+    }
 }

@@ -53,8 +53,8 @@ impl HostKernel for Witness {
     fn run(&self, args: &[u64], _: usize) {
         let (storage, truth) = (&self.storage, &mut *self.truth.lock());
         let ranges: &[SlotRange] = bytemuck::cast_slice(args);
-        for (slot, iteration) in
-            ranges.iter().flat_map(|range| range.slots().map(|slot| (slot, range.iteration)))
+        for (slot, SlotRange { iteration, directions, .. }) in
+            ranges.iter().flat_map(|range| range.slots().map(|slot| (slot, *range)))
         {
             let block = &storage.blocks[slot as usize];
             let message = |address: u64, from: Direction| {
@@ -67,7 +67,7 @@ impl HostKernel for Witness {
                     )
                 }
             };
-            for direction in block.receives().iter().filter(|_| iteration != u32::MAX) {
+            for direction in block.receives().iter().filter(|_| directions != 0) {
                 let sender = storage
                     .listed(slot, direction)
                     .map_or_else(|| block.senders[direction.index()], |listed| listed.neighbour_id);

@@ -11,6 +11,7 @@ use crate::config::Messaging;
 use crate::kernels::Kernels;
 use crate::kernels::layout::SlotRange;
 use crate::runtime::driver::{Driver, PeParts};
+use crate::runtime::imbalance::Imbalance;
 use crate::runtime::scheduler::{Dispatcher, Finished, Scheduler};
 use crate::runtime::work::Work;
 
@@ -21,6 +22,7 @@ const SHALLOW: usize = 4;
 
 struct OneStream {
     kernels: Rc<Kernels>,
+    imbalance: Imbalance,
     stream: Stream,
     /// The updates that have not been observed.
     in_flight: VecDeque<Event>,
@@ -40,6 +42,7 @@ impl Engine for Batched {
     fn driver(&self, parts: PeParts) -> Result<Box<dyn Driver>> {
         let dispatcher = OneStream {
             kernels: parts.kernels.clone(),
+            imbalance: Imbalance::new(parts.settings, &parts.table),
             stream: parts.device.stream(Default::default())?,
             in_flight: VecDeque::new(),
             has_get_after_last_event: false,
@@ -68,6 +71,7 @@ impl Dispatcher for OneStream {
         }
         finished.updates.extend_from_slice(ranges);
         self.kernels.update(&self.stream, ranges)?;
+        self.imbalance.repeat(&self.kernels, &self.stream, ranges)?;
         self.record_event()
     }
 

@@ -65,6 +65,11 @@ pub(super) trait Engine {
         Messaging::Gets
     }
 
+    /// Why it cannot move chares, if it cannot.
+    fn why_chares_stay(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Whether it launches the interior and the rim of a block apart.
     fn splits_updates(&self) -> bool {
         false
@@ -93,6 +98,13 @@ pub(crate) fn check(settings: &Settings) -> Result<()> {
         streams_per_chare(execution).is_some() || !(execution.one_stream || execution.nonblocking),
         "-s and -f vary the per-chare engine, not {}; drop them, or drop --engine",
         word(&execution.engine)
+    );
+    let why = execution.engine.engine().why_chares_stay().filter(|_| settings.balancing.is_on());
+    require!(
+        why.is_none(),
+        "the {} engine cannot move blocks, since {}; drop --balancer, or use --engine batched",
+        word(&execution.engine),
+        why.unwrap_or_default()
     );
     execution.engine.engine().refuse(settings)
 }

@@ -12,6 +12,7 @@ use crate::config::Execution;
 use crate::kernels::Kernels;
 use crate::kernels::layout::SlotRange;
 use crate::runtime::driver::{Driver, PeParts};
+use crate::runtime::imbalance::Imbalance;
 use crate::runtime::scheduler::{Dispatcher, Finished, Scheduler};
 use crate::runtime::work::Work;
 
@@ -20,6 +21,7 @@ const MISSES_PER_POLL: usize = 8;
 
 struct OwnStreams {
     kernels: Rc<Kernels>,
+    imbalance: Imbalance,
     /// For each chare: communication, then compute.
     streams: Vec<[Stream; 2]>,
     one_stream: bool,
@@ -41,8 +43,13 @@ impl Engine for PerChare {
             Ok([if one_stream { compute.clone() } else { stream(true)? }, compute])
         };
         let streams = parts.table.blocks().iter().map(pair).collect::<Result<_>>()?;
-        let dispatcher =
-            OwnStreams { kernels: parts.kernels.clone(), streams, one_stream, in_flight: VecDeque::new() };
+        let dispatcher = OwnStreams {
+            kernels: parts.kernels.clone(),
+            imbalance: Imbalance::new(parts.settings, &parts.table),
+            streams,
+            one_stream,
+            in_flight: VecDeque::new(),
+        };
         Ok(Box::new(Scheduler::new(parts, Box::new(dispatcher))?))
     }
 
@@ -63,6 +70,7 @@ impl Dispatcher for OwnStreams {
                     compute.wait_for(&communication.record()?)?;
                 }
                 self.kernels.update(compute, &[chare])?;
+                self.imbalance.repeat(&self.kernels, compute, &[chare])?;
                 let updated = compute.record()?;
                 // The next gets must not land on the ghosts that this update reads.
                 communication.wait_for(&updated)?;

@@ -37,6 +37,11 @@ impl IterationTracker {
         }
     }
 
+    /// The same, once every chare has done `first` updates and a migration has left the PE this many.
+    pub fn continued(self, chares: usize, first: Iteration) -> Self {
+        Self { oldest: first, counts: [chares as i64].into(), unobserved: VecDeque::new(), ..self }
+    }
+
     pub fn newest(&self) -> Iteration {
         self.oldest + self.counts.len() as u32 - 1
     }

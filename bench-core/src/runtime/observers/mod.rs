@@ -7,11 +7,12 @@ mod iterations;
 mod lag;
 pub(crate) mod tracer;
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use device_buffer::{Event, Stream};
-use halo_pattern::{Direction, Table};
+use halo_pattern::{BlockId, Direction, Table};
 use iterations::IterationTracker;
 use lag::Laggards;
 use tracer::{Mark, Tracer};
@@ -96,6 +97,34 @@ impl Observers {
             counters: Counters { gate_waits: Some(0), send_times, ..Counters::default() },
             ..Self::of_updates(settings, table, kernels)
         }
+    }
+
+    /// Takes over all that was recorded before a migration, which left every chare at `round`.
+    pub(super) fn continue_from(&mut self, old: &mut Self, round: Iteration) {
+        let [blocks, old_blocks] = [&self.kernels, &old.kernels].map(|kernels| &kernels.storage.blocks);
+        self.counters = std::mem::take(&mut old.counters);
+        if let Some(times) = &mut self.counters.send_times {
+            let by_id: HashMap<_, _> = old_blocks.iter().map(|block| block.id).zip(times.drain(..)).collect();
+            times.extend(blocks.iter().map(|block| by_id.get(&block.id).copied().unwrap_or_default()));
+        }
+        self.iterations = old.iterations.take().map(|iterations| iterations.continued(blocks.len(), round));
+        if let Some((tracer, old)) = self.tracer.as_mut().zip(old.tracer.take()) {
+            tracer.continue_from(old);
+        }
+    }
+
+    /// A chare has been offered to the PE with this number.
+    pub(super) fn chare_left(&mut self, now: Duration, chare: BlockId, to: u32) {
+        self.trace(|tracer| tracer.chare_left(now, chare.0, to));
+    }
+
+    /// The get of a chare's cells has been posted.
+    pub(super) fn chare_get_started(&mut self, is_off_rank: bool) {
+        self.counters.transfers += u64::from(is_off_rank);
+    }
+
+    pub fn balanced(&mut self, span: std::ops::Range<Duration>) {
+        self.trace(|tracer| tracer.balanced(span));
     }
 
     /// Forgets the times so far, which are the warm-up's.

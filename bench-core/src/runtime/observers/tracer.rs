@@ -40,10 +40,28 @@ pub(crate) struct Mark {
 /// A chare is named by its block's id, and directions by their bits.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum What {
-    Launch { stream: u32, work: Work, chares: u32, iteration: Iteration },
-    Step { step: Step, chare: u32, directions: u32, iteration: Iteration },
+    Launch {
+        stream: u32,
+        work: Work,
+        chares: u32,
+        iteration: Iteration,
+    },
+    Step {
+        step: Step,
+        chare: u32,
+        directions: u32,
+        iteration: Iteration,
+    },
     Wait,
-    GateWait { chare: u32 },
+    GateWait {
+        chare: u32,
+    },
+    Balancing,
+    /// A chare leaves for the PE with this number.
+    Move {
+        chare: u32,
+        to: u32,
+    },
 }
 
 /// The three steps in a message's life.
@@ -69,6 +87,19 @@ impl Tracer {
     pub fn new(table: Rc<Table>, pes: u32) -> Self {
         let (budget, gated) = (marks_per_pe(pes), vec![None; table.blocks().len()]);
         Self { table, marks: Vec::with_capacity(budget), budget, running: Vec::new(), gated, last_step_ns: 0 }
+    }
+
+    /// Takes over the marks of the tracer from before a migration.
+    pub fn continue_from(&mut self, old: Self) {
+        (self.marks, self.last_step_ns) = (old.marks, old.last_step_ns);
+    }
+
+    pub fn balanced(&mut self, span: Range<Duration>) {
+        self.mark(span, What::Balancing);
+    }
+
+    pub fn chare_left(&mut self, now: Duration, chare: u32, to: u32) {
+        self.mark(now..now, What::Move { chare, to });
     }
 
     pub fn into_marks(self) -> Vec<Mark> {

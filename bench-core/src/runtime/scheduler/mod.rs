@@ -86,7 +86,8 @@ pub(super) struct Scheduler {
 
 impl Scheduler {
     pub fn new(parts: PeParts, dispatcher: Box<dyn Dispatcher>) -> Result<Self> {
-        let PeParts { settings, decomposition, table, kernels, slabs, first, .. } = parts;
+        let PeParts { settings, table, kernels, slabs, first, .. } = parts;
+        let decomposition = &settings.decomposition;
         let (gate, bundles, boundary) =
             (settings.execution.gate(), settings.execution.bundles, table.boundary());
         let slabs_await_observation = bundles && !dispatcher.has_one_stream();

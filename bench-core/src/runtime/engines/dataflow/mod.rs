@@ -64,7 +64,10 @@ impl Engine for Dataflow {
         Ok(Box::new(DataflowDriver::new(parts)?))
     }
 
-    fn refuse(&self, Settings { problem, decomposition, execution, checks, .. }: &Settings) -> Result<()> {
+    fn refuse(
+        &self,
+        Settings { problem, decomposition, execution, balancing, checks, .. }: &Settings,
+    ) -> Result<()> {
         let obstacles = [
             (decomposition.pes() > 1, "several ranks or PEs: its counters live on one device, in one launch"),
             (execution.is_staged(), "the staged path: it reads send sets where they lie (add -a)"),
@@ -82,6 +85,7 @@ impl Engine for Dataflow {
                 *problem.pattern.halo() != Halo::uniform(problem.dimensions, 1),
                 "a stencil such as upwind: its counters assume traffic both ways",
             ),
+            (balancing.imbalance > 0, "--imbalance: its one launch does each update once"),
             (execution.bundles, "--coalesce on: none of its messages leaves the PE"),
             (!checks.lag.delay.is_zero(), "--lag: no scheduler stands between its gets and the device"),
         ];
@@ -95,6 +99,10 @@ impl Engine for Dataflow {
             "--simulate tries the scheduler, which dataflow does not use; use another --engine"
         );
         Ok(())
+    }
+
+    fn why_chares_stay(&self) -> Option<&'static str> {
+        Some("all of them share one launch on one device")
     }
 
     fn dataflow_phases(&self, execution: &Execution) -> Option<u32> {

@@ -24,6 +24,7 @@ use crate::failure::require;
 use crate::kernels::layout::SlotRange;
 use crate::kernels::{Kernels, Part};
 use crate::runtime::driver::{Driver, Goal, PeParts};
+use crate::runtime::imbalance::Imbalance;
 use crate::runtime::observers::Observers;
 use crate::runtime::work::Work;
 
@@ -40,6 +41,7 @@ impl Engine for PlainMpi {
         Ok(Box::new(PlainMpiDriver {
             exchange: MpiExchange::new(slabs, device, ranks, &settings.execution.endpoint)?,
             observers: Observers::of_updates(settings, &table, kernels.clone()),
+            imbalance: Imbalance::new(settings, &table),
             stream: device.stream(Default::default())?,
             has_local_edges: table.neighbours().iter().any(|around| !around.local.is_empty()),
             blocks: table.blocks().len(),
@@ -79,6 +81,10 @@ impl Engine for PlainMpi {
         Messaging::Mpi
     }
 
+    fn why_chares_stay(&self) -> Option<&'static str> {
+        Some("it stands for a code whose ranks keep their cells")
+    }
+
     fn splits_updates(&self) -> bool {
         true
     }
@@ -86,6 +92,7 @@ impl Engine for PlainMpi {
 
 struct PlainMpiDriver {
     kernels: Rc<Kernels>,
+    imbalance: Imbalance,
     stream: Stream,
     exchange: MpiExchange,
     observers: Observers,
@@ -122,13 +129,23 @@ impl PlainMpiDriver {
         }
         self.observers.before_part(Part::Interior, self.next, &self.stream)?;
         self.awaits_messages = true;
-        self.launch(Work::InteriorUpdate, Part::Interior, self.blocks, now)
+        self.launch(Work::InteriorUpdate, Part::Interior, self.blocks, now)?;
+        let whole = SlotRange {
+            first: self.boundary as u32,
+            ..SlotRange::all(self.blocks - self.boundary, self.next)
+        };
+        self.imbalance.repeat(&self.kernels, &self.stream, &[whole])
     }
 
     fn end_iteration(&mut self, now: Duration) -> Result<()> {
         if self.boundary > 0 {
             self.observers.before_part(Part::Rim, self.next, &self.stream)?;
             self.launch(Work::BoundaryUpdate, Part::Rim, self.boundary, now)?;
+            self.imbalance.repeat(
+                &self.kernels,
+                &self.stream,
+                &[SlotRange::all(self.boundary, self.next)],
+            )?;
         }
         self.in_flight.push_back(self.stream.record()?);
         if self.blocks > 0 {

@@ -1,0 +1,54 @@
+//! The flags for bundles, the profile and load balancing.
+
+use clap::{Args, ValueEnum, value_parser};
+
+/// Flags that a program may flatten beside [`Options`](crate::Options), and pass on in
+/// [`Benchmark::runtime`](crate::Benchmark::runtime). They stand apart so that they cannot clash with a program's own.
+#[derive(Args, Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RuntimeOptions {
+    /// Whether the messages to another PE travel together [default: on for batched with pool; else off]
+    #[arg(long, value_enum, help_heading = "Exchange")]
+    pub coalesce: Option<Coalesce>,
+    /// Measure the device's time in updates, in copies and idle
+    #[arg(long, help_heading = "Output")]
+    pub profile: bool,
+    /// Uneven load: blocks do their update from 1 to M times, the more the further from the origin [default: 0]
+    #[arg(long, value_name = "M", value_parser = value_parser!(u32).range(..=10_000), help_heading = "Load balancing")]
+    pub imbalance: Option<u32>,
+    /// Move blocks between devices by their measured load; also +balancer with Charm++'s names [default: none]
+    #[arg(long, value_enum, help_heading = "Load balancing")]
+    pub balancer: Option<Balancer>,
+    /// Iterations between balancings, counted with the warm-up [default: 10]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Load balancing")]
+    pub balance_every: Option<u32>,
+}
+
+/// Whether the messages to another PE travel together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[non_exhaustive]
+pub enum Coalesce {
+    /// One operation for each bundle of messages
+    On,
+    /// One for each message, as in Charm++
+    Off,
+}
+
+/// How chares are given new owners. The aliases are the names of Charm++'s nearest balancers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[non_exhaustive]
+pub enum Balancer {
+    /// Blocks stay where they are, and no load is measured
+    #[default]
+    #[value(aliases = ["NullLB", "DummyLB"])]
+    None,
+    /// Move a few blocks, beside their neighbours, and only if that pays
+    #[value(aliases = ["RefineLB", "GreedyRefineLB", "GreedyRefineCentralLB"])]
+    Refine,
+    /// Deal all blocks out again, the heaviest first, to the least loaded device
+    #[value(aliases = ["GreedyLB", "GreedyCentralLB"])]
+    Greedy,
+    /// Move every block to the next PE, as a test
+    #[value(alias = "RotateLB")]
+    Rotate,
+}

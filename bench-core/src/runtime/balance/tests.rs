@@ -1,0 +1,135 @@
+use device_buffer::Rank;
+use halo_pattern::{BlockId, Owners};
+
+use super::history::LoadHistory;
+use super::synthetic::GivenLoads;
+use super::{Situation, Trigger, load_ratio};
+use crate::config::{Machine, Placement, Settings};
+use crate::{Balancer, Benchmark, Jacobi2d, Options};
+
+/// `across` by `across` chares of 16 by 16 cells.
+fn at_home(across: u64, ranks: u32, pes: u32) -> Placement {
+    let mut benchmark = Benchmark::new(Jacobi2d, Options { pes: Some(pes), ..Options::default() });
+    (benchmark.grid, benchmark.block) = ([Some(16 * across); 3], [Some(16); 3]);
+    Placement::at_home(
+        Settings::resolve(&benchmark, Machine { ranks, on_gpu: false, cores: 1 }).unwrap().decomposition,
+    )
+}
+
+fn ratio(loads: &GivenLoads) -> f64 {
+    load_ratio(&Vec::from_iter(loads.devices.iter().map(|device| device.seconds)))
+}
+
+fn faces_between_ranks(placement: &Placement) -> usize {
+    let edges = (0..placement.home.chares()).flat_map(|id| placement.home.pattern.outgoing(BlockId(id)));
+    edges.filter(|edge| placement.pe_of(edge.sender).rank != placement.pe_of(edge.receiver).rank).count() / 2
+}
+
+fn rank_1_is_slow(rank: Rank) -> f64 {
+    if rank == Rank(1) { 3.0 } else { 1.0 }
+}
+
+#[test]
+fn refine_moves_the_fewest_chares_and_keeps_a_straight_border() {
+    let before = at_home(16, 2, 1);
+    let loads = GivenLoads::new(&before, |_| 1.0, rank_1_is_slow);
+    let [refined, dealt] =
+        [Balancer::Refine, Balancer::Greedy].map(|balancer| loads.moves(balancer, &before, 100));
+    assert_eq!((refined.len(), faces_between_ranks(&before.after(&refined))), (64, 16));
+    assert!(dealt.len() > 100 && faces_between_ranks(&before.after(&dealt)) > 100);
+    for moves in [refined, dealt] {
+        assert!(ratio(&GivenLoads::new(&before.after(&moves), |_| 1.0, rank_1_is_slow)) < 1.01);
+    }
+}
+
+#[test]
+fn refine_moves_nothing_that_would_not_repay() {
+    let placement = at_home(16, 2, 1);
+    let moves = |slowness: f64, iterations_left| {
+        let loads = GivenLoads::new(&placement, |_| 1.0, |rank| [1.0, slowness][rank.index()]);
+        loads.moves(Balancer::Refine, &placement, iterations_left).len()
+    };
+    assert_eq!([moves(1.0, 1000), moves(1.03, 1000), moves(3.0, 2)], [0; 3]);
+    assert!(moves(1.3, 1000) > 0);
+    // One chare for each rank leaves nothing to gain.
+    let coarse = at_home(2, 4, 1);
+    assert_eq!(
+        GivenLoads::new(&coarse, |_| 1.0, |rank| 1.0 + 0.2 * f64::from(rank.0)).moves(
+            Balancer::Refine,
+            &coarse,
+            1000
+        ),
+        []
+    );
+}
+
+#[test]
+fn every_balancer_keeps_each_chare_once_and_within_the_memory() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut limited = 0;
+    for case in 0..300 {
+        let balancer = [Balancer::Refine, Balancer::Greedy, Balancer::Rotate][case % 3];
+        let before = at_home(random.u64(1..14), random.u32(1..7), random.u32(1..3));
+        let (weights, speeds): ([f64; 169], [f64; 6]) = (
+            std::array::from_fn(|_| 1.0 + 3.0 * random.f64()),
+            std::array::from_fn(|_| 1.0 + 3.0 * random.f64()),
+        );
+        let given = |placement| {
+            GivenLoads::new(placement, |chare| weights[chare.0 as usize], |rank| speeds[rank.index()])
+        };
+        let mut loads = given(&before);
+        let unlimited = loads.moves(balancer, &before, 1000);
+        loads.devices.iter_mut().for_each(|device| device.most_chares = device.chares + random.u32(..3));
+        let moves = loads.moves(balancer, &before, 1000);
+        limited += usize::from(moves != unlimited);
+
+        let after = before.after(&moves);
+        let mut held: Vec<_> =
+            (0..after.home.pes()).flat_map(|pe| after.blocks_of(pe)).map(|chare| chare.0).collect();
+        held.sort_unstable();
+        assert!(held.into_iter().eq(0..after.home.chares()), "case {case}");
+        let longest =
+            |loads: &GivenLoads| loads.devices.iter().map(|device| device.seconds).fold(0.0, f64::max);
+        assert!(
+            given(&after).devices.iter().zip(&loads.devices).all(|(new, old)| new.chares <= old.most_chares),
+            "case {case}"
+        );
+        assert!(balancer != Balancer::Refine || longest(&given(&after)) <= longest(&loads), "case {case}");
+        assert!(after.after(&after.homecoming()).homecoming().is_empty());
+    }
+    assert!(limited > 50, "the limits changed only {limited} cases");
+}
+
+#[test]
+fn on_many_ranks_refine_tells_only_of_the_chares_that_move() {
+    let before = at_home(256, 256, 1);
+    let slowness = |rank: Rank| if rank.0 % 20 == 7 { 3.0 } else { 1.0 };
+    let loads = GivenLoads::new(&before, |_| 1.0, slowness);
+    let situation = Situation::new(Balancer::Refine, &loads.devices, &before, 1000);
+    let proposals = loads.proposals(&situation);
+    // Each of the 13 slow ranks must shed two thirds of its 256 chares.
+    assert!((2000..2400).contains(&proposals.len()), "{}", proposals.len());
+    assert!(ratio(&GivenLoads::new(&before.after(&situation.decide(proposals)), |_| 1.0, slowness)) < 1.1);
+}
+
+#[test]
+fn one_disturbed_epoch_triggers_nothing_and_fruitless_looks_grow_rare() {
+    let (mut trigger, even, uneven) = (Trigger::default(), [1e-4, 1e-4], [1e-4, 3e-4]);
+    assert!([uneven, even, uneven, even].iter().all(|loads| trigger.uneven_loads(loads, 10).is_none()));
+    let mut looks =
+        |_: &u32| trigger.uneven_loads(&uneven, 10).inspect(|_| trigger.on_decided(false)).is_some();
+    assert_eq!(Vec::from_iter((0..20).filter(&mut looks)), [1, 3, 7, 15]);
+    assert_eq!(Trigger::default().uneven_loads(&uneven, 1000), Some(uneven.into()));
+}
+
+#[test]
+fn the_history_is_thinned_evenly() {
+    let mut history = LoadHistory::default();
+    (0..100)
+        .for_each(|epoch| history.add(10 * epoch, &[vec![1e-6], vec![1e-6, f64::from(epoch + 1) * 1e-6]]));
+    assert!(
+        history.text().starts_with("0:1.0 1.0;40:1.0 5.0;80:1.0 9.0;")
+            && history.text().ends_with(";960:1.0 97.0")
+    );
+    assert!(history.ratios.is_some_and(|[before, after]| (before - 1.0).abs() < 1e-9 && after > 2.9));
+}

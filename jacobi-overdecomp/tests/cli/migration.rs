@@ -1,0 +1,206 @@
+//! Chares move, and the result is the same. `scripts/bench` shows what it gains.
+
+use test_support::{Launch, Need, Row, need};
+
+use crate::limits::peaks_mib;
+use crate::{PROGRAM, SMALL, host, on, small_digest};
+
+const ROTATE: &str = "--balancer rotate --balance-every 1";
+
+/// 36 chares move before each iteration of `SMALL` but the first.
+fn rotating_keeps_the_bits(device: &str, ranks: u32, modes: &[&str]) {
+    for mode in modes {
+        let row = on(device, &format!("{SMALL} {ROTATE} {mode}")).ranks(ranks).passes();
+        assert_eq!(row.text("digest"), small_digest(), "{mode}");
+        let moves = if row.number("pes") > 1.0 { "396" } else { "0" };
+        let counts = ["migrations", "messages_checked", "cells_compared", "registrations_live"]
+            .map(|column| row.text(column));
+        assert_eq!(counts, [moves, "1440", "561", "0"], "{mode}");
+    }
+}
+
+pub fn rotating_keeps_the_bits_between_ranks(mode: &str) {
+    rotating_keeps_the_bits("host", 2, &[mode]);
+}
+
+#[test]
+fn rotating_keeps_the_bits_on_one_rank() {
+    rotating_keeps_the_bits(
+        "host",
+        1,
+        &["-a", "-a --pes 3", "--pes 2 -y", "--reuse callback --pes 5 --engine per-chare"],
+    );
+}
+
+#[test]
+fn rotating_keeps_the_bits_on_several_ranks() {
+    need!(Need::Mpi);
+    for mode in ["-a --transport ipc", "-a --transport mpi --pes 2", "", "-a -r --engine per-chare"] {
+        rotating_keeps_the_bits_between_ranks(mode);
+    }
+    rotating_keeps_the_bits("host", 3, &["-a --registration per-message --map scatter"]);
+    rotating_keeps_the_bits("host", 4, &["--reuse callback --fault link:1@5", "--transport mpi -a"]);
+}
+
+#[test]
+fn rotating_keeps_the_bits_on_cuda() {
+    need!(Need::Mpi, Need::Cuda);
+    rotating_keeps_the_bits("cuda", 1, &["-a --pes 2"]);
+    rotating_keeps_the_bits("cuda", 2, &["-a --transport mpi", "--engine per-chare"]);
+    rotating_keeps_the_bits("cuda", 3, &["-a --transport ipc"]);
+}
+
+fn any_halo_moves(device: &str, halos: &[&str]) {
+    for halo in halos {
+        let flags = format!("-W 41 -H 23 -w 9 -h 6 -i 9 -u 2 -a {halo}");
+        let still = host(&flags).passes();
+        let moved = on(device, &format!("{flags} --pes 3 --imbalance 3 --balancer greedy --balance-every 2"))
+            .passes();
+        let rotated = on(device, &format!("{flags} --pes 3 {ROTATE}")).passes();
+        for row in [moved, rotated] {
+            assert!(row.number("migrations") > 0.0 || row.text("balancer") == "greedy", "{halo}");
+            assert_eq!(
+                [row.text("digest"), row.text("cells_compared")],
+                [still.text("digest"), still.text("cells_compared")],
+                "{halo}"
+            );
+        }
+    }
+}
+
+#[test]
+fn chares_move_with_any_halo() {
+    let halos = [
+        "--radius 2 --corners --fields 3 --precision f32",
+        "--exchange-only --corners --periodic",
+        "--stencil upwind",
+        "--exchange-every 2",
+    ];
+    any_halo_moves("host", &halos);
+}
+
+#[test]
+fn chares_move_with_any_halo_on_cuda() {
+    need!(Need::Cuda);
+    any_halo_moves("cuda", &["--radius 2 --corners --fields 2"]);
+}
+
+#[test]
+fn uneven_load_leaves_the_bits_alone() {
+    need!(Need::Mpi);
+    let even = host(&format!("{SMALL} -a")).ranks(2).passes();
+    for flags in ["-a -m 12", "-m 12 --engine per-chare", "-m 12 --engine plain-mpi", "-a --fault slow:1@2"] {
+        let row = host(&format!("{SMALL} {flags}")).ranks(2).passes();
+        assert_eq!(
+            [row.text("digest"), row.text("messages_checked")],
+            [even.text("digest"), "1440"],
+            "{flags}"
+        );
+    }
+    // Of 6 by 6 chares, chare (x, y) does 1 + x + y updates, and each is a launch of its own.
+    let launches = |flags| {
+        host(&format!("{SMALL} -n --engine per-chare {flags}")).measured(0).rows()[0].number("launches")
+    };
+    assert_eq!(launches("-m 12"), 6.0 * launches(""));
+}
+
+/// The chares of each rank at the end.
+fn balanced(device: &str, flags: &str) -> (Row, Vec<f64>) {
+    let folder = tempfile::tempdir().unwrap();
+    let row = on(device, &format!("{flags} -a --per-rank-csv ranks.csv")).ranks(2).within(&folder).passes();
+    let ranks = Row::parse(&std::fs::read_to_string(folder.path().join("ranks.csv")).unwrap());
+    assert_eq!(ranks.iter().map(|rank| rank.number("migrations")).sum::<f64>(), row.number("migrations"));
+    (row, ranks.iter().map(|rank| rank.number("chares")).collect())
+}
+
+/// Rank 0 has the chares at the origin. Their load is so much less that no disturbance can hide it.
+#[test]
+fn measured_load_leaves_the_busier_rank() {
+    need!(Need::Mpi);
+    let (row, chares) =
+        balanced("host", "-W 64 -H 2048 -w 64 -h 64 -i 200 -m 64 -l 20 --threads 1 +balancer RefineLB");
+    assert!(
+        chares[0] > chares[1] && chares[0] + chares[1] == 32.0 && row.number("migration_us") > 0.0,
+        "{row:?}"
+    );
+    assert!(
+        row.number("load_ratio_before") > 1.0 && row.text("rank_loads").split(';').count() == 11,
+        "{row:?}"
+    );
+}
+
+#[test]
+fn load_is_measured_on_cuda() {
+    need!(Need::Mpi, Need::Cuda);
+    let (row, _) = balanced("cuda", &format!("{SMALL} -m 3 -l 4 --fault slow:1@0 --balancer greedy"));
+    assert!(row.text("digest") == small_digest() && row.number("migrations") > 0.0, "{row:?}");
+    assert!(
+        row.text("rank_loads").split([';', ' ']).all(|load| !load.ends_with(":0.0") && load != "0.0"),
+        "{row:?}"
+    );
+}
+
+#[test]
+fn memory_and_registrations_are_flat_over_1000_rotations() {
+    need!(Need::Mpi);
+    for mode in ["-a", "-a -r"] {
+        let run = |rotations: u32| {
+            let flags = format!("-W 128 -H 64 -w 32 -h 32 -u 1 -i {rotations} {ROTATE} {mode}");
+            let folder = tempfile::tempdir().unwrap();
+            let peak = peaks_mib(host(&format!("{flags} --csv out.csv")).within(&folder), 2)[1];
+            (peak, Row::parse(&std::fs::read_to_string(folder.path().join("out.csv")).unwrap()).remove(0))
+        };
+        let [(few_mib, few), (many_mib, many)] = [50, 1000].map(run);
+        assert_eq!(
+            [many.text("migrations"), many.text("verified"), many.text("registrations_live")],
+            ["8000", "pass", "0"]
+        );
+        // A rank's chares have 64 KiB, so keeping those of one rotation in 30 would show.
+        assert!(many_mib < few_mib + 2.0, "{few_mib} MiB, then {many_mib}");
+        assert!(
+            many.number("registrations_peak") <= few.number("registrations_peak") + 4.0,
+            "{few:?} {many:?}"
+        );
+    }
+}
+
+#[test]
+fn a_finding_names_the_rank_that_its_chare_had_moved_to() {
+    need!(Need::Mpi);
+    let ran = host(&format!("{SMALL} -a {ROTATE} --fault corrupt:0@5")).ranks(2).exits(3);
+    ran.says(&["chare (0,0) on rank 1 read its", "1 of 1440 messages bad"]);
+}
+
+#[test]
+fn a_rank_that_is_lost_during_a_migration_ends_the_job() {
+    need!(Need::Mpi);
+    let failing =
+        |kind| host(&format!("{SMALL} -a --balancer rotate -l 4 --timeout 1s --fault {kind}:1@8")).ranks(3);
+    failing("stall").exits(4).says(&["rank 1", "operations: "]);
+    assert_ne!(failing("kill").run().status, Some(0));
+    if test_support::launcher_spares_survivors() {
+        failing("kill").launcher_flag("--enable-recovery").run().says(&["rank 1", "operations: "]);
+    }
+}
+
+#[test]
+fn the_trace_shows_each_move() {
+    let folder = tempfile::tempdir().unwrap();
+    host(&format!("{SMALL} -a --pes 2 --balancer rotate -l 5 --trace t.json --placement"))
+        .within(&folder)
+        .passes();
+    let trace = std::fs::read_to_string(folder.path().join("t.json")).unwrap();
+    assert_eq!(
+        ["move", "balancing"].map(|name| trace.matches(&format!(r#""name":"{name}""#)).count()),
+        [2 * 36, 2 * 2]
+    );
+}
+
+#[test]
+fn engines_that_cannot_migrate_say_why() {
+    for (flags, why) in [("-a --engine dataflow", "one launch"), ("--engine plain-mpi", "keep their cells")] {
+        Launch::new(PROGRAM, &format!("{flags} --device host --balancer refine"))
+            .exits(2)
+            .says(&["cannot move blocks", why]);
+    }
+}
