@@ -15,7 +15,8 @@ use crate::{Failure, Result};
 const HOST_GAP: usize = 192;
 const GPU_GAP: usize = 256;
 /// Where chares move, a PE has spare fields for one more chare in this many, and for at least one.
-const CHARES_PER_SPARE: usize = 8;
+/// Allocating them during a migration would cost more than the move.
+const CHARES_PER_SPARE: usize = 4;
 
 /// From one of a chare's fields to whatever follows it.
 fn stride(spec: &KernelSpec, chare: BlockId) -> usize {
@@ -124,7 +125,7 @@ impl MovableFields {
     fn new(spec: &KernelSpec, table: &Table, pool: &Pool) -> Result<Self> {
         let (chares, mut fields) =
             (table.blocks(), Self { by_chare: HashMap::new(), free: Vec::new(), span: [0; 2], count: 0 });
-        fields.make_room(spec, chares.len(), pool)?;
+        fields.make_room(spec, chares.len() + spare(spec) - 1, pool)?;
         // They are dealt in the order that fixed fields have.
         let mut dealt: Vec<_> = fields.free.drain(..2 * chares.len()).map(Some).collect();
         for (slot, &id) in chares.iter().enumerate() {
@@ -135,20 +136,19 @@ impl MovableFields {
         Ok(fields)
     }
 
-    /// Allocates what this many chares and the spare ones lack.
+    /// Allocates what this many chares and one more lack.
     pub fn make_room(&mut self, spec: &KernelSpec, chares: usize, pool: &Pool) -> Result<()> {
         let (lacking, stride) = ((2 * (chares + 1)).saturating_sub(self.count), stride(spec, BlockId(0)));
         if lacking == 0 {
             return Ok(());
         }
-        let more = lacking + 2 * (spare(spec) - 1);
-        let mut memory = filled(pool.allocate(2 * GPU_GAP + more * stride)?)?;
+        let mut memory = filled(pool.allocate(2 * GPU_GAP + lacking * stride)?)?;
         if self.count == 0 {
             self.span = span_of(&memory);
         }
         memory.split_to(GPU_GAP)?;
-        (0..more).try_for_each(|_| memory.split_to(stride).map(|field| self.free.push(field)))?;
-        self.count += more;
+        (0..lacking).try_for_each(|_| memory.split_to(stride).map(|field| self.free.push(field)))?;
+        self.count += lacking;
         Ok(())
     }
 
