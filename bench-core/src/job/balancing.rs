@@ -129,8 +129,10 @@ impl<'run> RankBalancer<'run> {
 
     /// Every PE calls it before the first iteration.
     pub fn start(&self) -> Result<()> {
-        self.contexts.iter().for_each(|context| context.device.start_measuring());
-        self.meet(|state| self.take_busy(state).map(drop))
+        self.meet(|state| {
+            self.contexts.iter().for_each(|context| context.device.set_measuring(true));
+            self.take_busy(state).map(drop)
+        })
     }
 
     /// Tells all ranks the loads of the epoch that ends before this round. Returns those, and its iterations.
@@ -149,7 +151,7 @@ impl<'run> RankBalancer<'run> {
 
     /// Every PE calls it once it has drained before this round. `on_offered` runs while chares are travelling.
     /// The trace counts its times from `origin`.
-    /// Returns the time from when all PEs had arrived.
+    /// Returns the time since the loads were exchanged. Before that a PE mostly waits for the slowest.
     pub fn balance(
         &self,
         (pe, port): (&mut Pe, &mut Port),

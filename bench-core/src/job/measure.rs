@@ -62,6 +62,7 @@ impl Measurement<'_> {
     pub fn run(&mut self, reference: Option<&Reference>) -> Result<PeReport> {
         let Settings { problem, execution, output, .. } = self.settings;
         let (warmup, total) = (problem.rounds().warmup(), problem.rounds().total());
+        self.shared.device.set_measuring(false);
         // This also touches every page, so that the floor pays for no first use.
         self.pe.start()?;
         let floor_us = self.floor_us()?;
@@ -129,7 +130,7 @@ impl Measurement<'_> {
             return Ok(None);
         }
         let device = self.pe.stream.device();
-        device.start_measuring();
+        device.set_measuring(true);
         let seconds = busy_seconds(device, self.settings)?;
         self.barrier.wait().map(|()| Some(seconds))
     }
@@ -227,7 +228,8 @@ impl Measurement<'_> {
                 self.idle(device_silence.until(now))?;
             }
         }
-        Ok(())
+        // A PE that has no chares just now never makes progress.
+        self.injector.at(last, self.port, self.shared.device)
     }
 
     fn idle(&mut self, device_silence: Duration) -> Result<()> {

@@ -95,10 +95,13 @@ impl KernelSpec {
         self.load_stride > 0
     }
 
-    /// Which of a chare's fields has all its state after this many rounds. Without updates its cells never change,
-    /// and the last ghosts, which the final comparison reads, lie in the other one.
+    /// Which of a chare's fields has all its state after this many rounds. Without updates only the first is used.
     pub fn field_with_state(&self, round: u32) -> usize {
-        (round as usize + usize::from(self.general.as_ref().is_some_and(|general| general.exchange_only))) % 2
+        if self.general.as_ref().is_some_and(|general| general.exchange_only) {
+            0
+        } else {
+            round as usize % 2
+        }
     }
 
     /// The most chares that a PE begins with.

@@ -296,7 +296,7 @@ impl MeasuredAdditions {
         });
         let balancing = job.load_ratio_before.zip(job.load_ratio_after).map(|(before, after)| {
             format!(
-                "Balancing: {} moves in {:.3} us; the busiest device had {before:.2} x the mean load at first, and {after:.2} x at the end",
+                "Balancing: {} moves; {:.3} us of the timed iterations; the busiest device had {before:.2} x the mean load at first, and {after:.2} x at the end",
                 self.migrations, self.migration_us
             )
         });

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::reports::{RankReport, RankSetup};
+use crate::Balancer;
 use crate::config::Settings;
 
 const SHORTEST_TRUSTED_US: f64 = 5000.0;
@@ -45,6 +46,10 @@ pub(crate) enum MeasurementWarning {
     )]
     LatencyUnused,
     #[error(
+        "the balancer evens the load between devices, and this run has only one; run it under `mpirun -n 2`"
+    )]
+    BalancerUnused,
+    #[error(
         "the connection between {one} and {other} broke and was made again. Nothing was lost, but the times include \
          the pause; unless --fault link did it, check that link"
     )]
@@ -65,6 +70,7 @@ impl MeasurementWarning {
             Self::Noisy(_) => "noisy",
             Self::Converged => "converged",
             Self::LatencyUnused => "latency-unused",
+            Self::BalancerUnused => "balancer-unused",
             Self::Reconnected { .. } => "reconnected",
         }
     }
@@ -95,6 +101,10 @@ pub(crate) fn before_running(settings: &Settings, setups: &[RankSetup]) -> Vec<M
         (stays_within_ranks && !execution.endpoint.latency.is_zero())
             .then_some(MeasurementWarning::LatencyUnused),
     );
+
+    let has_one_device = setups.iter().map(|setup| setup.devices.len()).sum::<usize>() == 1;
+    let weighs_devices = matches!(settings.balancing.balancer, Balancer::Refine | Balancer::Greedy);
+    warnings.extend((has_one_device && weighs_devices).then_some(MeasurementWarning::BalancerUnused));
 
     let busy = |setup: &RankSetup| if execution.on_gpu { decomposition.pes_per_rank } else { setup.threads };
     let mut ranks: Vec<_> = setups.iter().collect();

@@ -15,7 +15,8 @@ use crate::kernels::layout::{Counts, LOAD_TALLIES, ReferenceBox, SlotRange};
 use crate::kernels::{KernelSpec, Kernels, MovableFields, Part, Program, Storage};
 use crate::verify::{LocatedFinding, Reference, Verdict};
 
-/// A device's speed is tried on this part of a PE's chares.
+/// A device's speed is tried on this part of a PE's even share of the chares. With as many on every device, the
+/// fixed cost of a launch makes none look slower.
 const CHARES_PER_TRIED: usize = 4;
 
 /// What the PEs on one device share.
@@ -207,7 +208,7 @@ impl Pe {
     /// Does some of its chares' updates of the last round once more, which changes nothing. Returns their cells.
     pub fn update_some_again(&self, last_round: Iteration) -> Result<u64> {
         let blocks = &self.kernels.storage.blocks;
-        let some = &blocks[..blocks.len().div_ceil(CHARES_PER_TRIED)];
+        let some = &blocks[..blocks.len().min(self.spec.chares_per_pe().div_ceil(CHARES_PER_TRIED))];
         self.kernels.update_part(&self.stream, Part::Cells, &[SlotRange::all(some.len(), last_round)])?;
         self.stream.synchronize()?;
         Ok(some.iter().map(|block| volume(block.size)).sum())

@@ -55,9 +55,9 @@ impl Device {
         switches.is_on.store(switches.measures() || switches.stall_factor() > 0, Relaxed);
     }
 
-    /// From now on, adds the time of all work to [`busy`](Self::busy).
-    pub fn start_measuring(&self) {
-        self.switch(|switches| switches.measures.store(true, Relaxed));
+    /// Whether the time of all work from now on is added to [`busy`](Self::busy).
+    pub fn set_measuring(&self, measures: bool) {
+        self.switch(|switches| switches.measures.store(measures, Relaxed));
     }
 
     /// The time so far. Call it while the device is idle.

@@ -52,24 +52,24 @@ fn rotating_keeps_the_bits_on_cuda() {
 
 fn any_halo_moves(device: &str, halos: &[&str]) {
     for halo in halos {
-        let flags = format!("-W 41 -H 23 -w 9 -h 6 -i 9 -u 2 -a {halo}");
-        let still = host(&flags).passes();
-        let moved = on(device, &format!("{flags} --pes 3 --imbalance 3 --balancer greedy --balance-every 2"))
-            .passes();
-        let rotated = on(device, &format!("{flags} --pes 3 {ROTATE}")).passes();
-        for row in [moved, rotated] {
-            assert!(row.number("migrations") > 0.0 || row.text("balancer") == "greedy", "{halo}");
-            assert_eq!(
-                [row.text("digest"), row.text("cells_compared")],
-                [still.text("digest"), still.text("cells_compared")],
-                "{halo}"
-            );
+        // The last move, the one home, is of the second field after 11 iterations, and of the first after 12.
+        for (iterations, ranks, balancing) in
+            [(9, 1, "--pes 3 --balancer rotate -l 1"), (10, 2, "-m 3 --balancer greedy -l 2")]
+        {
+            let flags = format!("-W 41 -H 23 -w 9 -h 6 -i {iterations} -u 2 -a {halo}");
+            let (still, moved) =
+                (host(&flags).passes(), on(device, &format!("{flags} {balancing}")).ranks(ranks).passes());
+            assert!(moved.number("migrations") > 0.0, "{flags} {balancing}");
+            for column in ["digest", "cells_compared", "messages_checked"] {
+                assert_eq!(moved.text(column), still.text(column), "{flags} {balancing}");
+            }
         }
     }
 }
 
 #[test]
 fn chares_move_with_any_halo() {
+    need!(Need::Mpi);
     let halos = [
         "--radius 2 --corners --fields 3 --precision f32",
         "--exchange-only --corners --periodic",
@@ -81,7 +81,7 @@ fn chares_move_with_any_halo() {
 
 #[test]
 fn chares_move_with_any_halo_on_cuda() {
-    need!(Need::Cuda);
+    need!(Need::Mpi, Need::Cuda);
     any_halo_moves("cuda", &["--radius 2 --corners --fields 2"]);
 }
 
@@ -181,6 +181,21 @@ fn a_rank_that_is_lost_during_a_migration_ends_the_job() {
     if test_support::launcher_spares_survivors() {
         failing("kill").launcher_flag("--enable-recovery").run().says(&["rank 1", "operations: "]);
     }
+}
+
+#[test]
+fn a_fault_strikes_a_rank_whose_chares_have_all_left() {
+    need!(Need::Mpi);
+    host("-W 16 -H 16 -w 16 -h 16 -a -u 0 -i 8 --balancer rotate -l 4 --fault panic:0@6")
+        .ranks(2)
+        .exits(1)
+        .says(&["--fault panic"]);
+}
+
+#[test]
+fn a_balancer_with_one_device_says_that_it_can_do_nothing() {
+    let row = host(&format!("{SMALL} -a --pes 2 -m 16 --balancer refine -l 2")).passes();
+    assert!(row.text("warnings").contains("balancer-unused") && row.text("migrations") == "0", "{row:?}");
 }
 
 #[test]

@@ -77,6 +77,11 @@ impl Meter {
         Ok(Busy { computing, copying })
     }
 
+    pub fn has_events(&mut self) -> bool {
+        let state = self.state.get_mut();
+        state.anchor.is_some() || !state.pending.is_empty()
+    }
+
     /// Its context must be current.
     pub fn free_events(&mut self) {
         let State { pending, spare, anchor, .. } = std::mem::take(self.state.get_mut());

@@ -149,7 +149,7 @@ pub(crate) struct Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        if self.meter.switches.measures() && self.context.set_current().is_ok() {
+        if self.meter.has_events() && self.context.set_current().is_ok() {
             self.meter.free_events();
         }
     }
