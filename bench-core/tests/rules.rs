@@ -69,6 +69,13 @@ fn users_rules_match_the_model_on_three_ranks() {
 }
 
 #[test]
+fn users_rules_match_the_model_on_cuda() {
+    need!(Need::Cuda);
+    the_wave_matches_the_model("cuda", 1);
+    odd_rules_match_the_model("cuda", 1);
+}
+
+#[test]
 fn what_a_rule_cannot_do_is_refused() {
     let Some(program) = built("examples/odd-rules") else { return };
     for (flags, phrase) in [

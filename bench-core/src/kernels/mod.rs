@@ -174,9 +174,7 @@ pub(crate) trait Launcher: Send {
 
 pub(crate) fn build(spec: &KernelSpec, device: &Device) -> Result<Arc<dyn Program>> {
     Ok(match (&spec.general, &spec.stencil, device.is_cuda()) {
-        (Some(_), _, true) => {
-            return Err(Failure::CannotRun("this halo has no CUDA kernels; use --device host".into()));
-        }
+        (Some(general), _, true) => Arc::new(general::cuda::GeneralProgram::compile(spec, general, device)?),
         (Some(general), _, false) => general::host::build(spec, general, device)?,
         (None, Some(stencil), true) => Arc::new(cuda::CudaProgram::compile(spec, stencil.as_ref(), device)?),
         (None, Some(stencil), false) => Arc::new(host::HostProgram::new(stencil, device)?),

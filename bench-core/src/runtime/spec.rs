@@ -74,9 +74,13 @@ fn general_spec(
             most: rounds.every(),
             short: last_rounds.map(|round| [round, rounds.iterations_in(round)]),
         },
-        one_pass: !rule.exchange_only
-            && !execution.on_gpu
-            && general::host::is_one_pass(&rule.traced, rule.precision, rounds.every()),
+        one_pass: match execution.on_gpu {
+            true => general::cuda::is_one_pass(&rule.traced, rounds.every()),
+            false => {
+                !rule.exchange_only
+                    && general::host::is_one_pass(&rule.traced, rule.precision, rounds.every())
+            }
+        },
         exchange_only: rule.exchange_only,
     })
 }

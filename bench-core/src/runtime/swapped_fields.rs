@@ -2,6 +2,7 @@
 
 use device_buffer::{Address, Device, Pool, Rank, Transfer};
 use halo_pattern::Direction;
+use test_support::{Need, need};
 
 use super::{DeviceResources, Pe, kernel_spec};
 use crate::config::{Machine, Settings};
@@ -67,4 +68,10 @@ fn two_swapped_fields_are_caught(device: Device) {
 #[test]
 fn two_swapped_fields_are_caught_on_the_host() {
     two_swapped_fields_are_caught(Device::host(0).unwrap());
+}
+
+#[test]
+fn two_swapped_fields_are_caught_on_cuda() {
+    need!(Need::Cuda);
+    two_swapped_fields_are_caught(Device::cuda(0).unwrap());
 }

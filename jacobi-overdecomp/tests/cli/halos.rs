@@ -1,7 +1,7 @@
 //! Halos of any depth, with corners, several fields and either precision, in 2D and 3D.
 
 use test_support::halo_model::Model;
-use test_support::{Launch, Need, built, model, need};
+use test_support::{Launch, Need, built, cuda_seed, model, need};
 
 use crate::{PROGRAM, host};
 
@@ -70,6 +70,12 @@ fn any_halo_matches_the_model_on_several_ranks() {
     random_halos_match_the_model("host", 2, 24, 4);
 }
 
+#[test]
+fn any_halo_matches_the_model_on_cuda() {
+    need!(Need::Mpi, Need::Cuda);
+    random_halos_match_the_model("cuda", cuda_seed(), 5, 4);
+}
+
 /// These have messages of several pieces, and blocks that the threads share or that are swept in bands.
 #[test]
 fn large_blocks_match_the_model() {
@@ -130,6 +136,12 @@ fn the_race_is_caught_on_an_edge_and_on_a_corner_on_the_host() {
     the_race_is_caught_on_an_edge_and_on_a_corner("host");
 }
 
+#[test]
+fn the_race_is_caught_on_an_edge_and_on_a_corner_on_cuda() {
+    need!(Need::Mpi, Need::Cuda);
+    the_race_is_caught_on_an_edge_and_on_a_corner("cuda");
+}
+
 fn a_flipped_bit_is_found(device: &str) {
     let common = "-W 24 -H 12 --block 6 -i 4 -u 0 --radius 2 --corners --fields 2 --fault corrupt:0@2";
     for (ranks, mode) in [
@@ -148,6 +160,12 @@ fn a_flipped_bit_is_found(device: &str) {
 fn a_flipped_bit_is_found_on_the_host() {
     need!(Need::Mpi);
     a_flipped_bit_is_found("host");
+}
+
+#[test]
+fn a_flipped_bit_is_found_on_cuda() {
+    need!(Need::Mpi, Need::Cuda);
+    a_flipped_bit_is_found("cuda");
 }
 
 #[test]

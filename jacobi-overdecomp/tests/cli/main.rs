@@ -8,6 +8,7 @@ mod fabric;
 mod faults;
 mod files;
 mod gpu_aware_mpi;
+mod gpu_halos;
 mod gpus;
 mod halos;
 mod limits;

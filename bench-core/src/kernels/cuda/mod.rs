@@ -1,20 +1,33 @@
-//! Compiling and launching the CUDA kernels.
+//! Compiling and launching the fused CUDA kernels, and what the general ones share with them.
 
 mod parameters;
 
 use std::sync::Arc;
 
 use device_buffer::{CudaKernel, Device, Stream, Transfer};
-use parameters::{
-    DataflowLaunch, Divisor, GET_WORDS, Launch, RANGES, ReferenceLaunch, THREADS, Tables, WARPS,
-};
+pub(super) use parameters::{Batch, Divisor, PeTables, RANGES, THREADS, WARPS, size_assertions};
+use parameters::{DataflowLaunch, GET_WORDS, Launch, ReferenceLaunch, Tables};
 
 use super::layout::{DataflowBatch, InitialField, ReferenceBox, SlotRange, field_words};
 use super::storage::Storage;
 use super::{AnyStencil, KernelSpec, Launcher, Part, Program, Task};
 use crate::{Failure, Result};
 
-const MAX_GRID_Y: u32 = 65_535;
+pub(super) const MAX_GRID_Y: u32 = 65_535;
+
+/// What every module begins with. Given a stencil, it defines the function `stencil`.
+pub(super) fn shared_source(stencil: Option<&dyn AnyStencil>, measures_load: bool) -> String {
+    let define =
+        |stencil: &dyn AnyStencil| format!("#define STENCIL ({})", stencil.cuda().replace('\n', " "));
+    [
+        &stencil.map_or_else(String::new, define),
+        &format!("#define MEASURES_LOAD {measures_load}"),
+        &parameters::constants(),
+        include_str!("shared.cu"),
+        &parameters::shared_assertions(),
+    ]
+    .join("\n")
+}
 
 #[derive(Clone)]
 pub(super) struct CudaProgram {
@@ -48,16 +61,14 @@ impl CudaProgram {
             &format!("#define DIMENSIONS {}", stencil.dimensions())[..],
             &format!("#define SEALED {}", spec.layout.sealed),
             &format!("#define LISTED {}", spec.lists_addresses),
-            &format!("#define MEASURES_LOAD {}", spec.load_stride > 0),
             &format!("#define SPLITS_UPDATES {}", u8::from(spec.splits_updates)),
             &format!("#define REPEATS_UPDATES {}", u8::from(spec.repeats_updates)),
-            &format!("#define STENCIL ({})", stencil.cuda().replace('\n', " ")),
             &format!("#define PHASES {}", spec.dataflow_phases.unwrap_or(1)),
             &format!("#define UPDATE_BLOCKS {update_blocks}"),
             &format!("#define DATAFLOW_BLOCKS {dataflow_blocks}"),
-            &parameters::constants(),
+            &shared_source(Some(stencil), spec.load_stride > 0),
             include_str!("tables.cu"),
-            &parameters::size_assertions(),
+            &parameters::fused_assertions(),
             include_str!("update.cu"),
             include_str!("parts.cu"),
             include_str!("messages.cu"),
@@ -94,14 +105,10 @@ impl Program for CudaProgram {
         Box::new(CudaLauncher {
             program: self.clone(),
             tables: Tables {
-                blocks: storage.device_blocks.address(),
-                addresses: storage.device_addresses.address(),
-                loads: storage.loads.address(),
+                pe: PeTables::of(storage),
                 load_stride: spec.load_stride,
                 padding: 0,
-                results: storage.results.address(),
-                last_bad: storage.last_bad(),
-                findings: storage.findings.address(),
+
                 fields: storage.field_span(),
                 face_offsets: layout.face_offsets,
                 set_words: layout.set_words,
@@ -176,15 +183,11 @@ impl Launcher for CudaLauncher {
         };
         let region = if let Task::Compare(region) = task { region } else { ReferenceBox::default() };
         let mut launches = 0;
-        for batch in ranges.chunks(RANGES) {
-            let mut launch = Launch(self.tables, self.start, region, [SlotRange::default(); RANGES]);
-            launch.3[..batch.len()].copy_from_slice(batch);
-            let chares: u32 = batch.iter().map(|range| range.count).sum();
-            if chares > 0 {
-                // SAFETY: the parameter mirrors the kernel's. Freeing the storage waits for the GPU.
-                unsafe { stream.launch_cuda(kernel, [chares * per_chare, parts, faces], threads, &launch)? };
-                launches += 1;
-            }
+        for Batch { ranges, chares } in Batch::split(ranges) {
+            let launch = Launch(self.tables, self.start, region, ranges);
+            // SAFETY: the parameter mirrors the kernel's. Freeing the storage waits for the GPU.
+            unsafe { stream.launch_cuda(kernel, [chares * per_chare, parts, faces], threads, &launch)? };
+            launches += 1;
         }
         Ok(launches)
     }

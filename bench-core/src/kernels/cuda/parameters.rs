@@ -4,6 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 use halo_pattern::Shape;
 
+use crate::kernels::Storage;
 use crate::kernels::halos::MessageAddresses;
 use crate::kernels::hash::{KEY_STEP, KEYS_PER_SENDER};
 use crate::kernels::layout::{
@@ -13,11 +14,11 @@ use crate::kernels::layout::{
 };
 
 /// The slot ranges in one launch.
-pub(super) const RANGES: usize = 32;
-/// The warps in a thread block of `update`. Together they do one *piece* of a chare.
-pub(super) const WARPS: u32 = 4;
+pub(crate) const RANGES: usize = 32;
+/// The warps in a thread block of the timed kernels. In `update`, together they do one *piece* of a chare.
+pub(crate) const WARPS: u32 = 4;
 /// The threads in a block of the kernels that are not timed.
-pub(super) const THREADS: u32 = 256;
+pub(crate) const THREADS: u32 = 256;
 /// What a warp of `get` copies at once.
 pub(super) const GET_WORDS: u32 = 256;
 
@@ -43,35 +44,77 @@ pub(super) fn constants() -> String {
     signed.concat() + &unsigned.concat() + &format!("constexpr unsigned long long KEY_STEP = {KEY_STEP}ull;")
 }
 
-pub(super) fn size_assertions() -> String {
-    macro_rules! assertions {
-        ($($name:ident),*) => {
-            [$(format!("static_assert(sizeof({0}) == {1}, \"{0} differs from Rust's\");\n", stringify!($name), size_of::<$name>())),*]
-        };
+/// For each of these types, CUDA source which asserts that the type of that name there has its size.
+macro_rules! size_assertions {
+    ($($name:ident),*) => {
+        [$(format!("static_assert(sizeof({0}) == {1}, \"{0} differs from Rust's\");\n", stringify!($name), size_of::<$name>())),*].concat()
+    };
+}
+pub(crate) use size_assertions;
+
+/// Those of the types in `shared.cu`.
+pub(super) fn shared_assertions() -> String {
+    size_assertions!(Block, MessageAddresses, CheckResults, Counts, FindingSlot)
+        + &size_assertions!(SlotRange, InitialField, ReferenceBox, Divisor, PeTables)
+}
+
+/// Those of the types in `tables.cu`.
+pub(super) fn fused_assertions() -> String {
+    size_assertions!(DataflowTask, Tables, Launch, DataflowLaunch, ReferenceLaunch)
+}
+
+/// The addresses of a PE's tables, which every kernel takes.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct PeTables {
+    blocks: u64,
+    addresses: u64,
+    loads: u64,
+    results: u64,
+    last_bad: u64,
+    findings: u64,
+}
+
+impl PeTables {
+    pub fn of(storage: &Storage) -> Self {
+        Self {
+            blocks: storage.device_blocks.address(),
+            addresses: storage.device_addresses.address(),
+            loads: storage.loads.address(),
+            results: storage.results.address(),
+            last_bad: storage.last_bad(),
+            findings: storage.findings.address(),
+        }
     }
-    let in_memory = assertions!(Block, MessageAddresses, CheckResults, Counts, FindingSlot, DataflowTask);
-    let in_parameters = assertions!(
-        SlotRange,
-        InitialField,
-        ReferenceBox,
-        Divisor,
-        Tables,
-        Launch,
-        DataflowLaunch,
-        ReferenceLaunch
-    );
-    in_memory.concat() + &in_parameters.concat()
+}
+
+/// As many slot ranges as fit in a launch's parameters.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch {
+    pub ranges: [SlotRange; RANGES],
+    pub chares: u32,
+}
+
+impl Batch {
+    pub fn of(ranges: &[SlotRange]) -> Self {
+        let mut batch = Self {
+            ranges: [SlotRange::default(); RANGES],
+            chares: ranges.iter().map(|range| range.count).sum(),
+        };
+        batch.ranges[..ranges.len()].copy_from_slice(ranges);
+        batch
+    }
+
+    /// The batches that hold these ranges. None is empty.
+    pub fn split(ranges: &[SlotRange]) -> impl Iterator<Item = Self> {
+        ranges.chunks(RANGES).map(Self::of).filter(|batch| batch.chares > 0)
+    }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Tables {
-    pub blocks: u64,
-    pub addresses: u64,
-    pub loads: u64,
-    pub results: u64,
-    pub last_bad: u64,
-    pub findings: u64,
+    pub pe: PeTables,
     pub fields: [u64; 2],
     pub face_offsets: [u32; MAX_FACES],
     pub set_words: u32,
@@ -86,7 +129,7 @@ pub(super) struct Tables {
 /// Granlund and Montgomery's division by an invariant integer.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Divisor {
+pub(crate) struct Divisor {
     pub value: u32,
     pub multiplier: u32,
     pub shift: u32,

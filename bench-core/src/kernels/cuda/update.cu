@@ -10,15 +10,6 @@ enum Mode {
   CELLS_ONLY,  // a sweep that checks and packs nothing
 };
 
-__device__ __forceinline__ u32 warp_sum(u32 value) {
-#if __CUDA_ARCH__ >= 800 && !defined(__CUDA_SIM__)
-  return __reduce_add_sync(ALL_LANES, value);
-#else
-  for (int step = 16; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
-  return value;
-#endif
-}
-
 // Starts to bring memory into the L2 cache. Older GPUs do without.
 __device__ __forceinline__ void prefetch(const void* address, u32 bytes) {
 #if __CUDA_ARCH__ >= 900 && !defined(__CUDA_SIM__)
@@ -32,20 +23,6 @@ __device__ __forceinline__ void prefetch_rows(const Tables& t, const double* row
   const double* ahead = rows + (backwards ? -AHEAD_CELLS : AHEAD_CELLS);
   const bool in_launch = blockIdx.x + AHEAD_CELLS / (TILE_W * ROWS * WARPS) < gridDim.x;
   if (in_launch && cells <= MOST_CELLS && ahead >= t.fields[0] && ahead + cells <= t.fields[1]) prefetch(ahead, 8 * cells);
-}
-
-// Counts a bad message once, however many of its tiles object.
-__device__ __forceinline__ void report(const Tables& t, u32 slot, int face, u32 iteration, u32 sum, u64 sealed) {
-  if (atomicExch(t.last_bad + FACES * slot + face, iteration + 1) == iteration + 1) return;
-  const Block& b = t.blocks[slot];
-  const u32 found = sealed >> 32, remote = !(b.local >> face & 1);
-  const u64 nth = atomicAdd(t.results->bad_messages + remote, 1ull);
-  if (nth >= FINDINGS_KEPT) return;
-  const u32 intact = sealed == seal(sum, b.senders[face], face ^ 1, found);
-  FindingSlot& kept = t.findings[remote * FINDINGS_KEPT + nth];
-  kept = {b.id, (u32)face, iteration, found, intact, b.senders[face], 0, 0};
-  __threadfence_system();
-  *(volatile u32*)&kept.written = 1;
 }
 
 // Where a warp's tile lies in its block. Each lane has two cells of every row.
@@ -202,7 +179,8 @@ __device__ __forceinline__ void update_cells(const Tables& t, u32 slot, u32 iter
     if (SEALED && lane == 0) write_seal(face, total);
   }
   if (!(checks >> own_face & 1)) return;
-  if (sealed != seal(sum, b.senders[own_face], own_face ^ 1, iteration)) report(t, slot, own_face, iteration, sum, sealed);
+  if (sealed != seal(sum, b.senders[own_face], own_face ^ 1, iteration))
+    report(t, t.last_bad + FACES * slot + own_face, t.blocks[slot], own_face, t.blocks[slot].senders[own_face], 0, iteration, sum, sealed);
   // A message's first seal is that of the tile on the low side of the face's other axes.
   constexpr u32 LOW_SIDES = 1 << LEFT | 1 << TOP | (DIMENSIONS == 3) << FRONT;
   atomicAdd(counts(t).seals_checked + ((LOW_SIDES & ~borders & ~(1 << (own_face & ~1))) != 0), 1ull);

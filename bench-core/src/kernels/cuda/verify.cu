@@ -15,7 +15,7 @@ __device__ __forceinline__ void each_cell(const Block& b, Visit visit) {
 extern "C" __global__ void __launch_bounds__(THREADS) fill(PARAMETER Launch launch) {
   const Block& b = launch.tables.blocks[nth_chare(launch, blockIdx.x).first];
   each_cell(b, [&](bool real, u32 x, u32 y, u32 z, u64 at) {
-    b.field[0][at] = b.field[1][at] = real ? start_value(launch.start, x, y, z) : 0.0;
+    b.field[0][at] = b.field[1][at] = real ? start_value(launch.start, cell_index(launch.start, x, y, z)) : 0.0;
   });
 }
 
@@ -23,26 +23,17 @@ extern "C" __global__ void __launch_bounds__(THREADS) compare(PARAMETER Launch l
   const SlotRange chare = nth_chare(launch, blockIdx.x);
   const Block& b = launch.tables.blocks[chare.first];
   const ReferenceBox& region = launch.region;
-  const u32* grid = launch.start.grid;
-  u64 digest = 0, bad = 0, moving = 0, compared = 0;
+  Comparison found = {};
   each_cell(b, [&](bool real, u32 x, u32 y, u32 z, u64 at) {
     if (!real) return;
     const u64 bits = __double_as_longlong(b.field[chare.iteration & 1][at]);
-    digest += mix(mix(cell_index(launch.start, x, y, z) + 1) ^ bits);
-    moving += bits != (u64)__double_as_longlong(b.field[~chare.iteration & 1][at]);
+    found.digest += digest_term(cell_index(launch.start, x, y, z), bits);
+    found.moving += bits != (u64)__double_as_longlong(b.field[~chare.iteration & 1][at]);
     if (!region.cells) return;
-    auto within = [&](u32 place, int axis) -> u64 { return (place + grid[axis] - region.origin[axis]) % grid[axis]; };
-    bad += bits != (u64)__double_as_longlong(region.cells[(within(z, 2) * region.size[1] + within(y, 1)) * region.size[0] + within(x, 0)]);
-    compared++;
+    found.bad += bits != (u64)__double_as_longlong(region.cells[region.index_of(launch.start, x, y, z)]);
+    found.compared++;
   });
-  auto add = [](u64* total, u64 value) {
-    for (int step = 16; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
-    if (threadIdx.x % 32 == 0 && value) atomicAdd(total, value);
-  };
-  add(&launch.tables.results->digest, digest);
-  add(&launch.tables.results->bad_cells, bad);
-  add(&launch.tables.results->moving_cells, moving);
-  add(&counts(launch.tables).cells_compared, compared);
+  found.add_to(launch.tables);
 }
 
 // One thread for a cell of one dense array: it shares nothing with update.cu but the rule.
@@ -60,7 +51,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) reference(PARAMETER Refere
         return box.wraps >> axis & 1 ? cell[-step * (box.size[axis] - 1)] : 1.0;
       };
       auto global = [&](int axis, u32 place) { return (box.origin[axis] + place) % launch.start.grid[axis]; };
-      box.cells[at] = !launch.from ? start_value(launch.start, global(0, x), global(1, y), global(2, z))
+      box.cells[at] = !launch.from ? start_value(launch.start, cell_index(launch.start, global(0, x), global(1, y), global(2, z)))
                                    : stencil(*cell, next_to(0, x, -1), next_to(0, x, 1), next_to(1, y, -row), next_to(1, y, row),
                                              DIMENSIONS == 3 ? next_to(2, z, -plane) : 0.0, DIMENSIONS == 3 ? next_to(2, z, plane) : 0.0);
     }

@@ -11,6 +11,7 @@
 //! - `Compare` takes all fields. With `exchange_only` and a reference, it also compares each ghost that is
 //!   received with what message `i - 1` must have brought, and counts it as a cell.
 
+pub(crate) mod cuda;
 pub(crate) mod host;
 mod layout;
 
@@ -20,7 +21,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use halo_pattern::{CellBox, Directions};
 pub(crate) use host::{CompiledRule, HostRule};
-pub(crate) use layout::{GeneralLayout, HOST_PIECE_VALUES, MessageBox, PaddedArray};
+pub(crate) use layout::{GeneralLayout, HOST_PIECE_VALUES, MessageBox, PaddedArray, ShapeLayout};
 
 use super::Storage;
 use super::layout::Block;

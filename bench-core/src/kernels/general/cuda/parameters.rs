@@ -1,0 +1,125 @@
+//! What Rust and the CUDA source must agree on, beyond `kernels/cuda/parameters.rs`. The constants are written
+//! into the source from here, and so is an assertion of each structure's size.
+
+use bytemuck::{Pod, Zeroable};
+use halo_pattern::{Direction, Directions};
+
+use crate::kernels::cuda::{Divisor, PeTables, RANGES, size_assertions};
+use crate::kernels::general::{Levels, MessageBox, PaddedArray, ShapeLayout};
+use crate::kernels::layout::{InitialField, ReferenceBox, SlotRange};
+
+/// The values of a message that a lane has in flight.
+const AT_ONCE: u32 = 8;
+/// The values of one field of a message that a warp copies.
+pub(super) const PIECE_VALUES: u32 = 2 * 32 * AT_ONCE;
+/// The most thread blocks for each multiprocessor that leave the kernels of `exchange.cu` enough registers.
+const EXCHANGE_BLOCKS: u32 = 7;
+
+/// Which of its chares' work a launch does. A *rim* tile is near a message to or from another PE.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Share {
+    All,
+    InteriorTiles,
+    RimTiles,
+    /// All the work of the chares that have no neighbour on another PE.
+    InteriorChares,
+}
+
+pub(super) fn constants() -> String {
+    let numbers = [
+        ("DIRECTIONS", Direction::COUNT as u32),
+        ("AT_ONCE", AT_ONCE),
+        ("PIECE_VALUES", PIECE_VALUES),
+        ("EXCHANGE_BLOCKS", EXCHANGE_BLOCKS),
+        ("INTERIOR_TILES", Share::InteriorTiles as u32),
+        ("RIM_TILES", Share::RimTiles as u32),
+        ("INTERIOR_CHARES", Share::InteriorChares as u32),
+    ];
+    let towards = |axis: usize, step| {
+        Directions::ALL
+            .iter()
+            .filter(|direction| direction.steps()[axis] == step)
+            .collect::<Directions>()
+            .bits()
+    };
+    let towards = [0, 1, 2].map(|axis| format!("{{{}, {}}}", towards(axis, -1), towards(axis, 1)));
+    numbers.map(|(name, value)| format!("constexpr int {name} = {value};\n")).concat()
+        + &format!("#define TOWARDS {{{}}}", towards.join(", "))
+}
+
+pub(super) fn assertions() -> String {
+    size_assertions!(PaddedArray, MessageBox, ShapeLayout, Levels, Tables, Tiling)
+        + &size_assertions!(ExchangeLaunch, PassLaunch, VerifyLaunch, ReferenceLaunch)
+}
+
+/// `tables.cu` says what the members of these are.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Tables {
+    pub pe: PeTables,
+    pub shapes: u64,
+    pub exchanged: u64,
+    pub tallies: u64,
+    pub directions: u32,
+    pub fields: u32,
+    pub exchanged_fields: u32,
+    pub sealed: u32,
+    pub exchange_only: u32,
+    pub load_stride: u32,
+    pub thickness: [u32; 3],
+    pub levels: Levels,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct ExchangeLaunch {
+    pub tables: Tables,
+    pub pieces: Divisor,
+    pub first_piece: [u32; Direction::COUNT + 1],
+    pub chares: u32,
+    pub share: u32,
+    pub ranges: [SlotRange; RANGES],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Tiling {
+    pub origin: [i32; 3],
+    pub size: [u32; 3],
+    pub tiles: Divisor,
+    pub across: Divisor,
+    pub down: Divisor,
+    pub thread_bits: u32,
+    pub lane_bits: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct PassLaunch {
+    pub tables: Tables,
+    pub tiling: Tiling,
+    pub pass: u32,
+    pub chares: u32,
+    pub share: u32,
+    pub packs: u32,
+    pub padding: u32,
+    pub ranges: [SlotRange; RANGES],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct VerifyLaunch {
+    pub tables: Tables,
+    pub start: InitialField,
+    pub region: ReferenceBox,
+    pub ranges: [SlotRange; RANGES],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct ReferenceLaunch {
+    pub start: InitialField,
+    pub to: ReferenceBox,
+    pub from: u64,
+    pub groups: u64,
+}

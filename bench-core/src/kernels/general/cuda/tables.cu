@@ -1,0 +1,92 @@
+// The types of parameters.rs and of the general layout, for the GPU.
+// Ahead of this file come the type `real`, the constants from parameters.rs, and kernels/cuda/shared.cu.
+
+struct PaddedArray {
+  u32 pitch, plane, first, stride;
+};
+struct MessageBox {
+  u32 first, size[3], values, field_words, pieces, words;
+};
+struct ShapeLayout {
+  PaddedArray array;
+  MessageBox sent[DIRECTIONS], received[DIRECTIONS];
+};
+struct Levels {
+  u32 most, short_rounds[2][2];
+
+  __device__ u32 of(u32 round) const {
+    return round == short_rounds[0][0] ? short_rounds[0][1] : round == short_rounds[1][0] ? short_rounds[1][1] : most;
+  }
+};
+
+struct Tables : PeTables {
+  const ShapeLayout* shapes;
+  const u32* exchanged;  // the field that is a message's nth
+  u64* tallies;          // see `add_to_checksum`
+  u32 directions;        // the entries for each slot, in the tables that go by direction
+  u32 fields, exchanged_fields, sealed, exchange_only, load_stride;
+  u32 thickness[3];  // along each axis, that of the thickest message
+  Levels levels;
+};
+
+struct ExchangeLaunch {
+  Tables tables;
+  Divisor pieces;                  // those of one field, in all the messages of the largest block
+  u32 first_piece[DIRECTIONS + 1];  // by the direction that the message comes from
+  u32 chares, share;
+  SlotRange ranges[RANGES];
+};
+
+// Cuts a box that holds the cells of any chare into equal tiles. Cells are placed from the block's first.
+struct Tiling {
+  int origin[3];
+  u32 size[3];
+  Divisor tiles, across, down;  // for each chare, and along its x and y
+  u32 thread_bits, lane_bits;   // a tile has 2^thread_bits threads, and 2^lane_bits of them along x
+};
+struct PassLaunch {
+  Tables tables;
+  Tiling tiling;
+  u32 pass, chares, share, packs, padding;
+  SlotRange ranges[RANGES];
+};
+
+struct VerifyLaunch {
+  Tables tables;
+  InitialField start;
+  ReferenceBox region;
+  SlotRange ranges[RANGES];
+};
+struct ReferenceLaunch {
+  InitialField start;
+  ReferenceBox to;
+  const real* from;
+  u64 groups;  // of coupled fields
+};
+
+// A value as an integer, for all that moves or compares values.
+template <int BYTES>
+struct Unsigned {
+  using Type = u64;
+};
+template <>
+struct Unsigned<4> {
+  using Type = u32;
+};
+using Bits = Unsigned<sizeof(real)>::Type;
+
+__device__ __forceinline__ u64 bits_of(double value) { return __double_as_longlong(value); }
+__device__ __forceinline__ u32 bits_of(float value) { return __float_as_uint(value); }
+
+// The directions that have a step towards the low side of an axis, which is 0, or the high one.
+__device__ __forceinline__ u32 towards(int axis, int side) {
+  constexpr u32 SETS[3][2] = TOWARDS;
+  return SETS[axis][side];
+}
+
+__device__ __forceinline__ u32 remote_directions(const Block& b) { return (b.receives | b.sends) & ~b.local; }
+
+// A field's padded array, as it is after some rounds.
+__device__ __forceinline__ real* array_of(const Tables& t, const Block& b, u32 rounds, u32 field) {
+  return (real*)b.field[t.exchange_only ? 0 : rounds & 1] + (size_t)field * t.shapes[b.shape].array.stride;
+}
