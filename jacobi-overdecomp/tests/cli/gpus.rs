@@ -1,4 +1,4 @@
-//! Which GPUs, NVRTC and driver a run takes, on machines that cuda-sim poses as.
+//! Which GPUs, NVRTC and driver a run takes, on machines that cuda-sim poses as, and how often it calls the driver.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use crate::{SMALL, on, small_digest};
 fn simulator() -> Option<PathBuf> {
     let home = std::env::var_os("CUDA_SIM_HOME").map(PathBuf::from);
     if home.is_none() {
-        say_skipped("needs cuda-sim, since a real GPU cannot pose as another");
+        say_skipped("needs cuda-sim, since a real GPU cannot pose as another or count calls");
     }
     home
 }
@@ -159,4 +159,38 @@ fn a_stub_that_hides_the_driver_is_named() {
         let ran = on(device, SMALL).env("LD_LIBRARY_PATH", &path).exits(status);
         ran.says(&[outcome, &named, "out of LD_LIBRARY_PATH"]);
     }
+}
+
+/// The calls that two ranks make to the driver in one iteration, with this many chares along each side.
+fn driver_calls_per_iteration(side: u32, mode: &str) -> f64 {
+    // How often a rank polls depends on how long the simulated GPU takes.
+    const POLLS: [&str; 2] = ["cuEventQuery", "cuCtxSetCurrent"];
+    let [short, long] = [2, 6].map(|iterations| {
+        let folder = tempfile::tempdir().unwrap();
+        let flags = format!("-W {side} -H {side} -w 1 -h 1 -u 0 -i {iterations} -a --verify off {mode}");
+        on("cuda", &flags).env("CUDA_SIM_CALLS", folder.path().to_str().unwrap()).ranks(2).exits(0);
+        let files = folder
+            .path()
+            .read_dir()
+            .unwrap()
+            .map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap());
+        let text: String = files.collect();
+        let counts = text.lines().map(|line| line.split_once(' ').unwrap());
+        counts
+            .filter(|(name, _)| !POLLS.contains(name))
+            .map(|(_, count)| count.parse::<f64>().unwrap())
+            .sum::<f64>()
+    });
+    (long - short) / 4.0
+}
+
+/// Each seed takes one mode.
+#[test]
+fn driver_calls_grow_with_the_chares_only_without_bundles_on_cuda() {
+    need!(Need::Mpi, Need::Cuda);
+    let Some(_) = simulator() else { return };
+    let modes = [("--map compact", false), ("--map scatter", false), ("--map scatter --coalesce off", true)];
+    let (mode, grows) = modes[cuda_seed() as usize % modes.len()];
+    let [few, many] = [16, 40].map(|side| driver_calls_per_iteration(side, mode));
+    assert!(few > 0.0 && (many > 2.0 * few) == grows, "{mode}: {few} calls for 256 chares, {many} for 1,600");
 }
