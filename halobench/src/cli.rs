@@ -36,6 +36,7 @@ Built-in plans, and what each asks:
   latency-hiding  How much network delay is hidden by having other blocks to compute?
   scaling         Do more ranks finish one grid sooner, and keep up with a growing one?
   applications    Which block size, transport and policy suit the halos of five real codes?
+  exchange-every  How many iterations should one exchange serve, for each block size and latency?
 
 Exit status:
   0  All went as expected. That includes wrong values caught in a mode that is unsafe on purpose

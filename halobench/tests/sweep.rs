@@ -45,6 +45,7 @@ fn every_built_in_plan_draws_its_plots() {
         ("latency-hiding", &["latency-hiding"]),
         ("scaling", &["against-plain-mpi", "strong-scaling", "weak-scaling"]),
         ("applications", &["against-plain-mpi-5", "halo-bandwidth-10", "reuse-5", "transports-5"]),
+        ("exchange-every", &["exchange-every", "exchange-every-2"]),
     ];
     for (plan, stems) in plots {
         for device in ["host", "cuda"] {

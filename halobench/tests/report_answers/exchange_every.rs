@@ -18,14 +18,14 @@ fn each_block_and_latency_has_its_best_k() {
     add_curve(&mut rows, 64, "0", [1200.0, 1500.0, 1900.0]);
     let report = rows.report();
     let line = |start| between(&report.text, start, "\n");
-    let undelayed = line("With block 1024×1024 and no added latency: ");
-    assert!(undelayed.starts_with("The fastest setting is K = 4, at 0.50 × the copy"), "{undelayed}");
+    let undelayed = line("With block 1024×1024 and no added latency, ");
+    assert!(undelayed.starts_with("the fastest setting is K = 4, at 0.50 × the copy"), "{undelayed}");
     assert!(undelayed.contains("Against K = 1, K = 4 takes 50.0% less") && !undelayed.contains("No larger"));
-    let delayed = line("With block 1024×1024 and 800 µs of added latency: ");
+    let delayed = line("With block 1024×1024 and 800 µs of added latency, ");
     assert!(
-        delayed.starts_with("The fastest setting is K = 8") && delayed.ends_with("No larger K was timed.")
+        delayed.starts_with("the fastest setting is K = 8") && delayed.ends_with("No larger K was timed.")
     );
-    assert!(line("With block 64×64 and no added latency: ").starts_with("The fastest setting is K = 1"));
+    assert!(line("With block 64×64 and no added latency, ").starts_with("the fastest setting is K = 1"));
 
     let points = report.points("exchange-every");
     assert_eq!(points.len(), 9);
@@ -33,7 +33,7 @@ fn each_block_and_latency_has_its_best_k() {
     // 4 MB in four iterations of 500 µs.
     assert!(report.summary().iter().any(|it| it["time_us_median"] == "500" && it["halo_gb_s_median"] == "2"));
     // Only K = 1 can show latency hidden.
-    assert_eq!(report.text.matches("µs of added latency, ").count(), 1);
+    assert_eq!(report.text.matches("Of 800 µs of added latency, ").count(), 1);
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn no_k_is_named_fastest_through_noise() {
     rows.report()
         .says("cannot tell which setting is fastest")
         .says("which could be chance")
-        .never_says("The fastest");
+        .never_says("the fastest");
 }
 
 #[test]

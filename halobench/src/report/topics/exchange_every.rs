@@ -1,6 +1,6 @@
 //! The best number of iterations for each exchange, K, for each block size and latency.
 
-use super::judge::Finding;
+use super::judge::{Finding, continued};
 use super::plots::{self, ITERATION_TIME, LinePlot};
 use super::{Draft, Judge};
 use crate::report::family::{Axis, BLOCKS, Family};
@@ -71,7 +71,7 @@ fn best_k(curve: &Family, judge: Judge) -> Option<String> {
         None => "no added latency".into(),
     };
     let cut = best.setup.cut();
-    let mut text = format!("With {cut} and {latency}: {ranking}");
+    let mut text = continued(&format!("With {cut} and {latency}, "), &ranking);
 
     let every_iteration =
         curve.iter().find(|case| case.setup.is_usual(ExchangeEvery)).and_then(|case| case.time_us);

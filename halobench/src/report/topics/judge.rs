@@ -108,11 +108,12 @@ impl Comparison {
 
 /// A sentence that claims something of the cases, or only of their launches if each had but one.
 pub fn claim(sentence: &str, within_launch: bool) -> String {
-    if within_launch {
-        format!("In these launches, {}{}", sentence[..1].to_lowercase(), &sentence[1..])
-    } else {
-        sentence.into()
-    }
+    if within_launch { continued("In these launches, ", sentence) } else { sentence.into() }
+}
+
+/// `sentence` after an `opening`, and so without its capital.
+pub fn continued(opening: &str, sentence: &str) -> String {
+    format!("{opening}{}{}", sentence[..1].to_lowercase(), &sentence[1..])
 }
 
 /// How many repetitions could show an `effect`; see [`stats::launches_to_show`]. The `noise` is unknown where
