@@ -14,7 +14,9 @@ const COPY: [Column; 14] = [
 
 /// Sets each case's `floor_us`. Another program's case, and one that is slowed on purpose, get none.
 pub fn share(cases: &mut [Case]) {
-    let timed = cases.iter_mut().filter(|case| !case.setup.is_yardstick() && !case.setup.is_provoked());
+    let timed = cases.iter_mut().filter(|case| {
+        !case.setup.is_yardstick() && !case.setup.is_provoked() && !case.setup.has_slow_rank()
+    });
     for alike in group_by(timed, |case| case.setup.key(&COPY)) {
         let floor = Sample::of_launches(alike.iter().flat_map(|case| case.copies_us.iter().cloned()));
         alike.into_iter().for_each(|case| case.floor_us = floor);

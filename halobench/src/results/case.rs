@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::detail::{Detail, Details};
+use super::rank_loads::RankLoads;
 use super::{Column::*, Setup, group_by};
 use crate::stats::{self, Estimate, Sample};
 
@@ -34,6 +35,7 @@ pub struct Run {
     pub bandwidth_mb_s: Option<f64>,
     pub bytes_mpi: Option<f64>,
     pub details: Details,
+    pub rank_loads: Option<RankLoads>,
     /// The names of the measurement warnings that the benchmark raised.
     pub warnings: Vec<String>,
 }
@@ -57,6 +59,8 @@ pub struct Case {
     pub floor_us: Option<Sample>,
     /// Those of the launch with the median time.
     pub details: Details,
+    /// Those of a repetition with a median time.
+    pub rank_loads: Option<RankLoads>,
     pub used_mpi: bool,
     /// Every warning that any repetition raised, or that their rows imply, by name.
     pub warnings: BTreeSet<String>,
@@ -85,6 +89,10 @@ impl Case {
         let of_launches = trusted.iter().filter_map(|launch| {
             Details::at_median(launch.iter().filter_map(|(_, run)| Some((run.time_us?, run.details))))
         });
+        let with_loads =
+            trusted.iter().flatten().filter_map(|(_, run)| run.time_us.zip(run.rank_loads.as_ref()));
+        let mut with_loads: Vec<_> = with_loads.collect();
+        with_loads.sort_by(|a, b| a.0.total_cmp(&b.0));
         let raised = runs.iter().flat_map(|run| &run.warnings).cloned();
         let transport = &setup[Transport];
         let names_mpi = transport.contains("mpi") || transport == "staged";
@@ -99,6 +107,7 @@ impl Case {
             copies_us: values(|run| run.floor_us),
             floor_us: None,
             details: Details::at_median(of_launches).map(|(_, details)| details).unwrap_or_default(),
+            rank_loads: with_loads.get(with_loads.len() / 2).map(|&(_, loads)| loads.clone()),
             used_mpi: runs.iter().any(|run| run.bytes_mpi.map_or(names_mpi, |bytes| bytes > 0.0)),
             warnings: raised.chain(implied_warnings(&setup, runs).map(str::to_owned)).collect(),
             setup,

@@ -5,6 +5,7 @@ mod charm_log;
 mod columns;
 mod detail;
 mod number;
+mod rank_loads;
 mod rows;
 mod setup;
 pub mod table;

@@ -29,9 +29,11 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
     let measures = || MEASURES.into_iter().chain(Detail::COLUMNS.map(|(_, name)| name));
     let key_columns: Vec<_> =
         Column::ALL.iter().filter_map(|&column| Some((column, table.position(column.name())?))).collect();
-    for name in
-        Column::ALL.iter().map(|column| column.name()).chain(measures()).chain(["verified", "warnings"])
-    {
+    for name in Column::ALL.iter().map(|column| column.name()).chain(measures()).chain([
+        "verified",
+        "warnings",
+        "rank_loads",
+    ]) {
         if let Some((again, _)) = table.header.iter().enumerate().filter(|(_, other)| *other == name).nth(1) {
             bail!("{}: the header has this name twice; rename one", table.locate(table.header_line, again));
         }
@@ -196,6 +198,12 @@ impl Row<'_> {
         for (detail, name) in Detail::COLUMNS {
             details[detail] = self.measure(name)?;
         }
+        let rank_loads =
+            self.table.position("rank_loads").filter(|&at| !self.cell(at).is_empty()).map(|at| {
+                let problem =
+                    "is not a list of loads such as 0:120 80;10:101 99; correct it or empty the cell";
+                self.cell(at).parse().map_err(|()| self.bad(at, problem))
+            });
         Ok(Run {
             identity,
             verdict,
@@ -207,6 +215,7 @@ impl Row<'_> {
             bandwidth_mb_s: self.measure("bandwidth_mb_s")?,
             bytes_mpi: self.measure("bytes_mpi")?,
             details,
+            rank_loads: rank_loads.transpose()?,
             warnings: warnings.map(|name| printable(name).collect()).collect(),
         })
     }

@@ -128,9 +128,14 @@ impl Setup {
         self[Fault].starts_with("corrupt") && matches!(&self[Verify], "" | "full" | "messages")
     }
 
-    /// A run with lag or a fault is there for its verdict; its time means nothing.
+    /// Whether a rank is slowed on purpose, which is uneven load for a balancer to remove.
+    pub fn has_slow_rank(&self) -> bool {
+        self[Fault].starts_with("slow")
+    }
+
+    /// A run with lag or any other fault is there for its verdict; its time means nothing.
     pub fn is_provoked(&self) -> bool {
-        !self.is_usual(LagUs) || !self.is_usual(Fault)
+        !self.is_usual(LagUs) || !(self.is_usual(Fault) || self.has_slow_rank())
     }
 
     /// A log that does not count its devices has no such figure if it shows several ranks. Any other is placed as

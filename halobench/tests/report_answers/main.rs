@@ -6,6 +6,7 @@ mod report;
 mod rows;
 
 mod agreement;
+mod balancing;
 mod exchange_every;
 mod halos;
 mod latency;

@@ -38,7 +38,10 @@ pub fn policies<'a>(cases: &[&'a Case]) -> Draft<'a> {
     for family in &mut families {
         family.sort_by_key(|case| policy_rank(&case.setup[Reuse]));
     }
-    let figures = bar_figures("reuse", "Cost of each way to reuse a send buffer", &families, &[Reuse]);
+    let figures =
+        bar_figures("reuse", "Cost of each way to reuse a send buffer", &families, |case, family| {
+            bar_name(case, family, &[Reuse])
+        });
     Draft::new(
         "What does it cost to reuse send buffers safely?",
         families,
@@ -53,7 +56,9 @@ pub fn transports<'a>(cases: &[&'a Case]) -> Draft<'a> {
         cases.iter().copied().filter(|case| !case.setup.is_charm() && !case.setup.is(Reuse, "staged"));
     let mut families = Axis::along(&PATH).families(zero_copy);
     families.retain(|family| family.len() > 1);
-    let figures = bar_figures("transports", "Cost of each transport", &families, &PATH);
+    let figures = bar_figures("transports", "Cost of each transport", &families, |case, family| {
+        bar_name(case, family, &PATH)
+    });
     Draft::new("Which transport between ranks is fastest?", families, transport_answer, figures.into_iter())
 }
 
@@ -73,11 +78,16 @@ pub fn bar_name(case: &Case, family: &Family, axis: &[Column]) -> String {
     if details.is_empty() { transport } else { format!("{transport} ({details})") }
 }
 
-fn bar_figures(name: &'static str, title: &str, families: &[Family], axis: &[Column]) -> Vec<Figure> {
+pub fn bar_figures(
+    name: &'static str,
+    title: &str,
+    families: &[Family],
+    bar_name: fn(&Case, &Family) -> String,
+) -> Vec<Figure> {
     let mut figures = Vec::new();
     for (family, subtitle) in subtitled(families) {
         let bar = |case: &&Case| Bar {
-            name: bar_name(case, family, axis),
+            name: bar_name(case, family),
             time_us: case.time_us.map(|time| time.median),
             times_copy: case.times_copy(),
             floor_us: case.floor_us.map(|floor| floor.median.value),

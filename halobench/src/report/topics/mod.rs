@@ -1,5 +1,6 @@
 //! The questions that a report answers, one module each.
 
+mod balancing;
 mod choices;
 mod exchange_every;
 mod halos;
@@ -129,33 +130,40 @@ fn caveats(family: &Family) -> Vec<String> {
 }
 
 /// Every topic that `cases` have something to say about.
-pub fn all(cases: &[Case]) -> Findings<'_> {
+pub fn all<'a>(cases: &'a [Case]) -> Findings<'a> {
     let (pingpongs, stencils): (Family, Family) = cases.iter().partition(|case| case.setup.is_pingpong());
     let (provoked, timed): (Family, Family) = stencils.into_iter().partition(|case| case.setup.is_provoked());
     let (profile, timed) = (profile::draft(&timed), without_profiled_twins(&timed));
     let baselines = Baselines::among(cases);
-    let undelayed: Family =
-        timed.iter().copied().filter(|case| case.setup.is_usual(Column::LatencyUs)).collect();
+    let having_usual = |cases: &Family<'a>, column| -> Family<'a> {
+        cases.iter().copied().filter(|case| case.setup.is_usual(column)).collect()
+    };
+    let undelayed = having_usual(&timed, Column::LatencyUs);
+    // The work that `--imbalance` adds depends on the blocks, so only these may be compared across cuts.
+    let [even, even_undelayed] = [&timed, &undelayed].map(|cases| having_usual(cases, Column::Imbalance));
     let (latency, hidden_latency) = latency::draft(&timed);
     let mut drafts = vec![
-        overdecomp::draft(&undelayed, &baselines, 2),
+        overdecomp::draft(&even_undelayed, &baselines, 2),
         choices::policies(&undelayed),
         race::draft(&provoked),
         choices::transports(&undelayed),
         latency,
-        scaling::strong(&undelayed),
-        scaling::weak(&undelayed),
+        scaling::strong(&even_undelayed),
+        scaling::weak(&even_undelayed),
         pingpong::draft(&pingpongs),
     ];
-    if drafts.iter().all(Draft::has_only_lone_runs) {
+    let leading = [
+        plain_mpi::draft(&even, &baselines),
+        balancing::draft(&timed, &baselines),
+        halos::draft(&even_undelayed),
+        exchange_every::draft(&even),
+    ];
+    if drafts.iter().chain(&leading).all(Draft::has_only_lone_runs) {
         // Such runs may make no curve, but can still be set against the copy.
-        drafts[0] = overdecomp::draft(&undelayed, &baselines, 1);
+        drafts[0] = overdecomp::draft(&even_undelayed, &baselines, 1);
     }
     drafts.insert(1, profile);
-    drafts.splice(
-        0..0,
-        [plain_mpi::draft(&timed, &baselines), halos::draft(&undelayed), exchange_every::draft(&timed)],
-    );
+    drafts.splice(0..0, leading);
     drafts.retain(|draft| !draft.is_empty());
     let compared = drafts.iter().filter(|draft| draft.compares).flat_map(|draft| &draft.families);
     let judge = Judge::among(compared.map(Vec::len).sum());

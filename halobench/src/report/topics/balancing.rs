@@ -1,0 +1,145 @@
+//! What each balancer gained against none and against plain MPI, and what it cost.
+
+use super::choices::bar_figures;
+use super::judge::{Finding, claim};
+use super::{Draft, Judge, plots};
+use crate::report::baselines::Baselines;
+use crate::report::family::{Axis, Family, RUN_LENGTH};
+use crate::report::figure::{Figure, Lines, MOST_SERIES, Plot, Point, Quantity, Scale, Series};
+use crate::results::{Case, Column::*, Detail::*, Verdict, group_by};
+use crate::stats::{Estimate, Sample};
+use crate::wording::{count, multiple, number};
+
+fn is_balanced(case: &Case) -> bool {
+    !case.setup.is_usual(Balancer)
+}
+
+pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
+    let chares = cases.iter().copied().filter(|case| !case.setup.is_plain_mpi() && !case.setup.can_race());
+    // A longer run has longer to repay its moves.
+    let equally_long = group_by(chares, |case| case.setup.key(&RUN_LENGTH));
+    let axis = Axis::along(&[Balancer, BalanceEvery]);
+    let mut families: Vec<_> = equally_long.into_iter().flat_map(|cases| axis.families(cases)).collect();
+    families.retain(|family| family.iter().any(|case| is_balanced(case)));
+    for family in &mut families {
+        family.sort_by_key(|case| is_balanced(case));
+        family.splice(0..0, baselines.of(family[0]));
+    }
+    let bars = bar_figures("balancing", "Time with each balancer, its moves included", &families, name);
+    let balanced: Vec<_> =
+        families.iter().flatten().filter(|case| is_balanced(case)).map(|&case| vec![case]).collect();
+    let loads = super::subtitled(&balanced).filter_map(|(case, subtitle)| load_figure(case[0], subtitle));
+    Draft::new("Does it pay to move chares between ranks?", families, answer, bars.into_iter()).with(loads)
+}
+
+fn name(case: &Case, _: &Family) -> String {
+    match &case.setup[Balancer] {
+        _ if case.setup.is_plain_mpi() => "plain MPI".into(),
+        _ if !is_balanced(case) => "no balancer".into(),
+        balancer if case.setup.is_usual(BalanceEvery) => balancer.into(),
+        balancer => format!("{balancer} every {}", &case.setup[BalanceEvery]),
+    }
+}
+
+fn load_figure(case: &Case, subtitle: String) -> Option<Figure> {
+    let series = |(name, loads): (String, Vec<(f64, f64)>)| {
+        let point = |(x, load_us)| Point {
+            key: name.clone(),
+            x,
+            y: Estimate::exact(load_us),
+            times_copy: None,
+            is_known: true,
+            runs: 1,
+        };
+        Series {
+            points: loads.into_iter().map(point).collect(),
+            identity: name.clone(),
+            kin: name.clone(),
+            name,
+            style: 0,
+            floor_us: None,
+            is_baseline: false,
+            guide: Vec::new(),
+        }
+    };
+    let lines = Lines {
+        x: Quantity {
+            title: "First iteration of the epoch",
+            unit: "",
+            column: "iteration",
+            scale: Scale::Linear,
+        },
+        y: Quantity {
+            title: "Busy time per iteration", unit: "µs", column: "load_us", scale: Scale::Linear
+        },
+        copy_unit: None,
+        has_close_up: false,
+        guide: None,
+        series: case.rank_loads.as_ref()?.lines(MOST_SERIES).into_iter().map(series).collect(),
+    };
+    let remark = "One launch, of median time. An epoch runs from one balancing to the next.".to_owned();
+    Some(Figure {
+        name: "rank-loads",
+        title: "Each rank's load over time".into(),
+        subtitle,
+        plot: Plot::Lines(lines),
+        remarks: std::iter::once(remark).chain(plots::warning_remark(&[case])).collect(),
+    })
+}
+
+fn answer(family: &Family, judge: Judge) -> Vec<String> {
+    let others: Vec<_> = family.iter().rev().copied().filter(|case| !is_balanced(case)).collect();
+    let finding = |case: &&Case| {
+        let name = name(case, family);
+        let Some(time) = case.time_us else {
+            return (case.verdict == Verdict::Fail)
+                .then(|| format!("Balancer {name} gave wrong values, so it has no time."));
+        };
+        let gains = others
+            .iter()
+            .filter_map(|other| Some(gain(&name, &time, &self::name(other, family), &other.time_us?, judge)));
+        let mut sentences: Vec<_> = gains.collect();
+        if sentences.is_empty() {
+            sentences.push(format!(
+                "Balancer {name} has nothing to be set against; run the same case without it."
+            ));
+        }
+        sentences.extend(cost(case));
+        Some(sentences.join(" "))
+    };
+    family.iter().filter(|case| is_balanced(case)).filter_map(finding).collect()
+}
+
+fn gain(name: &str, time: &Sample, other: &str, other_time: &Sample, judge: Judge) -> String {
+    let comparison = judge.compare(time, other_time);
+    let gap = comparison.gap();
+    let verb = match &comparison.finding {
+        Finding::Differs if comparison.ratio.value < 1.0 => "gains",
+        Finding::Differs => "loses",
+        Finding::Alike => "changes little",
+        Finding::Unknown(remedy) => {
+            return format!(
+                "Against {other}, the data cannot tell whether {name} gains: it takes {gap}. {remedy}"
+            );
+        }
+    };
+    claim(&format!("Against {other}, {name} {verb}: it takes {gap}."), comparison.ratio.within_launch)
+}
+
+fn cost(case: &Case) -> Option<String> {
+    let (moved, spent_us) = (case.details[Migrations]?, case.details[MigrationUs]?);
+    let mut text = format!(
+        "In the launch of median time it moved {} and spent {} µs balancing, the time of {} iterations",
+        count(moved.round() as usize, "chare"),
+        number(spent_us),
+        number(spent_us / case.median_us()?)
+    );
+    if let Some((before, after)) = case.details[LoadRatioBefore].zip(case.details[LoadRatioAfter]) {
+        text += &format!(
+            "; the busiest device went from {} to {} × the mean load",
+            multiple(before),
+            multiple(after)
+        );
+    }
+    Some(text + ".")
+}
