@@ -37,6 +37,7 @@ Built-in plans, and what each asks:
   scaling         Do more ranks finish one grid sooner, and keep up with a growing one?
   applications    Which block size, transport and policy suit the halos of five real codes?
   exchange-every  How many iterations should one exchange serve, for each block size and latency?
+  balancing       What does moving chares off a busy or slow rank gain, and what does it cost?
 
 Exit status:
   0  All went as expected. That includes wrong values caught in a mode that is unsafe on purpose

@@ -46,6 +46,7 @@ fn every_built_in_plan_draws_its_plots() {
         ("scaling", &["against-plain-mpi", "strong-scaling", "weak-scaling"]),
         ("applications", &["against-plain-mpi-5", "halo-bandwidth-10", "reuse-5", "transports-5"]),
         ("exchange-every", &["exchange-every", "exchange-every-2"]),
+        ("balancing", &["balancing-3", "rank-loads-6"]),
     ];
     for (plan, stems) in plots {
         for device in ["host", "cuda"] {

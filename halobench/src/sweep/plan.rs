@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::{text_file, wording};
 
-pub const BUILT_IN: [(&str, &str); 9] = [
+pub const BUILT_IN: [(&str, &str); 10] = [
     ("quick", include_str!("../../plans/quick.toml")),
     ("plain-mpi", include_str!("../../plans/plain-mpi.toml")),
     ("overdecomp", include_str!("../../plans/overdecomp.toml")),
@@ -19,6 +19,7 @@ pub const BUILT_IN: [(&str, &str); 9] = [
     ("scaling", include_str!("../../plans/scaling.toml")),
     ("applications", include_str!("../../plans/applications.toml")),
     ("exchange-every", include_str!("../../plans/exchange-every.toml")),
+    ("balancing", include_str!("../../plans/balancing.toml")),
 ];
 const MOST_CASES: usize = 100_000;
 /// The limits on the file, and on the command lines of all its cases together, bound the memory that a plan takes.
