@@ -6,7 +6,7 @@ use super::{Draft, Judge, plots};
 use crate::report::baselines::Baselines;
 use crate::report::family::{Axis, Family, RUN_LENGTH};
 use crate::report::figure::{Figure, Lines, MOST_SERIES, Plot, Point, Quantity, Scale, Series};
-use crate::results::{Case, Column::*, Detail::*, Verdict, group_by};
+use crate::results::{Case, Column::*, Detail::*, group_by};
 use crate::stats::{Estimate, Sample};
 use crate::wording::{count, multiple, number};
 
@@ -89,11 +89,10 @@ fn load_figure(case: &Case, subtitle: String) -> Option<Figure> {
 
 fn answer(family: &Family, judge: Judge) -> Vec<String> {
     let others: Vec<_> = family.iter().rev().copied().filter(|case| !is_balanced(case)).collect();
-    let finding = |case: &&Case| {
+    let findings = |case: &&Case| {
         let name = name(case, family);
         let Some(time) = case.time_us else {
-            return (case.verdict == Verdict::Fail)
-                .then(|| format!("Balancer {name} gave wrong values, so it has no time."));
+            return vec![format!("Balancer {name} gave wrong values, so it has no time.")];
         };
         let gains = others
             .iter()
@@ -104,10 +103,10 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
                 "Balancer {name} has nothing to be set against; run the same case without it."
             ));
         }
-        sentences.extend(cost(case));
-        Some(sentences.join(" "))
+        sentences.extend(cost(&name, case));
+        sentences
     };
-    family.iter().filter(|case| is_balanced(case)).filter_map(finding).collect()
+    family.iter().filter(|case| is_balanced(case)).flat_map(findings).collect()
 }
 
 fn gain(name: &str, time: &Sample, other: &str, other_time: &Sample, judge: Judge) -> String {
@@ -126,10 +125,10 @@ fn gain(name: &str, time: &Sample, other: &str, other_time: &Sample, judge: Judg
     claim(&format!("Against {other}, {name} {verb}: it takes {gap}."), comparison.ratio.within_launch)
 }
 
-fn cost(case: &Case) -> Option<String> {
+fn cost(name: &str, case: &Case) -> Option<String> {
     let (moved, spent_us) = (case.details[Migrations]?, case.details[MigrationUs]?);
     let mut text = format!(
-        "In the launch of median time it moved {} and spent {} µs balancing, the time of {} iterations",
+        "In its launch of median time, {name} moved {} and spent {} µs balancing, the time of {} iterations",
         count(moved.round() as usize, "chare"),
         number(spent_us),
         number(spent_us / case.median_us()?)
