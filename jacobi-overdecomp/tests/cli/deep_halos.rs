@@ -14,14 +14,14 @@ const ONE_RANK: [&str; 8] = [
     "--reuse double",
     "--reuse callback -y",
     "-a --pes 2 --map scatter",
-    "--pes 3 --coalesce off",
+    "--pes 3 --coalesce off --balancer rotate --balance-every 3",
     "-a --verify field --engine per-chare",
-    "-a --threads 3",
+    "-a --imbalance 3 --threads 3",
 ];
 const SEVERAL_RANKS: [&str; 8] = [
     "",
     "-a",
-    "-a --map scatter",
+    "-a --map scatter --imbalance 2 --balancer greedy --balance-every 5",
     "--engine plain-mpi",
     "--reuse callback --transport mpi --map scatter",
     "--reuse double --registration per-message",
