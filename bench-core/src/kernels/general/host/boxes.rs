@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::line::{LINE_BYTES, stream_words};
 use super::real::Real;
 use super::sweep::prefetch;
 use crate::kernels::general::{MessageBox, PaddedArray};
@@ -20,8 +21,38 @@ pub(super) struct Piece<'a, T> {
 }
 
 impl<T: Real> Piece<'_, T> {
-    /// Copies these values of the box to `dense` if `PACKS`, and else from there. It adds `salt` to their bits.
-    pub unsafe fn copy<const PACKS: bool>(self, values: Range<usize>, salt: u32) {
+    /// Copies these values of the box to `dense`, and adds `salt` to their bits.
+    pub unsafe fn pack(self, values: Range<usize>, salt: u32) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.copy::<true>(values, salt) }
+    }
+
+    /// Copies them from there. If it `streams`, rows of whole cache lines go past the cache, and a fence must follow.
+    pub unsafe fn unpack(self, values: Range<usize>, streams: bool) {
+        let ([width, height, _], line) =
+            (self.cells.size.map(|side| side as usize), LINE_BYTES / size_of::<T>());
+        let first = self.array.wrapping_add(self.cells.first as usize);
+        if !(streams && width.is_multiple_of(line) && first.addr().is_multiple_of(LINE_BYTES)) {
+            // SAFETY: the caller vouches for the memory.
+            return unsafe { self.copy::<false>(values, 0) };
+        }
+        let (row, mut x, mut done) = (values.start / width, values.start % width, 0);
+        let (mut y, mut z) = (row % height, row / height);
+        while done < values.len() {
+            let (count, cell) = (
+                (width - x).min(values.len() - done),
+                z * self.steps.plane as usize + y * self.steps.pitch as usize + x,
+            );
+            // SAFETY: as above. A piece begins and ends at whole lines, as the rows do.
+            unsafe {
+                stream_words(self.dense.add(done).cast(), first.add(cell).cast(), count * size_of::<T>() / 8)
+            };
+            (done, x) = (done + count, 0);
+            (y, z) = if y + 1 == height { (0, z + 1) } else { (y + 1, z) };
+        }
+    }
+
+    unsafe fn copy<const PACKS: bool>(self, values: Range<usize>, salt: u32) {
         // SAFETY: the caller vouches for the memory, and the processor has what each version needs.
         unsafe {
             #[cfg(target_arch = "x86_64")]

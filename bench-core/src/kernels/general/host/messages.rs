@@ -6,12 +6,18 @@ use std::ops::Range;
 use halo_pattern::Directions;
 
 use super::boxes::Piece;
+use super::line::{fence, stream_words};
 use super::real::Real;
 use super::{HostChares, Unit};
 use crate::kernels::general::{HOST_PIECE_VALUES, MessageBox};
 use crate::kernels::hash::seal;
 use crate::kernels::host::checksum;
 use crate::kernels::layout::Counts;
+
+/// Of a shorter piece, too few cache lines are whole.
+const LEAST_STREAMED_WORDS: usize = 64;
+
+type PieceCopy = MaybeUninit<[u64; HOST_PIECE_VALUES as usize]>;
 
 /// Where a piece lies in its message.
 struct Place {
@@ -49,6 +55,7 @@ impl<T: Real> HostChares<T> {
         let (general, block, next) = (&self.general, unit.block, unit.round.wrapping_add(1));
         let (shape, arrays) = (&general.layout.shapes[block.shape as usize], general.cells(block, next));
         let salt = if general.exchange_only { next } else { 0 };
+        let mut own_copy = PieceCopy::uninit();
         for towards in block.sends().iter() {
             let (cells, message) = (
                 &shape.sent[towards.index()],
@@ -56,19 +63,28 @@ impl<T: Real> HostChares<T> {
             );
             // SAFETY: the piece and its seal are in the message, and its box is in the chare's padded array.
             self.each_piece(unit, cells, |place| unsafe {
-                let (array, dense) = (self.array(block, arrays, place.field), message.add(place.words.start));
+                let (in_message, words) = (message.add(place.words.start), place.words.len());
+                // A piece that is streamed is first gathered and summed in the cache.
+                let streams = self.streams_messages && !in_place && words >= LEAST_STREAMED_WORDS;
+                let dense = if streams { own_copy.as_mut_ptr().cast() } else { in_message };
                 if !(place.values.len() * size_of::<T>()).is_multiple_of(8) {
-                    message.add(place.words.end - 1).write(0);
+                    dense.add(words - 1).write(0);
                 }
                 if !in_place {
-                    Piece { array, steps: &shape.array, cells, dense: dense.cast() }
-                        .copy::<true>(place.values, salt);
+                    let array = self.array(block, arrays, place.field);
+                    Piece { array, steps: &shape.array, cells, dense: dense.cast() }.pack(place.values, salt);
                 }
                 if general.layout.sealed {
-                    let sum = checksum(dense, place.words.start, place.words.len());
+                    let sum = checksum(dense, place.words.start, words);
                     message.add(place.seal).write(seal(sum, block.id, towards, next));
                 }
+                if streams {
+                    stream_words(dense, in_message, words);
+                }
             });
+        }
+        if self.streams_messages {
+            fence();
         }
     }
 
@@ -76,8 +92,7 @@ impl<T: Real> HostChares<T> {
     pub(super) fn unpack(&self, unit: &Unit, directions: Directions, counts: &mut Counts) {
         let (general, storage, &Unit { slot, block, round, .. }) = (&self.general, &self.storage, unit);
         let (shape, arrays) = (&general.layout.shapes[block.shape as usize], general.cells(block, round));
-        let (sealed, mut own_copy) =
-            (general.layout.sealed, MaybeUninit::<[u64; HOST_PIECE_VALUES as usize]>::uninit());
+        let (sealed, mut own_copy) = (general.layout.sealed, PieceCopy::uninit());
         for from in (directions & block.receives()).iter() {
             let Some(listed) = storage.listed(slot, from) else { continue };
             let (cells, is_local) = (&shape.received[from.index()], block.local().contains(from));
@@ -117,8 +132,11 @@ impl<T: Real> HostChares<T> {
                 counts.local_words += u64::from(is_local) * (words as u64 + u64::from(sealed));
                 let array = self.array(block, arrays, place.field);
                 Piece { array, steps: &shape.array, cells, dense: dense.cast() }
-                    .copy::<false>(place.values, 0);
+                    .unpack(place.values, is_local && self.streams_messages);
             });
+        }
+        if self.streams_messages {
+            fence();
         }
     }
 

@@ -4,6 +4,8 @@
 //! one launch unpacks, sweeps and packs it while it is in the cache. Else each step is a launch.
 
 mod boxes;
+mod compiled;
+mod line;
 mod messages;
 mod one_pass;
 mod real;
@@ -18,13 +20,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
+pub(crate) use compiled::CompiledRule;
 use device_buffer::{Device, HostKernel, Stream, Transfer};
 use halo_pattern::{CellBox, volume};
 use one_pass::OnePass;
 pub(crate) use one_pass::is_one_pass;
 use real::Real;
 use star::Star;
-pub(crate) use sweep::{CompiledRule, HostRule};
+pub(crate) use sweep::HostRule;
 use verify::Reference;
 
 use super::{GeneralSpec, Region};
@@ -73,8 +76,13 @@ impl<T: Real> Program for HostProgram<T> {
         let message_values =
             layout.reads.iter().map(|from| u64::from(layout.shapes[0].received[from.index()].values));
         let ghost_cells = message_values.sum::<u64>() * layout.exchanged.len() as u64 / groups;
-        let streaming = storage.field_bytes() * u64::from(spec.pes_per_rank) > self.cache_bytes
-            && layout.arrays_bytes(0) / groups >= LEAST_STREAMED_BYTES;
+        let overflows = |pe_bytes: u64| pe_bytes * u64::from(spec.pes_per_rank) > self.cache_bytes;
+        let streaming =
+            overflows(storage.field_bytes()) && layout.arrays_bytes(0) / groups >= LEAST_STREAMED_BYTES;
+        // With no sweeps, a chare touches only its edges, its ghosts and the two copies of its messages.
+        let ghost_bytes = ghost_cells * groups * u64::from(layout.value_bytes) * storage.blocks.len() as u64;
+        let streams_messages =
+            overflows(if general.exchange_only { 4 * ghost_bytes } else { storage.field_bytes() });
         // Every thread should get two units, unless they would be too small to pay for claiming them.
         let wanted = if threads == 1 {
             1
@@ -105,6 +113,8 @@ impl<T: Real> Program for HostProgram<T> {
                 storage: storage.clone(),
                 start: spec.initial,
                 streaming,
+                streams_messages,
+
                 one_pass,
                 precision: PhantomData,
             }),
@@ -238,6 +248,9 @@ struct HostChares<T> {
     start: InitialField,
     /// Whether a round's last level is written past the cache.
     streaming: bool,
+    /// The same for the messages that are packed, and for the ghosts that gets fill.
+    streams_messages: bool,
+
     one_pass: Option<OnePass>,
     precision: PhantomData<T>,
 }

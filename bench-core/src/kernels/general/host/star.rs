@@ -1,9 +1,9 @@
 //! The host's tiles for the rule `star`.
 
-use super::real::Real;
-use super::sweep::{HostRule, ROWS, SweepBox, TileRule, sweep_in_either};
+use super::line::Line;
+use super::sweep::{HostRule, ROWS, SweepBox, TileRule, sweep};
 use crate::Precision;
-use crate::rule::{Form, TracedRule};
+use crate::rule::{Binary, Form, TracedRule};
 
 /// A radius of 8 in 3D, with corners.
 const MOST_POINTS: usize = 69;
@@ -29,77 +29,103 @@ impl HostRule for Star {
             *offset = dz * plane + dy * pitch + dx;
         }
         let (offsets, weight) = (&offsets[..self.points.len()], 1.0 / self.points.len() as f64);
+        let (outer, dimensions) = (cells.outer_axis(), if cells.reach[2][0] > 0 { 3 } else { 2 });
+        // Whole tiles of a cube, whose rows lie along the axis that its sum goes through last.
+        let shared =
+            if self.is_cube && outer + 1 == dimensions { cells.size[outer] / ROWS * ROWS } else { 0 };
+        let [first, rest] = cells.split(outer, shared, precision);
         // SAFETY: the caller's promise.
-        unsafe { sweep_in_either(&Sum { offsets, weight, is_cube: self.is_cube }, precision, cells) }
+        unsafe {
+            match (shared, dimensions) {
+                (0, _) => {}
+                (_, 2) => sweep(&Cube::<1>, precision, &first),
+                _ => sweep(&Cube::<3>, precision, &first),
+            }
+            if shared < cells.size[outer] {
+                sweep(&Sum { offsets, weight }, precision, &rest);
+            }
+        }
     }
 }
 
-struct Sum<'a> {
-    offsets: &'a [isize],
-    weight: f64,
-    is_cube: bool,
+macro_rules! add {
+    ($from:expr => $($sum:ident)+) => {{
+        // SAFETY: every line is within the reach of the tile.
+        let line = unsafe { L::load($from) };
+        $($sum = $sum.binary(Binary::Add, line);)+
+    }};
 }
 
 #[inline(always)]
-unsafe fn add<T: Real, const LANES: usize>(sum: &mut [T; LANES], from: *const T) {
-    // SAFETY: the caller vouches for the line.
-    let line = unsafe { from.cast::<[T; LANES]>().read() };
-    for lane in 0..LANES {
-        sum[lane] = sum[lane] + line[lane];
+fn store_means<L: Line>([a, b, c, d]: [L; ROWS], weight: f64, store: impl Fn(usize, usize, L)) {
+    let weight = L::constant(weight);
+    store(0, 0, a.binary(Binary::Multiply, weight));
+    store(0, 1, b.binary(Binary::Multiply, weight));
+    store(0, 2, c.binary(Binary::Multiply, weight));
+    store(0, 3, d.binary(Binary::Multiply, weight));
+}
+
+/// Any star, as a list of offsets in the padded array.
+struct Sum<'a> {
+    offsets: &'a [isize],
+    weight: f64,
+}
+
+impl TileRule for Sum<'_> {
+    #[inline(always)]
+    unsafe fn tile<L: Line>(
+        &self,
+        _: &SweepBox,
+        input: *const L::Value,
+        rows: [usize; ROWS],
+        store: impl Fn(usize, usize, L),
+    ) {
+        // Adding a value to -0 gives that value, whatever it is.
+        let [mut a, mut b, mut c, mut d] = [L::constant(-0.0); ROWS];
+        let starts =
+            [input, input.wrapping_add(rows[1]), input.wrapping_add(rows[2]), input.wrapping_add(rows[3])];
+        for &offset in self.offsets {
+            add!(starts[0].offset(offset) => a);
+            add!(starts[1].offset(offset) => b);
+            add!(starts[2].offset(offset) => c);
+            add!(starts[3].offset(offset) => d);
+        }
+        store_means([a, b, c, d], self.weight, store);
     }
 }
 
-impl<T: Real> TileRule<T> for Sum<'_> {
+/// The 9-point and the 27-point rule: three layers of `LAYER_ROWS` rows of three points. Up to three rows of
+/// a tile need each layer, which is loaded once.
+struct Cube<const LAYER_ROWS: usize>;
+
+impl<const LAYER_ROWS: usize> TileRule for Cube<LAYER_ROWS> {
     #[inline(always)]
-    unsafe fn tile<const LANES: usize>(
+    unsafe fn tile<L: Line>(
         &self,
         cells: &SweepBox,
-        input: *const T,
+        input: *const L::Value,
         rows: [usize; ROWS],
-        store: impl Fn(usize, usize, [T; LANES]),
+        store: impl Fn(usize, usize, L),
     ) {
-        // Adding a value to -0 gives that value, whatever it is.
-        let [mut a, mut b, mut c, mut d] = [[T::constant(-0.0); LANES]; ROWS];
-        let pitch = cells.input_steps[0];
-        // SAFETY: every line is within the reach of the tile.
-        unsafe {
-            if self.is_cube && rows[ROWS - 1] == (ROWS - 1) * pitch {
-                // Up to three rows of the tile need each line, which is then loaded once.
-                for plane in self.offsets.chunks_exact(9) {
-                    let corner = input.offset(plane[0]);
-                    macro_rules! add_row {
-                        ($row:literal to $($sum:ident)+) => {
-                            for dx in 0..3 {
-                                $(add(&mut $sum, corner.add($row * pitch + dx));)+
-                            }
-                        };
+        let [mut a, mut b, mut c, mut d] = [L::constant(-0.0); ROWS];
+        let (pitch, step) = (cells.input_steps[0], rows[1]);
+        let mut layer = input.wrapping_sub(2 * step + LAYER_ROWS / 2 * pitch + 1);
+        macro_rules! add_layer {
+            ($($sum:ident)+) => {
+                layer = layer.wrapping_add(step);
+                for row in 0..LAYER_ROWS {
+                    for dx in 0..3 {
+                        add!(layer.add(row * pitch + dx) => $($sum)+);
                     }
-                    add_row!(0 to a);
-                    add_row!(1 to a b);
-                    add_row!(2 to a b c);
-                    add_row!(3 to b c d);
-                    add_row!(4 to c d);
-                    add_row!(5 to d);
                 }
-            } else {
-                for &offset in self.offsets {
-                    let point = input.offset(offset);
-                    add(&mut a, point);
-                    add(&mut b, point.add(rows[1]));
-                    add(&mut c, point.add(rows[2]));
-                    add(&mut d, point.add(rows[3]));
-                }
-            }
+            };
         }
-        let mean = |mut sum: [T; LANES]| {
-            for value in &mut sum {
-                *value = *value * T::constant(self.weight);
-            }
-            sum
-        };
-        store(0, 0, mean(a));
-        store(0, 1, mean(b));
-        store(0, 2, mean(c));
-        store(0, 3, mean(d));
+        add_layer!(a);
+        add_layer!(a b);
+        add_layer!(a b c);
+        add_layer!(b c d);
+        add_layer!(c d);
+        add_layer!(d);
+        store_means([a, b, c, d], 1.0 / (9 * LAYER_ROWS) as f64, store);
     }
 }
