@@ -5,7 +5,7 @@
 //! The rule reads four cells each way in the present pressure, and only the cell itself in the past one.
 //! So the halo is four deep, has no corners, and carries one of the two fields.
 
-use bench_core::{Benchmark, HaloOptions, Number, Options, Precision, Rule};
+use bench_core::{Benchmark, HaloOptions, Number, Options, Precision, Rule, RuntimeOptions};
 
 const PRESENT: usize = 0;
 const PAST: usize = 1;
@@ -54,12 +54,15 @@ struct Cli {
     options: Options,
     #[command(flatten)]
     halo: HaloOptions,
+    #[command(flatten)]
+    runtime: RuntimeOptions,
 }
 
 fn main() -> std::process::ExitCode {
-    bench_core::main(|Cli { side, iters, options, halo }| {
+    bench_core::main(|Cli { side, iters, options, halo, runtime }| {
         let mut benchmark = Benchmark::with_rule(Wave { courant: 0.4 }, options);
-        (benchmark.grid, benchmark.iterations, benchmark.halo) = ([side; 3], iters, halo);
+        (benchmark.grid, benchmark.iterations) = ([side; 3], iters);
+        (benchmark.halo, benchmark.runtime) = (halo, runtime);
         Ok(benchmark)
     })
 }
