@@ -93,8 +93,10 @@ impl Measurement<'_> {
         let chares = table.blocks();
         let places =
             chares.iter().enumerate().filter(|_| output.placement).map(|(slot, id)| (id.0, send_us(slot)));
+        let moving_cells = self.balancer.map(|_| self.pe.moving_cells(total)).transpose()?;
         self.balancer.map(|balancer| balancer.finish(self.pe, self.port, self.shared)).transpose()?;
-        let verdict = self.pe.judge(self.settings, reference)?;
+        let mut verdict = self.pe.judge(self.settings, reference)?;
+        verdict.moving_cells = moving_cells.unwrap_or(verdict.moving_cells);
         Ok(PeReport {
             balancing_s: self.balancing.as_secs_f64(),
             chares: chares.len() as u64,

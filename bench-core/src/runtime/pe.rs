@@ -42,7 +42,7 @@ pub(crate) struct Pe {
     first: Iteration,
     earlier: Verdict,
     earlier_launches: u64,
-    /// What `digest_of_moved` has added to the results' digest, and to their moving cells.
+    /// What `look_at_cells` has added to the results' digest, and to their moving cells.
     not_final: [u64; 2],
 }
 
@@ -170,21 +170,30 @@ impl Pe {
         round: Iteration,
         is_moved: impl Fn(BlockId) -> bool,
     ) -> Result<u64> {
-        let mut moved = Vec::new();
-        for (slot, _) in
-            (0..).zip(self.table.blocks()).filter(|(_, id)| self.spec.layout.sealed && is_moved(**id))
-        {
-            SlotRange::append(&mut moved, slot, round, Directions::ALL);
+        let is_sealed = self.spec.layout.sealed;
+        Ok(self.look_at_cells(round, |chare| is_sealed && is_moved(chare))?[0])
+    }
+
+    /// The cells that the last update changed. A migration keeps only one field, so afterwards that cannot be told.
+    pub fn moving_cells(&mut self, round: Iteration) -> Result<u64> {
+        Ok(self.look_at_cells(round, |_| true)?[1])
+    }
+
+    /// The digest and the moving cells of some of its chares, which do not count in the verdict.
+    fn look_at_cells(&mut self, round: Iteration, is_wanted: impl Fn(BlockId) -> bool) -> Result<[u64; 2]> {
+        let mut wanted = Vec::new();
+        for (slot, _) in (0..).zip(self.table.blocks()).filter(|(_, id)| is_wanted(**id)) {
+            SlotRange::append(&mut wanted, slot, round, Directions::ALL);
         }
-        if moved.is_empty() {
-            return Ok(0);
+        if wanted.is_empty() {
+            return Ok([0; 2]);
         }
         // SAFETY: there is no reference to read.
-        unsafe { self.kernels.compare(&self.stream, &moved, ReferenceBox::default())? };
+        unsafe { self.kernels.compare(&self.stream, &wanted, ReferenceBox::default())? };
         self.stream.synchronize()?;
         let results = self.kernels.storage.read_results()?;
-        let [before, _] = std::mem::replace(&mut self.not_final, [results.digest, results.moving_cells]);
-        Ok(results.digest.wrapping_sub(before))
+        let [digest, moving] = std::mem::replace(&mut self.not_final, [results.digest, results.moving_cells]);
+        Ok([results.digest.wrapping_sub(digest), results.moving_cells - moving])
     }
 
     /// The time that each chare's updates have taken, in the device's own unit.

@@ -33,7 +33,8 @@ pub(crate) struct Verdict {
     due: Counts,
     pub bad_messages: u64,
     pub bad_cells: u64,
-    moving_cells: u64,
+    /// The cells that the last update changed.
+    pub moving_cells: u64,
     pub digest: u64,
     pub findings: Vec<LocatedFinding>,
 }

@@ -12,6 +12,7 @@ fn rotating_keeps_the_bits(device: &str, ranks: u32, modes: &[&str]) {
     for mode in modes {
         let row = on(device, &format!("{SMALL} {ROTATE} {mode}")).ranks(ranks).passes();
         assert_eq!(row.text("digest"), small_digest(), "{mode}");
+        assert!(!row.text("warnings").contains("converged"), "{mode}");
         let moves = if row.number("pes") > 1.0 { "396" } else { "0" };
         let counts = ["migrations", "messages_checked", "cells_compared", "registrations_live"]
             .map(|column| row.text(column));
