@@ -199,6 +199,7 @@ impl Pe {
     /// The time that each chare's updates have taken, in the device's own unit.
     ///
     /// An interruption inflates one tally of one chare. So a chare counts with its least share of any tally.
+    /// Where nothing was tallied, as under `--exchange-only` on a GPU, all count alike.
     pub fn tallied_loads(&self) -> Result<Vec<ChareLoad>> {
         let loads = self.kernels.storage.read_loads()?;
         let totals: [f64; LOAD_TALLIES] =
@@ -209,7 +210,7 @@ impl Pe {
                 .zip(totals)
                 .filter(|(_, total)| *total > 0.0)
                 .map(|(&own, total)| own as f64 / total);
-            shares.reduce(f64::min).unwrap_or(0.0) * totals.iter().sum::<f64>()
+            (shares.reduce(f64::min).unwrap_or(0.0) * totals.iter().sum::<f64>()).max(1.0)
         };
         Ok(self.table.blocks().iter().copied().zip(loads.iter().map(of_chare)).collect())
     }
