@@ -33,6 +33,7 @@ pub(super) fn ghosts_of_a_round(
         Some(largest) => Failure::Usage(format!(
             "with --exchange-every {every}, {too_deep}, or a smaller K: the largest K that fits is {largest}"
         )),
+        None if every > 1 => Failure::Usage(format!("with --exchange-every {every}, {too_deep}; no smaller K fits either")),
         None => too_deep,
     })?;
     Ok((every, pattern))

@@ -227,7 +227,19 @@ impl<'run> Writer<'run> {
         for (key, on) in switches {
             let _ = write!(line, " {key}={}", u8::from(on));
         }
-        line + &format!(" engine={} reuse={} verified={}", columns.engine, columns.reuse, measured.verified)
+        let _ =
+            write!(line, " engine={} reuse={} verified={}", columns.engine, columns.reuse, measured.verified);
+        // These tell a run from the experiment that Charm++ does.
+        let rule = &problem.rule;
+        let departures = [
+            (rule.radius() > 1, format!("radius={}", rule.radius())),
+            (rule.traced.reads_diagonals(), "corners=1".into()),
+            (rule.fields > 1, format!("fields={}", rule.fields)),
+            (rule.precision != crate::Precision::F64, format!("precision={}", word(&rule.precision))),
+            (rule.exchange_only, "exchange_only=1".into()),
+            (problem.rounds().every() > 1, format!("exchange_every={}", problem.rounds().every())),
+        ];
+        departures.iter().filter(|(applies, _)| *applies).fold(line, |line, (_, pair)| line + " " + pair)
     }
 
     pub fn write_field(&self, field: &Field) -> Result<()> {

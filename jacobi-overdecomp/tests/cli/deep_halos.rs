@@ -217,6 +217,20 @@ fn the_depth_is_printed_unless_it_is_one() {
 }
 
 #[test]
+fn charms_result_line_ends_with_what_departs_from_its_experiment() {
+    for (flags, ending) in [
+        ("", ""),
+        ("--exchange-every 4", " exchange_every=4"),
+        (
+            "--radius 2 --corners --fields 3 --precision f32 --exchange-only",
+            " radius=2 corners=1 fields=3 precision=f32 exchange_only=1",
+        ),
+    ] {
+        host(&format!("{RAGGED} --charm {flags}")).exits(0).says(&[&format!(" verified=pass{ending}\n")]);
+    }
+}
+
+#[test]
 fn a_thin_block_is_refused_with_the_largest_depth_that_fits() {
     for (flags, largest) in [
         (RAGGED.to_owned(), 8),
@@ -231,6 +245,9 @@ fn a_thin_block_is_refused_with_the_largest_depth_that_fits() {
         host(&format!("{flags} --exchange-every {}", largest + 1)).exits(2);
         host(&format!("{flags} --exchange-every {largest}")).passes();
     }
+    host("-W 64 -H 64 --block 4 --radius 8 --exchange-every 4")
+        .exits(2)
+        .says(&["with --exchange-every 4,", "no smaller K fits"]);
 }
 
 #[test]
