@@ -87,7 +87,7 @@ pub struct SweepArgs {
     /// What starts the ranks: mpirun or srun, with any flags of its own, or none [default: mpirun for several ranks, if installed]
     #[arg(long, value_name = "COMMAND")]
     pub launcher: Option<String>,
-    /// Run every stencil case on this many ranks, whatever the plan says
+    /// Run every stencil case on this many ranks, whatever the plan says. A grid given by `grid_per_rank` grows with them
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub ranks: Option<u32>,
     /// Print each command line, and measure nothing

@@ -89,6 +89,69 @@ fn the_command_line_can_choose_the_ranks() {
     with_ranks("0").exits(2).says("--ranks");
 }
 
+/// The grid, and the block if there is one, of each case of a dry run.
+fn sizes(plan: &str, device: &str, ranks: u64) -> Vec<(Vec<u64>, Option<Vec<u64>>)> {
+    let scratch = install(true);
+    let mut dry_run = command(&scratch, plan);
+    dry_run.args(["--dry-run", "--ranks", &ranks.to_string()]).env("DEVICE", device);
+    let of_line = |line: &str| {
+        let values = |flags: &[&str]| -> Option<Vec<u64>> {
+            let value = |flag| line.split(' ').skip_while(|word| word != flag).nth(1);
+            let values = flags.iter().map(value).collect::<Option<Vec<_>>>()?.join(",").replace('\'', "");
+            Some(values.split(',').map(|side| side.parse().unwrap()).collect())
+        };
+        let grid = values(&["-W", "-H"]).or_else(|| values(&["-x", "-y", "-z"])).unwrap();
+        (grid, values(&["--block"]).or_else(|| values(&["-w", "-h"])))
+    };
+    Outcome::of(&mut dry_run).exits(0).stdout.lines().map(of_line).collect()
+}
+
+#[test]
+fn plans_that_grow_give_every_rank_the_same_cells_and_whole_blocks() {
+    for plan in ["applications", "plain-mpi", "balancing", "exchange-every"] {
+        for device in ["host", "cuda"] {
+            let alone = sizes(plan, device, 1);
+            for ranks in [3, 8, 60] {
+                let grown = sizes(plan, device, ranks);
+                assert_eq!(grown.len(), alone.len());
+                for ((grid, block), (share, _)) in grown.iter().zip(&alone) {
+                    let cells = |sides: &[u64]| sides.iter().product::<u64>();
+                    assert_eq!(cells(grid), cells(share) * ranks, "{plan} on {device}");
+                    for sides in [grid, share] {
+                        let mut pairs = sides.iter().zip(block.iter().flatten());
+                        assert!(pairs.all(|(side, block)| side % block == 0), "{plan}: {sides:?}, {block:?}");
+                    }
+                }
+            }
+        }
+    }
+    for (ranks, grid) in [(2, [200, 100, 100]), (8, [200, 200, 200]), (60, [500, 300, 400])] {
+        assert_eq!(sizes("applications", "host", ranks)[0].0, grid);
+    }
+}
+
+#[test]
+fn a_grid_per_rank_follows_the_plans_ranks_and_is_checked() {
+    let scratch = install(true);
+    sweep(
+        &scratch,
+        "case = [{ ranks = [1, 6], grid_per_rank = [64, 64], args = '-w 8 -h 8', repetitions = 1 }]",
+    )
+    .exits(0);
+    assert_eq!(
+        scratch.read("calls"),
+        "[1][-W][64][-H][64][-w][8][-h][8][--csv][-]\n[6][-W][192][-H][128][-w][8][-h][8][--csv][-]\n"
+    );
+    for (keys, message) in [
+        ("grid_per_rank = 64", "write it like grid_per_rank = [512, 512]"),
+        ("grid_per_rank = [64, 0]", "a size above 0 for each axis"),
+        ("grid_per_rank = [64, 64]\nbenchmark = 'jacobi3d'", "such as [64, 64, 64]"),
+        ("grid_per_rank = [64, 64]\nvary = [['-a', '-H 32']]", "-H both set the grid"),
+    ] {
+        sweep(&scratch, &format!("[[case]]\n{keys}")).exits(2).says(message);
+    }
+}
+
 #[test]
 fn repetitions_interleave_and_variants_alternate() {
     let scratch = install(true);

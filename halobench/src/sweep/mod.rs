@@ -1,5 +1,6 @@
 //! `halobench sweep`: launches every case of a plan, records it, and reports.
 
+mod grid;
 mod job;
 mod journal;
 mod outcome;
@@ -58,10 +59,7 @@ fn interleaved(jobs: &[Job]) -> impl Iterator<Item = Launch<'_>> {
 }
 
 pub fn run(args: &SweepArgs) -> Result<Status> {
-    let mut plan = Plan::load(&args.plan).context(BadPlan(args.plan.clone()))?;
-    for case in plan.cases.iter_mut().filter(|case| case.benchmark != "pingpong") {
-        case.ranks = args.ranks.unwrap_or(case.ranks);
-    }
+    let plan = Plan::load(&args.plan, args.ranks).context(BadPlan(args.plan.clone()))?;
     process::catch_interrupts()?;
     let jobs = job::resolve(&plan, args.launcher.as_deref());
     if process::is_interrupted() {

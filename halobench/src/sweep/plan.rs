@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
+use super::grid;
 use crate::{text_file, wording};
 
 pub const BUILT_IN: [(&str, &str); 10] = [
@@ -34,7 +35,7 @@ const RESERVED_FLAGS: [(&str, &str); 3] = [
     ("--reps", "set `repetitions`"),
 ];
 /// How each key is written, for when its value has another shape.
-const FORMS: [&str; 12] = [
+const FORMS: [&str; 13] = [
     "[[case]]",
     "[[variant]]",
     "repetitions = 5",
@@ -42,6 +43,7 @@ const FORMS: [&str; 12] = [
     r#"benchmark = "jacobi3d""#,
     r#"args = "-a -W 4096""#,
     r#"vary = [["-w 64", "-w 128"], ["-a", "-z"]]"#,
+    "grid_per_rank = [512, 512]",
     r#"needs = ["cuda"]"#,
     r#"label = "mpich""#,
     r#"binary = "target/release""#,
@@ -77,6 +79,7 @@ pub struct Variant {
 struct CaseTable {
     benchmark: Option<String>,
     ranks: Option<Ranks>,
+    grid_per_rank: Option<Vec<u32>>,
     #[serde(default)]
     args: String,
     #[serde(default)]
@@ -119,9 +122,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn load(name: &Path) -> Result<Self> {
+    /// `ranks` replaces those of every case but `pingpong`'s.
+    pub fn load(name: &Path, ranks: Option<u32>) -> Result<Self> {
         if let Some((_, text)) = BUILT_IN.iter().find(|(built_in, _)| name.as_os_str() == *built_in) {
-            return Ok(Self { is_built_in: true, ..Self::parse(text, Path::new(""))? });
+            return Ok(Self { is_built_in: true, ..Self::parse(text, Path::new(""), ranks)? });
         }
         if !name.exists() {
             let names = BUILT_IN.map(|(name, _)| name);
@@ -129,10 +133,10 @@ impl Plan {
             bail!("it is neither a file nor one of {}{hint}", names.join(", "));
         }
         let file = std::path::absolute(name)?;
-        Self::parse(&text_file::read(name)?, file.parent().unwrap_or(&file))
+        Self::parse(&text_file::read(name)?, file.parent().unwrap_or(&file), ranks)
     }
 
-    fn parse(text: &str, directory: &Path) -> Result<Self> {
+    fn parse(text: &str, directory: &Path, ranks: Option<u32>) -> Result<Self> {
         ensure!(
             text.len() <= MOST_FILE_BYTES,
             "it is larger than 16 MiB; use `vary` lists, or split the plan"
@@ -183,7 +187,9 @@ impl Plan {
         let mut cases = Vec::with_capacity(size);
         for (table, number) in file.case.iter().zip(1..) {
             let repetitions = table.repetitions.or(file.repetitions).unwrap_or(5);
-            table.expand(repetitions, &mut cases).with_context(|| format!("[[case]] number {number}"))?;
+            table
+                .expand(repetitions, ranks, &mut cases)
+                .with_context(|| format!("[[case]] number {number}"))?;
         }
         Ok(Self { is_built_in: false, timeout, variants: file.variant, cases })
     }
@@ -220,7 +226,7 @@ impl CaseTable {
         fixed as f64 + self.vary.iter().map(of_list).sum::<f64>()
     }
 
-    fn expand(&self, repetitions: u32, cases: &mut Vec<Case>) -> Result<()> {
+    fn expand(&self, repetitions: u32, chosen_ranks: Option<u32>, cases: &mut Vec<Case>) -> Result<()> {
         ensure!(
             (1..=MOST_REPETITIONS).contains(&repetitions),
             "`repetitions` must be 1 to {MOST_REPETITIONS}"
@@ -232,10 +238,15 @@ impl CaseTable {
         let lists = self.vary.iter().map(split_list).collect::<Result<Vec<Vec<_>>>>()?;
         let combinations = self.size() / self.ranks().len();
         let benchmark = self.benchmark.as_deref().unwrap_or("jacobi-overdecomp");
+        if let Some(share) = &self.grid_per_rank {
+            grid::check(share, benchmark, fixed.iter().chain(lists.iter().flatten().flatten()))?;
+        }
         for &ranks in self.ranks() {
+            let ranks = chosen_ranks.filter(|_| benchmark != "pingpong").unwrap_or(ranks);
+            let grid = self.grid_per_rank.as_ref().map(|share| grid::flags(share, ranks)).unwrap_or_default();
             for combination in 0..combinations {
                 // Its number has a digit for each list, and the last list turns fastest.
-                let (mut args, mut stride) = (fixed.clone(), combinations);
+                let (mut args, mut stride) = ([&grid[..], &fixed].concat(), combinations);
                 for list in &lists {
                     stride /= list.len();
                     args.extend_from_slice(&list[combination / stride % list.len()]);
@@ -287,5 +298,5 @@ fn explain(error: &toml::de::Error, text: &str) -> anyhow::Error {
 }
 
 fn key_of(line: &str) -> Option<&str> {
-    line.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty())
+    line.split(|c: char| !c.is_alphabetic() && c != '_').find(|word| !word.is_empty())
 }
