@@ -22,3 +22,15 @@ pub fn share(cases: &mut [Case]) {
         alike.into_iter().for_each(|case| case.floor_us = floor);
     }
 }
+
+/// What must follow "1 is about the best possible" if some of `cases` need not read and write the grid in each iteration.
+pub fn exceptions(cases: &[Case]) -> String {
+    let kinds = [
+        (ExchangeEvery, "with K above 1, where several iterations can share one pass over memory"),
+        (ExchangeOnly, "under --exchange-only, which leaves out the update"),
+    ];
+    let has = |column| cases.iter().any(|case| case.times_copy().is_some() && !case.setup.is_usual(column));
+    let present: Vec<_> =
+        kinds.into_iter().filter(|(column, _)| has(*column)).map(|(_, text)| text).collect();
+    if present.is_empty() { String::new() } else { format!(", except {}", present.join(", and ")) }
+}

@@ -28,9 +28,7 @@ use topics::{Findings, Topic};
 const MOST_ROWS_IN_TERMINAL: usize = 100;
 const MOST_ROWS_IN_PAGE: usize = 2000;
 const PAGE: &str = "report.html";
-const COPY_KEY: &str = "\
-× copy: an iteration's time as a multiple of the time to copy the grid once, so 1 is about the best possible.
-A chare is one block of the grid. ";
+const COPY_KEY: &str = "× copy: an iteration's time as a multiple of the time to copy the grid once";
 
 /// A file's path below the output directory, and its contents.
 type Output = (String, Vec<u8>);
@@ -76,6 +74,7 @@ fn page(results: &Results, findings: &Findings, outputs: &mut Vec<Output>) -> Re
     let failed_launches = results.failed_launches.iter().take(MOST_ROWS_IN_PAGE);
     let content = context! {
         topics => sections,
+        floor_exceptions => floors::exceptions(&results.cases),
         verdict => summary::verdict(results),
         alarming => !results.failed_launches.is_empty() || results.cases.iter().any(Case::is_alarming),
         failed_launches => failed_launches.map(|failed| [&failed.command, &failed.detail]).collect::<Vec<_>>(),
@@ -135,7 +134,11 @@ fn terminal_text(results: &Results, findings: &Findings, out: &Path) -> Result<S
         writeln!(text)?;
     }
     if results.cases.iter().any(|case| case.times_copy().is_some()) {
-        write!(text, "{COPY_KEY}")?;
+        let exceptions = floors::exceptions(&results.cases);
+        write!(
+            text,
+            "{COPY_KEY}, so 1 is about the best possible{exceptions}.\nA chare is one block of the grid. "
+        )?;
     }
     if results.cases.iter().any(|case| case.time_us.is_some()) {
         writeln!(text, "Values are medians, with their 95% intervals in brackets.")?;

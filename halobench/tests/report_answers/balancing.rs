@@ -23,7 +23,7 @@ fn a_balancer_is_set_against_none_and_plain_mpi_with_its_cost() {
     let report = rows.report();
     report.says("Against no balancer, refine gains: it takes 50.0% less time");
     report.says("Against plain MPI, refine gains: it takes 40.0% less time");
-    report.says("moved 64 chares and spent 4,500 µs balancing, the time of 3 iterations");
+    report.says("made 64 moves and spent 4,500 µs balancing, the time of 3 iterations");
     report.says("from 1.50 to 1.01 × the mean load");
     report.says("Against no balancer, rotate every 1 loses: it takes 100.0% more time");
     report.says("Balancer greedy gave wrong values").says("1 case FAILED");

@@ -41,6 +41,78 @@ fn an_open_choice_is_only_a_place_to_start() {
         .says("That is around block 1024×1024");
     let report = Rows::default().add(1024, DEEP, &[3000.0]).report();
     report.says("With block 1024×1024").says("Not compared: block, transport and safe policy.");
+    report.never_says("no median is lower");
+    Rows::default()
+        .add(1024, DEEP, &[3000.0])
+        .add(256, DEEP, &[4000.0])
+        .report()
+        .says("and no median is lower");
+}
+
+fn two_blocks(changes: Changes) -> Rows {
+    let (mut rows, changes) = (Rows::default(), [DEEP, changes].concat());
+    rows.add(1024, &changes, &steady(3000.0)).add(256, &changes, &steady(4000.0));
+    rows
+}
+
+#[test]
+fn one_k_above_1_gets_a_recommendation_unless_it_is_set_against_another() {
+    let mut rows = two_blocks(&[("exchange_every", "2")]);
+    rows.report()
+        .says(QUESTION)
+        .says("K = 2 iterations per exchange, callback-double, over ipc:\n    Use block 1024×1024");
+    let deeper = [DEEP, &[("exchange_every", "4")]].concat();
+    // The smaller block is on no curve yet.
+    rows.add(1024, &deeper, &steady(2000.0)).report().says("Use block 1024×1024");
+    rows.add(256, &deeper, &steady(2500.0))
+        .report()
+        .says("the fastest setting is K = 4")
+        .never_says(QUESTION);
+}
+
+#[test]
+fn double_alone_gets_its_best_block_and_no_recommendation() {
+    let mut rows = two_blocks(&[("reuse", "double")]);
+    let report = rows.report();
+    report.says("The fastest block is 1024×1024").never_says("Use block").never_says("Start from");
+    report.says("Policy double is not recommended: it is safe only while data flows both ways");
+    let report = rows.add(256, DEEP, &steady(5000.0)).report();
+    report.says("With block 256×256, callback-double").never_says("not recommended");
+}
+
+#[test]
+fn a_halo_without_a_sound_case_is_told_why_it_gets_nothing() {
+    for change in [("reuse", "unguarded"), ("verified", "fail")] {
+        let report = two_blocks(&[change]).report();
+        report.says("Nothing is recommended: no case passed verification with a safe policy");
+        assert!(!report.has_plot("halo-bandwidth"));
+    }
+}
+
+#[test]
+fn added_latency_stands_in_where_a_halo_never_ran_without() {
+    let mut rows = two_blocks(&[("latency_us", "50")]);
+    rows.report().says("Use block 1024×1024");
+    rows.add(256, DEEP, &steady(3500.0)).report().says("With block 256×256").never_says("Use block");
+}
+
+#[test]
+fn the_copy_is_called_the_best_possible_only_where_it_is() {
+    let (k, only) = (("exchange_every", "4"), ("exchange_only", "1"));
+    let cases: [(Changes, &str); 4] = [
+        (DEEP, "best possible."),
+        (
+            &[k],
+            "best possible, except with K above 1, where several iterations can share one pass over memory.",
+        ),
+        (&[only], "best possible, except under --exchange-only, which leaves out the update."),
+        (&[k, only], "over memory, and under --exchange-only"),
+    ];
+    for (changes, text) in cases {
+        let report =
+            Rows::default().add(256, &[], &steady(1100.0)).add(256, changes, &steady(590.0)).report();
+        assert!(report.says(text).scratch.read("out/report.html").contains(text), "{text}");
+    }
 }
 
 #[test]

@@ -126,10 +126,10 @@ fn gain(name: &str, time: &Sample, other: &str, other_time: &Sample, judge: Judg
 }
 
 fn cost(name: &str, case: &Case) -> Option<String> {
-    let (moved, spent_us) = (case.details[Migrations]?, case.details[MigrationUs]?);
+    let (moves, spent_us) = (case.details[Migrations]?, case.details[MigrationUs]?);
     let mut text = format!(
-        "In its launch of median time, {name} moved {} and spent {} µs balancing, the time of {} iterations",
-        count(moved.round() as usize, "chare"),
+        "In its launch of median time, {name} made {} and spent {} µs balancing, the time of {} iterations",
+        count(moves.round() as usize, "move"),
         number(spent_us),
         number(spent_us / case.median_us()?)
     );

@@ -1,11 +1,13 @@
 //! The best number of iterations for each exchange, K, for each block size and latency.
 
+use std::collections::HashSet;
+
 use super::judge::{Finding, continued};
 use super::plots::{self, ITERATION_TIME, LinePlot};
 use super::{Draft, Judge};
 use crate::report::family::{Axis, BLOCKS, Family};
 use crate::report::figure::{Quantity, Scale};
-use crate::results::{Case, Column::*, fastest, group_by};
+use crate::results::{Case, Column::*, Setup, fastest, group_by};
 use crate::wording::number;
 
 const PLOT: LinePlot = LinePlot {
@@ -28,13 +30,22 @@ const PLOT: LinePlot = LinePlot {
 /// Any more are left to the plots and the table.
 const MOST_CURVES: usize = 24;
 
-pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
+fn families<'a>(cases: &[&'a Case]) -> Vec<Family<'a>> {
     let on_offer = cases.iter().copied().filter(|case| !case.setup.can_race() && !case.setup.is_charm());
     let axis = [&BLOCKS[..], &[LatencyUs, ExchangeEvery]].concat();
     let mut families = Axis::along(&axis).families(on_offer);
     families.retain(|family| family.iter().any(|case| !case.setup.is_usual(ExchangeEvery)));
-    let families: Vec<_> =
-        families.iter().map(|family| curves(family).concat()).filter(|it| !it.is_empty()).collect();
+    families.iter().map(|family| curves(family).concat()).filter(|it| !it.is_empty()).collect()
+}
+
+/// The cases that this topic sets against another K.
+pub fn compared<'a>(cases: &[&'a Case]) -> HashSet<&'a Setup> {
+    let timed: Family = cases.iter().copied().filter(|case| case.time_us.is_some()).collect();
+    families(&timed).into_iter().flatten().map(|case| &case.setup).collect()
+}
+
+pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
+    let families = families(cases);
     let figures = families.iter().flat_map(|family| Vec::from_iter(PLOT.figures(&curves(family))));
     Draft::new("How many iterations should one exchange serve?", families.clone(), answer, figures)
 }

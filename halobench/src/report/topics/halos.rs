@@ -1,9 +1,11 @@
 //! For each halo, the block size, transport and policy to use, and the rate at which its ghosts are filled.
 
+use std::collections::HashSet;
+
 use super::choices::{POLICY_AXIS, bar_name};
 use super::judge::{time_of, with_interval};
 use super::plots::{CHARES_PER_DEVICE, LinePlot};
-use super::{Draft, Judge, overdecomp};
+use super::{Draft, Judge, exchange_every, overdecomp};
 use crate::report::family::{Axis, BLOCKS, Family, PATH};
 use crate::report::figure::{Quantity, Scale};
 use crate::results::{Case, Column::*, Detail::HaloBytes, Verdict, fastest, group_by};
@@ -58,23 +60,48 @@ impl Choice {
     }
 }
 
+/// Whether it passed verification, and not by luck.
+fn is_sound(case: &Case) -> bool {
+    case.verdict == Verdict::Pass && !case.setup.can_race()
+}
+
+fn is_recommendable(case: &Case) -> bool {
+    is_sound(case) && case.setup.is_always_safe()
+}
+
+/// The cases that may be recommended, or else the sound ones, or else all.
+fn safest(mut family: Family) -> Family {
+    let tests: [fn(&Case) -> bool; 2] = [is_recommendable, is_sound];
+    if let Some(test) = tests.into_iter().find(|test| family.iter().any(|case| test(case))) {
+        family.retain(|case| test(case));
+    }
+    family
+}
+
 pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
-    // The topic of `--exchange-every` has the best K for each block.
-    let candidates = cases.iter().copied().filter(|case| {
-        let setup = &case.setup;
-        case.verdict == Verdict::Pass
-            && setup.is_always_safe()
-            && setup.is_usual(Exchange)
-            && setup.is_usual(ExchangeEvery)
-    });
-    let mut families = Axis::along(&[&BLOCKS[..], &PATH, &[Reuse]].concat()).families(candidates);
-    // Other topics answer for the default halo, one choice each. It is here only to have all three put together.
+    let exchanging =
+        cases.iter().copied().filter(|case| case.setup.is_usual(Exchange) && !case.setup.is_plain_mpi());
+    let families = Axis::along(&[&BLOCKS[..], &PATH, &[Reuse]].concat()).families(exchanging);
+    let mut families: Vec<_> = families.into_iter().map(safest).collect();
+    let is_undelayed = |family: &&Family| family[0].setup.is_usual(LatencyUs);
+    let undelayed_halos: HashSet<_> =
+        families.iter().filter(is_undelayed).map(|it| it[0].setup.halo()).collect();
+    let on_k_curves = exchange_every::compared(cases);
     families.retain(|family| {
-        !family[0].setup.halo().is_empty()
-            || (family[0].details[HaloBytes].is_some()
-                && Choice::ALL.iter().all(|choice| !choice.rivals(family).is_empty()))
+        let (first, halo) = (family[0], family[0].setup.halo());
+        // Other topics answer for the default halo, one choice each. It is here only to have all three put together.
+        if halo.is_empty() {
+            return is_undelayed(&family)
+                && is_recommendable(first)
+                && first.details[HaloBytes].is_some()
+                && Choice::ALL.iter().all(|choice| !choice.rivals(family).is_empty());
+        }
+        // The topic of `--exchange-every` has the best K for each block.
+        let is_left_to_k = !first.setup.is_usual(ExchangeEvery)
+            && family.iter().all(|case| on_k_curves.contains(&case.setup));
+        !is_left_to_k && (is_undelayed(&family) || !undelayed_halos.contains(&halo))
     });
-    let curves = families.iter().flat_map(|family| Choice::Block.rivals(family));
+    let curves = families.iter().filter(|it| is_sound(it[0])).flat_map(|family| Choice::Block.rivals(family));
     let panels = group_by(curves, |curve| curve[0].setup.key(&[GridW, GridH, GridD]));
     let figures = panels.iter().flat_map(|panel| BANDWIDTH.figures(panel));
     Draft::new("Which block size, transport and policy suit this halo?", families, answer, figures)
@@ -87,8 +114,13 @@ fn choices(case: &Case) -> String {
 }
 
 fn answer(family: &Family, judge: Judge) -> Vec<String> {
+    if !is_sound(family[0]) {
+        return vec![
+            "Nothing is recommended: no case passed verification with a safe policy. Measure -a, with the checks on.".into(),
+        ];
+    }
     let Some(best) = fastest(family.iter().copied()) else { return Vec::new() };
-    let (mut reasons, mut untried, mut is_settled) = (Vec::new(), Vec::new(), family.len() > 1);
+    let (mut reasons, mut untried, mut is_settled) = (Vec::new(), Vec::new(), true);
     for choice in Choice::ALL {
         // Of all fair comparisons, the one that holds the best case, or else comes nearest to its time.
         let all_rivals = choice.rivals(family);
@@ -112,11 +144,17 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     let (choices, time) = (choices(best), time_of(best));
     let has_launches =
         best.time_us.is_some_and(|time| time.median.interval.is_some() && !time.median.within_launch);
-    let mut findings = vec![match (is_settled, has_launches && family.len() > 1) {
-        (true, _) => format!("Use {choices}: it takes {time}."),
-        (false, true) => format!("Start from {choices}: it has the lowest median, {time}."),
-        (false, false) => format!("With {choices} it takes {time}, and no median is lower."),
+    let mut findings = vec![match is_recommendable(best) {
+        _ if family.len() == 1 => format!("With {choices} it takes {time}."),
+        true if is_settled => format!("Use {choices}: it takes {time}."),
+        true if has_launches => format!("Start from {choices}: it has the lowest median, {time}."),
+        _ => format!("With {choices} it takes {time}, and no median is lower."),
     }];
+    findings.extend(best.setup.is(Reuse, "double").then(|| {
+        "Policy double is not recommended: it is safe only while data flows both ways between neighbours. \
+         Measure -a (callback-double), which is safe on every stencil."
+            .to_owned()
+    }));
     findings.extend(bandwidth(best));
     findings.extend(reasons);
     findings.extend((!untried.is_empty()).then(|| format!("Not compared: {}.", list(untried))));

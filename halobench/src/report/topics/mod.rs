@@ -155,7 +155,7 @@ pub fn all<'a>(cases: &'a [Case]) -> Findings<'a> {
     let leading = [
         plain_mpi::draft(&even, &baselines),
         balancing::draft(&timed, &baselines),
-        halos::draft(&even_undelayed),
+        halos::draft(&even),
         exchange_every::draft(&even),
     ];
     if drafts.iter().chain(&leading).all(Draft::has_only_lone_runs) {
