@@ -107,12 +107,12 @@ impl HostChares {
         };
         let at_edge = [true, true, y == 0, y + count == height, z == 0, z + 1 == depth];
         let borders: Directions = layout.faces.iter().filter(|face| at_edge[face.index()]).collect();
-        // Every tile borders both faces of x. If only those lead to another PE, the interior does the whole tile
-        // with stand-ins for their ghosts, and the rim does the ends of its rows again.
+        // Unless a face of z leads to another PE, few of the tile's cells need its messages. The interior then does the
+        // whole tile with stand-ins for those ghosts, and the rim does the tile's outline again.
         let remote = borders & block.remote();
-        let only_ends = !remote.is_empty() && remote.iter().all(|face| face.axis() == Some(0));
+        let only_outline = !remote.is_empty() && remote.iter().all(|face| face.axis() != Some(2));
         let exchanged = match mode {
-            Mode::Interior if only_ends => Directions::NONE,
+            Mode::Interior if only_outline => Directions::NONE,
             Mode::Interior if !remote.is_empty() => return,
             Mode::Rim if remote.is_empty() => return,
             Mode::Cells => Directions::NONE,
@@ -134,6 +134,7 @@ impl HostChares {
             let corner = (z * height + y) * pitch;
             let input = (block.field[parity ^ usize::from(mode == Mode::PackOnly)] as *const f64).add(corner);
             let next_to = |face: Direction, inner: isize| match borders.contains(face) {
+                true if mode == Mode::Interior && remote.contains(face) => input,
                 true => ghost(face).add(span(face).first).cast_const(),
                 false => input.wrapping_offset(inner),
             };
@@ -151,10 +152,7 @@ impl HostChares {
                 below: next_to(Direction::BOTTOM, (count * pitch) as isize),
                 front: next_to(Direction::FRONT, -plane),
                 back: next_to(Direction::BACK, plane),
-                beside: match mode == Mode::Interior && only_ends {
-                    true => [input; 2],
-                    false => [next_to(Direction::LEFT, 0), next_to(Direction::RIGHT, 0)],
-                },
+                beside: [next_to(Direction::LEFT, 0), next_to(Direction::RIGHT, 0)],
                 edges: [pack_target(Direction::LEFT), pack_target(Direction::RIGHT)],
                 streaming: self.streaming,
             };
@@ -182,8 +180,19 @@ impl HostChares {
                     update(&Rows { output: pack_target(face), edges: [unsent; 2], streaming: false, ..part });
                 }
             };
-            if mode == Mode::Rim && only_ends {
-                self.stencil.update_ends(&rows);
+            if mode == Mode::Rim && only_outline {
+                for (face, row) in [(Direction::TOP, 0), (Direction::BOTTOM, count - 1)] {
+                    if remote.contains(face) {
+                        update(&Rows {
+                            output: rows.output.add(row * pitch),
+                            edges: [unsent; 2],
+                            ..rows.only(row)
+                        });
+                    }
+                }
+                if (receives | packs).iter().any(|face| face.axis() == Some(0)) {
+                    self.stencil.update_ends(&rows);
+                }
             } else {
                 update(&rows);
             }

@@ -114,12 +114,25 @@ fn on_many_ranks_refine_tells_only_of_the_chares_that_move() {
 
 #[test]
 fn one_disturbed_epoch_triggers_nothing_and_fruitless_looks_grow_rare() {
-    let (mut trigger, even, uneven) = (Trigger::default(), [1e-4, 1e-4], [1e-4, 3e-4]);
+    let (mut trigger, even, uneven) =
+        (Trigger::default(), [0.5f64.powi(10); 2], [1.0, 3.0].map(|load| load / 1024.0));
     assert!([uneven, even, uneven, even].iter().all(|loads| trigger.uneven_loads(loads, 10).is_none()));
     let mut looks =
         |_: &u32| trigger.uneven_loads(&uneven, 10).inspect(|_| trigger.on_decided(false)).is_some();
     assert_eq!(Vec::from_iter((0..20).filter(&mut looks)), [1, 3, 7, 15]);
     assert_eq!(Trigger::default().uneven_loads(&uneven, 1000), Some(uneven.into()));
+}
+
+#[test]
+fn a_slight_imbalance_must_last_on_one_device() {
+    let first_look = |epochs: &[[f64; 2]]| {
+        let mut trigger = Trigger::default();
+        epochs.iter().cycle().take(100).position(|loads| trigger.uneven_loads(loads, 10).is_some())
+    };
+    // It loses 0.6 ms in an epoch.
+    let (first, second) = ([5.6e-4, 4.4e-4], [4.4e-4, 5.6e-4]);
+    assert_eq!(first_look(&[first]), Some(16));
+    assert_eq!(first_look(&[[first; 12], [second; 12]].concat()), None);
 }
 
 #[test]
