@@ -15,6 +15,7 @@ use dataflow::HostDataflow;
 use device_buffer::{Device, HostKernel, Stream, Transfer};
 use parts::PART_CELLS;
 pub(crate) use rows::AnyStencil;
+use rows::Residence;
 pub(super) use rows::checksum;
 use tile::Mode;
 use verify::Reference;
@@ -23,6 +24,9 @@ use super::layout::{Counts, DataflowBatch, InitialField, ReferenceBox, SlotRange
 use super::storage::Storage;
 use super::{KernelSpec, Launcher, Part, Program, Task};
 use crate::{Precision, Result};
+
+/// Fields up to this size stay mostly in a core's own cache.
+const NEAR_CACHE_BYTES: u64 = 1 << 20;
 
 pub(super) struct HostProgram {
     stencil: Arc<dyn AnyStencil>,
@@ -48,7 +52,12 @@ impl Program for HostProgram {
             stencil: self.stencil.clone(),
             storage: storage.clone(),
             start: spec.initial,
-            streaming: spec.dataflow_phases.is_none() && rank_bytes > self.cache_bytes,
+            residence: match rank_bytes {
+                ..=NEAR_CACHE_BYTES => Residence::NearCache,
+                // The dataflow kernel relies on the cache.
+                _ if spec.dataflow_phases.is_none() && rank_bytes > self.cache_bytes => Residence::Memory,
+                _ => Residence::FarCache,
+            },
         });
         Box::new(HostLauncher {
             flow: Arc::new(HostDataflow(chares.clone())),
@@ -78,8 +87,7 @@ struct HostChares {
     stencil: Arc<dyn AnyStencil>,
     storage: Arc<Storage>,
     start: InitialField,
-    /// Whether updates write past the cache. The dataflow kernel relies on the cache instead.
-    streaming: bool,
+    residence: Residence,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -26,8 +26,17 @@ pub(crate) struct Rows {
     /// A cell for each row: the ghosts to the left and the right, and where the new edges go.
     pub beside: [*const f64; 2],
     pub edges: [*mut f64; 2],
-    /// Whether to write past the cache, which saves reading the output first.
-    pub streaming: bool,
+    pub residence: Residence,
+}
+
+/// Where an update expects to find its fields.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Residence {
+    /// So near the core that prefetching only costs instructions.
+    NearCache,
+    FarCache,
+    /// It writes past the cache, which saves reading the output first.
+    Memory,
 }
 
 /// A [`Stencil`] with its type erased, so that only the loops below are generic.
@@ -116,6 +125,8 @@ unsafe fn sweep<S: Stencil>(
     store: impl Fn(*mut f64, Lanes),
 ) {
     let &Rows { pitch, count, .. } = rows;
+    // A compiler that sees the side loads overlap the centre's builds them by shuffles, which cost more than loading.
+    let one = std::hint::black_box(1);
     let (last_x, last_lane) = (pitch - LANES, (rows.width - 1) % LANES);
     // SAFETY: all offsets are within the rows described, or one cell past them, as the caller allows.
     unsafe {
@@ -133,7 +144,7 @@ unsafe fn sweep<S: Stencil>(
                         row.wrapping_add(pitch + $x)
                     });
                     let (centre, up, down) = (load(row.add($x)), load(above.add($x)), load(below.add($x)));
-                    let (left, right) = (load(row.add($x).sub(1)), load(row.add($x + 1)));
+                    let (left, right) = (load(row.sub(one).add($x)), load(row.add(one).add($x)));
                     let plane = |rows: *const f64| {
                         if S::DIMENSIONS == 3 { load(rows.add(r * pitch + $x)) } else { [0.0; LANES] }
                     };
@@ -201,7 +212,7 @@ unsafe fn sum_terms(words: *const u64, first: usize, count: usize) -> u32 {
 mod avx2 {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _mm_sfence, _mm256_loadu_pd, _mm256_stream_pd};
 
-    use super::{Lanes, Rows, Stencil, sum_terms, sweep};
+    use super::{Lanes, Residence, Rows, Stencil, sum_terms, sweep};
 
     /// The processor's own prefetcher starts too late on a tile that is not in its cache.
     const PREFETCH_CELLS: usize = 256;
@@ -212,7 +223,9 @@ mod avx2 {
         unsafe {
             let prefetch =
                 |cell: *const f64| _mm_prefetch::<_MM_HINT_T0>(cell.wrapping_add(PREFETCH_CELLS).cast());
-            if rows.streaming {
+            if rows.residence == Residence::NearCache {
+                sweep(stencil, rows, |_| {}, |to, lanes| to.cast::<Lanes>().write(lanes));
+            } else if rows.residence == Residence::Memory {
                 sweep(stencil, rows, prefetch, |to, lanes| {
                     _mm256_stream_pd(to, _mm256_loadu_pd(lanes.as_ptr()));
                     _mm256_stream_pd(to.add(4), _mm256_loadu_pd(lanes.as_ptr().add(4)));

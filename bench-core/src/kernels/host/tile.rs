@@ -3,7 +3,7 @@
 use halo_pattern::{Direction, Directions};
 
 use super::HostChares;
-use super::rows::{Rows, checksum};
+use super::rows::{Residence, Rows, checksum};
 use crate::kernels::hash::seal;
 use crate::kernels::layout::{Block, Counts, HOST_TILE_CELLS, ROW_ALIGNMENT, pitch};
 
@@ -154,7 +154,7 @@ impl HostChares {
                 back: next_to(Direction::BACK, plane),
                 beside: [next_to(Direction::LEFT, 0), next_to(Direction::RIGHT, 0)],
                 edges: [pack_target(Direction::LEFT), pack_target(Direction::RIGHT)],
-                streaming: self.streaming,
+                residence: self.residence,
             };
 
             for face in receives.iter().filter(|_| layout.sealed && mode != Mode::PackOnly) {
@@ -177,7 +177,12 @@ impl HostChares {
             // Faces of rows are computed again from the cache, which beats reading streamed output back.
             let pack = |face: Direction, part: Rows| {
                 if packs.contains(face) {
-                    update(&Rows { output: pack_target(face), edges: [unsent; 2], streaming: false, ..part });
+                    update(&Rows {
+                        output: pack_target(face),
+                        edges: [unsent; 2],
+                        residence: self.residence.min(Residence::FarCache),
+                        ..part
+                    });
                 }
             };
             if mode == Mode::Rim && only_outline {
