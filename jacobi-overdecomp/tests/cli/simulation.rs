@@ -5,7 +5,8 @@ use crate::host;
 const MODES: [&str; 7] = [
     "",
     "--coalesce off --map scatter",
-    "--coalesce on --engine per-chare --pes 2 --lag 9us",
+    // Enough chares for a bundle to have several writers, on streams of their own.
+    "--coalesce on --engine per-chare --map scatter -w 2 -h 2 --lag 9us",
     "--engine per-chare --pes 2",
     "--periodic --map scatter",
     "--lag 30us --latency 5us",
