@@ -2,9 +2,10 @@
 //!
 //! This is for the suite's own binaries, which are released together. It may change in any release.
 
-pub use crate::config::flags::word;
-pub use crate::job::{Connected, EXIT_WRONG, Job, Resources, Watchdog};
-pub use crate::output::{CsvAppender, Identity, Progress, rounded, text_cell};
+pub use crate::config::Repetitions;
+pub use crate::config::flags::{time, word};
+pub use crate::job::{Connected, EXIT_WRONG, Job, Resources, SLOWDOWN, Watchdog};
+pub use crate::output::{CsvAppender, Identity, Progress, SoakClock, much_slower, rounded, text_cell};
 
 #[deprecated = "renamed to CsvAppender"]
 pub type Sheet = CsvAppender;

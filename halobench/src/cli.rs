@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::check::Criteria;
+
 const VERSION: &str =
     concat!(env!("CARGO_PKG_VERSION"), " (commit ", env!("HALOBENCH_COMMIT"), "; features: none)");
 
-/// Run the halo-exchange benchmarks over many settings, plot the results, and compare two sets of them
+/// Run the halo-exchange benchmarks over many settings, plot and compare the results, and judge the machine
 ///
 /// The benchmarks cut a grid into blocks, usually many more than there are GPUs. In each iteration, every block
 /// trades its edge cells (its halo) with its neighbours. Results call a block a chare, as Charm++ does. A case is
@@ -17,7 +19,8 @@ const VERSION: &str =
 Examples:
   halobench sweep quick --out out/quick
   halobench report results.csv --out out/report
-  halobench compare out/before out/after")]
+  halobench compare out/before out/after
+  halobench sweep acceptance --out out/acceptance")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -38,12 +41,13 @@ Built-in plans, and what each asks:
   applications    Which block size, transport and policy suit the halos of five real codes?
   exchange-every  How many iterations should one exchange serve, for each block size and latency?
   balancing       What does moving chares off a busy or slow rank gain, and what does it cost?
+  acceptance      Is every rank and link of this allocation right, and as fast as its peers?
 
 Exit status:
   0  All went as expected. That includes wrong values caught in a mode that is unsafe on purpose
-  1  A launch failed
+  1  A launch failed; or, for acceptance, it cannot tell
   2  The plan has a mistake
-  3  A safe mode gave wrong values, or a check missed a halo that was corrupted on purpose
+  3  A safe mode gave wrong values, or a check missed a halo that was corrupted on purpose; or acceptance found a culprit
   4  A launch hung, or lost one of its ranks
 
 Examples:
@@ -72,6 +76,20 @@ Examples:
   halobench compare old.csv new.csv --threshold 10% --strict
   halobench compare out/mpis out/mpis --old-label openmpi --new-label mpich")]
     Compare(CompareArgs),
+    /// Judge one machine with no baseline: name each rank or link that is wrong, slow or beyond a limit
+    #[command(after_help = "\
+A rank is compared with ranks of the same device and case, and a link with links of the same transport, within hosts \
+or between them. Each culprit gets a line that names it as `rank N`. No other rank is written that way.
+
+Exit status:
+  0  The machine is accepted
+  1  It cannot tell: there are too few peers, there is too much noise, or a launch did not finish
+  3  There is a culprit
+
+Examples:
+  halobench check ranks.csv pairs.csv
+  halobench check out/acceptance --min-bandwidth 20GB/s --max-latency 5us")]
+    Check(CheckArgs),
     /// Print shell completions
     #[command(after_help = "Example:\n  source <(halobench completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -87,7 +105,7 @@ pub struct SweepArgs {
     /// What starts the ranks: mpirun or srun, with any flags of its own, or none [default: mpirun for several ranks, if installed]
     #[arg(long, value_name = "COMMAND")]
     pub launcher: Option<String>,
-    /// Run every stencil case on this many ranks, whatever the plan says. A grid given by `grid_per_rank` grows with them
+    /// Run every stencil case on this many ranks, whatever the plan says; also what `ranks = "all"` means. A grid given by `grid_per_rank` grows with them
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub ranks: Option<u32>,
     /// Print each command line, and measure nothing
@@ -96,14 +114,25 @@ pub struct SweepArgs {
     /// Run again the launches that crashed or hung, but never one that gave wrong values
     #[arg(long)]
     pub retry_failed: bool,
+    #[command(flatten)]
+    pub criteria: Criteria,
+}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    /// Files of --csv or --per-rank-csv, or directories that a sweep wrote
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub criteria: Criteria,
 }
 
 #[derive(Args)]
 pub struct ReportArgs {
-    /// Benchmark CSV files, Charm++ logs, or directories that a sweep wrote
+    /// Files of --csv or --per-rank-csv, Charm++ logs, or directories that a sweep wrote
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    /// Where report.html, summary.csv and plots/ go
+    /// Where report.html, summary.csv, summary.json and plots/ go
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
 }
@@ -128,7 +157,7 @@ pub struct CompareArgs {
     pub new_label: Option<String>,
 }
 
-fn percent(typed: &str) -> Result<f64, String> {
+pub fn percent(typed: &str) -> Result<f64, String> {
     match typed.trim_end_matches('%').trim().parse::<f64>() {
         Ok(value) if value > 0.0 && value < 1.0 && !typed.ends_with('%') => {
             Err(format!("it could be a fraction or a percentage; write {}% or {value}%", value * 100.0))

@@ -1,7 +1,8 @@
-//! Sweeps the halo-exchange benchmarks, plots their results and compares two sets of them.
+//! Sweeps the halo-exchange benchmarks, plots and compares their results, and judges the machine by them.
 //!
 //! It starts the benchmarks as processes and reads their CSV by column name, so it needs neither MPI nor CUDA.
 
+mod check;
 mod cli;
 mod compare;
 mod console;
@@ -41,7 +42,8 @@ fn run() -> Result<Status> {
     };
     match command {
         Command::Sweep(args) => sweep::run(&args),
-        Command::Report(args) => report::run(&args.files, &args.out).map(|()| Status::Success),
+        Command::Report(args) => report::run(&args.files, &args.out, None).map(|_| Status::Success),
+        Command::Check(args) => check::run(&args.files, &args.criteria),
         Command::Compare(args) => compare::run(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

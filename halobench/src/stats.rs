@@ -94,7 +94,7 @@ impl Uncertain {
 }
 
 /// How many standard errors an interval reaches to each side, if it is to miss with chance `risk`.
-fn student(degrees_of_freedom: f64, risk: f64) -> f64 {
+pub fn student(degrees_of_freedom: f64, risk: f64) -> f64 {
     StudentsT::new(0.0, 1.0, degrees_of_freedom.clamp(1.0, 1000.0))
         .map_or(f64::INFINITY, |distribution| distribution.inverse_cdf(1.0 - risk / 2.0))
 }
@@ -183,6 +183,12 @@ pub fn median(values: &mut [f64]) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     let upper = values.get(values.len() / 2)?;
     Some(values[(values.len() - 1) / 2].midpoint(*upper))
+}
+
+/// The median, or the lower of the two middle values. It reorders `values`, in linear time.
+pub fn lower_median(values: &mut [f64]) -> Option<f64> {
+    let middle = values.len().checked_sub(1)? / 2;
+    Some(*values.select_nth_unstable_by(middle, f64::total_cmp).1)
 }
 
 #[cfg(test)]

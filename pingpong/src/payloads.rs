@@ -9,15 +9,17 @@ pub struct Payloads {
     pub sources: Vec<Option<Buffer>>,
     pub sinks: Vec<Option<Buffer>>,
     len: usize,
-    batch: u64,
+    /// The number of the latest batch. The ranks of a pair keep theirs equal.
+    pub batch: u64,
     scratch: Vec<u64>,
 }
 
 /// Every byte differs from what the slot held in the batch before, so a stale one shows.
 fn word(sender: Rank, slot: usize, batch: u64, index: usize) -> u64 {
-    let place = (index as u64 + 1) << 13 | (slot as u64) << 1 | u64::from(sender.0);
-    let mixed = place.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (mixed ^ mixed >> 32) ^ (batch % 256 * 0x0101_0101_0101_0101)
+    let place = (index as u64 + 1) << 12 | slot as u64;
+    let mixed = (place ^ u64::from(sender.0) << 42).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    // The top bytes depend on all of the place, and on the sender.
+    (mixed ^ mixed >> 32 ^ mixed >> 56) ^ (batch % 256 * 0x0101_0101_0101_0101)
 }
 
 pub fn at_home(slot: &mut Option<Buffer>) -> Result<&mut Buffer> {
@@ -45,6 +47,13 @@ impl Payloads {
             at_home(source)?.write(0, &bytemuck::cast_slice(&self.scratch)[..self.len])?;
         }
         Ok(())
+    }
+
+    /// `--fault corrupt`.
+    pub fn flip_a_received_bit(&mut self) -> Result<()> {
+        let (sink, mut byte) = (at_home(&mut self.sinks[0])?, [0]);
+        sink.read(0, &mut byte)?;
+        Ok(sink.write(0, &[byte[0] ^ 1])?)
     }
 
     /// How many of the batch's first `count` messages are not what `sender` filled in.
@@ -78,6 +87,7 @@ mod tests {
             payloads.fill(Rank(1), 3).unwrap();
             std::mem::swap(&mut payloads.sources, &mut payloads.sinks);
             assert_eq!(payloads.count_bad(Rank(1), 3), Ok(0));
+            assert_eq!(payloads.count_bad(Rank(3), 3), Ok(3));
 
             payloads.sinks.swap(0, 1);
             assert_eq!(payloads.count_bad(Rank(1), 3), Ok(2));

@@ -1,24 +1,29 @@
 //! The baseline: the same device buffers through MPI's own send and receive, as an application would.
 
+use std::time::{Duration, Instant};
+
 use bench_core::harness::{Job, Watchdog};
 use bench_core::{Failure, Result};
-use device_buffer::{Buffer, Config, Stream, Transfer};
-use mpi::collective::SystemOperation;
+use device_buffer::{Buffer, Config, Error, Stream, Transfer, deadline};
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
+use mpi::traits::{Communicator, Destination, Source};
 
-use crate::measure::Link;
+use crate::fault::{Slow, stretch};
+use crate::measure::{Figures, Link, REST, Role};
 use crate::payloads::{Payloads, at_home};
 
 /// No endpoint may exist meanwhile, since these calls do not take its lock on MPI.
-pub struct PlainMpi {
+pub struct PlainMpi<'run> {
+    job: &'run Job,
     world: SimpleCommunicator,
+    role: Role,
     stream: Stream,
     /// Whether MPI is given the device's addresses.
     direct: bool,
     staging: Vec<Buffer>,
-    /// MPI's blocking calls have no deadline, so this ends the job if they stop returning.
-    watchdog: Watchdog,
+    timeout: Duration,
+    /// MPI's blocking calls have no deadline, so during a measurement this ends the job if they stop returning.
+    watchdog: Option<Watchdog>,
 }
 
 /// MPI must be able to reach the buffer, and nothing else may use it while the slice lives.
@@ -27,17 +32,23 @@ unsafe fn bytes<'any>(buffer: &Buffer) -> &'any mut [u8] {
     unsafe { std::slice::from_raw_parts_mut(buffer.address() as *mut u8, buffer.len()) }
 }
 
-impl PlainMpi {
-    pub fn new(job: &Job, stream: Stream, config: &Config) -> Self {
-        let silence = format!("rank {} has been silent for {:?}", 1 - job.world.rank().0, config.timeout);
-        let watchdog = job.watch(config.timeout, Failure::PeerLost(silence));
-        let direct = !stream.device().is_cuda() || job.world.share_gpu_with_mpi(stream.device(), config);
-        Self { world: SimpleCommunicator::world(), stream, direct, staging: Vec::new(), watchdog }
+impl<'run> PlainMpi<'run> {
+    pub fn new(job: &'run Job, stream: Stream, config: &Config) -> Self {
+        Self {
+            job,
+            world: SimpleCommunicator::world(),
+            role: Role::default(),
+            direct: !stream.device().is_cuda() || job.world.share_gpu_with_mpi(stream.device(), config),
+            stream,
+            staging: Vec::new(),
+            timeout: config.timeout,
+            watchdog: None,
+        }
     }
 
     /// What MPI is given for a slot's buffer. Each call's messages have distinct slots.
     fn exposed<'any>(&mut self, buffer: &Buffer, slot: usize) -> Result<&'any mut [u8]> {
-        self.watchdog.feed();
+        self.watchdog.iter().for_each(Watchdog::feed);
         if buffer.len() > i32::MAX as usize {
             return Err(Failure::CannotRun("plain MPI cannot send 2 GiB at once; lower --max-size".into()));
         }
@@ -66,29 +77,37 @@ impl PlainMpi {
     }
 
     fn peer(&self) -> mpi::topology::Process<'_> {
-        self.world.process_at_rank(1 - self.world.rank())
+        self.world.process_at_rank(self.role.peer.0 as i32)
     }
 }
 
-impl Link for PlainMpi {
-    fn round_trip(&mut self, payloads: &mut Payloads, slot: usize) -> Result<()> {
-        for turn in 0..2 {
-            if turn == self.world.rank() {
+impl Link for PlainMpi<'_> {
+    fn meet(&mut self, role: Role) -> Result<String> {
+        let silence = format!("rank {} has been silent for {:?}", role.peer, self.timeout);
+        (self.role, self.watchdog) = (role, Some(self.job.watch(self.timeout, Failure::PeerLost(silence))));
+        Ok("mpi".into())
+    }
+
+    fn round_trip(&mut self, payloads: &mut Payloads, slot: usize, slow: Slow) -> Result<()> {
+        for sends in [self.role.leads, !self.role.leads] {
+            if sends {
                 let message = self.outgoing(payloads, slot)?;
                 self.peer().send(message);
             } else {
                 let sink = at_home(&mut payloads.sinks[slot])?;
                 let landing = self.exposed(sink, slot)?;
+                let started = slow.own.then(|| self.peer().probe()).map(|_| Instant::now());
                 self.peer().receive_into(landing);
                 self.stage(landing.as_ptr() as u64, sink.address(), sink.len())?;
+                stretch(started);
             }
         }
         Ok(())
     }
 
-    fn window(&mut self, payloads: &mut Payloads, count: usize) -> Result<()> {
+    fn window(&mut self, payloads: &mut Payloads, count: usize, slow: Slow) -> Result<()> {
         use mpi::request::{StaticScope, WaitGuard};
-        if self.world.rank() == 0 {
+        if self.role.leads {
             let send = |slot| {
                 let message = self.outgoing(payloads, slot)?;
                 Ok(WaitGuard::from(self.peer().immediate_send(StaticScope, message)))
@@ -97,6 +116,7 @@ impl Link for PlainMpi {
             self.peer().receive::<u8>();
             return Ok(());
         }
+        let started = slow.own.then(Instant::now);
         let post = |slot| {
             let sink = at_home(&mut payloads.sinks[slot])?;
             let landing = self.exposed(sink, slot)?;
@@ -111,6 +131,7 @@ impl Link for PlainMpi {
             drop(arrival);
             self.stage(staged, sink, payloads.len())?;
         }
+        stretch(started);
         self.peer().send(&0u8);
         Ok(())
     }
@@ -119,9 +140,26 @@ impl Link for PlainMpi {
         Ok(())
     }
 
-    fn sum(&mut self, count: u64) -> Result<u64> {
-        let mut sum = 0;
-        self.world.all_reduce_into(&count, &mut sum, SystemOperation::sum());
-        Ok(sum)
+    fn swap(&mut self, number: u64) -> Result<u64> {
+        self.watchdog.iter().for_each(Watchdog::feed);
+        Ok(mpi::point_to_point::send_receive(&number, &self.peer(), &self.peer()).0)
+    }
+
+    fn end_turn(&mut self, figures: Option<Figures>, limit: Duration) -> Result<Vec<Option<Figures>>> {
+        self.watchdog = None;
+        // With two ranks, nobody waits for another pair.
+        let limit = self.timeout + if self.job.world.size() == 2 { Duration::ZERO } else { limit };
+        let mut within_limit = deadline(limit);
+        let mut rest = || {
+            std::thread::sleep(REST);
+            within_limit()
+        };
+        let all = self.job.world.gather(&figures, &mut rest);
+        all.and_then(|all| self.job.world.barrier(&mut rest).map(|()| all)).map_err(|error| match error {
+            Error::Timeout(_) => Failure::PeerLost(format!(
+                "a rank has not ended its turn in {limit:?}; if it is only slow, raise --timeout"
+            )),
+            error => error.into(),
+        })
     }
 }

@@ -1,109 +1,100 @@
-//! Going through the transports, modes and sizes, and recording a row for each.
+//! Going through the transports, modes, sizes and pairs.
 
-use bench_core::harness::{CsvAppender, EXIT_WRONG, Identity, Job, Resources, rounded, word};
+use std::time::{Duration, Instant};
+
+use bench_core::harness::{EXIT_WRONG, Identity, Job, Repetitions, Resources, word};
 use bench_core::{Failure, RegistrationMode, Result};
 use device_buffer::{Bytes, Config, Device, Pool, Transport};
-use serde::Serialize;
 
+use crate::binding::Binding;
 use crate::by_get::ByGet;
-use crate::measure::{Link, measure};
+use crate::fault::Injector;
+use crate::measure::{Link, Role, measure};
+use crate::pairs::Schedule;
 use crate::payloads::Payloads;
-use crate::{Cli, Way};
+use crate::record::{Mode, Place, Recorder, Size};
+use crate::{Cli, Completions, Way};
 
 const DEFAULT_ITERATIONS: u64 = 512;
 /// By default no measurement moves more than this each way.
 const DEFAULT_BYTES: u64 = 64 << 20;
-
-#[derive(Clone, Default, Serialize)]
-struct Mode {
-    ranks: usize,
-    transport: String,
-    registration: Option<String>,
-    completions: Option<u8>,
-}
-
-#[derive(Default, Serialize)]
-struct Row {
-    bytes: u64,
-    window: u32,
-    iters: u64,
-    rep: u32,
-    latency_p50_us: f64,
-    latency_p99_us: f64,
-    bandwidth_mb_s: f64,
-    verified: &'static str,
-    messages_checked: u64,
-    bad_messages: u64,
-}
-
-/// The network's flags, which end the row.
-fn network_cells(cli: &Cli) -> impl Serialize {
-    #[derive(Serialize)]
-    struct MpiCells {
-        mpi_device_pointers: &'static str,
-    }
-    let cells = cli.network.cells();
-    (MpiCells { mpi_device_pointers: cells.mpi_device_pointers }, cells.fabric)
-}
+/// No link is taken for healthy that needs longer for a message, or for each of its bytes.
+const LONGEST_MESSAGE_S: [f64; 2] = [0.01, 1e-6];
 
 struct Series<'run> {
     job: &'run Job,
     cli: &'run Cli,
     device: Device,
-    identity: Identity,
-    csv_file: Option<CsvAppender>,
+    schedule: Schedule,
+    lacks_cores: bool,
+    /// Decides which pairs run side by side in this repetition.
+    seed: u64,
     rep: u32,
-    failed: bool,
+    fault: Injector,
+    recorder: Recorder<'run>,
 }
 
 /// Returns the exit status.
 pub fn run(job: &Job, cli: &Cli) -> u8 {
     let config = job.agree(check_flags(job, cli));
+    let repetitions = job.agree(Repetitions::resolve(cli.reps, cli.duration));
+    let fault = job.agree(Injector::new(cli.fault, job.world.rank(), job.world.size()));
+    job.agree(same_on_all_ranks(job, cli));
     let resources = job.agree(Resources::discover(job, cli.device));
     let device = job.agree(resources.open(1, 1)).swap_remove(0);
-    let info = job.agree(check_memory(cli, &device).and_then(|()| Ok(device.info()?)));
+    let (info, hosts) = (job.agree(device.info().map_err(Failure::from)), resources.hosts_of_ranks());
+    let identities = job.all_gather(&info.identity);
+    let sharers = identities.iter().filter(|other| **other == info.identity).count();
+    job.agree(check_memory(cli, &device, sharers));
+
+    let lacks_cores = hosts.len() > 2 && job.all_gather(&resources.lacks_cores()).contains(&true);
+    let schedule = Schedule { hosts, sample: cli.sample, one_at_a_time: cli.one_at_a_time || lacks_cores };
     let identity = Identity::new(job, &resources, &info, cli.label.as_deref());
-    let csv = cli.csv.as_ref().filter(|_| job.is_root());
-    let csv_file = job.agree(
-        csv.map(|path| {
-            CsvAppender::open(path, (&identity, Mode::default(), Row::default(), network_cells(cli)))
-        })
-        .transpose(),
-    );
-    if csv.is_some_and(|path| CsvAppender::is_stdout(path)) {
-        job.reserve_stdout();
+    let mut recorder = job.agree(Recorder::open(job, cli, identity, repetitions, schedule.one_at_a_time));
+    if lacks_cores && !cli.one_at_a_time {
+        job.warn("a host has more ranks than cores, so the pairs run one at a time; for rounds, give each rank a core");
     }
-    let gpus = job.all_gather(&info.identity);
-    if device.is_cuda() && gpus[0] == gpus[1] && !info.under_mps {
-        job.warn(
-            "both ranks share a GPU without MPS, so they take turns; run `nvidia-cuda-mps-control -d` first",
-        );
+    if job.all_gather(&(device.is_cuda() && sharers > 1 && !info.under_mps)).contains(&true) {
+        let who = if job.world.size() == 2 { "both" } else { "some" };
+        job.warn(&format!(
+            "{who} ranks share a GPU without MPS, so they take turns; run `nvidia-cuda-mps-control -d` first"
+        ));
     }
     let ways = usable_ways(job, cli, &device, &config);
+    let place = Place {
+        host: job.world.host_name(),
+        gpu: device.ordinal(),
+        gpu_uuid: device.is_cuda().then_some(info.identity),
+        device_name: info.name,
+        nic: None,
+    };
+    recorder.begin(job.all_gather(&place));
 
-    job.say(&format!("Device: {}, Window: {}", info.name, cli.window));
-    job.say(&format!(
-        "{:<10} {:<12} {:<11} {:>10} {:>11} {:>11} {:>11}  check",
-        "transport", "registration", "completions", "bytes", "p50 us", "p99 us", "MB/s"
-    ));
-    let mut series = Series { job, cli, device, identity, csv_file, rep: 0, failed: false };
-    for rep in 0..cli.reps {
-        series.rep = rep;
-        for &way in &ways {
-            match transport(way) {
-                Some(Transport::Ipc | Transport::Verbs) => {
-                    cli.registration.iter().for_each(|&mode| series.by_get(way, Some(mode), &config))
-                }
-                Some(_) => series.by_get(way, None, &config),
-                None => series.by_plain_mpi(&config),
-            }
+    let (mut series, started) = (
+        Series { job, cli, device, schedule, lacks_cores, seed: cli.seed, rep: 0, fault, recorder },
+        Instant::now(),
+    );
+    loop {
+        // Pairs that share a NIC or a switch slow each other. In other company each time, none looks slow for that.
+        // A sample stays the same, so that repetitions confirm each other.
+        if !series.schedule.omits_pairs() {
+            series.seed = job.all_gather(&fastrand::u64(..))[0];
         }
+        ways.iter().for_each(|&way| series.all_modes(way, &config));
+        let is_last = job.all_gather(&repetitions.end_with(series.rep, started.elapsed())).contains(&true);
+        series.recorder.end_repetition(series.rep, is_last);
+        if is_last {
+            break;
+        }
+        series.rep += 1;
     }
-    if series.failed { EXIT_WRONG } else { 0 }
+    job.all_gather(&series.fault.unspent()).iter().flatten().for_each(|unspent| job.warn(unspent));
+    if job.all_gather(&series.recorder.bad_messages)[0] > 0 { EXIT_WRONG } else { 0 }
 }
 
 fn transport(way: Way) -> Option<Transport> {
     match way {
+        Way::Auto => Some(Transport::Auto),
         Way::Ipc => Some(Transport::Ipc),
         Way::Verbs => Some(Transport::Verbs),
         Way::Mpi => Some(Transport::Mpi),
@@ -120,17 +111,26 @@ fn check_flags(job: &Job, cli: &Cli) -> Result<Config> {
         () if !cfg!(feature = "mpi") => {
             "this needs two ranks, and this build has no MPI; rebuild with `--features mpi`".into()
         }
-        () if job.world.size() != 2 => {
-            format!("this needs 2 ranks, not {}; run it under `mpirun -n 2`", job.world.size())
-        }
+        () if job.world.size() < 2 => "this needs 2 ranks or more, not 1; run it under `mpirun -n 2`".into(),
         () => return cli.network.config(),
     };
     Err(Failure::Usage(complaint))
 }
 
-fn check_memory(cli: &Cli, device: &Device) -> Result<()> {
-    // Sources, sinks and staging, for two ranks that may share the memory.
-    let (needed, available) = (6 * u64::from(cli.window) * cli.max_size, device.available_memory()?);
+/// A launcher can give ranks different command lines, and they would then wait for each other for ever.
+fn same_on_all_ranks(job: &Job, cli: &Cli) -> Result<()> {
+    let modes = (&cli.transport, &cli.registration, &cli.source_completions, cli.reps, cli.duration);
+    let sizes = (cli.min_size, cli.max_size, cli.size_factor, cli.iters, cli.window);
+    let all = job.all_gather(&format!("{:?}", (modes, sizes, cli.one_at_a_time, cli.sample, cli.seed)));
+    all.iter().position(|other| *other != all[0]).map_or(Ok(()), |odd| {
+        Err(Failure::Usage(format!("rank {odd} was given other flags than rank 0; give all ranks the same")))
+    })
+}
+
+fn check_memory(cli: &Cli, device: &Device, sharers: usize) -> Result<()> {
+    // Sources, sinks and staging, for each rank that shares the memory.
+    let needed = (3 * u64::from(cli.window) * cli.max_size).saturating_mul(sharers as u64);
+    let available = device.available_memory()?;
     if needed <= available {
         return Ok(());
     }
@@ -168,30 +168,45 @@ fn usable_ways(job: &Job, cli: &Cli, device: &Device, config: &Config) -> Vec<Wa
 }
 
 impl Series<'_> {
+    fn all_modes(&mut self, way: Way, config: &Config) {
+        match transport(way) {
+            Some(Transport::Auto | Transport::Ipc | Transport::Verbs) => {
+                self.cli.registration.iter().for_each(|&mode| self.by_get(way, Some(mode), config))
+            }
+            Some(_) => self.by_get(way, None, config),
+            None => self.by_plain_mpi(config),
+        }
+    }
+
+    fn mode(&self, way: Way) -> Mode {
+        Mode { ranks: self.job.world.size(), transport: word(&way), ..Mode::default() }
+    }
+
     fn by_get(&mut self, way: Way, registration: Option<RegistrationMode>, config: &Config) {
         let mut config = config.clone();
         config.transport = transport(way).unwrap_or_default();
         config.registration = registration.map(Into::into).unwrap_or_default();
         let ranks = self.job.agree_to_connect(&self.device, config);
+        let nics = ranks.or_fail(ranks.gather(&ranks.endpoint.nic()));
+        self.recorder.places.iter_mut().zip(nics).for_each(|(place, nic)| place.nic = nic);
         let stream = ranks.or_fail(self.device.stream(Default::default()).map_err(Failure::from));
         let mut link = ranks.or_fail(ByGet::new(&ranks, stream));
-        for completions in [true, false] {
-            link.completions = completions;
-            let registration = registration.as_ref().map(word);
-            ranks.or_fail(self.all_sizes(
-                &mut link,
-                Mode { ranks: 2, transport: word(&way), registration, completions: Some(completions.into()) },
-            ));
+        for &completions in &self.cli.source_completions {
+            link.completions = completions == Completions::On;
+            let (registration, completions) =
+                (registration.as_ref().map(word), Some(link.completions.into()));
+            ranks.or_fail(self.all_sizes(&mut link, Mode { registration, completions, ..self.mode(way) }));
         }
         ranks.or_fail(ranks.barrier());
     }
 
     #[cfg(feature = "mpi")]
     fn by_plain_mpi(&mut self, config: &Config) {
+        // MPI does not say which NIC it uses.
+        self.recorder.places.iter_mut().for_each(|place| place.nic = None);
         let stream = self.job.agree(self.device.stream(Default::default()).map_err(Failure::from));
         let mut link = crate::plain_mpi::PlainMpi::new(self.job, stream, config);
-        let measured =
-            self.all_sizes(&mut link, Mode { ranks: 2, transport: word(&Way::PlainMpi), ..Mode::default() });
+        let measured = self.all_sizes(&mut link, self.mode(Way::PlainMpi));
         self.job.or_fail(measured);
     }
 
@@ -201,42 +216,45 @@ impl Series<'_> {
 
     fn all_sizes(&mut self, link: &mut dyn Link, mode: Mode) -> Result<()> {
         let (cli, pool) = (self.cli, Pool::new(&self.device));
-        for bytes in std::iter::successors(Some(cli.min_size), |size| Some(2 * size))
-            .take_while(|&size| size <= cli.max_size)
+        for bytes in
+            std::iter::successors(Some(cli.min_size), |size| size.checked_mul(cli.size_factor.into()))
+                .take_while(|&size| size <= cli.max_size)
         {
             let iters = cli.iters.map_or(
                 (DEFAULT_BYTES / bytes).clamp(cli.window.into(), DEFAULT_ITERATIONS.max(cli.window.into())),
                 u64::from,
             );
-            let mut payloads = Payloads::new(&pool, cli.window as usize, bytes as usize)?;
-            let figures = measure(link, &mut payloads, self.job.world.rank(), iters as usize)?;
-            let [latency_p50_us, latency_p99_us] = figures.latency_us.map(rounded);
-            let (bandwidth_mb_s, verified) =
-                (rounded(figures.bandwidth_mb_s), if figures.bad_messages == 0 { "pass" } else { "fail" });
-            self.failed |= figures.bad_messages > 0;
-            self.job.say(&format!(
-                "{:<10} {:<12} {:<11} {bytes:>10} {latency_p50_us:>11.3} {latency_p99_us:>11.3} {bandwidth_mb_s:>11.1}  {verified}",
-                mode.transport,
-                mode.registration.as_deref().unwrap_or("-"),
-                mode.completions.map_or("-", |on| ["no", "yes"][usize::from(on)]),
-            ));
-            let (window, rep, messages_checked, bad_messages) =
-                (cli.window, self.rep, figures.messages, figures.bad_messages);
-            let row = Row {
-                bytes,
-                window,
-                iters,
-                rep,
-                latency_p50_us,
-                latency_p99_us,
-                bandwidth_mb_s,
-                verified,
-                messages_checked,
-                bad_messages,
-            };
-            self.csv_file.as_mut().map_or(Ok(()), |csv_file| {
-                csv_file.append(&[(self.identity.stamped(), &mode, row, network_cells(cli))])
-            })?;
+            let size = Size { bytes, window: cli.window, iters, rep: self.rep };
+            self.all_pairs(
+                link,
+                &mut Payloads::new(&pool, cli.window as usize, bytes as usize)?,
+                &mode,
+                size,
+            )?;
+            self.recorder.end_size(&mode, size);
+        }
+        Ok(())
+    }
+
+    fn all_pairs(
+        &mut self,
+        link: &mut dyn Link,
+        payloads: &mut Payloads,
+        mode: &Mode,
+        size: Size,
+    ) -> Result<()> {
+        let (rank, messages) = (self.job.world.rank(), 3 * (size.iters + 2 * u64::from(size.window)));
+        let limit_s = messages as f64 * (LONGEST_MESSAGE_S[0] + LONGEST_MESSAGE_S[1] * size.bytes as f64);
+        for (turn, pairs) in self.schedule.turns(self.seed).enumerate() {
+            let mut led = None;
+            if let Some(&[a, b]) = pairs.iter().find(|pair| pair.contains(&rank)) {
+                let role = Role { peer: if rank == a { b } else { a }, leads: rank == a };
+                let _bound = self.lacks_cores.then(|| Binding::new(role.leads));
+                let figures = measure(link, payloads, (rank, role), size.iters as usize, &mut self.fault)?;
+                led = role.leads.then_some(figures);
+            }
+            let by_leader = link.end_turn(led, Duration::from_secs_f64(limit_s))?;
+            self.recorder.record_turn((mode, size), (turn, &pairs), by_leader)?;
         }
         Ok(())
     }

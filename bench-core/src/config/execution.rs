@@ -4,7 +4,7 @@ use device_buffer::{Config, Transport};
 use halo_pattern::Halo;
 
 use super::flags::{NetworkCells, word};
-use super::{Iteration, Machine};
+use super::{Iteration, Machine, Repetitions};
 use crate::{Benchmark, Coalesce, EngineKind, Failure, RegistrationMode, Result, Reuse, TransportKind};
 
 /// What a reuse policy means to a chare. A *send set* is a buffer with one message for each neighbour.
@@ -72,7 +72,7 @@ pub(crate) struct Execution {
     pub registration: RegistrationMode,
     pub endpoint: Config,
     pub network: NetworkCells,
-    pub repetitions: u32,
+    pub repetitions: Repetitions,
     pub is_simulated: bool,
 }
 
@@ -109,7 +109,7 @@ impl Execution {
             reuse: options.reuse,
             transport: options.transport,
             network: options.network.cells(),
-            repetitions: options.reps.unwrap_or(1),
+            repetitions: Repetitions::resolve(options.reps, benchmark.runtime.duration)?,
             is_simulated: options.simulate.is_some(),
             one_stream,
             nonblocking,

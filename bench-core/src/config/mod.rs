@@ -13,6 +13,7 @@ mod output;
 mod placement;
 mod problem;
 mod refusals;
+mod repetitions;
 mod rounds;
 mod thickness;
 
@@ -24,6 +25,7 @@ pub(crate) use execution::{Execution, Gate, Messaging};
 pub(crate) use output::Output;
 pub(crate) use placement::{Move, Placement};
 pub(crate) use problem::{Iteration, Problem};
+pub use repetitions::Repetitions;
 pub(crate) use rounds::Rounds;
 
 use crate::{Benchmark, Result};
@@ -71,5 +73,11 @@ impl Settings {
         refusals::refuse_contradictions(&settings)?;
         refusals::refuse_impossible_fault(&settings)?;
         Ok(settings)
+    }
+
+    /// Whether each repetition ends with a solo update, by which ranks are compared. It spoils the field.
+    pub fn times_solo_updates(&self) -> bool {
+        (self.decomposition.ranks > 1 || self.output.per_rank_csv.is_some())
+            && !(self.execution.is_simulated || self.problem.rule.exchange_only || self.output.needs_field())
     }
 }

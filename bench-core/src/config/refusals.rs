@@ -17,6 +17,10 @@ pub(super) fn refuse_contradictions(
         "that is more than {MAX_ITERATIONS} iterations, with the warm-up; ask for fewer"
     );
     require!(
+        !(execution.is_simulated && execution.repetitions.is_soak()),
+        "--simulate runs in virtual time, so --duration cannot end it; use --schedules instead"
+    );
+    require!(
         !execution.is_staged() || matches!(execution.transport, TransportKind::Auto | TransportKind::Mpi),
         "--transport {} is for zero-copy gets, and this run is staged; add -a, or drop --transport",
         word(&execution.transport)

@@ -8,7 +8,7 @@ use crate::config::{Iteration, Settings};
 use crate::{Failure, Fault, Result};
 
 /// `--fault slow` makes device work take this many times as long.
-pub(super) const SLOWDOWN: u32 = 3;
+pub const SLOWDOWN: u32 = 3;
 
 /// The fault that a PE has yet to inject.
 pub(super) struct Injector<'run> {

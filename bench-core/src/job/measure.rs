@@ -9,6 +9,7 @@ use super::balancing::RankBalancer;
 use super::barrier::PeBarrier;
 use super::device_context::busy_seconds;
 use super::inject::Injector;
+use super::solo;
 use crate::config::{Iteration, Settings};
 use crate::output::Progress;
 use crate::output::reports::PeReport;
@@ -97,7 +98,10 @@ impl Measurement<'_> {
         self.balancer.map(|balancer| balancer.finish(self.pe, self.port, self.shared)).transpose()?;
         let mut verdict = self.pe.judge(self.settings, reference)?;
         verdict.moving_cells = moving_cells.unwrap_or(verdict.moving_cells);
+        let verify_s = started.elapsed().as_secs_f64();
         Ok(PeReport {
+            solo_ns_per_cell: self.solo_ns_per_cell()?,
+            home_cells: self.settings.decomposition.cells_of(self.pe.address),
             balancing_s: self.balancing.as_secs_f64(),
             chares: chares.len() as u64,
             elapsed_s,
@@ -109,7 +113,7 @@ impl Measurement<'_> {
             busy_s: counters.busy.as_secs_f64(),
             device_busy_s,
             waiting_s: self.waiting.as_secs_f64(),
-            verify_s: started.elapsed().as_secs_f64(),
+            verify_s,
             verdict,
             messages,
             off_rank_messages,
@@ -123,6 +127,16 @@ impl Measurement<'_> {
             places: places.collect(),
             trace: counters.trace,
         })
+    }
+
+    /// All PEs take it together, after their verdicts.
+    fn solo_ns_per_cell(&self) -> Result<Option<f64>> {
+        if !self.settings.times_solo_updates() {
+            return Ok(None);
+        }
+        self.barrier.wait()?;
+        self.shared.device.set_measuring(false);
+        solo::update_ns_per_cell(self.pe, self.settings)
     }
 
     /// With `--profile`: the seconds that the device has spent in updates and in copies since the first call.

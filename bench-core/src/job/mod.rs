@@ -16,9 +16,11 @@ mod memory;
 mod resources;
 mod run;
 mod simulate;
+mod solo;
 mod watchdog;
 
 pub use connected::Connected;
+pub use inject::SLOWDOWN;
 pub use launch::{EXIT_WRONG, Job};
 pub use resources::Resources;
 pub(crate) use run::run;

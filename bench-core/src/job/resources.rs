@@ -103,6 +103,22 @@ impl Resources {
         self.on_gpu
     }
 
+    /// Each rank's host, as the lowest rank on it.
+    pub fn hosts_of_ranks(&self) -> Vec<usize> {
+        let mut lowest = std::collections::HashMap::new();
+        self.all
+            .iter()
+            .enumerate()
+            .map(|(rank, found)| *lowest.entry(&found.host_key).or_insert(rank))
+            .collect()
+    }
+
+    /// Whether this rank's host has more ranks than the cores that they may use.
+    pub fn lacks_cores(&self) -> bool {
+        let cpus = self.on_host.iter().flat_map(|&rank| &self.all[rank].cpus);
+        (1..self.on_host.len()).contains(&cpus.collect::<std::collections::BTreeSet<_>>().len())
+    }
+
     /// This rank's devices, at most one for each PE. On the host, the PEs are among the `threads`.
     ///
     /// The ranks of a host divide the GPUs that they see, and share them only if there are too few.

@@ -69,12 +69,23 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> u8 {
     let ports = settings.decomposition.pes_of(job.world.rank()).map(|pe| Ok(ranks.endpoint.port(pe.port)?));
     let mut ports: Vec<_> = ranks.or_fail(ports.collect());
     let alarm = Alarm::new(&ranks, &settings);
-    for rep in 0..settings.execution.repetitions {
-        let (reports, field) =
-            ranks.or_fail(repeat(&ranks, &settings, (&contexts, &devices), &alarm, &mut ports, rep));
+    writer.iter_mut().for_each(Writer::begin);
+    let started = Instant::now();
+    for rep in 0.. {
+        let Repetition { reports, field, is_last } = ranks.or_fail(repeat(
+            &ranks,
+            &settings,
+            (&contexts, &devices),
+            &alarm,
+            &mut ports,
+            (rep, started),
+        ));
         if let Some(writer) = &mut writer {
-            ranks.or_fail(writer.record(rep, &setups, &reports));
+            ranks.or_fail(writer.record(rep, is_last, &setups, &reports));
             ranks.or_fail(field.map_or(Ok(()), |field| writer.write_field(&field)));
+        }
+        if is_last {
+            break;
         }
     }
     writer.iter().for_each(Writer::warn_at_end);
@@ -96,7 +107,7 @@ fn same_on_all_ranks(job: &Job, settings: &Settings) -> Result<()> {
     let Settings { problem, decomposition, execution: how, balancing, checks, output } = settings;
     let path = (how.reuse, how.transport, how.registration, how.endpoint.latency, how.endpoint.timeout);
     let mode = (how.engine, how.one_stream, how.nonblocking, how.synchronous, how.repetitions, how.bundles);
-    let field = (output.print, output.dump.is_some(), output.profile);
+    let field = (output.print, output.dump.is_some(), output.profile, settings.times_solo_updates());
     let all = job.all_gather(&format!(
         "{problem:?} {decomposition:?} {balancing:?} {checks:?} {path:?} {mode:?} {field:?}"
     ));
@@ -189,21 +200,25 @@ fn compute_references<'run>(
     })
 }
 
-/// One repetition, in memory of its own. Rank 0 gets the reports, and after the last one the field, if it is wanted.
+/// Rank 0 gets the reports, and after the last repetition the field, if it is wanted.
+struct Repetition<'run> {
+    reports: Vec<RankReport>,
+    field: Option<Field<'run>>,
+    is_last: bool,
+}
+
+/// One repetition, in memory of its own. The first one began at `started`.
 fn repeat<'run>(
     ranks: &Connected,
     settings: &'run Settings,
     (contexts, devices): (&[DeviceContext], &[ReadyDevice]),
     alarm: &Alarm,
     ports: &mut [Port],
-    rep: u32,
-) -> Result<(Vec<RankReport>, Option<Field<'run>>)> {
-    let (Settings { problem, decomposition, .. }, reps) = (settings, settings.execution.repetitions);
-    let progress = Progress::new(
-        ranks.job.is_root(),
-        format!("repetition {} of {reps}", rep + 1),
-        problem.total_iterations().into(),
-    );
+    (rep, started): (u32, Instant),
+) -> Result<Repetition<'run>> {
+    let (Settings { problem, decomposition, .. }, repetitions) = (settings, settings.execution.repetitions);
+    let progress =
+        Progress::new(ranks.job.is_root(), repetitions.name_of(rep), problem.total_iterations().into());
     let barrier = PeBarrier::new(ranks, decomposition.pes_per_rank);
     let pools: Vec<_> = devices.iter().map(|ready| Pool::new(&ready.context.device)).collect();
     let places = devices
@@ -250,12 +265,13 @@ fn repeat<'run>(
     drop(progress);
 
     let (pes, storages): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-    let wants_field = rep + 1 == reps && settings.output.needs_field();
+    let is_last = ranks.all_gather(&repetitions.end_with(rep, started.elapsed()))?.contains(&true);
+    let wants_field = is_last && settings.output.needs_field();
     let field = if wants_field { gather_field(problem, devices[0].spec, ranks, &storages)? } else { None };
     // What is still registered once the buffers are gone has leaked.
     drop((storages, pools));
     let reconnected = ranks.endpoint.reconnected().into_iter().map(|(peer, _)| peer).collect();
     let mut report = RankReport { pes, stats: ranks.endpoint.stats(), reconnected, balancing: None };
     balancer.into_iter().for_each(|balancer| balancer.add_to(&mut report));
-    Ok((ranks.gather(&report)?, field))
+    Ok(Repetition { reports: ranks.gather(&report)?, field, is_last })
 }

@@ -63,7 +63,7 @@ impl Identity {
             // The letter keeps a spreadsheet from reading it as a number.
             run_id: format!("r{:012x}", fastrand::u64(..1 << 48)),
             label: text_cell(label.unwrap_or_default()),
-            host: origin.world.host_name(),
+            host: text_cell(&origin.world.host_name()),
             hosts: origin.hosts,
             device: if origin.on_gpu { "cuda" } else { "host" },
             device_name: device.name.clone(),
@@ -80,6 +80,10 @@ impl Identity {
 
     pub(crate) fn hosts(&self) -> usize {
         self.hosts
+    }
+
+    pub(crate) fn benchmark(&self) -> &str {
+        &self.benchmark
     }
 
     pub(crate) fn run_id(&self) -> &str {

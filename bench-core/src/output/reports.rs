@@ -11,7 +11,11 @@ use crate::verify::Verdict;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct PeReport {
     pub chares: u64,
+    /// The cells that it began with.
+    pub home_cells: u64,
     pub elapsed_s: f64,
+    /// The time of a solo update, for each cell.
+    pub solo_ns_per_cell: Option<f64>,
     /// The median and the 99th percentile.
     pub iteration_us: Option<[f64; 2]>,
     /// With `-y`: in exchanges, and in updates.

@@ -16,7 +16,10 @@ use crate::runtime::balance::history::LoadHistory;
 use crate::runtime::engines;
 use crate::verify::Verdict;
 
-#[derive(Clone, Serialize)]
+/// A cell that lists ranks holds no more than this.
+const MOST_LISTED: usize = 64;
+
+#[derive(Clone, Debug, Serialize)]
 pub(super) struct Configuration {
     pub ranks: u32,
     pub pes: u32,
@@ -109,6 +112,11 @@ impl Configuration {
             seed: problem.seed,
             rep: 0,
         }
+    }
+
+    /// Without what differs between two launches of one command line on like hardware.
+    pub fn anywhere(&self) -> Self {
+        Self { nic: None, rep: 0, ..self.clone() }
     }
 }
 
@@ -205,7 +213,7 @@ impl Measured {
 /// The job's row goes on with these.
 #[derive(Serialize)]
 pub(super) struct Additions {
-    warnings: String,
+    pub warnings: String,
     coalesce: &'static str,
     profile: u8,
     radius: u32,
@@ -221,15 +229,21 @@ pub(super) struct Additions {
     load_ratio_before: Option<f64>,
     load_ratio_after: Option<f64>,
     rank_loads: Option<String>,
+    duration: Option<f64>,
+    slow_ranks: String,
 }
 
 impl Additions {
     pub fn new<'a>(
         settings: &Settings,
         ranks: &[RankReport],
-        warnings: impl IntoIterator<Item = &'a MeasurementWarning>,
+        warnings: impl IntoIterator<Item = &'a MeasurementWarning> + Clone,
     ) -> Self {
-        let names: BTreeSet<_> = warnings.into_iter().map(MeasurementWarning::name).collect();
+        let names: BTreeSet<_> = warnings.clone().into_iter().map(MeasurementWarning::name).collect();
+        let slow_ranks = warnings.into_iter().filter_map(|warning| match warning {
+            MeasurementWarning::SlowRank { rank, .. } => Some(rank.to_string()),
+            _ => None,
+        });
         let rule = &settings.problem.rule;
         let history = ranks.first().and_then(|rank| Some(&rank.balancing.as_ref()?.history));
         let load_ratio = |epoch: usize| Some(rounded(history?.ratios?[epoch]));
@@ -250,11 +264,13 @@ impl Additions {
             load_ratio_before: load_ratio(0),
             load_ratio_after: load_ratio(1),
             rank_loads: history.map(LoadHistory::text),
+            duration: settings.execution.repetitions.duration_s(),
+            slow_ranks: Vec::from_iter(slow_ranks.take(MOST_LISTED)).join(" "),
         }
     }
 }
 
-/// The last columns, of the job's row and of each rank's.
+/// The last columns of the job's row. Each rank's has them too.
 #[derive(Serialize)]
 pub(super) struct MeasuredAdditions {
     transfers: u64,
@@ -263,6 +279,7 @@ pub(super) struct MeasuredAdditions {
     idle_us: Option<f64>,
     migrations: u64,
     migration_us: f64,
+    bad_routes: String,
 }
 
 impl MeasuredAdditions {
@@ -275,7 +292,11 @@ impl MeasuredAdditions {
             sum.map(|sum| per_iteration(sum / pes().count() as f64))
         };
         let whole = per_iteration(pes().map(|pe| pe.elapsed_s).fold(0.0, f64::max));
+        let findings = pes().flat_map(|pe| &pe.verdict.findings);
+        let routes: BTreeSet<_> = findings.map(|found| (found.sender.rank, found.reader.rank)).collect();
+        let routes = routes.iter().take(MOST_LISTED).map(|(sender, reader)| format!("{sender}>{reader}"));
         Self {
+            bad_routes: Vec::from_iter(routes).join(" "),
             transfers: pes().map(|pe| pe.transfers).sum(),
             migrations: ranks
                 .iter()
@@ -301,35 +322,5 @@ impl MeasuredAdditions {
             )
         });
         profile.into_iter().chain(balancing)
-    }
-}
-
-/// The first columns of `--per-rank-csv`. `run_id` and `rep` join it to the job's row.
-#[derive(Default, Serialize)]
-pub(super) struct RankColumns {
-    schema: u32,
-    run_id: String,
-    rep: u32,
-    rank: usize,
-    host: String,
-    gpu: String,
-    device_name: String,
-    chares: u64,
-}
-
-impl RankColumns {
-    pub fn new(run_id: &str, rep: u32, rank: usize, setup: &RankSetup, report: &RankReport) -> Self {
-        let gpus: Vec<_> =
-            setup.devices.iter().filter_map(|device| Some(device.ordinal?.to_string())).collect();
-        Self {
-            schema: 1,
-            run_id: run_id.to_owned(),
-            rep,
-            rank,
-            host: setup.host.clone(),
-            gpu: gpus.join(" "),
-            device_name: setup.devices.first().map(|device| device.name.clone()).unwrap_or_default(),
-            chares: report.pes.iter().map(|pe| pe.chares).sum(),
-        }
     }
 }

@@ -54,6 +54,11 @@ pub(crate) enum MeasurementWarning {
          the pause; unless --fault link did it, check that link"
     )]
     Reconnected { one: String, other: String },
+    #[error(
+        "rank {rank} ({host}) took {multiple:.1} times as long as its peers for the same work, and they wait for it; \
+         run with --reps 5 --per-rank-csv FILE, and then `halobench check FILE`"
+    )]
+    SlowRank { rank: usize, host: String, multiple: f64 },
 }
 
 impl MeasurementWarning {
@@ -72,6 +77,7 @@ impl MeasurementWarning {
             Self::LatencyUnused => "latency-unused",
             Self::BalancerUnused => "balancer-unused",
             Self::Reconnected { .. } => "reconnected",
+            Self::SlowRank { .. } => "slow-rank",
         }
     }
 }
@@ -133,10 +139,8 @@ pub(crate) fn before_running(settings: &Settings, setups: &[RankSetup]) -> Vec<M
     warnings
 }
 
-/// From each repetition's time per iteration, and the largest ratio of p99 to p50.
-pub(crate) fn about_times(iterations: u32, averages_us: &[f64], tail: f64) -> Option<MeasurementWarning> {
-    let (least, most) =
-        averages_us.iter().fold((f64::MAX, 0.0f64), |(least, most), &time| (least.min(time), most.max(time)));
+/// From the least and the most time per iteration of any repetition, and the largest ratio of p99 to p50.
+pub(crate) fn about_times(iterations: u32, [least, most]: [f64; 2], tail: f64) -> Option<MeasurementWarning> {
     let (shortest, spread) = (least * f64::from(iterations), most / least - 1.0);
     match () {
         () if shortest < SHORTEST_TRUSTED_US => Some(MeasurementWarning::TooShort(shortest)),
@@ -151,9 +155,9 @@ mod tests {
 
     #[test]
     fn times_are_warned_of_only_when_short_or_uneven() {
-        assert_eq!(about_times(100, &[100.0, 104.0], 1.2), None);
-        assert_eq!(about_times(10, &[100.0], 1.2), Some(MeasurementWarning::TooShort(1000.0)));
-        assert_eq!(about_times(100, &[100.0, 150.0], 1.2), Some(MeasurementWarning::Noisy(0.5)));
-        assert_eq!(about_times(100, &[100.0], 8.0), Some(MeasurementWarning::LongTail(8.0)));
+        assert_eq!(about_times(100, [100.0, 104.0], 1.2), None);
+        assert_eq!(about_times(10, [100.0; 2], 1.2), Some(MeasurementWarning::TooShort(1000.0)));
+        assert_eq!(about_times(100, [100.0, 150.0], 1.2), Some(MeasurementWarning::Noisy(0.5)));
+        assert_eq!(about_times(100, [100.0; 2], 8.0), Some(MeasurementWarning::LongTail(8.0)));
     }
 }

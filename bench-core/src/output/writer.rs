@@ -10,11 +10,13 @@ use super::csv_appender::CsvAppender;
 use super::field::{self, Field};
 use super::files::{check_replaceable, resolved};
 use super::identity::Identity;
+use super::rank_row::{JobColumns, RankAdditions, RankColumns};
 use super::reports::{RankReport, RankSetup};
-use super::row::{Additions, Configuration, Measured, MeasuredAdditions, RankColumns};
-use super::trace;
+use super::row::{Additions, Configuration, Measured, MeasuredAdditions};
+use super::soak::SoakClock;
 use super::verdict::describe;
 use super::warnings::{self, MeasurementWarning};
+use super::{slow_ranks, trace};
 use crate::config::flags::word;
 use crate::config::{Problem, Settings};
 use crate::failure::require;
@@ -29,10 +31,21 @@ pub(crate) struct Writer<'run> {
     per_rank_csv: Option<CsvAppender>,
     /// The warnings that hold for every repetition.
     standing: Vec<MeasurementWarning>,
-    averages_us: Vec<f64>,
+    /// The least and the most time per iteration of any repetition.
+    averages_us: [f64; 2],
+    /// The ranks that have been warned of.
+    slow_ranks: BTreeSet<usize>,
+    soak: Option<Soak>,
     longest_tail: f64,
     converged: bool,
     pub failed: bool,
+}
+
+/// A soak's repetitions so far.
+struct Soak {
+    clock: SoakClock,
+    verdict: Verdict,
+    failed: u32,
 }
 
 impl<'run> Writer<'run> {
@@ -67,17 +80,21 @@ impl<'run> Writer<'run> {
             Additions::new(settings, &[], []),
             MeasuredAdditions::new(settings, &[]),
         );
+        let rank_sample =
+            (RankColumns::default(), &sample.2, &sample.5, RankAdditions::default(), JobColumns::default());
         Ok(Self {
             csv: csv.as_ref().map(|path| CsvAppender::open(path, &sample)).transpose()?,
             per_rank_csv: per_rank_csv
                 .as_ref()
-                .map(|path| CsvAppender::open(path, (RankColumns::default(), &sample.2, &sample.5)))
+                .map(|path| CsvAppender::open(path, &rank_sample))
                 .transpose()?,
             console,
             settings,
             identity,
             standing: Vec::new(),
-            averages_us: Vec::new(),
+            averages_us: [f64::MAX, 0.0],
+            slow_ranks: BTreeSet::new(),
+            soak: None,
             longest_tail: 0.0,
             converged: false,
             failed: false,
@@ -133,44 +150,62 @@ impl<'run> Writer<'run> {
         self.standing.iter().for_each(|warning| self.console.warn(&warning.to_string()));
     }
 
-    pub fn record(&mut self, rep: u32, setups: &[RankSetup], ranks: &[RankReport]) -> Result<()> {
+    /// The repetitions begin now.
+    pub fn begin(&mut self) {
+        let soak = || Soak { clock: SoakClock::start(), verdict: Verdict::default(), failed: 0 };
+        self.soak = self.settings.execution.repetitions.is_soak().then(soak);
+    }
+
+    pub fn record(
+        &mut self,
+        rep: u32,
+        is_last: bool,
+        setups: &[RankSetup],
+        ranks: &[RankReport],
+    ) -> Result<()> {
         let settings @ Settings { problem, decomposition, execution, checks, output, .. } = self.settings;
         let mut columns = Configuration::new(settings, setups);
         columns.rep = rep;
-        let measured = Measured::new(settings, ranks);
+        let (measured, added) = (Measured::new(settings, ranks), MeasuredAdditions::new(settings, ranks));
         let verdict = Verdict::sum(ranks.iter().flat_map(|rank| &rank.pes).map(|pe| &pe.verdict));
-        self.print_places(ranks);
-        self.console.say(&format!("{}\n{}", times(&measured), self.charm_line(&columns, &measured)));
-        let added = MeasuredAdditions::new(settings, ranks);
-        added.lines(&Additions::new(settings, ranks, [])).for_each(|line| self.console.say(&line));
-        self.console.say(&describe(&verdict, settings));
+        let [least, most] = self.averages_us;
+        self.averages_us = [least.min(measured.avg_iter_us), most.max(measured.avg_iter_us)];
+        // A soak prints the figures of its last repetition only, and one verdict on them all.
+        if self.soak.is_none() || is_last {
+            self.print_places(ranks);
+            self.console.say(&format!("{}\n{}", times(&measured), self.charm_line(&columns, &measured)));
+            added.lines(&Additions::new(settings, ranks, [])).for_each(|line| self.console.say(&line));
+        }
+        self.print_verdict(rep, is_last, &verdict);
 
         let mut raised = warnings::about_connections(setups, ranks);
         raised.iter().for_each(|warning| self.console.warn(&warning.to_string()));
+        raised.extend(self.warn_of_slow_ranks(setups, ranks));
         let tail = measured.p99_iter_us.zip(measured.p50_iter_us).map_or(0.0, |(p99, p50)| p99 / p50);
         let converged = checks.verify.field()
             && problem.updates() > 0
             && !verdict.failed(checks.verify)
             && verdict.has_converged(problem.values());
-        self.averages_us.push(measured.avg_iter_us);
         raised.extend(self.warnings(tail, converged));
 
+        let additions = Additions::new(settings, ranks, self.standing.iter().chain(&raised));
         if let Some(file) = &mut self.csv {
             let fabric = &execution.network.fabric;
-            let additions = Additions::new(settings, ranks, self.standing.iter().chain(&raised));
-            file.append(&[(self.identity.stamped(), &columns, &measured, fabric, additions, &added)])?;
+            file.append(&[(self.identity.stamped(), &columns, &measured, fabric, &additions, &added)])?;
         }
         if let Some(file) = &mut self.per_rank_csv {
+            let job = JobColumns::new(self.identity.benchmark(), settings, &columns, &additions.warnings);
             let row = |(rank, (setup, report))| {
-                let columns = RankColumns::new(self.identity.run_id(), rep, rank, setup, report);
-                let report = std::slice::from_ref(report);
-                (columns, Measured::new(settings, report), MeasuredAdditions::new(settings, report))
+                let first = RankColumns::new(self.identity.run_id(), rep, rank, setup, report);
+                let (last, report) =
+                    (RankAdditions::new(settings, setup, report), std::slice::from_ref(report));
+                (first, Measured::new(settings, report), MeasuredAdditions::new(settings, report), last, &job)
             };
             file.append(&setups.iter().zip(ranks).enumerate().map(row).collect::<Vec<_>>())?;
         }
         // The timeline is of the first repetition that fails, or else of the last.
         if let Some(path) = output.trace.as_ref().filter(|_| !self.failed)
-            && (verdict.failed(checks.verify) || rep + 1 == execution.repetitions)
+            && (verdict.failed(checks.verify) || is_last)
             && trace::write(path, problem, decomposition, ranks, &verdict.findings)?
         {
             self.console.warn("the trace is full, so it ends before the run does; use fewer chares or iterations to see all");
@@ -180,6 +215,34 @@ impl<'run> Writer<'run> {
         self.converged |= converged;
         self.failed |= verdict.failed(checks.verify);
         Ok(())
+    }
+
+    fn print_verdict(&mut self, rep: u32, is_last: bool, verdict: &Verdict) {
+        let Some(soak) = &mut self.soak else { return self.console.say(&describe(verdict, self.settings)) };
+        soak.failed += u32::from(verdict.failed(self.settings.checks.verify));
+        soak.verdict = Verdict::sum([&soak.verdict, verdict]).with_few_findings();
+        // Every repetition computes the same field, so a sum of digests would only hide it.
+        soak.verdict.digest = verdict.digest;
+        if let Some(news) = soak.clock.news(rep, is_last, soak.failed) {
+            let [least, most] = self.averages_us;
+            self.console.say(&format!("{news}; {least:.3} to {most:.3} us per iteration"));
+        }
+        if is_last {
+            self.console.say(&describe(&soak.verdict, self.settings));
+        }
+    }
+
+    /// Returns this repetition's, and prints each rank's first.
+    fn warn_of_slow_ranks(&mut self, setups: &[RankSetup], ranks: &[RankReport]) -> Vec<MeasurementWarning> {
+        let slow = slow_ranks::in_repetition(self.settings, setups, ranks, &self.standing);
+        let warn = |(rank, multiple): (usize, f64)| {
+            let warning = MeasurementWarning::SlowRank { rank, host: setups[rank].host.clone(), multiple };
+            if self.slow_ranks.insert(rank) {
+                self.console.warn(&warning.to_string());
+            }
+            warning
+        };
+        slow.into_iter().map(warn).collect()
     }
 
     fn print_places(&self, ranks: &[RankReport]) {
@@ -254,8 +317,8 @@ impl<'run> Writer<'run> {
     fn warnings(&self, tail: f64, converged: bool) -> impl Iterator<Item = MeasurementWarning> + use<> {
         // A run that is being disturbed on purpose is not there for its times.
         let timed = !self.failed && !self.settings.checks.provokes();
-        let about_times = warnings::about_times(self.settings.problem.iterations, &self.averages_us, tail)
-            .filter(|_| timed);
+        let about_times =
+            warnings::about_times(self.settings.problem.iterations, self.averages_us, tail).filter(|_| timed);
         about_times.into_iter().chain(converged.then_some(MeasurementWarning::Converged))
     }
 

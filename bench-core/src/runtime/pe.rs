@@ -217,9 +217,16 @@ impl Pe {
 
     /// Does some of its chares' updates of the last round once more, which changes nothing. Returns their cells.
     pub fn update_some_again(&self, last_round: Iteration) -> Result<u64> {
+        self.update_again(self.spec.chares_per_pe().div_ceil(CHARES_PER_TRIED), last_round, 1)
+    }
+
+    /// Updates its first few `chares` this many `times`, with no exchange and no check. Returns their cells.
+    pub fn update_again(&self, chares: usize, round: Iteration, times: u32) -> Result<u64> {
         let blocks = &self.kernels.storage.blocks;
-        let some = &blocks[..blocks.len().min(self.spec.chares_per_pe().div_ceil(CHARES_PER_TRIED))];
-        self.kernels.update_part(&self.stream, Part::Cells, &[SlotRange::all(some.len(), last_round)])?;
+        let some = &blocks[..blocks.len().min(chares)];
+        for _ in 0..times {
+            self.kernels.update_part(&self.stream, Part::Cells, &[SlotRange::all(some.len(), round)])?;
+        }
         self.stream.synchronize()?;
         Ok(some.iter().map(|block| volume(block.size)).sum())
     }

@@ -32,7 +32,9 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
         corruption: settings.checks.victim.zip(corrupted_round),
         bundles: execution.bundles,
         splits_updates: execution.engine.engine().splits_updates(),
-        repeats_updates: settings.balancing.imbalance > 0 || settings.balancing.is_on(),
+        repeats_updates: settings.balancing.imbalance > 0
+            || settings.balancing.is_on()
+            || settings.times_solo_updates(),
         load_stride: settings.balancing.load_stride(),
         pes: settings.decomposition.pes(),
         initial: InitialField {

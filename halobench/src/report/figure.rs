@@ -1,5 +1,6 @@
 //! What a figure shows, apart from how it is drawn.
 
+use crate::check::{PairMap, RankPlot};
 use crate::results::group_by;
 use crate::stats::Estimate;
 
@@ -19,6 +20,8 @@ pub enum Plot {
     Bars(Vec<Bar>),
     Stacks(Vec<Stack>),
     Matrix(Vec<RaceCell>),
+    Ranks(RankPlot),
+    Pairs(PairMap),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -188,6 +191,31 @@ impl Plot {
     pub fn data(&self) -> Vec<Vec<String>> {
         match self {
             Self::Lines(lines) => lines.data(),
+            Self::Ranks(plot) => {
+                let header = ["rank", "host", "gpu", "times_peers", "culprit"].map(str::to_owned);
+                let rows = plot.ranks.iter().map(|(place, multiple, is_named)| {
+                    let [multiple, is_named] =
+                        [number_cell(Some(*multiple)), u8::from(*is_named).to_string()];
+                    [place.rank.to_string(), place.host.clone(), place.gpu.clone(), multiple, is_named]
+                });
+                std::iter::once(header).chain(rows).map(Vec::from).collect()
+            }
+            Self::Pairs(map) => {
+                let header = ["rank_a", "rank_b", "host_a", "host_b", map.column, "times_peers", "culprit"];
+                let rows = map.cells.iter().map(|cell| {
+                    let ends = cell.ends.map(|end| &map.places[end]);
+                    let (ranks, hosts) =
+                        (ends.map(|end| end.rank.to_string()), ends.map(|end| end.host.clone()));
+                    let figures = [cell.figure, Some(cell.multiple)].map(number_cell);
+                    ranks
+                        .into_iter()
+                        .chain(hosts)
+                        .chain(figures)
+                        .chain([u8::from(cell.is_named).to_string()])
+                        .collect()
+                });
+                std::iter::once(header.map(str::to_owned).into()).chain(rows).collect()
+            }
             Self::Bars(bars) => {
                 let names = ["case".to_owned(), "failed".into()];
                 let header =

@@ -7,6 +7,8 @@ mod draw;
 mod family;
 mod figure;
 mod floors;
+mod json;
+mod machine;
 mod styles;
 mod summary;
 mod table;
@@ -21,8 +23,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use minijinja::{Environment, Value, context};
 
+use crate::check::{self, Assessment, Criteria, Decision};
 use crate::results::{self, Case, Results};
 use crate::{console, spreadsheet};
+use figure::Figure;
 use topics::{Findings, Topic};
 
 const MOST_ROWS_IN_TERMINAL: usize = 100;
@@ -33,12 +37,11 @@ const COPY_KEY: &str = "× copy: an iteration's time as a multiple of the time t
 /// A file's path below the output directory, and its contents.
 type Output = (String, Vec<u8>);
 
-pub fn run(files: &[PathBuf], out: &Path) -> Result<()> {
-    let mut results = Results::load(files)?;
-    ensure!(
-        !results.cases.is_empty() || !results.failed_launches.is_empty(),
-        "there is a header but no rows; run a benchmark with --csv, or a sweep"
-    );
+/// The machine is judged if there are `criteria`, or if the rows can tell its parts apart.
+pub fn run(files: &[PathBuf], out: &Path, criteria: Option<&Criteria>) -> Result<Option<Assessment>> {
+    let mut results = Results::load_some(files)?;
+    let machine = (criteria.is_some() || results.parts.has_several())
+        .then(|| check::assess(&results, criteria.unwrap_or(&Criteria::default())));
     floors::share(&mut results.cases);
     let mut findings = topics::all(&results.cases);
     styles::deal(findings.topics.iter_mut().flat_map(|topic| &mut topic.figures));
@@ -46,33 +49,52 @@ pub fn run(files: &[PathBuf], out: &Path) -> Result<()> {
         "summary.csv".to_owned(),
         spreadsheet::to_csv(summary::data(&results.cases, &findings.baselines))?,
     )];
-    let page = page(&results, &findings, &mut outputs)?;
+    outputs.push(("summary.json".into(), json::summary(&results, &findings, machine.as_ref())?));
+    let page = page(&results, &findings, machine.as_ref(), &mut outputs)?;
     outputs.push((PAGE.into(), page.into_bytes()));
     write(&outputs, out, files)?;
-    console::print(terminal_text(&results, &findings, out)?)
+    console::print(terminal_text(&results, &findings, out)?)?;
+    machine.iter().try_for_each(|machine| console::print(format_args!("\n{}", machine.text())))?;
+    Ok(machine)
 }
 
 /// Renders the page, and adds each figure on it to `outputs` with its data.
-fn page(results: &Results, findings: &Findings, outputs: &mut Vec<Output>) -> Result<String> {
+fn page(
+    results: &Results,
+    findings: &Findings,
+    machine: Option<&Assessment>,
+    outputs: &mut Vec<Output>,
+) -> Result<String> {
     let mut uses: HashMap<&str, usize> = HashMap::new();
+    let mut draw = |figure: &Figure| -> Result<Value> {
+        let stem = match *uses.entry(figure.name).and_modify(|uses| *uses += 1).or_insert(1) {
+            1 => format!("plots/{}", figure.name),
+            nth => format!("plots/{}-{nth}", figure.name),
+        };
+        let svg = draw::svg(figure)?;
+        outputs.push((format!("{stem}.svg"), svg.clone().into_bytes()));
+        outputs.push((format!("{stem}.csv"), spreadsheet::to_csv(figure.plot.data())?));
+        Ok(context! { stem, title => figure.title, svg => Value::from_safe_string(svg) })
+    };
+    let machine = machine.map(|machine| -> Result<Value> {
+        Ok(context! {
+            headline => machine.headline(),
+            alarming => machine.verdict != Decision::Accepted,
+            findings => [machine.culprit_lines(), machine.doubt_lines()].concat(),
+            coverage => machine.coverage(),
+            figures => machine::figures(machine).map(|figure| draw(&figure)).collect::<Result<Vec<_>>>()?,
+        })
+    });
+    let machine = machine.transpose()?;
     let mut sections = Vec::new();
     for topic in &findings.topics {
-        let mut figures = Vec::new();
-        for figure in &topic.figures {
-            let stem = match *uses.entry(figure.name).and_modify(|uses| *uses += 1).or_insert(1) {
-                1 => format!("plots/{}", figure.name),
-                nth => format!("plots/{}-{nth}", figure.name),
-            };
-            let svg = draw::svg(figure)?;
-            outputs.push((format!("{stem}.svg"), svg.clone().into_bytes()));
-            outputs.push((format!("{stem}.csv"), spreadsheet::to_csv(figure.plot.data())?));
-            figures.push(context! { stem, title => figure.title, svg => Value::from_safe_string(svg) });
-        }
+        let figures = topic.figures.iter().map(&mut draw).collect::<Result<Vec<_>>>()?;
         let Topic { question, answers, is_cut_short, .. } = topic;
         sections.push(context! { question, answers, is_cut_short, figures });
     }
     let failed_launches = results.failed_launches.iter().take(MOST_ROWS_IN_PAGE);
     let content = context! {
+        machine,
         topics => sections,
         floor_exceptions => floors::exceptions(&results.cases),
         verdict => summary::verdict(results),
@@ -87,8 +109,11 @@ fn page(results: &Results, findings: &Findings, outputs: &mut Vec<Output>) -> Re
 }
 
 fn write(outputs: &[Output], out: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let inputs: Vec<_> =
-        inputs.iter().filter_map(|input| results::file_of(input).canonicalize().ok()).collect();
+    let inputs: Vec<_> = inputs
+        .iter()
+        .flat_map(|input| results::files_of(input))
+        .filter_map(|file| file.canonicalize().ok())
+        .collect();
     for (name, _) in outputs {
         let is_input = out.join(name).canonicalize().is_ok_and(|path| inputs.contains(&path));
         ensure!(

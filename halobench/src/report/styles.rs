@@ -11,7 +11,7 @@ pub fn deal<'a>(figures: impl Iterator<Item = &'a mut Figure>) {
     let mut plots: Vec<&mut Vec<Series>> = figures
         .filter_map(|figure| match &mut figure.plot {
             Plot::Lines(lines) => Some(&mut lines.series),
-            Plot::Bars(_) | Plot::Stacks(_) | Plot::Matrix(_) => None,
+            _ => None,
         })
         .collect();
     // Two series of one plot are never the same thing, so there the name counts too.

@@ -81,7 +81,11 @@ pub fn verdict(results: &Results) -> String {
     let sentences = findings.into_iter().filter(|(how_many, ..)| *how_many > 0);
     let sentences: Vec<_> =
         sentences.map(|(how_many, noun, what)| format!("{} {what}.", count(how_many, noun))).collect();
-    if sentences.is_empty() { "There are no results yet.".into() } else { sentences.join(" ") }
+    match (sentences.is_empty(), results.parts.ranks.is_empty()) {
+        (true, true) => "There are no results yet.".into(),
+        (true, false) => "These are the rows of ranks. For the job's figures, add the file of --csv.".into(),
+        (false, _) => sentences.join(" "),
+    }
 }
 
 /// Each warning that any case has: its name and how many have it, and what it means.

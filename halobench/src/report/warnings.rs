@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::results::Case;
 
 #[rustfmt::skip]
-const MEANINGS: [(&str, &str); 10] = [
+const MEANINGS: [(&str, &str); 13] = [
     ("debug-build", "The benchmark was a debug build, so its times mean little. Build with --release."),
     ("simulated-device", "The device was a simulator, so its times mean nothing. Measure on a GPU."),
     ("oversubscribed", "There were more busy threads than cores. Use fewer ranks or threads, or allow more cores."),
@@ -16,6 +16,9 @@ const MEANINGS: [(&str, &str); 10] = [
     ("noisy", "The repetitions differ by over 15%. Look for other load on the machine, or raise -i."),
     ("converged", "Most cells had stopped changing, so a stale value could pass the check. Use --init noise."),
     ("latency-unused", "No message went between ranks, so --latency delayed nothing. Run on two ranks or more."),
+    ("balancer-unused", "There was only one device, so the balancer had nothing to even out. Run on two ranks or more."),
+    ("reconnected", "A connection broke and was made again, and the times include the pause. Check that link."),
+    ("slow-rank", "A rank took twice as long as its peers or more. Run with --per-rank-csv, and halobench check that file."),
 ];
 
 /// The name of every warning that any of `cases` has.

@@ -36,6 +36,9 @@ pub struct Run {
     pub bytes_mpi: Option<f64>,
     pub details: Details,
     pub rank_loads: Option<RankLoads>,
+    /// The ranks that sent and read each bad message, and those that the benchmark warned were slow.
+    pub bad_routes: Vec<[u32; 2]>,
+    pub slow_ranks: Vec<u32>,
     /// The names of the measurement warnings that the benchmark raised.
     pub warnings: Vec<String>,
 }
@@ -62,6 +65,10 @@ pub struct Case {
     /// Those of a repetition with a median time.
     pub rank_loads: Option<RankLoads>,
     pub used_mpi: bool,
+    /// The ranks that sent and read a bad message in any repetition.
+    pub bad_routes: BTreeSet<[u32; 2]>,
+    /// The ranks that the benchmark warned were slow in most repetitions.
+    pub slow_ranks: Vec<u32>,
     /// Every warning that any repetition raised, or that their rows imply, by name.
     pub warnings: BTreeSet<String>,
 }
@@ -96,7 +103,12 @@ impl Case {
         let raised = runs.iter().flat_map(|run| &run.warnings).cloned();
         let transport = &setup[Transport];
         let names_mpi = transport.contains("mpi") || transport == "staged";
+        let mut slow_ranks: Vec<_> = runs.iter().flat_map(|run| &run.slow_ranks).copied().collect();
+        slow_ranks.sort_unstable();
+        let mostly_slow = slow_ranks.chunk_by(|a, b| a == b).filter(|times| 2 * times.len() > runs.len());
         Self {
+            bad_routes: runs.iter().flat_map(|run| &run.bad_routes).copied().collect(),
+            slow_ranks: mostly_slow.map(|times| times[0]).collect(),
             runs: runs.len(),
             launches: launches.len(),
             failed_runs,
@@ -174,7 +186,8 @@ fn implied_warnings(setup: &Setup, runs: &[Run]) -> impl Iterator<Item = &'stati
             is_stencil && setup.number(Iters).is_some_and(|iters| iters * least < SHORTEST_TRUSTED_US),
         ),
         ("long-tail", is_stencil && runs.iter().any(has_tail)),
-        ("noisy", most > WIDEST_TRUSTED_SPREAD * least),
+        // Pairs differ by more than repetitions do, and `check` judges that.
+        ("noisy", setup[Pairs].is_empty() && most > WIDEST_TRUSTED_SPREAD * least),
         ("latency-unused", !setup.is_usual(LatencyUs) && stays_on_rank),
     ]
     .into_iter()

@@ -89,6 +89,8 @@ columns! {
         RegistrationLimit "registration_limit" Whole "",
         Coalesce "coalesce" Keyword "",
         Completions "completions" Whole "",
+        Pairs "pairs" Keyword "",
+        OneAtATime "one_at_a_time" Whole "0",
         Chares "chares" Whole "",
         BlockW "block_w" Whole "",
         BlockH "block_h" Whole "",
@@ -118,6 +120,10 @@ columns! {
 }
 
 impl Column {
+    pub fn is_numeric(self) -> bool {
+        matches!(self.kind(), Kind::Whole | Kind::Decimal)
+    }
+
     /// Where a case ran.
     pub const ENVIRONMENT: &[Column] = Self::ALL.split_at(ENVIRONMENT_COLUMNS).0;
     /// What is exchanged, and how often. Cases that differ in these are different experiments.

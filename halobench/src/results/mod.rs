@@ -1,10 +1,12 @@
 //! Reads result files into cases.
 
 mod case;
+mod cells;
 mod charm_log;
 mod columns;
 mod detail;
 mod number;
+mod parts;
 mod rank_loads;
 mod rows;
 mod setup;
@@ -20,26 +22,47 @@ use case::Run;
 pub use case::{Case, FailedLaunch, Verdict, fastest};
 pub use columns::Column;
 pub use detail::Detail;
+pub use parts::{PairRow, Parts, Place, PlaceId, RankRow};
 pub use setup::{Setup, all_except, group_by, varying};
 
 /// What a sweep calls its results, inside its directory.
 pub const SWEEP_FILE: &str = "results.csv";
 
+/// Where a sweep that judges its machine keeps each rank's rows.
+pub const PER_RANK_FILE: &str = "per-rank.csv";
+
 /// Everything that some files hold, in an order that does not depend on theirs.
 pub struct Results {
     pub cases: Vec<Case>,
     pub failed_launches: Vec<FailedLaunch>,
+    pub parts: Parts,
 }
 
-/// A sweep's directory stands for its results.
-pub fn file_of(path: &Path) -> PathBuf {
-    if path.is_dir() { path.join(SWEEP_FILE) } else { path.to_owned() }
+/// A sweep's directory stands for its results, and for its per-rank rows if it has any.
+pub fn files_of(path: &Path) -> Vec<PathBuf> {
+    if !path.is_dir() {
+        return vec![path.to_owned()];
+    }
+    let per_rank = Some(path.join(PER_RANK_FILE)).filter(|file| file.exists());
+    std::iter::once(path.join(SWEEP_FILE)).chain(per_rank).collect()
 }
 
 impl Results {
     pub fn load(paths: &[impl AsRef<Path>]) -> Result<Self> {
         let mut results = Self::read(paths)?;
         charm_log::abridge(results.cases.iter_mut());
+        Ok(results)
+    }
+
+    /// As `load`, but there must be something to judge.
+    pub fn load_some(paths: &[impl AsRef<Path>]) -> Result<Self> {
+        let results = Self::load(paths)?;
+        ensure!(
+            !(results.cases.is_empty()
+                && results.failed_launches.is_empty()
+                && results.parts.ranks.is_empty()),
+            "there is a header but no rows; run a benchmark with --csv, or a sweep"
+        );
         Ok(results)
     }
 
@@ -52,8 +75,8 @@ impl Results {
 
     fn read(paths: &[impl AsRef<Path>]) -> Result<Self> {
         let mut collector = Collector::default();
-        for path in paths {
-            collector.read_file(&file_of(path.as_ref()))?;
+        for file in paths.iter().flat_map(|path| files_of(path.as_ref())) {
+            collector.read_file(&file)?;
         }
         Ok(collector.finish())
     }
@@ -69,6 +92,7 @@ impl Results {
 struct Collector {
     runs: HashMap<Setup, Vec<Run>>,
     failed_launches: Vec<FailedLaunch>,
+    parts: Parts,
 }
 
 impl Collector {
@@ -92,7 +116,7 @@ impl Collector {
         ensure!(
             !runs.is_empty(),
             "{source} holds no results: expected a CSV header with `benchmark` and `avg_iter_us` or \
-             `latency_p50_us`, or a Charm++ log with `JACOBI_OD_RESULT` or `Average iteration time:` lines"
+             `latency_p50_us`, a per-rank CSV, or a Charm++ log with `JACOBI_OD_RESULT` or `Average iteration time:` lines"
         );
         let uncounted = runs.iter().filter(|(setup, _)| setup[Column::Devices].is_empty()).count();
         if uncounted > 0 {
@@ -126,6 +150,6 @@ impl Collector {
         cases.sort_unstable_by(|a, b| a.setup.order(&b.setup));
         self.failed_launches.sort();
         self.failed_launches.dedup();
-        Results { cases, failed_launches: self.failed_launches }
+        Results { cases, failed_launches: self.failed_launches, parts: self.parts }
     }
 }

@@ -59,7 +59,8 @@ impl Setup {
         const OF_CHARES: [Column; 5] = [Coalesce, Imbalance, Balancer, BalanceEvery, Profile];
         let is_stencil = !self.is_pingpong();
         let of_stencils = Column::HALO.iter().chain(&OF_CHARES).filter(|_| is_stencil);
-        for &column in OF_THE_PATH.iter().chain(of_stencils) {
+        let of_pairs = [OneAtATime].iter().filter(|_| !is_stencil);
+        for &column in OF_THE_PATH.iter().chain(of_stencils).chain(of_pairs) {
             if self[column].is_empty() {
                 self.set(column, self.usual(column));
             }
@@ -216,6 +217,7 @@ impl Setup {
             Registration => format!("registered {value}"),
             Completions => format!("{} completions", if value == "0" { "without" } else { "with" }),
             Nonblocking | Periodic | Sync | Traced | Placement | Corners => column.name().into(),
+            OneAtATime => "one pair at a time".into(),
             Profile => "profiled".into(),
             ExchangeOnly => "exchange only".into(),
             ExchangeEvery => format!("K = {value} iterations per exchange"),

@@ -1,5 +1,7 @@
 //! Finds the tables in a CSV file, whatever a spreadsheet or `cat` has done to it.
 
+use std::collections::HashMap;
+
 use anyhow::{Result, bail, ensure};
 use csv::StringRecord;
 
@@ -9,6 +11,8 @@ use crate::spreadsheet::{self, MOST_ROW_BYTES, RowTooLong};
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// A header names `benchmark` and one of these.
 const TELLTALE_COLUMNS: [&str; 3] = ["avg_iter_us", "latency_p50_us", "outcome"];
+/// A per-rank file's header has no `benchmark`, and names all of these.
+const PER_RANK_COLUMNS: [&str; 3] = ["run_id", "rank", "avg_iter_us"];
 /// A title or a footnote fills no more cells than this.
 const MOST_CELLS_IN_A_NOTE: usize = 3;
 
@@ -17,26 +21,37 @@ pub struct Table<'a> {
     pub source: &'a str,
     /// In lower case, with `_` between words.
     pub header: Vec<String>,
+    /// The first column of each name.
+    positions: HashMap<String, usize>,
     pub header_line: usize,
     pub delimiter: char,
     body: &'a str,
     is_last: bool,
 }
 
+fn is_header(has: impl Fn(&str) -> bool) -> bool {
+    if has("benchmark") {
+        TELLTALE_COLUMNS.into_iter().any(has)
+    } else {
+        PER_RANK_COLUMNS.into_iter().all(has)
+    }
+}
+
 fn as_header(line: &str) -> Option<(Vec<String>, char)> {
-    if !line.as_bytes().windows(9).any(|word| word.eq_ignore_ascii_case(b"benchmark")) {
+    let holds = |word: &[u8]| line.as_bytes().windows(word.len()).any(|part| part.eq_ignore_ascii_case(word));
+    if !holds(b"benchmark") && !holds(b"avg") {
         return None;
     }
     DELIMITERS.into_iter().filter(|delimiter| line.contains(*delimiter)).find_map(|delimiter| {
         let canonical = |cell: &str| cell.trim().trim_matches('"').to_lowercase().replace([' ', '-'], "_");
         let has = |name: &str| line.split(delimiter).any(|cell| canonical(cell) == name);
-        if !has("benchmark") || !TELLTALE_COLUMNS.into_iter().any(has) {
+        if !is_header(has) {
             return None;
         }
         let cells = spreadsheet::rows(line.as_bytes(), delimiter as u8).next()?.ok()?.cells;
         let names: Vec<_> = cells.iter().map(canonical).collect();
         // The words may all have been inside one quoted label.
-        names.iter().any(|name| name == "benchmark").then_some((names, delimiter))
+        is_header(|wanted| names.iter().any(|name| name == wanted)).then_some((names, delimiter))
     })
 }
 
@@ -74,14 +89,20 @@ pub fn find<'a>(source: &'a str, text: &'a str) -> Result<Vec<Table<'a>>> {
         }) {
             bail!("{source}, line {}: a row above the header; move line {header_line} to the top", stray + 1);
         }
-        tables.push(Table { source, header, header_line, delimiter, body: rest, is_last: true });
+        let positions = header.iter().cloned().enumerate().rev().map(|(at, name)| (name, at)).collect();
+        tables.push(Table { source, header, positions, header_line, delimiter, body: rest, is_last: true });
     }
     Ok(tables)
 }
 
 impl Table<'_> {
     pub fn position(&self, name: &str) -> Option<usize> {
-        self.header.iter().position(|column| column == name)
+        self.positions.get(name).copied()
+    }
+
+    /// Whether its rows are those of `--per-rank-csv`.
+    pub fn is_per_rank(&self) -> bool {
+        self.position("benchmark").is_none()
     }
 
     /// `results.csv, line 7, column 12 (ranks)`.
@@ -139,8 +160,11 @@ impl Table<'_> {
             return false;
         }
         if record.len() >= self.header.len() {
-            let benchmark = self.position("benchmark").and_then(|position| record.get(position));
-            return filled == 1 || benchmark.is_none_or(|name| name.trim().is_empty());
+            let always_filled = self.position("benchmark").or(self.position("rank"));
+            return filled == 1
+                || always_filled
+                    .and_then(|position| record.get(position))
+                    .is_none_or(|name| name.trim().is_empty());
         }
         // A short line is prose only if it cannot be the start of a truncated row.
         first.contains([' ', '#', '=']) || !first.contains(|c: char| c.is_ascii_digit()) && filled == 1

@@ -21,7 +21,8 @@ pub struct Job {
 }
 
 /// The variants of a case follow each other, so that drift touches them alike.
-pub fn resolve(plan: &Plan, launcher: Option<&str>) -> Result<Vec<Job>> {
+/// The stencils append their ranks' rows to `per_rank_file`.
+pub fn resolve(plan: &Plan, launcher: Option<&str>, per_rank_file: Option<&Path>) -> Result<Vec<Job>> {
     let sites = plan.variants.iter().map(|variant| Site::new(plan, variant, launcher));
     let mut sites = sites.collect::<Result<Vec<_>>>()?;
     let mut jobs = Vec::new();
@@ -29,7 +30,7 @@ pub fn resolve(plan: &Plan, launcher: Option<&str>) -> Result<Vec<Job>> {
     let mut skipped: BTreeMap<String, usize> = BTreeMap::new();
     for case in &plan.cases {
         for site in &mut sites {
-            match site.job(case)? {
+            match site.job(case, per_rank_file)? {
                 Ok(job) if ids.insert(job.id.clone()) => jobs.push(job),
                 Err(Skip::Because(reason)) => *skipped.entry(reason).or_default() += 1,
                 Ok(_) | Err(Skip::OtherDevice) => {}
@@ -41,6 +42,11 @@ pub fn resolve(plan: &Plan, launcher: Option<&str>) -> Result<Vec<Job>> {
     }
     ensure!(!jobs.is_empty(), "this machine can run none of the plan's cases");
     Ok(jobs)
+}
+
+/// The GPUs that a rank sees where the launcher puts it.
+pub fn gpus_per_host(plan: &Plan, launcher: Option<&str>) -> Result<u32> {
+    Site::new(plan, &plan.variants[0], launcher)?.gpus()
 }
 
 enum Skip {
@@ -74,7 +80,7 @@ struct Site<'a> {
     cores: usize,
     has_rdma: bool,
     programs: HashMap<String, Option<Program>>,
-    has_gpu: Option<bool>,
+    gpus: Option<u32>,
 }
 
 impl<'a> Site<'a> {
@@ -98,18 +104,21 @@ impl<'a> Site<'a> {
             has_rdma: std::fs::read_dir("/sys/class/infiniband")
                 .is_ok_and(|mut devices| devices.next().is_some()),
             programs: HashMap::new(),
-            has_gpu: None,
+            gpus: None,
         })
     }
 
-    fn job(&mut self, case: &Case) -> Result<Result<Job, Skip>> {
+    fn job(&mut self, case: &Case, per_rank_file: Option<&Path>) -> Result<Result<Job, Skip>> {
         let Case { benchmark, ranks, needs, .. } = case;
         for (need, wants_gpu) in [(Need::Host, false), (Need::Cuda, true)] {
-            if needs.contains(&need) && self.has_gpu()? != wants_gpu {
+            if needs.contains(&need) && (self.gpus()? > 0) != wants_gpu {
                 return Ok(Err(Skip::OtherDevice));
             }
         }
         let skip = |reason: String| Ok(Err(Skip::Because(reason)));
+        if benchmark == "pingpong" && *ranks == 1 && self.plan.is_built_in {
+            return skip("one rank has no links for pingpong to measure".into());
+        }
         let Some(program) = self.program(benchmark)? else {
             ensure!(self.plan.is_built_in, self.not_found(benchmark));
             return skip(self.not_found(benchmark));
@@ -142,6 +151,11 @@ impl<'a> Site<'a> {
         let mut args = case.args.clone();
         // The example program has no --label; the sweep writes the label into its rows all the same.
         args.extend((!label.is_empty() && benchmark != "jacobi2d").then(|| format!("--label={label}")));
+        let writes_own_ranks = args.iter().any(|arg| arg.split('=').next() == Some("--per-rank-csv"));
+        let takes_file = !writes_own_ranks && !["jacobi2d", "pingpong"].contains(&&benchmark[..]);
+        args.extend(
+            per_rank_file.filter(|_| takes_file).map(|file| format!("--per-rank-csv={}", file.display())),
+        );
         args.extend(["--csv", "-"].map(str::to_owned));
         Ok(Ok(Job {
             id: identify(case, self.variant),
@@ -185,9 +199,9 @@ impl<'a> Site<'a> {
         Ok(program)
     }
 
-    /// Whether the benchmarks would pick a GPU, where the launcher puts them.
-    fn has_gpu(&mut self) -> Result<bool> {
-        if let Some(known) = self.has_gpu {
+    /// The GPUs that the benchmarks would pick from, where the launcher puts them.
+    fn gpus(&mut self) -> Result<u32> {
+        if let Some(known) = self.gpus {
             return Ok(known);
         }
         let doctor =
@@ -198,7 +212,9 @@ impl<'a> Site<'a> {
         let device = device.with_context(|| {
             format!("`{asking}` named no device ({}); run it to see why", answer.explanation())
         })?;
-        Ok(*self.has_gpu.insert(device.starts_with("cuda")))
+        let count = |line: &str| line.trim_start().strip_prefix("cuda: ")?.split(' ').next()?.parse().ok();
+        let visible: u32 = answer.stdout.lines().find_map(count).unwrap_or(1);
+        Ok(*self.gpus.insert(if device.starts_with("cuda") { visible.max(1) } else { 0 }))
     }
 
     fn launch(&self, program: &Path, ranks: u32, args: &[String]) -> Invocation {

@@ -1,5 +1,6 @@
 //! `halobench sweep`: launches every case of a plan, records it, and reports.
 
+mod allocation;
 mod grid;
 mod job;
 mod journal;
@@ -14,14 +15,16 @@ use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 
+use crate::check::Criteria;
 use crate::cli::SweepArgs;
+use crate::results::PER_RANK_FILE;
 use crate::wording::count;
 use crate::{Status, console, report};
 use job::Job;
 use journal::Journal;
 use outcome::Judgement;
 pub use outcome::Outcome;
-use plan::Plan;
+use plan::{Plan, RankChoice};
 
 /// Marks an error as a fault of the plan, which is bad usage.
 #[derive(Debug)]
@@ -58,14 +61,34 @@ fn interleaved(jobs: &[Job]) -> impl Iterator<Item = Launch<'_>> {
     })
 }
 
-pub fn run(args: &SweepArgs) -> Result<Status> {
-    let plan = Plan::load(&args.plan, args.ranks).context(BadPlan(args.plan.clone()))?;
+/// The plan, with its cases as commands for this machine.
+fn prepare(args: &SweepArgs) -> Result<(Plan, Vec<Job>)> {
+    let load = |all| {
+        Plan::load(&args.plan, RankChoice { chosen: args.ranks, all }).context(BadPlan(args.plan.clone()))
+    };
+    let (mut plan, launcher) = (load(args.ranks)?, args.launcher.as_deref());
     process::catch_interrupts()?;
-    let jobs = job::resolve(&plan, args.launcher.as_deref());
+    if plan.lacks_ranks {
+        let (ranks, why) = allocation::ranks(|| job::gpus_per_host(&plan, launcher))?;
+        console::note(format_args!(
+            "note: using {}, {why}; --ranks changes that",
+            count(ranks as usize, "rank")
+        ));
+        plan = load(Some(ranks))?;
+    }
+    plan.checks |= args.criteria != Criteria::default();
+    // Rank 0 writes it, and may be started in another folder.
+    let out = args.out.as_deref().filter(|_| plan.checks).map(std::path::absolute).transpose()?;
+    let jobs = job::resolve(&plan, launcher, out.map(|out| out.join(PER_RANK_FILE)).as_deref())?;
+    Ok((plan, jobs))
+}
+
+pub fn run(args: &SweepArgs) -> Result<Status> {
+    let prepared = prepare(args);
     if process::is_interrupted() {
         return Ok(Status::Interrupted);
     }
-    let jobs = jobs?;
+    let (plan, jobs) = prepared?;
     let launches: usize = jobs.iter().map(|job| job.repetitions as usize).sum();
     console::note(format_args!("{}, {}", count(jobs.len(), "case"), count(launches, "launch")));
     let Some(out) = args.out.as_deref().filter(|_| !args.dry_run) else {
@@ -105,7 +128,7 @@ pub fn run(args: &SweepArgs) -> Result<Status> {
         progress.done_now += 1;
     }
 
-    report::run(&[out.to_owned()], out)?;
+    let machine = report::run(&[out.to_owned()], out, plan.checks.then_some(&args.criteria))?;
     let outcomes = || interleaved(&jobs).filter_map(|launch| journal.outcome(&launch.id()));
     if outcomes().any(Outcome::is_worth_retrying) {
         let remedy = match refused.len() {
@@ -116,7 +139,11 @@ pub fn run(args: &SweepArgs) -> Result<Status> {
         };
         console::note(format_args!("note: see {} for the failures; {remedy}", out.join("logs").display()));
     }
-    Ok(outcomes().max().map_or(Status::Success, Outcome::status))
+    let by_launches = outcomes().max().map_or(Status::Success, Outcome::status);
+    Ok(match machine.filter(|_| plan.checks).map(|machine| machine.status()) {
+        Some(verdict) if verdict == Status::WrongOrSlower || by_launches == Status::Success => verdict,
+        _ => by_launches,
+    })
 }
 
 fn note_what_is_kept(out: &Path, of_this_plan: usize, of_others: usize) {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::grid;
 use crate::{text_file, wording};
 
-pub const BUILT_IN: [(&str, &str); 10] = [
+pub const BUILT_IN: [(&str, &str); 11] = [
     ("quick", include_str!("../../plans/quick.toml")),
     ("plain-mpi", include_str!("../../plans/plain-mpi.toml")),
     ("overdecomp", include_str!("../../plans/overdecomp.toml")),
@@ -21,6 +21,7 @@ pub const BUILT_IN: [(&str, &str); 10] = [
     ("applications", include_str!("../../plans/applications.toml")),
     ("exchange-every", include_str!("../../plans/exchange-every.toml")),
     ("balancing", include_str!("../../plans/balancing.toml")),
+    ("acceptance", include_str!("../../plans/acceptance.toml")),
 ];
 const MOST_CASES: usize = 100_000;
 /// The limits on the file, and on the command lines of all its cases together, bound the memory that a plan takes.
@@ -35,7 +36,8 @@ const RESERVED_FLAGS: [(&str, &str); 3] = [
     ("--reps", "set `repetitions`"),
 ];
 /// How each key is written, for when its value has another shape.
-const FORMS: [&str; 13] = [
+const FORMS: [&str; 14] = [
+    "check = true",
     "[[case]]",
     "[[variant]]",
     "repetitions = 5",
@@ -56,6 +58,8 @@ const FORMS: [&str; 13] = [
 struct PlanFile {
     repetitions: Option<u32>,
     timeout: Option<String>,
+    #[serde(default)]
+    check: bool,
     #[serde(default)]
     variant: Vec<Variant>,
     #[serde(default)]
@@ -90,10 +94,18 @@ struct CaseTable {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a number of ranks, or a list of them")]
+#[serde(untagged, expecting = "expected a number of ranks, or a list of them, or \"all\"")]
 enum Ranks {
     One(u32),
     Each(Vec<u32>),
+    All(All),
+}
+
+/// The ranks of the allocation that the sweep runs in.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum All {
+    All,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -113,17 +125,28 @@ pub struct Case {
     pub repetitions: u32,
 }
 
+#[derive(Clone, Copy)]
+pub struct RankChoice {
+    /// It replaces the number of every case but `pingpong`'s.
+    pub chosen: Option<u32>,
+    /// What `"all"` stands for.
+    pub all: Option<u32>,
+}
+
 pub struct Plan {
     pub is_built_in: bool,
     pub timeout: Duration,
+    /// Whether it keeps each rank's rows, and ends with a verdict on the machine.
+    pub checks: bool,
+    /// Whether some case is to run on the whole allocation, and its size has not been given.
+    pub lacks_ranks: bool,
     /// Never empty.
     pub variants: Vec<Variant>,
     pub cases: Vec<Case>,
 }
 
 impl Plan {
-    /// `ranks` replaces those of every case but `pingpong`'s.
-    pub fn load(name: &Path, ranks: Option<u32>) -> Result<Self> {
+    pub fn load(name: &Path, ranks: RankChoice) -> Result<Self> {
         if let Some((_, text)) = BUILT_IN.iter().find(|(built_in, _)| name.as_os_str() == *built_in) {
             return Ok(Self { is_built_in: true, ..Self::parse(text, Path::new(""), ranks)? });
         }
@@ -136,7 +159,7 @@ impl Plan {
         Self::parse(&text_file::read(name)?, file.parent().unwrap_or(&file), ranks)
     }
 
-    fn parse(text: &str, directory: &Path, ranks: Option<u32>) -> Result<Self> {
+    fn parse(text: &str, directory: &Path, ranks: RankChoice) -> Result<Self> {
         ensure!(
             text.len() <= MOST_FILE_BYTES,
             "it is larger than 16 MiB; use `vary` lists, or split the plan"
@@ -191,7 +214,15 @@ impl Plan {
                 .expand(repetitions, ranks, &mut cases)
                 .with_context(|| format!("[[case]] number {number}"))?;
         }
-        Ok(Self { is_built_in: false, timeout, variants: file.variant, cases })
+        let lacks_ranks = ranks.all.is_none() && file.case.iter().any(CaseTable::wants_all_ranks);
+        Ok(Self {
+            is_built_in: false,
+            timeout,
+            checks: file.check,
+            lacks_ranks,
+            variants: file.variant,
+            cases,
+        })
     }
 }
 
@@ -204,10 +235,14 @@ impl Variant {
 }
 
 impl CaseTable {
+    fn wants_all_ranks(&self) -> bool {
+        matches!(self.ranks, Some(Ranks::All(All::All)))
+    }
+
     fn ranks(&self) -> &[u32] {
         match &self.ranks {
             None if self.benchmark.as_deref() == Some("pingpong") => &[2],
-            None => &[1],
+            None | Some(Ranks::All(_)) => &[1],
             Some(Ranks::One(ranks)) => std::slice::from_ref(ranks),
             Some(Ranks::Each(ranks)) => ranks,
         }
@@ -226,7 +261,7 @@ impl CaseTable {
         fixed as f64 + self.vary.iter().map(of_list).sum::<f64>()
     }
 
-    fn expand(&self, repetitions: u32, chosen_ranks: Option<u32>, cases: &mut Vec<Case>) -> Result<()> {
+    fn expand(&self, repetitions: u32, choice: RankChoice, cases: &mut Vec<Case>) -> Result<()> {
         ensure!(
             (1..=MOST_REPETITIONS).contains(&repetitions),
             "`repetitions` must be 1 to {MOST_REPETITIONS}"
@@ -242,7 +277,12 @@ impl CaseTable {
             grid::check(share, benchmark, fixed.iter().chain(lists.iter().flatten().flatten()))?;
         }
         for &ranks in self.ranks() {
-            let ranks = chosen_ranks.filter(|_| benchmark != "pingpong").unwrap_or(ranks);
+            let given = if self.wants_all_ranks() {
+                choice.all
+            } else {
+                choice.chosen.filter(|_| benchmark != "pingpong")
+            };
+            let ranks = given.unwrap_or(ranks);
             let grid = self.grid_per_rank.as_ref().map(|share| grid::flags(share, ranks)).unwrap_or_default();
             for combination in 0..combinations {
                 // Its number has a digit for each list, and the last list turns fastest.

@@ -15,9 +15,9 @@ pub(crate) use halo::{MAX_EXCHANGE_EVERY, MAX_FIELDS, MAX_RADIUS};
 pub(crate) use network::NetworkCells;
 pub use network::NetworkOptions;
 pub use runtime::{Balancer, Coalesce, RuntimeOptions};
-pub use values::word;
+pub(crate) use values::FaultKind;
 pub use values::{DeviceKind, Exchange, Fault, Init, Map, RegistrationMode, Reuse, TransportKind, Verify};
-pub(crate) use values::{FaultKind, time};
+pub use values::{time, word};
 
 use crate::{EngineKind, Failure, Result};
 

@@ -1,6 +1,10 @@
-//! The flags for bundles, the profile and load balancing.
+//! The flags for bundles, the profile, soaks and load balancing.
+
+use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
+
+use super::time;
 
 /// Flags that a program may flatten beside [`Options`](crate::Options), and pass on in
 /// [`Benchmark::runtime`](crate::Benchmark::runtime). They stand apart so that they cannot clash with a program's own.
@@ -13,6 +17,9 @@ pub struct RuntimeOptions {
     /// Measure the device's time in updates, in copies and idle
     #[arg(long, help_heading = "Output")]
     pub profile: bool,
+    /// Soak: repeat the measurement until this much time has passed, such as 10m; a row each, and one verdict
+    #[arg(long, value_name = "TIME", value_parser = time, help_heading = "Problem")]
+    pub duration: Option<Duration>,
     /// Uneven load: blocks do their update from 1 to M times, the more the further from the origin [default: 0]
     #[arg(long, value_name = "M", value_parser = value_parser!(u32).range(..=10_000), help_heading = "Load balancing")]
     pub imbalance: Option<u32>,

@@ -12,7 +12,8 @@ pub fn word(value: &impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-pub(crate) fn time(text: &str) -> Result<Duration, String> {
+/// Parses a time with its unit.
+pub fn time(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(time) if time <= Duration::from_secs(7 * 24 * 3600) => Ok(time),
         Ok(_) => Err("that is more than a week; give a shorter time".into()),
@@ -169,6 +170,23 @@ pub struct Fault {
     pub(crate) kind: FaultKind,
     pub(crate) rank: Rank,
     pub(crate) iteration: Iteration,
+}
+
+/// For the suite's own binaries. They may change in any release.
+#[doc(hidden)]
+impl Fault {
+    /// The rank that it strikes, and the iteration.
+    pub fn place(self) -> (Rank, u32) {
+        (self.rank, self.iteration)
+    }
+
+    pub fn slows(self) -> bool {
+        self.kind == FaultKind::Slow
+    }
+
+    pub fn corrupts(self) -> bool {
+        self.kind == FaultKind::Corrupt
+    }
 }
 
 impl std::str::FromStr for Fault {

@@ -5,7 +5,9 @@ mod bar_frame;
 mod bars;
 mod lines;
 mod matrix;
+mod pairs;
 mod panel;
+mod ranks;
 mod series;
 mod stacks;
 
@@ -17,6 +19,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use textwrap::{Options, WordSplitter};
 
 use super::figure::{Figure, MOST_SERIES, Plot};
+pub use pairs::MOST_SQUARES;
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Pixel = (i32, i32);
@@ -96,6 +99,12 @@ fn label(area: &Area, text: &str, top: Pixel, align: HPos, colour: &RGBColor) ->
     Paragraph(vec![text.to_owned()]).draw(area, top, align, &font(colour))
 }
 
+/// The title of a vertical axis, around a point.
+fn upright_label(area: &Area, text: &str, middle: Pixel) -> Result<()> {
+    let upright = font(&INK).transform(FontTransform::Rotate270).pos(Pos::new(HPos::Center, VPos::Center));
+    Ok(area.draw_text(text, &upright, middle)?)
+}
+
 fn draw_dashes(area: &Area, path: Vec<Pixel>, colour: RGBColor) -> Result<()> {
     Ok(area.draw(&DashedPathElement::new(path, 6, 4, colour.stroke_width(1)))?)
 }
@@ -112,6 +121,8 @@ pub fn svg(figure: &Figure) -> Result<String> {
         Plot::Bars(bars) => Box::new(bars::Layout::new(bars)),
         Plot::Stacks(stacks) => Box::new(stacks::Layout::new(stacks)),
         Plot::Matrix(cells) => Box::new(matrix::Layout::new(cells)),
+        Plot::Ranks(plot) => Box::new(ranks::Layout::new(plot)),
+        Plot::Pairs(map) => Box::new(pairs::Layout::new(map)),
     };
     let paragraph = |text: &String| Paragraph::new(text, WIDTH - 2 * MARGIN);
     let [title, subtitle] = [&figure.title, &figure.subtitle].map(paragraph);

@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use plotters::prelude::*;
-use plotters::style::text_anchor::{HPos, Pos, VPos};
+use plotters::style::text_anchor::HPos;
 
 use super::axis::Axis;
 use super::{
-    Area, FAINT_INK, GRID, INK, LINE_HEIGHT, LONGEST_WHISKER, MARGIN, Pixel, draw_dashes, font, label, series,
+    Area, FAINT_INK, GRID, INK, LINE_HEIGHT, LONGEST_WHISKER, MARGIN, Pixel, draw_dashes, label, series,
+    upright_label,
 };
 use crate::report::figure::{Lines, Point, Scale, Series};
 use crate::stats::Estimate;
@@ -132,12 +133,10 @@ impl<'a> Panel<'a> {
             label(area, &text, (left - 8, at - LINE_HEIGHT / 2), HPos::Right, &INK)?;
         }
         area.draw(&PathElement::new([(left, top), (left, bottom), (right, bottom)], INK))?;
-        let upright =
-            font(&INK).transform(FontTransform::Rotate270).pos(Pos::new(HPos::Center, VPos::Center));
         for (line, index) in self.title.iter().zip(0..) {
-            area.draw_text(
+            upright_label(
+                area,
                 line,
-                &upright,
                 (MARGIN + LINE_HEIGHT / 2 + index * LINE_HEIGHT, top.midpoint(bottom)),
             )?;
         }

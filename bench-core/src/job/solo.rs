@@ -1,0 +1,45 @@
+//! The solo update: how fast a rank's device is when it waits for nobody.
+//!
+//! Ranks that exchange halos all take as long as the slowest, so their iteration times cannot tell which that is.
+
+use std::time::{Duration, Instant};
+
+use crate::Result;
+use crate::config::Settings;
+use crate::runtime::Pe;
+
+/// On the host, a thread updates about this many cells. That mostly fits between two turns of another process.
+const CELLS_PER_THREAD: u64 = 1 << 18;
+/// An update is repeated until a sample lasts about this long, so that reading the clock does not count.
+const SAMPLE_LENGTH: Duration = Duration::from_micros(300);
+const MOST_UPDATES_PER_SAMPLE: u32 = 64;
+/// There are as many samples as fit in this time, within `SAMPLES`.
+const PATIENCE: Duration = Duration::from_millis(100);
+const SAMPLES: std::ops::Range<u32> = 3..16;
+
+/// The nanoseconds for each cell in the best sample. Every PE updates as many chares, so that the fixed cost of a
+/// launch makes none look slower. It spoils the field.
+pub(super) fn update_ns_per_cell(pe: &Pe, settings: &Settings) -> Result<Option<f64>> {
+    let Settings { problem, decomposition, execution, .. } = settings;
+    let mut chares = u64::from(decomposition.chares() / decomposition.pes()).max(1);
+    if !execution.on_gpu {
+        let threads = u64::from(execution.threads / decomposition.pes_per_rank);
+        chares =
+            chares.min((threads * CELLS_PER_THREAD).div_ceil(halo_pattern::volume(problem.grid().block())));
+    }
+    if pe.table.blocks().is_empty() {
+        return Ok(None);
+    }
+    let (began, mut updates, mut best_s) = (Instant::now(), 1, f64::MAX);
+    for sample in 0..SAMPLES.end {
+        let started = Instant::now();
+        let cells = pe.update_again(chares as usize, problem.rounds().total() - 1, updates)?;
+        let each = started.elapsed() / updates;
+        best_s = best_s.min(each.as_secs_f64() / cells as f64);
+        updates = (SAMPLE_LENGTH.div_duration_f64(each) as u32).clamp(1, MOST_UPDATES_PER_SAMPLE);
+        if sample + 1 >= SAMPLES.start && began.elapsed() > PATIENCE {
+            break;
+        }
+    }
+    Ok(Some(best_s * 1e9))
+}

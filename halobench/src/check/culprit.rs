@@ -1,0 +1,196 @@
+//! A part that is at fault, and how to say so.
+//!
+//! Scripts find the culprits by the words `rank N`, so no other rank is ever written that way.
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use crate::results::{Place, PlaceId};
+use crate::wording::{count, list, number};
+
+const MOST_RANKS_LISTED: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Part {
+    Rank(PlaceId),
+    /// A host's way to all other hosts.
+    Host(String),
+    /// All pairs between two hosts. Here and below, the ends are in ascending order.
+    HostLink([String; 2]),
+    Link([PlaceId; 2]),
+    /// A whole job, by its rank 0 and its size.
+    Job(PlaceId, usize),
+    /// A job of which some rank is at fault, by rank 0's host.
+    SomeRank(String),
+}
+
+impl Part {
+    /// Whether the path between these two ranks runs through it.
+    pub fn carries(&self, ends: [PlaceId; 2], places: &[Place]) -> bool {
+        let hosts = ends.map(|end| &places[end].host);
+        match self {
+            Self::Rank(place) => ends.contains(place),
+            Self::Host(host) => hosts[0] != hosts[1] && hosts.contains(&host),
+            Self::HostLink(both) => both.iter().all(|host| hosts.contains(&host)),
+            Self::Link(both) => both.iter().all(|end| ends.contains(end)),
+            Self::Job(..) | Self::SomeRank(_) => false,
+        }
+    }
+
+    /// Every part that the path between these two ranks runs through, from the widest.
+    pub fn along(ends: [PlaceId; 2], places: &[Place]) -> Vec<Self> {
+        let mut hosts = ends.map(|end| places[end].host.clone());
+        hosts.sort();
+        let mut parts = Vec::new();
+        if hosts[0] != hosts[1] {
+            parts.extend(hosts.clone().map(Self::Host));
+            parts.push(Self::HostLink(hosts));
+        }
+        parts.extend(ends.map(Self::Rank));
+        parts.push(Self::Link([ends[0].min(ends[1]), ends[0].max(ends[1])]));
+        parts
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    WrongValue,
+    Slow,
+    Limit,
+}
+
+/// Something that is measured of a part.
+#[derive(Clone, PartialEq)]
+pub struct Measure {
+    /// As `summary.json` has it.
+    pub key: &'static str,
+    /// As a sentence has it.
+    pub name: String,
+    pub unit: &'static str,
+    /// Whether more is better.
+    pub is_rate: bool,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Reason {
+    pub cause: Cause,
+    pub measure: &'static str,
+    pub value: Option<f64>,
+    pub peers: Option<f64>,
+    pub limit: Option<f64>,
+    /// The transport.
+    pub path: String,
+    pub text: String,
+}
+
+impl Reason {
+    pub fn wrong(measure: &'static str, value: Option<u64>, text: String) -> Self {
+        let value = value.map(|count| count as f64);
+        Self { cause: Cause::WrongValue, measure, value, peers: None, limit: None, path: String::new(), text }
+    }
+
+    pub fn slow(measure: &Measure, value: f64, peers: f64) -> Self {
+        let (Measure { key, name, unit, .. }, shown) = (measure, [value, peers].map(number));
+        let text = format!("{name} {} {unit}, against its peers' {} {unit}", shown[0], shown[1]);
+        Self { cause: Cause::Slow, value: Some(value), peers: Some(peers), ..Self::wrong(key, None, text) }
+    }
+
+    pub fn beyond_limit(measure: &Measure, value: f64, limit: f64) -> Self {
+        let (Measure { key, name, unit, .. }, shown) = (measure, [value, limit].map(number));
+        let text = format!("{name} {} {unit}, against a limit of {} {unit}", shown[0], shown[1]);
+        Self { cause: Cause::Limit, value: Some(value), limit: Some(limit), ..Self::wrong(key, None, text) }
+    }
+
+    pub fn on_path(self, path: &str) -> Self {
+        Self { path: if path == "none" { "" } else { path }.into(), ..self }
+    }
+
+    /// With a few words on where or when it holds.
+    pub fn qualified(self, words: &str) -> Self {
+        if words.is_empty() { self } else { Self { text: format!("{words}, {}", self.text), ..self } }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Culprit {
+    pub kind: &'static str,
+    pub ranks: Vec<Place>,
+    pub reasons: Vec<Reason>,
+    pub line: String,
+}
+
+impl Culprit {
+    pub fn new(part: &Part, mut reasons: Vec<Reason>, places: &[Place]) -> Self {
+        let on_host = |host: &String| {
+            let mut ranks: Vec<_> = places.iter().filter(|place| place.host == *host).cloned().collect();
+            ranks.sort();
+            ranks
+        };
+        let (kind, mut ranks) = match part {
+            Part::Rank(place) => ("rank", vec![places[*place].clone()]),
+            Part::Host(host) => ("host", on_host(host)),
+            Part::HostLink(hosts) => ("link", hosts.iter().flat_map(on_host).collect()),
+            Part::Link(ends) => ("link", ends.map(|end| places[end].clone()).into()),
+            Part::Job(first, _) => ("job", vec![places[*first].clone()]),
+            Part::SomeRank(_) => ("job", Vec::new()),
+        };
+        ranks.sort();
+        let host = |host: &String| describe_host(host, &on_host(host));
+        let subject = match part {
+            Part::Rank(_) | Part::Job(_, 1) => describe(&ranks[0]),
+            Part::Host(name) => format!("the network of {}", host(name)),
+            Part::HostLink([one, other]) => format!("the link between {} and {}", host(one), host(other)),
+            Part::Link(_) => format!("the link between {} and {}", describe(&ranks[0]), describe(&ranks[1])),
+            Part::Job(_, size) => {
+                format!("{}, with the {} of its job", describe(&ranks[0]), count(size - 1, "other"))
+            }
+            Part::SomeRank(host) => format!("some part of the job that was started on host {host}"),
+        };
+        reasons.sort_by_key(|reason| reason.cause);
+        let sentences = reasons.chunk_by(|a, b| (a.cause, &a.path) == (b.cause, &b.path)).map(|alike| {
+            let cause = ["WRONG VALUES", "SLOW", "LIMIT MISSED"][alike[0].cause as usize];
+            let path =
+                if alike[0].path.is_empty() { String::new() } else { format!(" (path {})", alike[0].path) };
+            let texts: Vec<_> = alike.iter().map(|reason| &reason.text[..]).collect();
+            format!("{cause}{path}: {}.", texts.join("; "))
+        });
+        let line = format!("{subject}: {}", sentences.collect::<Vec<_>>().join(" "));
+        Self { kind, ranks, reasons, line }
+    }
+
+    /// Wrong values first, and then by rank.
+    pub fn order(&self, other: &Self) -> Ordering {
+        (self.reasons[0].cause, &self.ranks).cmp(&(other.reasons[0].cause, &other.ranks))
+    }
+}
+
+/// `rank 2 (host n7, GPU 1, NVIDIA H100, NIC mlx5_3)`.
+fn describe(Place { rank, host, gpu, gpu_uuid, device_name, nic }: &Place) -> String {
+    let facts = [("host ", host), ("GPU ", gpu), ("", device_name), ("UUID ", gpu_uuid), ("NIC ", nic)];
+    let facts =
+        facts.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name}{value}"));
+    let facts: Vec<_> = facts.collect();
+    if facts.is_empty() { format!("rank {rank}") } else { format!("rank {rank} ({})", facts.join(", ")) }
+}
+
+/// `host n7 (rank 2, rank 3; NIC mlx5_0)`.
+fn describe_host(host: &str, ranks: &[Place]) -> String {
+    let mut named: Vec<_> =
+        ranks.iter().take(MOST_RANKS_LISTED).map(|place| format!("rank {}", place.rank)).collect();
+    named.extend((ranks.len() > MOST_RANKS_LISTED).then(|| "...".into()));
+    let nics: BTreeSet<_> = ranks.iter().map(|place| &place.nic).filter(|nic| !nic.is_empty()).collect();
+    let nics: String = nics.iter().map(|nic| format!("; NIC {nic}")).collect();
+    format!("host {host} ({}{nics})", named.join(", "))
+}
+
+/// Ranks that are not being blamed: `2 other ranks (numbers 0 and 3)`, with `other ` as the adjective.
+pub fn others(ranks: impl IntoIterator<Item = u32>, adjective: &str) -> String {
+    let ranks = BTreeSet::from_iter(ranks);
+    let mut numbers: Vec<_> = ranks.iter().take(MOST_RANKS_LISTED).map(u32::to_string).collect();
+    numbers.extend((ranks.len() > MOST_RANKS_LISTED).then(|| "more".into()));
+    let noun = if ranks.len() == 1 { "number" } else { "numbers" };
+    format!("{} ({noun} {})", count(ranks.len(), &format!("{adjective}rank")), list(numbers))
+}

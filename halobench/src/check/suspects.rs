@@ -1,0 +1,87 @@
+//! The parts that could explain some slow paths. The widest is tried first, so that one bad part is one culprit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::FEWEST_ALIKE;
+use super::culprit::Part;
+use crate::results::{Place, PlaceId};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Level {
+    Host,
+    HostLink,
+    Rank,
+}
+
+/// A single link comes after these. A slow way from one host to another slows most of each rank's paths, so it
+/// comes before the ranks.
+pub const WIDE_LEVELS: [Level; 3] = [Level::Host, Level::HostLink, Level::Rank];
+
+pub struct Suspect {
+    pub part: Part,
+    /// Its paths in both directions, and then in each, with words for that. They are indices, in ascending order.
+    pub ways: [(String, Vec<usize>); 3],
+}
+
+/// The parts of one level that some `paths` run through. A part is left out if a narrower one has the same paths.
+pub fn at(level: Level, paths: &[[PlaceId; 2]], places: &[Place]) -> Vec<Suspect> {
+    let host = |end: PlaceId| &places[end].host[..];
+    let crossing = || paths.iter().enumerate().filter(|(_, ends)| host(ends[0]) != host(ends[1]));
+    let suspect = |part, words: [String; 2], [one_way, other_way]: [Vec<usize>; 2]| {
+        let mut both = [&one_way[..], &other_way].concat();
+        both.sort_unstable();
+        let [one, other] = words;
+        Suspect { part, ways: [(String::new(), both), (one, one_way), (other, other_way)] }
+    };
+    let in_and_out = || ["as a sender", "as a receiver"].map(String::from);
+    let ends = |ways: &[Vec<usize>; 2], side: usize| {
+        let own = |way: usize| ways[way].iter().map(move |&path| paths[path][way ^ side]);
+        own(0).chain(own(1)).collect::<BTreeSet<_>>().len()
+    };
+    match level {
+        Level::Host => {
+            let mut hosts: BTreeMap<_, [Vec<usize>; 2]> = BTreeMap::new();
+            for (path, ends) in crossing() {
+                (0..2).for_each(|way| hosts.entry(host(ends[way])).or_default()[way].push(path));
+            }
+            let has_peers = hosts.len() >= FEWEST_ALIKE;
+            let wide = hosts.into_iter().filter(|(_, ways)| has_peers && ends(ways, 0) > 1);
+            wide.map(|(host, ways)| suspect(Part::Host(host.into()), in_and_out(), ways)).collect()
+        }
+        Level::HostLink => {
+            let mut links: BTreeMap<_, [Vec<usize>; 2]> = BTreeMap::new();
+            for (path, ends) in crossing() {
+                let [from, to] = ends.map(host);
+                links.entry([from.min(to), from.max(to)]).or_default()[usize::from(from > to)].push(path);
+            }
+            let wide = links.into_iter().filter(|(_, ways)| ends(ways, 0) > 1 && ends(ways, 1) > 1);
+            let link = |([a, b], ways): ([&str; 2], _)| {
+                let words = [format!("from {a} to {b}"), format!("from {b} to {a}")];
+                suspect(Part::HostLink([a.into(), b.into()]), words, ways)
+            };
+            wide.map(link).collect()
+        }
+        Level::Rank => {
+            let mut ranks: BTreeMap<_, [Vec<usize>; 2]> = BTreeMap::new();
+            for (path, ends) in paths.iter().enumerate() {
+                (0..2).for_each(|way| ranks.entry(ends[way]).or_default()[way].push(path));
+            }
+            let wide = ranks.into_iter().filter(|(_, ways)| ends(ways, 1) > 1);
+            wide.map(|(place, ways)| suspect(Part::Rank(place), in_and_out(), ways)).collect()
+        }
+    }
+}
+
+/// Each link of some `paths`: its ends, and the indices of its two directions. If it has one, both are that.
+pub fn links(paths: &[[PlaceId; 2]]) -> Vec<([PlaceId; 2], [usize; 2])> {
+    let mut links: BTreeMap<_, [usize; 2]> = BTreeMap::new();
+    for (path, &[a, b]) in paths.iter().enumerate() {
+        links.entry([a.min(b), a.max(b)]).or_insert([path; 2])[1] = path;
+    }
+    links.into_iter().collect()
+}
+
+/// `from rank 1 to rank 3`.
+pub fn direction([from, to]: [PlaceId; 2], places: &[Place]) -> String {
+    format!("from rank {} to rank {}", places[from].rank, places[to].rank)
+}

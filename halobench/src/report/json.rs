@@ -1,0 +1,87 @@
+//! `summary.json`, for dashboards. Later releases add keys, and never rename one or change its type.
+
+use anyhow::Result;
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::json;
+
+use super::summary;
+use super::topics::Findings;
+use crate::check::Assessment;
+use crate::results::{Case, Column, Results, Verdict};
+
+#[derive(serde::Serialize)]
+struct Summary<'a> {
+    schema: u32,
+    halobench: &'static str,
+    verified: &'static str,
+    verdict: String,
+    machine: Option<&'a Assessment>,
+    failed_launches: Vec<serde_json::Value>,
+    answers: Vec<serde_json::Value>,
+    cases: Cases<'a>,
+}
+
+/// The rows of `summary.csv`, made as they are written.
+struct Cases<'a>(&'a Results, &'a Findings<'a>);
+
+impl Serialize for Cases<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut rows = summary::data(&self.0.cases, &self.1.baselines);
+        // A column's type never depends on its cells, so a host called 007 stays text. A seed can be too long for a number.
+        let typed = |name: String| {
+            let column = Column::ALL.iter().find(|column| column.name() == name);
+            let is_text = column.is_some_and(|column| !column.is_numeric())
+                || ["verified", "warnings", "seed"].contains(&&name[..]);
+            (name, is_text)
+        };
+        let header: Vec<_> = rows.next().into_iter().flatten().map(typed).collect();
+        serializer.collect_seq(rows.map(|cells| Row(&header, cells)))
+    }
+}
+
+struct Row<'a>(&'a [(String, bool)], Vec<String>);
+
+impl Serialize for Row<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for ((name, is_text), cell) in self.0.iter().zip(&self.1).filter(|(_, cell)| !cell.is_empty()) {
+            match is_text {
+                true => map.serialize_entry(name, cell)?,
+                false => map.serialize_entry(name, &cell.parse::<serde_json::Number>().ok())?,
+            }
+        }
+        map.end()
+    }
+}
+
+pub fn summary(results: &Results, findings: &Findings, machine: Option<&Assessment>) -> Result<Vec<u8>> {
+    let of_ranks = || results.parts.ranks.iter().map(|row| row.verdict);
+    let verdicts = || results.cases.iter().map(|case| case.verdict).chain(of_ranks());
+    let verified = match () {
+        () if results.cases.iter().any(Case::is_alarming) || of_ranks().any(|it| it == Verdict::Fail) => {
+            "fail"
+        }
+        () if verdicts().next().is_none() || verdicts().any(|it| it == Verdict::Unverified) => "off",
+        () => "pass",
+    };
+    let failed_launches = results.failed_launches.iter().map(|failed| {
+        json!({ "label": failed.label, "command": failed.command, "outcome": failed.outcome, "detail": failed.detail })
+    });
+    let answers = findings.topics.iter().flat_map(|topic| {
+        topic.answers.iter().map(|it| {
+            json!({ "question": topic.question, "subject": it.subject, "findings": it.findings, "caveats": it.caveats })
+        })
+    });
+    let mut text = serde_json::to_vec(&Summary {
+        schema: 1,
+        halobench: env!("CARGO_PKG_VERSION"),
+        verified,
+        verdict: summary::verdict(results),
+        machine,
+        failed_launches: failed_launches.collect(),
+        answers: answers.collect(),
+        cases: Cases(results, findings),
+    })?;
+    text.push(b'\n');
+    Ok(text)
+}

@@ -1,0 +1,28 @@
+//! How many ranks `ranks = "all"` stands for.
+
+/// With fewer, the links that avoid a slow rank are too few to show what is usual.
+const FEWEST_RANKS: u32 = 4;
+/// The number of tasks that Slurm or PBS was asked for.
+const TASK_VARIABLES: [&str; 2] = ["SLURM_NTASKS", "PBS_NP"];
+
+/// The batch job's tasks. If it names none: one rank for each of `gpus` on each of its nodes, or else for each core.
+/// Also returns where the number came from.
+pub fn ranks(gpus: impl FnOnce() -> anyhow::Result<u32>) -> anyhow::Result<(u32, String)> {
+    let number_in =
+        |name: &str| std::env::var(name).ok()?.trim().parse::<u32>().ok().filter(|&count| count > 0);
+    if let Some(found) =
+        TASK_VARIABLES.iter().find_map(|name| Some((number_in(name)?, format!("as {name} says"))))
+    {
+        return Ok(found);
+    }
+    let nodes = number_in("SLURM_JOB_NUM_NODES").unwrap_or(1);
+    let cores =
+        std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32).saturating_mul(nodes);
+    Ok(match gpus()? {
+        0 if cores < FEWEST_RANKS => {
+            (FEWEST_RANKS, "so that each has peers, although they share cores".into())
+        }
+        0 => (cores, "one for each core".into()),
+        gpus => (gpus.saturating_mul(nodes), "one for each GPU".into()),
+    })
+}
