@@ -1,5 +1,6 @@
 //! The real binary, under the real `mpirun`.
 
+mod acceptance;
 mod bad_input;
 mod bundles;
 mod cluster;
@@ -19,6 +20,7 @@ mod profile;
 mod races;
 mod run_path;
 mod simulation;
+mod soak;
 mod stand_ins;
 mod start_up;
 mod sweeps;

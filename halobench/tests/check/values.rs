@@ -1,0 +1,41 @@
+//! Where a wrong value began.
+
+use crate::check;
+use crate::common::Table;
+use crate::machine::{SMALL, healthy, spoiled};
+
+/// In the second repetition, each of these ranks has these bad messages, bad cells and bad routes.
+fn ranks_with(failures: &[(u32, &str)]) -> String {
+    let spoil = |rows: String, (rank, cells): &(u32, &str)| spoiled(&rows, &format!("1,r1,1,{rank},"), cells);
+    failures.iter().fold(SMALL.rank_rows(healthy), spoil)
+}
+
+#[test]
+fn the_rank_that_read_a_bad_message_is_named_and_not_those_with_more_bad_cells() {
+    check(&[&ranks_with(&[(4, "0,900,"), (5, "1,20,6>5"), (9, "0,70,")])], "")
+        .names(&[&[5]])
+        .says("WRONG VALUES (path verbs): it read 1 bad message")
+        .says("spread to 2 other ranks (numbers 4 and 9)");
+}
+
+#[test]
+fn a_sender_is_named_if_several_ranks_read_bad_messages_from_it_alone() {
+    check(&[&ranks_with(&[(4, "2,9,5>4"), (6, "1,9,5>6")])], "").names(&[&[5]]).says("it sent 3 bad messages");
+}
+
+#[test]
+fn without_a_bad_message_the_rank_with_most_bad_cells_is_named() {
+    check(&[&ranks_with(&[(4, "0,3,"), (5, "0,800,")])], "").names(&[&[5]]).says("likeliest origin");
+}
+
+#[test]
+fn the_end_of_a_pair_that_read_a_bad_message_is_named() {
+    for (cells, reader) in [("1,1,0", 2), ("1,0,1", 9)] {
+        check(&[&spoiled(&SMALL.pair_rows(healthy), ",2,9,node0,", cells)], "").names(&[&[reader]]);
+    }
+}
+
+#[test]
+fn a_wrong_value_needs_no_peers() {
+    check(&[&Table::new().case(&[("verified", "fail")], &[100.0]).csv()], "").names(&[&[0]]).says("WRONG VALUES");
+}
