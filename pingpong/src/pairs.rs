@@ -47,7 +47,10 @@ impl Schedule {
         ranks.iter().for_each(|&rank| by_host.entry(self.hosts[rank.index()]).or_default().push(rank));
         let most = self.sample.map_or(usize::MAX, |rounds| rounds as usize);
         let within = (0..by_host.values().map(|on_host| rounds_for(on_host.len())).max().unwrap_or(0))
-            .map(move |round| by_host.values().flat_map(|on_host| round_robin(on_host, round)).collect());
+            .map(move |round| {
+                Vec::from_iter(by_host.values().flat_map(|on_host| round_robin(on_host, round)))
+            })
+            .filter(|round| !round.is_empty());
         let crosses = |[a, b]: &Pair| self.hosts[a.index()] != self.hosts[b.index()];
         let between = (0..rounds_for(ranks.len()))
             .map(move |round| round_robin(&ranks, round).filter(crosses).collect::<Vec<_>>())

@@ -60,7 +60,8 @@ fn measures_every_pair(ranks: u32, transports: usize, flags: &str) -> Vec<Row> {
     let rows = pingpong(&format!("{BRIEF} {flags}")).ranks(ranks).measured(0).rows();
     let paths: BTreeSet<_> = rows.iter().map(|row| (row.text("transport"), pair(row))).collect();
     assert_eq!([paths.len(), rows.len()], [transports * (ranks * (ranks - 1)) as usize; 2]);
-    let busy = rows.iter().flat_map(|row| pair(row).map(|rank| (row.text("transport"), row.text("turn"), rank)));
+    let busy =
+        rows.iter().flat_map(|row| pair(row).map(|rank| (row.text("transport"), row.text("turn"), rank)));
     assert_eq!(busy.collect::<BTreeSet<_>>().len(), 2 * rows.len());
     assert!(rows.iter().all(|row| row.text("verified") == "pass" && !row.text("host_b").is_empty()));
     rows
@@ -85,15 +86,22 @@ fn every_pair_is_measured_on_cuda() {
 fn each_pair_takes_its_own_path_on_two_hosts() {
     need!(Need::TwoHosts);
     for row in measures_every_pair(4, 1, "--device host --transport auto") {
-        assert_eq!(row.text("transport"), if row.text("host_a") == row.text("host_b") { "ipc" } else { "mpi" });
+        assert_eq!(
+            row.text("transport"),
+            if row.text("host_a") == row.text("host_b") { "ipc" } else { "mpi" }
+        );
     }
 }
 
 #[test]
 fn a_sample_has_every_rank_and_is_the_same_in_each_repetition() {
     need!(Need::Mpi);
-    let rows = pingpong(&format!("{BRIEF} --device host --transport ipc --sample 2 --reps 2")).ranks(6).measured(0).rows();
-    let [first, second] = ["0", "1"].map(|rep| BTreeSet::from_iter(rows.iter().filter(|row| row.text("rep") == rep).map(pair)));
+    let rows = pingpong(&format!("{BRIEF} --device host --transport ipc --sample 2 --reps 2"))
+        .ranks(6)
+        .measured(0)
+        .rows();
+    let [first, second] =
+        ["0", "1"].map(|rep| BTreeSet::from_iter(rows.iter().filter(|row| row.text("rep") == rep).map(pair)));
     assert!(first == second && first.len() == 6 * 2, "{first:?} {second:?}");
     assert!((0..6).all(|rank| first.iter().any(|pair| pair[0] == rank)));
 }
@@ -104,7 +112,9 @@ fn a_corrupt_message_is_put_down_to_its_reader() {
     for (transport, rank) in [("ipc", 0), ("plain-mpi", 2)] {
         let flags = format!("{BRIEF} --device host --transport {transport} --fault corrupt:{rank}@5");
         let rows = pingpong(&flags).ranks(3).measured(3).rows();
-        let ends = rows.iter().flat_map(|row| pair(row).into_iter().zip(["bad_at_a", "bad_at_b"].map(|it| row.number(it))));
+        let ends = rows
+            .iter()
+            .flat_map(|row| pair(row).into_iter().zip(["bad_at_a", "bad_at_b"].map(|it| row.number(it))));
         assert_eq!(Vec::from_iter(ends.filter(|(_, bad)| *bad > 0.0)), [(rank, 1.0)]);
     }
 }

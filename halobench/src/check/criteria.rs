@@ -7,7 +7,7 @@ use crate::cli::percent;
 /// Healthy GPUs of one model, and healthy links of one kind, differ by less than this.
 const USUAL_TOLERANCE_PERCENT: f64 = 15.0;
 
-#[derive(Args, Default, PartialEq)]
+#[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "What the machine must meet")]
 pub struct Criteria {
     /// Name no part that is less than this much slower than its peers [default: 15%]
@@ -22,6 +22,9 @@ pub struct Criteria {
     /// The least that any pair must reach with its largest message, such as 20GB/s or 200Gbit/s
     #[arg(long, value_name = "RATE", value_parser = megabytes_per_second)]
     pub min_bandwidth: Option<f64>,
+    /// Accept nothing less than this many hosts [default: in a sweep of a whole Slurm job, its nodes]
+    #[arg(long, value_name = "N")]
+    pub hosts: Option<usize>,
 }
 
 impl Criteria {

@@ -84,12 +84,16 @@ pub struct Reason {
     /// The transport.
     pub path: String,
     pub text: String,
+    /// The start of the text that says where or when it holds.
+    #[serde(skip)]
+    pub qualifier: String,
 }
 
 impl Reason {
     pub fn wrong(measure: &'static str, value: Option<u64>, text: String) -> Self {
         let value = value.map(|count| count as f64);
-        Self { cause: Cause::WrongValue, measure, value, peers: None, limit: None, path: String::new(), text }
+        let (path, qualifier) = Default::default();
+        Self { cause: Cause::WrongValue, measure, value, peers: None, limit: None, path, text, qualifier }
     }
 
     pub fn slow(measure: &Measure, value: f64, peers: f64) -> Self {
@@ -110,7 +114,8 @@ impl Reason {
 
     /// With a few words on where or when it holds.
     pub fn qualified(self, words: &str) -> Self {
-        if words.is_empty() { self } else { Self { text: format!("{words}, {}", self.text), ..self } }
+        let start = if words.is_empty() { String::new() } else { format!("{words}, ") };
+        Self { text: start.clone() + &self.text, qualifier: start + &self.qualifier, ..self }
     }
 }
 
@@ -154,7 +159,12 @@ impl Culprit {
             let cause = ["WRONG VALUES", "SLOW", "LIMIT MISSED"][alike[0].cause as usize];
             let path =
                 if alike[0].path.is_empty() { String::new() } else { format!(" (path {})", alike[0].path) };
-            let texts: Vec<_> = alike.iter().map(|reason| &reason.text[..]).collect();
+            let texts = alike.chunk_by(|a, b| a.qualifier == b.qualifier).map(|same| {
+                let rests: Vec<_> =
+                    same.iter().map(|reason| &reason.text[reason.qualifier.len()..]).collect();
+                same[0].qualifier.clone() + &rests.join("; ")
+            });
+            let texts: Vec<_> = texts.collect();
             format!("{cause}{path}: {}.", texts.join("; "))
         });
         let line = format!("{subject}: {}", sentences.collect::<Vec<_>>().join(" "));

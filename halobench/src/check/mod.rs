@@ -117,6 +117,15 @@ impl Inquiry<'_> {
         for failed in &self.results.failed_launches {
             self.doubts.insert(format!("A launch did not finish: {} ({}).", failed.command, failed.detail));
         }
+        let hosts =
+            BTreeSet::from_iter(self.places.iter().map(|place| &place.host).filter(|host| !host.is_empty()));
+        if let Some(wanted) = self.criteria.hosts.filter(|&wanted| hosts.len() < wanted) {
+            self.doubts.insert(format!(
+                "Only {} of {wanted} hosts were measured. Have the launcher put ranks on each, as with \
+                 `sbatch --ntasks-per-node` or `--launcher 'mpirun --map-by node'`.",
+                hosts.len()
+            ));
+        }
         let unjudged = (0..self.places.len()).filter(|place| !self.judged.contains(place));
         let unjudged: Vec<_> =
             unjudged.filter(|&place| !self.reasons.contains_key(&Part::Rank(place))).collect();

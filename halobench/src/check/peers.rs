@@ -21,6 +21,8 @@ const MEDIAN_ERROR: f64 = 1.2533;
 const RATE_MARGIN: f64 = 1.25;
 /// From this many repetitions, the last quarter is judged by itself too. That finds a part that slows as it heats up.
 const FEWEST_REPETITIONS_IN_SOAK: u32 = 20;
+/// Bad luck can slow most of fewer repetitions than this.
+const FEWEST_BEYOND_LUCK: usize = 8;
 /// Among more parts than this, leaving a small suspect out of its peers changes nothing.
 const MANY_PARTS: usize = 400;
 
@@ -41,6 +43,8 @@ pub struct Gauge {
     /// The first repetition that counts, if not all do.
     pub from_rep: Option<u32>,
     pub scores: Vec<Option<f64>>,
+    /// Of a few repetitions, the lower quartile, which a fault reaches and bad luck seldom does. Of more, the score.
+    better_scores: Vec<Option<f64>>,
     pub figures: Vec<Option<f64>>,
     /// The standard deviation to expect of healthy scores.
     noise: f64,
@@ -55,10 +59,13 @@ impl Gauge {
         from_rep: Option<u32>,
     ) -> Self {
         let (mut scores, mut figures, mut errors) = (vec![None; members], vec![None; members], Vec::new());
+        let mut better_scores = vec![None; members];
         for own in readings.chunk_by(|a, b| a.member == b.member) {
             let counted = || own.iter().filter(|reading| Some(reading.rep) >= from_rep);
             let mut values: Vec<_> = counted().map(|reading| reading.slowness).collect();
             let Some(score) = lower_median(&mut values) else { continue };
+            let better = (values.len() - 1) / if values.len() < FEWEST_BEYOND_LUCK { 4 } else { 2 };
+            better_scores[own[0].member] = Some(*values.select_nth_unstable_by(better, f64::total_cmp).1);
             if values.len() >= 3 {
                 errors.push(deviation(&values, score) * MEDIAN_ERROR / (values.len() as f64).sqrt());
             }
@@ -69,7 +76,7 @@ impl Gauge {
                 (Some(score), lower_median(&mut shown).map(f64::abs));
         }
         let noise = lower_median(&mut errors).map_or(noise, |error| error.max(noise));
-        Self { measure: Some(measure.clone()), from_rep, scores, figures, noise }
+        Self { measure: Some(measure.clone()), from_rep, scores, better_scores, figures, noise }
     }
 
     /// The gauges of one class, from each measure with its usual noise and its readings.
@@ -84,15 +91,18 @@ impl Gauge {
             }
         }
         if gauges.len() > 1 {
-            let mean = |member: usize| {
-                Some(
-                    gauges.iter().map(|gauge| gauge.scores[member]).sum::<Option<f64>>()?
-                        / gauges.len() as f64,
-                )
+            let mean = |of: fn(&Self) -> &[Option<f64>]| {
+                let sum = |member: usize| gauges.iter().map(|gauge| of(gauge)[member]).sum::<Option<f64>>();
+                (0..members).map(|member| Some(sum(member)? / gauges.len() as f64)).collect()
             };
-            let noise = gauges.iter().map(|gauge| gauge.noise).sum::<f64>() / gauges.len() as f64;
-            let scores = (0..members).map(mean).collect();
-            gauges.push(Self { measure: None, from_rep: None, scores, figures: Vec::new(), noise });
+            gauges.push(Self {
+                measure: None,
+                from_rep: None,
+                scores: mean(|gauge| &gauge.scores),
+                better_scores: mean(|gauge| &gauge.better_scores),
+                figures: Vec::new(),
+                noise: gauges.iter().map(|gauge| gauge.noise).sum::<f64>() / gauges.len() as f64,
+            });
         }
         gauges.extend(late);
         gauges
@@ -206,18 +216,24 @@ impl<'a> Population<'a> {
         let own = |values: &[Option<f64>]| {
             suspect.iter().filter_map(|&unit| self.value(values, unit)).collect::<Vec<_>>()
         };
-        let excess = |index: usize| {
-            let mut scores = own(&self.gauges[index].scores);
+        let of_most = |scores: &[Option<f64>]| {
+            let mut scores = own(scores);
             let third = scores.len().checked_sub(1)? / 3;
-            let score = *scores.select_nth_unstable_by(third, f64::total_cmp).1;
+            Some(*scores.select_nth_unstable_by(third, f64::total_cmp).1)
+        };
+        let excess = |index: usize| {
+            let score = of_most(&self.gauges[index].scores)?;
             self.norm_for(index, suspect).map(|norm| (score - norm.centre, norm))
         };
+        // Noise may double the time of one path, but not of most paths of one part.
+        let gross = if suspect.len() >= super::FEWEST_ALIKE { super::BLUNTEST_USEFUL.ln() } else { f64::MAX };
         let stands_out = |index: &usize| {
+            let (gauge, Some((excess, norm))) = (&self.gauges[*index], excess(*index)) else { return false };
+            let lasts = of_most(&gauge.better_scores) > Some(norm.centre + self.tolerance / 2.0);
             // The limit takes a while to work out, and few suspects need it.
-            excess(*index).is_some_and(|(excess, norm)| {
-                excess > self.tolerance.max(2.0 * norm.spread)
-                    && excess > self.limit(&self.gauges[*index], &norm)
-            })
+            lasts
+                && excess > self.tolerance.max(2.0 * norm.spread)
+                && excess > self.limit(gauge, &norm).min(gross)
         };
         let Some(decisive) = (0..self.gauges.len()).find(stands_out) else { return Vec::new() };
         let from_rep = self.gauges[decisive].from_rep;

@@ -235,6 +235,11 @@ impl<'a> Site<'a> {
             ("OMPI_ALLOW_RUN_AS_ROOT", "1", is_root),
             ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", is_root),
             ("OMPI_MCA_rmaps_base_oversubscribe", "1", true),
+            (
+                "OMPI_MCA_rmaps_base_mapping_policy",
+                "node",
+                self.plan.fills_allocation && super::allocation::leaves_placement_open(),
+            ),
             ("OMPI_MCA_hwloc_base_binding_policy", "none", !is_bound),
         ];
         for (name, value, applies) in open_mpi_defaults {

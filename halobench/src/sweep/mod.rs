@@ -68,7 +68,7 @@ fn prepare(args: &SweepArgs) -> Result<(Plan, Vec<Job>)> {
     };
     let (mut plan, launcher) = (load(args.ranks)?, args.launcher.as_deref());
     process::catch_interrupts()?;
-    if plan.lacks_ranks {
+    if plan.fills_allocation {
         let (ranks, why) = allocation::ranks(|| job::gpus_per_host(&plan, launcher))?;
         console::note(format_args!(
             "note: using {}, {why}; --ranks changes that",
@@ -128,7 +128,10 @@ pub fn run(args: &SweepArgs) -> Result<Status> {
         progress.done_now += 1;
     }
 
-    let machine = report::run(&[out.to_owned()], out, plan.checks.then_some(&args.criteria))?;
+    let mut criteria = args.criteria.clone();
+    criteria.hosts =
+        criteria.hosts.or(allocation::nodes().filter(|_| plan.fills_allocation).map(|nodes| nodes as usize));
+    let machine = report::run(&[out.to_owned()], out, plan.checks.then_some(&criteria))?;
     let outcomes = || interleaved(&jobs).filter_map(|launch| journal.outcome(&launch.id()));
     if outcomes().any(Outcome::is_worth_retrying) {
         let remedy = match refused.len() {

@@ -138,8 +138,8 @@ pub struct Plan {
     pub timeout: Duration,
     /// Whether it keeps each rank's rows, and ends with a verdict on the machine.
     pub checks: bool,
-    /// Whether some case is to run on the whole allocation, and its size has not been given.
-    pub lacks_ranks: bool,
+    /// Whether some case is to run on the whole allocation, and `--ranks` has not said how many that is.
+    pub fills_allocation: bool,
     /// Never empty.
     pub variants: Vec<Variant>,
     pub cases: Vec<Case>,
@@ -214,12 +214,12 @@ impl Plan {
                 .expand(repetitions, ranks, &mut cases)
                 .with_context(|| format!("[[case]] number {number}"))?;
         }
-        let lacks_ranks = ranks.all.is_none() && file.case.iter().any(CaseTable::wants_all_ranks);
+        let fills_allocation = ranks.chosen.is_none() && file.case.iter().any(CaseTable::wants_all_ranks);
         Ok(Self {
             is_built_in: false,
             timeout,
             checks: file.check,
-            lacks_ranks,
+            fills_allocation,
             variants: file.variant,
             cases,
         })

@@ -29,7 +29,15 @@ fn only_a_limit_shows_that_the_link_between_two_hosts_is_slow_both_ways() {
     let two = Machine { ranks: 8, ..SMALL };
     let rows = two.pair_rows(slowed(5.0, |at| two.host(at.rank) != two.host(at.peer)));
     check(&[&rows], "").accepts().says("With two hosts");
-    check(&[&rows], "--min-bandwidth 20GB/s").names(&[&[0, 1, 2, 3, 4, 5, 6, 7]]).says("the link between host node0");
+    check(&[&rows], "--min-bandwidth 20GB/s")
+        .names(&[&[0, 1, 2, 3, 4, 5, 6, 7]])
+        .says("the link between host node0");
+}
+
+#[test]
+fn hosts_that_were_not_measured_are_not_accepted() {
+    check(&[&SMALL.rank_rows(healthy)], "--hosts 4").accepts();
+    check(&[&SMALL.rank_rows(healthy)], "--hosts 5").cannot_tell("Only 4 of 5 hosts");
 }
 
 #[test]

@@ -30,7 +30,8 @@ pub struct Machine {
 }
 
 /// Four hosts with four GPUs each.
-pub const SMALL: Machine = Machine { ranks: 16, per_host: 4, reps: 3, noise: 0.02, seed: 1, first_older: u32::MAX };
+pub const SMALL: Machine =
+    Machine { ranks: 16, per_host: 4, reps: 3, noise: 0.02, seed: 1, first_older: u32::MAX };
 
 pub fn healthy(_: At) -> f64 {
     1.0
@@ -55,7 +56,8 @@ impl Machine {
     fn noise(&self, stream: u64) -> impl FnMut() -> f64 {
         let (mut random, size) = (fastrand::Rng::with_seed(2 * self.seed + stream), self.noise);
         move || {
-            let normal = (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos();
+            let normal =
+                (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos();
             (1.0 + size * normal).max(0.1)
         }
     }
@@ -93,9 +95,11 @@ impl Machine {
             "schema,benchmark,run_id,host,device,ranks,transport,bytes,rep,latency_p50_us,bandwidth_mb_s,rank_a,rank_b,\
              host_a,host_b,device_name_a,device_name_b,verified,bad_messages,bad_at_a,bad_at_b\n",
         );
-        let paths = || (0..self.ranks).flat_map(|a| (0..self.ranks).map(move |b| (a, b))).filter(|(a, b)| a != b);
+        let paths =
+            || (0..self.ranks).flat_map(|a| (0..self.ranks).map(move |b| (a, b))).filter(|(a, b)| a != b);
         for (rep, (a, b)) in (0..self.reps).flat_map(|rep| paths().map(move |path| (rep, path))) {
-            let ([host_a, host_b], [model_a, model_b]) = ([a, b].map(|it| self.host(it)), [a, b].map(|it| self.model(it)));
+            let ([host_a, host_b], [model_a, model_b]) =
+                ([a, b].map(|it| self.host(it)), [a, b].map(|it| self.model(it)));
             let (transport, distance) = if host_a == host_b { ("ipc", 1.0) } else { ("verbs", 8.0) };
             let factor = distance * model_a.1.max(model_b.1) * slowdown(At { rank: a, peer: b, rep });
             let (latency, bandwidth) = (10.0 * factor * noise(), 200_000.0 / factor * noise());

@@ -28,7 +28,8 @@ impl Outcome {
     fn culprits(&self) -> Vec<Vec<u32>> {
         let ranks = |line: &str| {
             let numbers = line.split("rank ").skip(1);
-            let numbers = numbers.filter_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+            let numbers =
+                numbers.filter_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
             Vec::from_iter(numbers.collect::<BTreeSet<_>>())
         };
         self.stdout.lines().map(ranks).filter(|ranks| !ranks.is_empty()).collect()

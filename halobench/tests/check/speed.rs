@@ -20,7 +20,9 @@ fn a_slow_rank_is_named_and_not_those_that_wait_for_it() {
     for rank in 0..4 {
         check(&[&machine.rank_rows(slowed(1.5, |at| at.rank == rank))], "")
             .names(&[&[rank]])
-            .says(&format!("rank {rank} (host node0, GPU {rank}, New GPU, NIC mlx5_{rank}): SLOW (path verbs)"))
+            .says(&format!(
+                "rank {rank} (host node0, GPU {rank}, New GPU, NIC mlx5_{rank}): SLOW (path verbs)"
+            ))
             .says("against its peers' 0.");
         check(&[&machine.pair_rows(slowed(1.5, |at| at.touches(rank)))], "").names(&[&[rank]]);
     }
@@ -57,9 +59,15 @@ fn a_rank_that_slows_late_in_a_soak_is_named() {
 }
 
 #[test]
-fn one_slow_repetition_names_nobody() {
-    let slowdown = slowed(3.0, |at| at.rank == 3 && at.rep == 1);
+fn bad_luck_in_two_repetitions_names_nobody() {
+    let slowdown = slowed(3.0, |at| at.rank == 3 && at.rep > 0);
     check(&[&SMALL.rank_rows(&slowdown), &SMALL.pair_rows(&slowdown)], "").accepts();
+}
+
+#[test]
+fn a_rank_that_is_slow_in_most_of_many_repetitions_is_named() {
+    let rows = Machine { reps: 12, ..SMALL }.rank_rows(slowed(3.0, |at| at.rank == 3 && at.rep % 3 > 0));
+    check(&[&rows], "").names(&[&[3]]);
 }
 
 #[test]
@@ -83,7 +91,8 @@ fn with_too_few_peers_or_too_much_noise_it_cannot_tell() {
 #[test]
 fn runs_of_one_command_on_several_hosts_are_peers() {
     let hosts = [("a", 100.0), ("b", 101.0), ("c", 190.0), ("d", 99.0)];
-    let table = hosts.iter().fold(Table::new(), |table, (host, time)| table.case(&[("host", host)], &around(*time)));
+    let table =
+        hosts.iter().fold(Table::new(), |table, (host, time)| table.case(&[("host", host)], &around(*time)));
     check(&[&table.csv()], "").names(&[&[0]]).says("rank 0 (host c");
 }
 

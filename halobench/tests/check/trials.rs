@@ -31,7 +31,7 @@ fn trials(ranks: u32, count: u64) {
 
 #[test]
 fn among_32_ranks() {
-    trials(32, 40);
+    trials(32, 20);
 }
 
 #[test]

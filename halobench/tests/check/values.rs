@@ -20,7 +20,9 @@ fn the_rank_that_read_a_bad_message_is_named_and_not_those_with_more_bad_cells()
 
 #[test]
 fn a_sender_is_named_if_several_ranks_read_bad_messages_from_it_alone() {
-    check(&[&ranks_with(&[(4, "2,9,5>4"), (6, "1,9,5>6")])], "").names(&[&[5]]).says("it sent 3 bad messages");
+    check(&[&ranks_with(&[(4, "2,9,5>4"), (6, "1,9,5>6")])], "")
+        .names(&[&[5]])
+        .says("it sent 3 bad messages");
 }
 
 #[test]
@@ -37,5 +39,7 @@ fn the_end_of_a_pair_that_read_a_bad_message_is_named() {
 
 #[test]
 fn a_wrong_value_needs_no_peers() {
-    check(&[&Table::new().case(&[("verified", "fail")], &[100.0]).csv()], "").names(&[&[0]]).says("WRONG VALUES");
+    check(&[&Table::new().case(&[("verified", "fail")], &[100.0]).csv()], "")
+        .names(&[&[0]])
+        .says("WRONG VALUES");
 }

@@ -22,7 +22,10 @@ fn a_corrupting_rank_is_named(device: &str, ranks: &[u32]) {
         let flags = format!("-W 16 -H 16 -w 4 -h 4 -a -i 30 --fault corrupt:{rank}@3 {FILES}");
         on(device, &flags).ranks(4).within(&folder).exits(3);
         let rows = Row::parse(&fs::read_to_string(folder.path().join("ranks.csv")).unwrap());
-        assert!(rows.iter().filter(|row| row.number("bad_cells") > 0.0).count() > 1, "the error did not spread");
+        assert!(
+            rows.iter().filter(|row| row.number("bad_cells") > 0.0).count() > 1,
+            "the error did not spread"
+        );
         for files in ["ranks.csv", "job.csv", "job.csv ranks.csv"] {
             let checked = Launch::new(&halobench, &format!("check {files}")).within(&folder).exits(3);
             let named = culprits(&checked, "WRONG VALUES");
@@ -51,7 +54,11 @@ fn a_slow_rank_is_warned_of_and_has_the_slowest_solo_update() {
     let flags = format!("-W 256 -H 256 -w 64 -h 64 -a -i 5 -u 1 --reps 7 --fault slow:2@0 {FILES}");
     host(&flags).ranks(4).within(&folder).exits(0).says(&["rank 2", "halobench check"]);
     let read = |name| Row::parse(&fs::read_to_string(folder.path().join(name)).unwrap());
-    assert!(read("job.csv").iter().any(|row| row.text("slow_ranks") == "2" && row.text("warnings").contains("slow-rank")));
+    assert!(
+        read("job.csv")
+            .iter()
+            .any(|row| row.text("slow_ranks") == "2" && row.text("warnings").contains("slow-rank"))
+    );
     // A busy machine can only add time, so the best sample counts.
     let rows = read("ranks.csv");
     let best = |rank: &&str| {
@@ -89,6 +96,9 @@ fn the_acceptance_sweep_measures_the_allocation_and_ends_with_its_verdict() {
     let sweep = |flags: &str| Launch::new(&halobench, flags).within(&folder).env("SLURM_NTASKS", "3");
     let commands = sweep("sweep acceptance --dry-run").exits(0);
     assert_eq!(commands.stdout.matches("-n 3 ").count(), 2, "{commands}");
+    let without_tasks =
+        sweep("sweep acceptance --dry-run").env("SLURM_NTASKS", "").env("SLURM_JOB_NUM_NODES", "2");
+    without_tasks.exits(0).says(&["mapping_policy=node"]);
 
     // The same plan, but small.
     let plan = include_str!("../../../halobench/plans/acceptance.toml")
@@ -100,9 +110,19 @@ fn the_acceptance_sweep_measures_the_allocation_and_ends_with_its_verdict() {
     assert!(ran.stdout.trim_end().lines().last().unwrap().starts_with("REJECTED"), "{ran}");
     let read = |name: &str| fs::read_to_string(folder.path().join("out").join(name)).unwrap();
     // In each repetition: a row for each rank; the job's row, and six paths at two sizes.
-    assert_eq!(["per-rank.csv", "results.csv"].map(|name| Row::parse(&read(name)).len()), [2 * 3, 2 * (1 + 6 * 2)]);
+    assert_eq!(
+        ["per-rank.csv", "results.csv"].map(|name| Row::parse(&read(name)).len()),
+        [2 * 3, 2 * (1 + 6 * 2)]
+    );
     let summary: Value = serde_json::from_str(&read("summary.json")).unwrap();
     assert!(summary["verified"] == "pass" && summary["machine"]["verdict"] == "rejected", "{summary}");
-    assert!(["ranks", "pairs"].iter().all(|plot| read(&format!("plots/{plot}.svg")).contains("beside its peers")));
-    sweep("check out --min-bandwidth 1B/s --max-iteration-time 1h --tolerance 100000").exits(0).says(&["ACCEPTED"]);
+    assert!(
+        ["ranks", "pairs"].iter().all(|plot| read(&format!("plots/{plot}.svg")).contains("beside its peers"))
+    );
+    // The finished sweep resumes, in a job that claims another node.
+    let lenient = "--min-bandwidth 1B/s --max-iteration-time 1h --tolerance 100000";
+    let in_larger_job =
+        sweep(&format!("sweep plan.toml --out out {lenient}")).env("SLURM_JOB_NUM_NODES", "2");
+    in_larger_job.exits(1).says(&["Only 1 of 2 hosts", "UNDECIDED"]);
+    sweep(&format!("check out {lenient}")).exits(0).says(&["ACCEPTED"]);
 }
