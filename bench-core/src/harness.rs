@@ -4,7 +4,7 @@
 
 pub use crate::config::Repetitions;
 pub use crate::config::flags::{time, word};
-pub use crate::job::{Connected, EXIT_WRONG, Job, Resources, SLOWDOWN, Watchdog};
+pub use crate::job::{Binding, Connected, EXIT_WRONG, Job, Resources, SLOWDOWN, Watchdog};
 pub use crate::output::{CsvAppender, Identity, Progress, SoakClock, much_slower, rounded, text_cell};
 
 #[deprecated = "renamed to CsvAppender"]

@@ -1,6 +1,5 @@
 //! Latency and windowed bandwidth of device buffers between pairs of ranks, with every payload checked.
 
-mod binding;
 mod by_get;
 mod fault;
 mod measure;

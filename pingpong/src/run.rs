@@ -2,11 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use bench_core::harness::{EXIT_WRONG, Identity, Job, Repetitions, Resources, word};
+use bench_core::harness::{Binding, EXIT_WRONG, Identity, Job, Repetitions, Resources, word};
 use bench_core::{Failure, RegistrationMode, Result};
 use device_buffer::{Bytes, Config, Device, Pool, Transport};
 
-use crate::binding::Binding;
 use crate::by_get::ByGet;
 use crate::fault::Injector;
 use crate::measure::{Link, Role, measure};
@@ -249,7 +248,8 @@ impl Series<'_> {
             let mut led = None;
             if let Some(&[a, b]) = pairs.iter().find(|pair| pair.contains(&rank)) {
                 let role = Role { peer: if rank == a { b } else { a }, leads: rank == a };
-                let _bound = self.lacks_cores.then(|| Binding::new(role.leads));
+                // Where ranks outnumber cores, the two that are measuring must not end up on one.
+                let _bound = self.lacks_cores.then(|| Binding::to(if role.leads { 0 } else { -1 }));
                 let figures = measure(link, payloads, (rank, role), size.iters as usize, &mut self.fault)?;
                 led = role.leads.then_some(figures);
             }

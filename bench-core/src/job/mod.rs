@@ -4,6 +4,7 @@
 mod alarm;
 mod balancing;
 mod barrier;
+mod binding;
 mod connected;
 mod device_context;
 mod doctor;
@@ -19,6 +20,7 @@ mod simulate;
 mod solo;
 mod watchdog;
 
+pub use binding::Binding;
 pub use connected::Connected;
 pub use inject::SLOWDOWN;
 pub use launch::{EXIT_WRONG, Job};

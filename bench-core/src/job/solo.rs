@@ -4,6 +4,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::binding::Binding;
 use crate::Result;
 use crate::config::Settings;
 use crate::runtime::Pe;
@@ -16,6 +17,9 @@ const MOST_UPDATES_PER_SAMPLE: u32 = 64;
 /// There are as many samples as fit in this time, within `SAMPLES`.
 const PATIENCE: Duration = Duration::from_millis(100);
 const SAMPLES: std::ops::Range<u32> = 3..16;
+/// A thread that may run on several cores moves on after this many samples. Which core it happened to be on says
+/// nothing of its rank.
+const SAMPLES_PER_CORE: u32 = 4;
 
 /// The nanoseconds for each cell in the best sample. Every PE updates as many chares, so that the fixed cost of a
 /// launch makes none look slower. It spoils the field.
@@ -31,7 +35,12 @@ pub(super) fn update_ns_per_cell(pe: &Pe, settings: &Settings) -> Result<Option<
         return Ok(None);
     }
     let (began, mut updates, mut best_s) = (Instant::now(), 1, f64::MAX);
+    let (wanders, mut binding) = (!execution.on_gpu && execution.threads == 1, None);
     for sample in 0..SAMPLES.end {
+        if wanders && sample > 0 && sample % SAMPLES_PER_CORE == 0 {
+            drop(binding.take());
+            binding = Binding::to((pe.address.rank.0 + sample / SAMPLES_PER_CORE).into());
+        }
         let started = Instant::now();
         let cells = pe.update_again(chares as usize, problem.rounds().total() - 1, updates)?;
         let each = started.elapsed() / updates;

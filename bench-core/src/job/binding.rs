@@ -1,4 +1,4 @@
-//! Where ranks outnumber cores, the two that are measuring must not end up on one.
+//! Holding a thread to one core for a while, where the launcher has left it several.
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
@@ -9,11 +9,11 @@ const THIS_THREAD: Pid = Pid::from_raw(0);
 pub struct Binding(CpuSet);
 
 impl Binding {
-    /// A pair's leader takes the first core, and its peer the last. A thread that cannot be bound runs as it is.
-    pub fn new(leads: bool) -> Option<Self> {
+    /// `index` counts round and round those cores, and -1 is the last. A thread that cannot be bound runs as it is.
+    pub fn to(index: i64) -> Option<Self> {
         let (allowed, mut only) = (sched_getaffinity(THIS_THREAD).ok()?, CpuSet::new());
-        let mut cores = (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true));
-        only.set(if leads { cores.next() } else { cores.next_back() }?).ok()?;
+        let cores: Vec<_> = (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).collect();
+        only.set(cores[index.checked_rem_euclid(cores.len() as i64)? as usize]).ok()?;
         sched_setaffinity(THIS_THREAD, &only).ok().map(|()| Self(allowed))
     }
 }
