@@ -83,7 +83,7 @@ or between them. Each culprit gets a line that names it as `rank N`. No other ra
 
 Exit status:
   0  The machine is accepted
-  1  It cannot tell: there are too few peers, there is too much noise, or a launch did not finish
+  1  It cannot tell: there are too few peers, there is too much noise, or a measurement is missing
   3  There is a culprit
 
 Examples:
@@ -135,6 +135,8 @@ pub struct ReportArgs {
     /// Where report.html, summary.csv, summary.json and plots/ go
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
+    #[command(flatten)]
+    pub criteria: Criteria,
 }
 
 #[derive(Args)]

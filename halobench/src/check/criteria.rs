@@ -1,13 +1,21 @@
-//! The flags that say what a machine must meet.
+//! The flags that say what a machine must meet. A sweep keeps them beside its rows.
 
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
 use clap::Args;
+use serde::{Deserialize, Serialize};
 
 use crate::cli::percent;
+use crate::text_file;
+
+const FILE: &str = "criteria.json";
 
 /// Healthy GPUs of one model, and healthy links of one kind, differ by less than this.
 const USUAL_TOLERANCE_PERCENT: f64 = 15.0;
 
-#[derive(Args, Clone, Default, PartialEq)]
+#[derive(Args, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[command(next_help_heading = "What the machine must meet")]
 pub struct Criteria {
     /// Name no part that is less than this much slower than its peers [default: 15%]
@@ -25,9 +33,40 @@ pub struct Criteria {
     /// Accept nothing less than this many hosts [default: in a sweep of a whole Slurm job, its nodes]
     #[arg(long, value_name = "N")]
     pub hosts: Option<usize>,
+    /// Whether the sweep has launches left.
+    #[arg(skip)]
+    pub is_unfinished: bool,
 }
 
 impl Criteria {
+    pub fn store(&self, sweep: &Path) -> Result<()> {
+        let path = sweep.join(FILE);
+        text_file::replace(&path, &serde_json::to_vec_pretty(self)?)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// These, and where they say nothing, those of the sweeps among `files`.
+    pub fn with_stored(&self, files: &[PathBuf]) -> Result<Self> {
+        let mut stored = files.iter().map(|sweep| sweep.join(FILE)).filter(|file| file.exists());
+        stored.try_fold(self.clone(), |given, file| {
+            let stored: Self = serde_json::from_str(&text_file::read(&file)?).with_context(|| {
+                format!("cannot read {}; delete it, and give the limits as flags", file.display())
+            })?;
+            Ok(Self {
+                tolerance: given.tolerance.or(stored.tolerance.filter(|percent| *percent >= 0.0)),
+                max_iteration_time: given.max_iteration_time.or(stored.max_iteration_time),
+                max_latency: given.max_latency.or(stored.max_latency),
+                min_bandwidth: given.min_bandwidth.or(stored.min_bandwidth),
+                hosts: given.hosts.or(stored.hosts),
+                is_unfinished: given.is_unfinished || stored.is_unfinished,
+            })
+        })
+    }
+
+    pub fn limits_paths(&self) -> bool {
+        self.max_latency.or(self.min_bandwidth).is_some()
+    }
+
     /// As a fraction.
     pub fn tolerance(&self) -> f64 {
         self.tolerance.unwrap_or(USUAL_TOLERANCE_PERCENT) / 100.0

@@ -20,6 +20,10 @@ pub enum Part {
     /// All pairs between two hosts. Here and below, the ends are in ascending order.
     HostLink([String; 2]),
     Link([PlaceId; 2]),
+    /// Nearly all links between hosts, or nearly all within them.
+    MostLinks {
+        crosses: bool,
+    },
     /// A whole job, by its rank 0 and its size.
     Job(PlaceId, usize),
     /// A job of which some rank is at fault, by rank 0's host.
@@ -35,7 +39,7 @@ impl Part {
             Self::Host(host) => hosts[0] != hosts[1] && hosts.contains(&host),
             Self::HostLink(both) => both.iter().all(|host| hosts.contains(&host)),
             Self::Link(both) => both.iter().all(|end| ends.contains(end)),
-            Self::Job(..) | Self::SomeRank(_) => false,
+            Self::MostLinks { .. } | Self::Job(..) | Self::SomeRank(_) => false,
         }
     }
 
@@ -139,6 +143,7 @@ impl Culprit {
             Part::Host(host) => ("host", on_host(host)),
             Part::HostLink(hosts) => ("link", hosts.iter().flat_map(on_host).collect()),
             Part::Link(ends) => ("link", ends.map(|end| places[end].clone()).into()),
+            Part::MostLinks { .. } => ("link", places.to_vec()),
             Part::Job(first, _) => ("job", vec![places[*first].clone()]),
             Part::SomeRank(_) => ("job", Vec::new()),
         };
@@ -149,6 +154,13 @@ impl Culprit {
             Part::Host(name) => format!("the network of {}", host(name)),
             Part::HostLink([one, other]) => format!("the link between {} and {}", host(one), host(other)),
             Part::Link(_) => format!("the link between {} and {}", describe(&ranks[0]), describe(&ranks[1])),
+            Part::MostLinks { crosses } => {
+                format!(
+                    "nearly all links {} hosts ({})",
+                    if *crosses { "between" } else { "within" },
+                    listed(&ranks)
+                )
+            }
             Part::Job(_, size) => {
                 format!("{}, with the {} of its job", describe(&ranks[0]), count(size - 1, "other"))
             }
@@ -186,14 +198,18 @@ fn describe(Place { rank, host, gpu, gpu_uuid, device_name, nic }: &Place) -> St
     if facts.is_empty() { format!("rank {rank}") } else { format!("rank {rank} ({})", facts.join(", ")) }
 }
 
-/// `host n7 (rank 2, rank 3; NIC mlx5_0)`.
-fn describe_host(host: &str, ranks: &[Place]) -> String {
+fn listed(ranks: &[Place]) -> String {
     let mut named: Vec<_> =
         ranks.iter().take(MOST_RANKS_LISTED).map(|place| format!("rank {}", place.rank)).collect();
     named.extend((ranks.len() > MOST_RANKS_LISTED).then(|| "...".into()));
+    named.join(", ")
+}
+
+/// `host n7 (rank 2, rank 3; NIC mlx5_0)`.
+fn describe_host(host: &str, ranks: &[Place]) -> String {
     let nics: BTreeSet<_> = ranks.iter().map(|place| &place.nic).filter(|nic| !nic.is_empty()).collect();
     let nics: String = nics.iter().map(|nic| format!("; NIC {nic}")).collect();
-    format!("host {host} ({}{nics})", named.join(", "))
+    format!("host {host} ({}{nics})", listed(ranks))
 }
 
 /// Ranks that are not being blamed: `2 other ranks (numbers 0 and 3)`, with `other ` as the adjective.
@@ -203,4 +219,12 @@ pub fn others(ranks: impl IntoIterator<Item = u32>, adjective: &str) -> String {
     numbers.extend((ranks.len() > MOST_RANKS_LISTED).then(|| "more".into()));
     let noun = if ranks.len() == 1 { "number" } else { "numbers" };
     format!("{} ({noun} {})", count(ranks.len(), &format!("{adjective}rank")), list(numbers))
+}
+
+/// Another program's words, in which no rank looks like a culprit.
+pub fn blaming_nobody(text: &str) -> String {
+    let piece = |piece: &str| {
+        if piece.starts_with(|c: char| c.is_ascii_digit()) { format!("no. {piece}") } else { piece.into() }
+    };
+    Vec::from_iter(text.split("rank ").map(piece)).join("rank ")
 }

@@ -6,9 +6,12 @@ use super::Inquiry;
 use super::culprit::{Cause, Measure, Part, Reason};
 use super::paths::Class;
 use super::ranks::{iteration_time, size_of_job};
-use super::suspects::{self, Level, WIDE_LEVELS};
+use super::suspects;
 use crate::results::{Column, PlaceId, group_by};
 use crate::stats::median;
+
+/// If more than this many paths miss a limit, and nearly all of their kind do, they are one culprit.
+const MOST_PATHS_NAMED: usize = 32;
 
 pub(super) fn judge(inquiry: &mut Inquiry, classes: &[Class]) {
     let criteria = inquiry.criteria;
@@ -106,28 +109,25 @@ fn judge_paths(inquiry: &mut Inquiry, classes: &[&Class], is_rate: bool, limit: 
     paths.retain(|&ends| {
         inquiry.culprit_on(ends).map(|part| blamed.entry(part).or_default().push(ends)).is_none()
     });
-    for level in WIDE_LEVELS {
-        let all_missed = paths.iter().filter(|ends| misses(ends)).count();
-        let mut is_explained = vec![false; paths.len()];
-        for suspect in suspects::at(level, &paths, &inquiry.places) {
-            let explains = |(_, own): &&(String, Vec<usize>)| {
-                let missed = own.iter().filter(|&&path| misses(&paths[path])).count();
-                let most_others_pass = 2 * (all_missed - missed) < paths.len() - own.len();
-                own.len() > 1 && 3 * missed > 2 * own.len() && (most_others_pass || level == Level::HostLink)
-            };
-            if let Some((_, own)) = suspect.ways.iter().find(explains) {
-                own.iter().for_each(|&path| is_explained[path] = true);
-                blamed.entry(suspect.part).or_default().extend(own.iter().map(|&path| paths[path]));
-            }
+    for crosses in [false, true] {
+        let is_such =
+            |ends: &[PlaceId; 2]| (inquiry.places[ends[0]].host != inquiry.places[ends[1]].host) == crosses;
+        let such = Vec::from_iter(paths.iter().copied().filter(is_such));
+        let hosts = BTreeSet::from_iter(such.as_flattened().iter().map(|&end| &inquiry.places[end].host));
+        let missed = such.iter().filter(|ends| misses(ends)).count();
+        if missed > MOST_PATHS_NAMED && 10 * missed >= 9 * such.len() && (!crosses || hosts.len() > 2) {
+            paths.retain(|ends| !is_such(ends));
+            blamed.insert(Part::MostLinks { crosses }, such);
         }
-        paths = paths
-            .into_iter()
-            .zip(is_explained)
-            .filter(|(_, is_explained)| !is_explained)
-            .map(|it| it.0)
-            .collect();
     }
-    for [a, b] in paths.into_iter().filter(misses) {
+    let is_missed = Vec::from_iter(paths.iter().map(misses));
+    let mut is_explained = vec![false; paths.len()];
+    for (part, own) in suspects::explaining(&paths, &is_missed, &inquiry.places) {
+        own.iter().for_each(|&path| is_explained[path] = true);
+        blamed.entry(part).or_default().extend(own.iter().map(|&path| paths[path]));
+    }
+    let paths = paths.into_iter().zip(is_explained).filter(|(_, is_explained)| !is_explained).map(|it| it.0);
+    for [a, b] in paths.filter(misses) {
         blamed.entry(Part::Link([a.min(b), a.max(b)])).or_default().push([a, b]);
     }
     for (part, own) in blamed {

@@ -90,7 +90,7 @@ fn judge_wide_parts(inquiry: &mut Inquiry, class: &Class, level: Level) {
 fn judge_links(inquiry: &mut Inquiry, class: &Class) {
     let ((members, paths), tolerance) = (inquiry.unexplained(class), inquiry.criteria.tolerance());
     let links = suspects::links(&paths);
-    let is_limited = inquiry.criteria.max_latency.or(inquiry.criteria.min_bandwidth).is_some();
+    let is_limited = inquiry.criteria.limits_paths();
     let what = class.what(&count(links.len(), "link"));
     if links.len() < FEWEST_ALIKE {
         if !links.is_empty() && !is_limited {

@@ -5,8 +5,10 @@
 
 mod criteria;
 mod culprit;
+mod gaps;
 mod limits;
 mod links;
+mod omissions;
 mod paths;
 mod peers;
 mod ranks;
@@ -89,6 +91,11 @@ impl Inquiry<'_> {
         }
     }
 
+    /// Something that could not be judged. It is a doubt, unless other evidence covers it, such as a limit.
+    fn remark(&mut self, remark: String, is_covered: bool) {
+        if is_covered { &mut self.notes } else { &mut self.doubts }.insert(remark);
+    }
+
     /// The place of a rank that a job's row names. That row knows only rank 0's host.
     fn place_of(&mut self, rank: u32, host: &str) -> PlaceId {
         let is_it = |place: &Place| place.rank == rank && (host.is_empty() || place.host == host);
@@ -108,37 +115,9 @@ impl Inquiry<'_> {
                 "There is too much noise among {what}: one could take {names_from:.1} times as long as its peers and \
                  not stand out. Quiet the machine, give each rank a core of its own, or repeat the measurement more often."
             );
-            if is_limited { &mut self.notes } else { &mut self.doubts }.insert(remark);
+            self.remark(remark, is_limited);
         }
         is_sharp
-    }
-
-    fn doubt_what_was_not_judged(&mut self) {
-        for failed in &self.results.failed_launches {
-            self.doubts.insert(format!("A launch did not finish: {} ({}).", failed.command, failed.detail));
-        }
-        let hosts =
-            BTreeSet::from_iter(self.places.iter().map(|place| &place.host).filter(|host| !host.is_empty()));
-        if let Some(wanted) = self.criteria.hosts.filter(|&wanted| hosts.len() < wanted) {
-            self.doubts.insert(format!(
-                "Only {} of {wanted} hosts were measured. Have the launcher put ranks on each, as with \
-                 `sbatch --ntasks-per-node` or `--launcher 'mpirun --map-by node'`.",
-                hosts.len()
-            ));
-        }
-        let unjudged = (0..self.places.len()).filter(|place| !self.judged.contains(place));
-        let unjudged: Vec<_> =
-            unjudged.filter(|&place| !self.reasons.contains_key(&Part::Rank(place))).collect();
-        if self.doubts.is_empty() && (self.judged.is_empty() || !unjudged.is_empty()) {
-            let whom = match self.judged.is_empty() {
-                true => "anything".into(),
-                false => culprit::others(unjudged.iter().map(|&place| self.places[place].rank), ""),
-            };
-            self.doubts.insert(format!(
-                "There are too few peers to judge the speed of {whom}. Measure {FEWEST_ALIKE} or more like ranks with \
-                 --per-rank-csv or pingpong, or give a limit such as --max-iteration-time or --min-bandwidth."
-            ));
-        }
     }
 }
 
@@ -156,9 +135,10 @@ pub fn assess(results: &Results, criteria: &Criteria) -> Assessment {
     values::judge(&mut inquiry);
     let rank_plots = ranks::judge(&mut inquiry);
     let classes = paths::classes(&results.parts);
+    gaps::judge(&mut inquiry, &classes);
     links::judge(&mut inquiry, &classes);
     limits::judge(&mut inquiry, &classes);
-    inquiry.doubt_what_was_not_judged();
+    omissions::judge(&mut inquiry);
 
     let pair_maps = links::maps(&inquiry, &classes);
     let Inquiry { places, reasons, doubts, notes, comparisons, .. } = inquiry;
@@ -226,12 +206,13 @@ impl Assessment {
 
 fn abridged(lines: impl ExactSizeIterator<Item = String>, most: usize) -> Vec<String> {
     let rest = lines.len().checked_sub(most).filter(|&rest| rest > 0);
-    let rest =
-        rest.map(|rest| format!("... and {rest} more, which `halobench report` lists in summary.json."));
+    let rest = rest.map(|rest| {
+        format!("... and {rest} more, which `halobench report` with the same flags lists in summary.json.")
+    });
     lines.take(most).chain(rest).collect()
 }
 
 pub fn run(files: &[PathBuf], criteria: &Criteria) -> Result<Status> {
-    let assessment = assess(&Results::load_some(files)?, criteria);
+    let assessment = assess(&Results::load_some(files)?, &criteria.with_stored(files)?);
     console::print(assessment.text()).map(|()| assessment.status())
 }

@@ -13,6 +13,8 @@ const GPU_NOISE: f64 = 0.05;
 const CORE_NOISE: f64 = 0.12;
 /// Latency is taken from the sizes within this factor of the smallest, and bandwidth likewise from the largest.
 const LIKE_SIZES: f64 = 4.0;
+/// What a figure that was rounded to zero counts as.
+const LEAST_FIGURE: f64 = 1e-6;
 
 /// Paths of one transport between the same models of device, all within hosts or all between them.
 pub struct Class {
@@ -38,7 +40,7 @@ impl Class {
 
     /// Its latency and its bandwidth over the whole run.
     pub fn measured(&self) -> impl Iterator<Item = (&Measure, &Gauge)> {
-        let whole = self.gauges.iter().filter(|gauge| gauge.from_rep.is_none());
+        let whole = self.gauges.iter().filter(|gauge| gauge.reps.is_none());
         whole.filter_map(|gauge| Some((gauge.measure.as_ref()?, gauge)))
     }
 }
@@ -100,8 +102,9 @@ fn readings(
     let sizes: Vec<_> = parts.setups.iter().map(|setup| setup.number(Bytes).unwrap_or(0.0)).collect();
     let all_sizes = rows.iter().map(|row| sizes[row.setup]);
     let size = all_sizes.reduce(if is_rate { f64::max } else { f64::min }).unwrap_or(0.0);
-    let figure =
-        |row: &PairRow| if is_rate { row.bandwidth_mb_s } else { row.latency_us }.filter(|it| *it > 0.0);
+    let figure = |row: &PairRow| {
+        if is_rate { row.bandwidth_mb_s } else { row.latency_us }.map(|it| it.max(LEAST_FIGURE))
+    };
     let slowness = |figure: f64| if is_rate { -figure.ln() } else { figure.ln() };
     let near = rows.iter().filter(|row| (size / LIKE_SIZES..=size * LIKE_SIZES).contains(&sizes[row.setup]));
     let series = group_by(near.filter_map(|row| Some((*row, figure(row)?))), |(row, _)| &scales[row.setup]);

@@ -19,7 +19,7 @@ const DEVIATION_PER_MEDIAN_DEVIATION: f64 = 1.4826;
 const MEDIAN_ERROR: f64 = 1.2533;
 /// A rate that varies evenly has a longer tail of low values than a normal logarithm, so it must stand out further.
 const RATE_MARGIN: f64 = 1.25;
-/// From this many repetitions, the last quarter is judged by itself too. That finds a part that slows as it heats up.
+/// From this many repetitions, each quarter is judged by itself too. That finds a part that is slow only for a while.
 const FEWEST_REPETITIONS_IN_SOAK: u32 = 20;
 /// Bad luck can slow most of fewer repetitions than this.
 const FEWEST_BEYOND_LUCK: usize = 8;
@@ -40,8 +40,8 @@ pub struct Reading {
 pub struct Gauge {
     /// `None` for the mean of all measures, which shows a smaller slowdown than any one of them.
     pub measure: Option<Measure>,
-    /// The first repetition that counts, if not all do.
-    pub from_rep: Option<u32>,
+    /// The first and the last repetition that count, if not all do.
+    pub reps: Option<[u32; 2]>,
     pub scores: Vec<Option<f64>>,
     /// Of a few repetitions, the lower quartile, which a fault reaches and bad luck seldom does. Of more, the score.
     better_scores: Vec<Option<f64>>,
@@ -56,12 +56,15 @@ impl Gauge {
         noise: f64,
         readings: &[Reading],
         members: usize,
-        from_rep: Option<u32>,
+        reps: Option<[u32; 2]>,
     ) -> Self {
         let (mut scores, mut figures, mut errors) = (vec![None; members], vec![None; members], Vec::new());
         let mut better_scores = vec![None; members];
         for own in readings.chunk_by(|a, b| a.member == b.member) {
-            let counted = || own.iter().filter(|reading| Some(reading.rep) >= from_rep);
+            let counted = || {
+                own.iter()
+                    .filter(|reading| reps.is_none_or(|[first, last]| (first..=last).contains(&reading.rep)))
+            };
             let mut values: Vec<_> = counted().map(|reading| reading.slowness).collect();
             let Some(score) = lower_median(&mut values) else { continue };
             let better = (values.len() - 1) / if values.len() < FEWEST_BEYOND_LUCK { 4 } else { 2 };
@@ -76,18 +79,21 @@ impl Gauge {
                 (Some(score), lower_median(&mut shown).map(f64::abs));
         }
         let noise = lower_median(&mut errors).map_or(noise, |error| error.max(noise));
-        Self { measure: Some(measure.clone()), from_rep, scores, better_scores, figures, noise }
+        Self { measure: Some(measure.clone()), reps, scores, better_scores, figures, noise }
     }
 
     /// The gauges of one class, from each measure with its usual noise and its readings.
     pub fn all(members: usize, measured: Vec<(Measure, f64, Vec<Reading>)>) -> Vec<Self> {
-        let (mut gauges, mut late) = (Vec::new(), Vec::new());
+        let (mut gauges, mut of_quarters) = (Vec::new(), Vec::new());
         for (measure, noise, mut readings) in measured {
             readings.sort_by_key(|reading| reading.member);
             let Some(last_rep) = readings.iter().map(|reading| reading.rep).max() else { continue };
             gauges.push(Self::new(&measure, noise, &readings, members, None));
             if last_rep >= FEWEST_REPETITIONS_IN_SOAK - 1 {
-                late.push(Self::new(&measure, noise, &readings, members, Some(last_rep - last_rep / 4)));
+                let start = |quarter: u64| (u64::from(last_rep) + 1) * quarter / 4;
+                let quarters = (0..4).map(|quarter| [start(quarter) as u32, (start(quarter + 1) - 1) as u32]);
+                of_quarters
+                    .extend(quarters.map(|reps| Self::new(&measure, noise, &readings, members, Some(reps))));
             }
         }
         if gauges.len() > 1 {
@@ -97,14 +103,14 @@ impl Gauge {
             };
             gauges.push(Self {
                 measure: None,
-                from_rep: None,
+                reps: None,
                 scores: mean(|gauge| &gauge.scores),
                 better_scores: mean(|gauge| &gauge.better_scores),
                 figures: Vec::new(),
                 noise: gauges.iter().map(|gauge| gauge.noise).sum::<f64>() / gauges.len() as f64,
             });
         }
-        gauges.extend(late);
+        gauges.extend(of_quarters);
         gauges
     }
 }
@@ -205,7 +211,7 @@ impl<'a> Population<'a> {
 
     /// The sharpest gauge of the whole run, with its norm and the multiple of the usual time from which it names a part.
     pub fn sharpest(&self) -> Option<(&'a Gauge, Norm, f64)> {
-        let whole = self.gauges.iter().zip(&self.norms).filter(|(gauge, _)| gauge.from_rep.is_none());
+        let whole = self.gauges.iter().zip(&self.norms).filter(|(gauge, _)| gauge.reps.is_none());
         let limits = whole
             .filter_map(|(gauge, norm)| Some((gauge, (*norm)?, self.limit(gauge, norm.as_ref()?).exp())));
         limits.min_by(|a, b| a.2.total_cmp(&b.2))
@@ -236,13 +242,9 @@ impl<'a> Population<'a> {
                 && excess > self.limit(gauge, &norm).min(gross)
         };
         let Some(decisive) = (0..self.gauges.len()).find(stands_out) else { return Vec::new() };
-        let from_rep = self.gauges[decisive].from_rep;
-        let when = from_rep.map(|rep| format!("from repetition {rep} on")).unwrap_or_default();
-        let telling = self
-            .gauges
-            .iter()
-            .enumerate()
-            .filter(|(_, gauge)| gauge.from_rep.is_some() == from_rep.is_some());
+        let reps = self.gauges[decisive].reps;
+        let when = reps.map(|[first, last]| format!("in repetitions {first} to {last}")).unwrap_or_default();
+        let telling = self.gauges.iter().enumerate().filter(|(_, gauge)| gauge.reps == reps);
         let reason = |(index, gauge): (usize, &Gauge)| {
             let (measure, (excess, norm)) = (gauge.measure.as_ref()?, excess(index)?);
             // A part that was not measured in the way that is shown gets the figure that its score stands for.

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use super::culprit::{Cause, Measure, Part, Reason};
+use super::culprit::{Cause, Measure, Part, Reason, others};
 use super::peers::{Gauge, Population, Reading};
-use super::{FEWEST_ALIKE, Inquiry};
+use super::{BLUNTEST_USEFUL, FEWEST_ALIKE, Inquiry};
 use crate::results::{Case, Column, Place, PlaceId, RankRow, all_except, group_by};
 use crate::stats::lower_median;
 use crate::wording::count;
@@ -49,11 +49,23 @@ pub(super) fn judge(inquiry: &mut Inquiry) -> Vec<RankPlot> {
     }
     let like = |row: &&RankRow| (row.case.clone(), parts.places[row.place].device_name.clone(), row.threads);
     rows.sort_by_cached_key(|row| (like(row), parts.places[row.place].clone()));
-    let mut plots: Vec<_> =
-        group_by(rows, like).iter().filter_map(|rows| judge_class(inquiry, rows)).collect();
-    if parts.ranks.is_empty() {
-        plots.extend(judge_jobs(inquiry));
+    let classes = group_by(rows, like);
+    for of_case in group_by(&classes, |rows| &rows[0].case) {
+        let ranks =
+            |rows: &[&RankRow]| BTreeSet::from_iter(rows.iter().map(|row| parts.places[row.place].rank));
+        let is_few = |rows: &&&Vec<&RankRow>| rows.chunk_by(|a, b| a.place == b.place).count() < FEWEST_ALIKE;
+        let odd: Vec<_> = of_case.iter().filter(is_few).flat_map(|rows| ranks(rows)).collect();
+        if of_case.len() > 1 && !odd.is_empty() {
+            let remark = format!(
+                "There are too few peers with the same device and threads to judge {}. Measure more like them, or \
+                 give --max-iteration-time.",
+                others(odd, "")
+            );
+            inquiry.remark(remark, inquiry.criteria.max_iteration_time.is_some());
+        }
     }
+    let mut plots: Vec<_> = classes.iter().filter_map(|rows| judge_class(inquiry, rows)).collect();
+    plots.extend(judge_jobs(inquiry));
     plots.sort_by_key(|plot| !plot.ranks.iter().any(|(.., is_named)| *is_named));
     plots
 }
@@ -137,7 +149,7 @@ fn compare(
     }
     let healthy =
         (0..members.len()).filter(|member| !named.contains(member)).map(|member| [member; 2]).collect();
-    let (sharpest, _, names_from) =
+    let (sharpest, norm, names_from) =
         Population::new(gauges, healthy, members.len(), inquiry.criteria.tolerance()).sharpest()?;
     if inquiry.compared(
         what.clone(),
@@ -148,6 +160,13 @@ fn compare(
         let scored =
             (0..members.len()).filter(|&member| gauges.iter().any(|gauge| gauge.scores[member].is_some()));
         inquiry.judged.extend(scored.map(|member| members[member].1));
+    }
+    let far_faster = norm.centre - BLUNTEST_USEFUL.max(names_from).ln();
+    if sharpest.scores.iter().flatten().any(|&score| score < far_faster) {
+        let remark = format!(
+            "Of {what}, one is more than twice as fast as most, so most may be slow. Give --max-iteration-time to settle that."
+        );
+        inquiry.remark(remark, inquiry.criteria.max_iteration_time.is_some());
     }
     let shows_culprit =
         |gauge: &&Gauge| telling.is_some() && gauge.measure.as_ref().map(|it| it.key) == telling;
@@ -174,7 +193,8 @@ pub fn size_of_job(case: &Case) -> usize {
 /// that it warned of.
 fn judge_jobs(inquiry: &mut Inquiry) -> Vec<RankPlot> {
     let results = inquiry.results;
-    for case in results.cases.iter().filter(|case| size_of_job(case) >= FEWEST_ALIKE) {
+    let cases = || results.cases.iter().filter(|case| !results.parts.has_ranks_of(case));
+    for case in cases().filter(|case| size_of_job(case) >= FEWEST_ALIKE) {
         for &rank in &case.slow_ranks {
             let is_on_known_host = rank == 0 || case.setup.is_usual(Column::Hosts);
             let place = inquiry.place_of(rank, if is_on_known_host { &case.setup[Column::Host] } else { "" });
@@ -184,7 +204,7 @@ fn judge_jobs(inquiry: &mut Inquiry) -> Vec<RankPlot> {
         }
     }
     let alike = all_except(&[&[Column::Label, Column::Host, Column::Nic]]);
-    let timed = results.cases.iter().filter(|case| !case.setup.is_pingpong() && case.time_us.is_some());
+    let timed = cases().filter(|case| !case.setup.is_pingpong() && case.time_us.is_some());
     let mut plots = Vec::new();
     for class in group_by(timed, |case| case.setup.key(&alike)) {
         let hosts = group_by(class, |case| &case.setup[Column::Host]);

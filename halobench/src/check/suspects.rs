@@ -85,3 +85,29 @@ pub fn links(paths: &[[PlaceId; 2]]) -> Vec<([PlaceId; 2], [usize; 2])> {
 pub fn direction([from, to]: [PlaceId; 2], places: &[Place]) -> String {
     format!("from rank {} to rank {}", places[from].rank, places[to].rank)
 }
+
+/// Puts the bad ones of some `paths` down to the widest parts that explain them, each with its paths. A bad path that
+/// no wide part explains is left out.
+pub fn explaining(paths: &[[PlaceId; 2]], is_bad: &[bool], places: &[Place]) -> Vec<(Part, Vec<usize>)> {
+    let (mut open, mut found) = (Vec::from_iter(0..paths.len()), Vec::new());
+    for level in WIDE_LEVELS {
+        let suspects = at(level, &Vec::from_iter(open.iter().map(|&path| paths[path])), places);
+        let (all, mut worst) = (suspects.len(), Vec::new());
+        for Suspect { part, ways } in suspects {
+            let ways = ways.map(|(_, own)| Vec::from_iter(own.into_iter().map(|index| open[index])));
+            let share =
+                |own: &[usize]| own.iter().filter(|&&path| is_bad[path]).count() as f64 / own.len() as f64;
+            let way = ways.into_iter().find(|own| own.len() > 1 && share(own) > 0.67);
+            worst.extend(way.map(|own| (share(&own), part, own)));
+        }
+        // Among many bad parts, most paths of a good one are bad too, but not as many.
+        let most = worst.iter().map(|(share, ..)| *share).fold(0.0, f64::max);
+        worst.retain(|(share, ..)| *share >= 0.9 * most);
+        if worst.len() < all || level == Level::HostLink {
+            let explained = BTreeSet::from_iter(worst.iter().flat_map(|(.., own)| own));
+            open.retain(|path| !explained.contains(path));
+            found.extend(worst.into_iter().map(|(_, part, own)| (part, own)));
+        }
+    }
+    found
+}

@@ -4,12 +4,12 @@
 //! that are computed from it are wrong too, but the messages that carry them on are sealed rightly. So the rank that
 //! saw a bad message is where the error entered, and a rank with only wrong cells is one that it spread to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use super::Inquiry;
 use super::culprit::{Part, Reason, others};
 use super::ranks::size_of_job;
-use crate::results::{Case, Column, PlaceId, RankRow, Verdict, group_by};
+use crate::results::{Case, Column, Place, PlaceId, RankRow, Verdict, group_by};
 use crate::wording::count;
 
 /// What one rank read.
@@ -26,108 +26,174 @@ pub(super) fn judge(inquiry: &mut Inquiry) {
     for launch in group_by(&results.parts.ranks, |row| &row.launch) {
         judge_launch(inquiry, &launch);
     }
-    let has_ranks_to_blame = !inquiry.reasons.is_empty();
     judge_pairs(inquiry);
+    let failed_ranks = results.parts.ranks.iter().filter(|row| has_failed(row));
+    let failed_launches = BTreeSet::from_iter(failed_ranks.map(|row| &row.launch));
+    let has_failed_rank = |case: &Case| {
+        results.parts.has_ranks_of(case) && case.run_ids.iter().any(|id| failed_launches.contains(id))
+    };
     for case in results.cases.iter().filter(|case| !case.setup.is_pingpong()) {
+        if case.verdict == Verdict::Fail && case.setup.can_race() {
+            inquiry.notes.insert(format!(
+                "The {} policy races, so its wrong values are no evidence against the machine. Run with -a.",
+                &case.setup[Column::Reuse]
+            ));
+        }
         if case.check_missed_a_fault() {
             inquiry.doubts.insert(
                 "A run passed although a halo was corrupted on purpose, so no pass can be trusted.".into(),
             );
         }
-        if case.verdict == Verdict::Fail {
-            judge_job(inquiry, case, has_ranks_to_blame);
+        if case.verdict == Verdict::Fail && !has_failed_rank(case) {
+            judge_job(inquiry, case);
         }
     }
-    let verdicts = results.cases.iter().map(|case| case.verdict);
-    if verdicts.chain(results.parts.ranks.iter().map(|row| row.verdict)).any(|it| it == Verdict::Unverified) {
-        inquiry.notes.insert("Some runs checked no values, so they say only how fast the machine is.".into());
+    let of_cases = results.cases.iter().map(|case| case.verdict);
+    let verdicts = Vec::from_iter(of_cases.chain(results.parts.ranks.iter().map(|row| row.verdict)));
+    match verdicts.iter().filter(|it| **it == Verdict::Unverified).count() {
+        0 => {}
+        all if all == verdicts.len() => {
+            inquiry.remark("No run checked its values. Run without --verify off.".into(), false)
+        }
+        _ => inquiry
+            .remark("Some runs checked no values, so they say only how fast the machine is.".into(), true),
     }
 }
 
+fn has_failed(row: &RankRow) -> bool {
+    row.verdict == Verdict::Fail || row.bad_messages > 0 || row.bad_cells > 0
+}
+
+/// Each repetition has fresh memory, so an error spreads only within one.
 fn judge_launch(inquiry: &mut Inquiry, rows: &[&RankRow]) {
     let places: BTreeMap<_, _> = rows.iter().map(|row| (inquiry.places[row.place].rank, row.place)).collect();
-    let (mut readers, mut wrong_cells) = (BTreeMap::<_, Seen>::new(), BTreeMap::<_, u64>::new());
-    for row in
-        rows.iter().filter(|row| row.verdict == Verdict::Fail || row.bad_messages > 0 || row.bad_cells > 0)
-    {
-        let cells = wrong_cells.entry(row.place).or_default();
-        *cells = row.bad_cells.max(*cells);
-        if row.bad_messages > 0 {
+    let (mut readers, mut reached) = (BTreeMap::<_, Seen>::new(), BTreeSet::new());
+    // Where no message was bad: the most wrong cells, and the other ranks that had any.
+    let mut origins = BTreeMap::<_, (u64, BTreeSet<_>)>::new();
+    for failed in group_by(rows.iter().filter(|row| has_failed(row)), |row| row.rep) {
+        for row in failed.iter().filter(|row| row.bad_messages > 0) {
             let seen = readers.entry(row.place).or_default();
             seen.bad_messages = seen.bad_messages.saturating_add(row.bad_messages);
             seen.senders.extend(row.bad_routes.iter().filter_map(|[sender, _]| places.get(sender)));
             seen.path.clone_from(&row.transport);
         }
+        if failed.iter().any(|row| row.bad_messages > 0) {
+            reached.extend(failed.iter().map(|row| row.place));
+        } else if let Some(origin) = failed.iter().max_by_key(|row| row.bad_cells) {
+            // An error spreads by a few cells in each iteration, so its origin usually has the most.
+            let (most, rest) = origins.entry(origin.place).or_default();
+            *most = origin.bad_cells.max(*most);
+            rest.extend(failed.iter().map(|row| row.place).filter(|&place| place != origin.place));
+        }
     }
-    let spread_from = |inquiry: &Inquiry, is_origin: &dyn Fn(&PlaceId) -> bool| {
-        let reached = wrong_cells.keys().filter(|place| !is_origin(place));
-        Some(reached.map(|&place| inquiry.places[place].rank).collect::<Vec<_>>())
-            .filter(|ranks| !ranks.is_empty())
+    let in_words = |inquiry: &Inquiry, places: &BTreeSet<PlaceId>| {
+        (!places.is_empty()).then(|| others(places.iter().map(|&place| inquiry.places[place].rank), "other "))
     };
-    if !readers.is_empty() {
-        let spread = spread_from(inquiry, &|place| readers.contains_key(place))
-            .map(|ranks| format!("; the error then spread to {}", others(ranks, "other ")));
-        return blame_readers(inquiry, &readers, &spread.unwrap_or_default());
+    reached.retain(|place| !readers.contains_key(place));
+    let spread = in_words(inquiry, &reached).map(|ranks| format!("; the error then spread to {ranks}"));
+    blame_for_messages(inquiry, readers, &spread.unwrap_or_default());
+    for (place, (most, rest)) in origins {
+        let spread = in_words(inquiry, &rest)
+            .map(|ranks| format!("; it is the likeliest origin, since {ranks} have no more"));
+        let text = match most {
+            0 => "its checks failed; see the run's own output".into(),
+            _ => format!(
+                "{} differed from the reference, and no message was found bad{}",
+                count(most as usize, "cell"),
+                spread.unwrap_or_default()
+            ),
+        };
+        inquiry.blame(Part::Rank(place), Reason::wrong("bad_cells", Some(most), text));
     }
-    // An error spreads by a few cells in each iteration, so its origin usually has the most.
-    let Some((&place, &most)) = wrong_cells.iter().max_by_key(|(_, cells)| **cells) else { return };
-    let spread = spread_from(inquiry, &|other| *other == place)
-        .map(|ranks| format!("; it is the likeliest origin, since {} have no more", others(ranks, "other ")));
-    let text = match most {
-        0 => "its checks failed; see the run's own output".into(),
-        _ => format!(
-            "{} differed from the reference, and no message was found bad{}",
-            count(most as usize, "cell"),
-            spread.unwrap_or_default()
-        ),
-    };
-    inquiry.blame(Part::Rank(place), Reason::wrong("bad_cells", Some(most), text));
 }
 
-/// Blames each reader. But where several ranks read bad messages from one sender alone, that sender is to blame.
-fn blame_readers(inquiry: &mut Inquiry, readers: &BTreeMap<PlaceId, Seen>, postscript: &str) {
-    let only_sender = |seen: &Seen| seen.senders.first().copied().filter(|_| seen.senders.len() == 1);
-    let messages =
-        |bad: u64| if bad == 0 { "bad messages".into() } else { count(bad as usize, "bad message") };
-    for alike in group_by(readers, |(_, seen)| only_sender(seen)) {
-        let rank = |place: &PlaceId| inquiry.places[*place].rank;
-        let sender = only_sender(alike[0].1);
-        let afar: Vec<_> =
-            alike.iter().filter(|(reader, _)| Some(**reader) != sender).map(|it| rank(it.0)).collect();
-        let mut blamed = Vec::new();
-        if let Some(sender) = sender.filter(|_| afar.len() > 1) {
-            let bad = alike.iter().fold(0, |sum: u64, (_, seen)| sum.saturating_add(seen.bad_messages));
-            let text =
-                format!("it sent {} to {}, and nobody else did", messages(bad), others(afar, "other "));
-            blamed.push((sender, bad, text, &alike[0].1.path[..]));
-        } else {
-            for &(&reader, seen) in &alike {
-                let peers: Vec<_> =
-                    seen.senders.iter().filter(|&&sender| sender != reader).map(rank).collect();
-                let (from, path) = match (peers.is_empty(), seen.senders.is_empty()) {
-                    (false, _) => (format!(" from {}", others(peers, "other ")), &seen.path[..]),
-                    (true, false) => (" from its own chares".into(), "local"),
-                    (true, true) => (String::new(), &seen.path[..]),
-                };
-                blamed.push((
-                    reader,
-                    seen.bad_messages,
-                    format!("it read {}{from}", messages(seen.bad_messages)),
-                    path,
-                ));
+/// How a part took part in a bad message. Of parts that explain as much, the last here is the likeliest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Role {
+    SendingHost,
+    ReadingHost,
+    Link,
+    Sender,
+    Reader,
+}
+
+/// The parts other than single readers that explain the most routes of bad messages, each with its routes.
+fn wider_causes(readers: &BTreeMap<PlaceId, Seen>, places: &[Place]) -> Vec<(Role, Part, Vec<[PlaceId; 2]>)> {
+    let mut routes_of = BTreeMap::<_, Vec<_>>::new();
+    for (&reader, seen) in readers {
+        for &sender in seen.senders.iter().filter(|&&sender| sender != reader) {
+            let [from, to] = [sender, reader].map(|end| &places[end].host);
+            let mut parts = vec![
+                (Role::Reader, Part::Rank(reader)),
+                (Role::Sender, Part::Rank(sender)),
+                (Role::Link, Part::Link([sender.min(reader), sender.max(reader)])),
+            ];
+            if from != to && !from.is_empty() && !to.is_empty() {
+                parts.extend([
+                    (Role::SendingHost, Part::Host(from.clone())),
+                    (Role::ReadingHost, Part::Host(to.clone())),
+                ]);
             }
+            parts.into_iter().for_each(|part| routes_of.entry(part).or_default().push([sender, reader]));
         }
-        for (place, bad, text, path) in blamed {
-            let reason = Reason::wrong("bad_messages", (bad > 0).then_some(bad), text + postscript);
-            inquiry.blame(Part::Rank(place), reason.on_path(path));
+    }
+    let mut queue =
+        BinaryHeap::from_iter(routes_of.into_iter().map(|(part, routes)| (routes.len(), part, routes)));
+    let (mut explained, mut causes) = (BTreeSet::new(), Vec::new());
+    while let Some((listed, (role, part), mut routes)) = queue.pop() {
+        routes.retain(|route| !explained.contains(route));
+        if routes.len() < listed {
+            queue.push((routes.len(), (role, part), routes));
+        } else if role == Role::Reader {
+            explained.extend(routes);
+        } else if routes.len() > if matches!(part, Part::Host(_)) { 2 } else { 1 } {
+            explained.extend(routes.iter().copied());
+            causes.push((role, part, routes));
         }
+    }
+    causes
+}
+
+/// Blames each reader, unless one sender, host or link explains the bad messages of several.
+fn blame_for_messages(inquiry: &mut Inquiry, mut readers: BTreeMap<PlaceId, Seen>, postscript: &str) {
+    let mut cleared = BTreeSet::new();
+    for (role, part, routes) in wider_causes(&readers, &inquiry.places) {
+        let ends =
+            |side: usize| others(routes.iter().map(|route| inquiry.places[route[side]].rank), "other ");
+        let text = match role {
+            Role::Sender | Role::SendingHost => format!("it sent bad messages to {}", ends(1)),
+            Role::Reader | Role::ReadingHost => format!("it received bad messages from {}", ends(0)),
+            Role::Link => "it carried bad messages both ways".into(),
+        };
+        inquiry.blame(part, Reason::wrong("bad_messages", None, text).on_path(&readers[&routes[0][1]].path));
+        for [sender, reader] in routes {
+            readers.entry(reader).or_default().senders.remove(&sender);
+            cleared.insert(reader);
+        }
+    }
+    for (reader, seen) in
+        readers.iter().filter(|(reader, seen)| !(cleared.contains(reader) && seen.senders.is_empty()))
+    {
+        let peers = seen.senders.iter().filter(|&sender| sender != reader);
+        let peers = Vec::from_iter(peers.map(|&sender| inquiry.places[sender].rank));
+        let (from, path) = match (peers.is_empty(), seen.senders.is_empty()) {
+            (false, _) => (format!(" from {}", others(peers, "other ")), &seen.path[..]),
+            (true, false) => (" from its own chares".into(), "local"),
+            (true, true) => (String::new(), &seen.path[..]),
+        };
+        let bad = Some(seen.bad_messages).filter(|&bad| bad > 0 && !cleared.contains(reader));
+        let messages = bad.map_or("bad messages".into(), |bad| count(bad as usize, "bad message"));
+        let reason = Reason::wrong("bad_messages", bad, format!("it read {messages}{from}{postscript}"));
+        inquiry.blame(Part::Rank(*reader), reason.on_path(path));
     }
 }
 
 fn judge_pairs(inquiry: &mut Inquiry) {
     let parts = &inquiry.results.parts;
     let (mut readers, mut links) = (BTreeMap::<_, Seen>::new(), BTreeMap::new());
-    for row in parts.pairs.iter().filter(|row| row.verdict == Verdict::Fail) {
+    for row in
+        parts.pairs.iter().filter(|row| row.verdict == Verdict::Fail || row.bad_messages > Some([0, 0]))
+    {
         let (path, [a, b]) = (&parts.setups[row.setup][Column::Transport], row.ends);
         let Some(counts) = row.bad_messages.filter(|counts| *counts != [0, 0]) else {
             links.insert([a.min(b), a.max(b)], path);
@@ -140,7 +206,7 @@ fn judge_pairs(inquiry: &mut Inquiry) {
             seen.senders.insert(sender);
         }
     }
-    blame_readers(inquiry, &readers, "");
+    blame_for_messages(inquiry, readers, "");
     // These rows do not say which end read the bad messages. A rank that is in several of them is the likelier cause.
     let mut failures = BTreeMap::<_, usize>::new();
     links.keys().flatten().for_each(|&end| *failures.entry(end).or_default() += 1);
@@ -154,30 +220,20 @@ fn judge_pairs(inquiry: &mut Inquiry) {
     }
 }
 
-/// A job's row says less than its ranks' rows, so it adds only what those have not named.
-fn judge_job(inquiry: &mut Inquiry, case: &Case, has_ranks_to_blame: bool) {
+/// A job's row says less than its ranks' rows, so it counts only without them.
+fn judge_job(inquiry: &mut Inquiry, case: &Case) {
     let (setup, host) = (&case.setup, &case.setup[Column::Host]);
-    if setup.can_race() {
-        inquiry.notes.insert(format!(
-            "The {} policy races, so its wrong values are no evidence against the machine. Run with -a.",
-            &setup[Column::Reuse]
-        ));
-    }
     let mut readers = BTreeMap::<_, Seen>::new();
     for route in &case.bad_routes {
         let [sender, reader] = route.map(|rank| {
             inquiry.place_of(rank, if rank == 0 || setup.is_usual(Column::Hosts) { host } else { "" })
         });
-        let parts = &inquiry.results.parts;
-        if !(has_ranks_to_blame && parts.ranks.iter().any(|row| row.place == reader && row.bad_messages > 0))
-        {
-            let seen = readers.entry(reader).or_default();
-            seen.senders.insert(sender);
-            seen.path = setup[Column::Transport].into();
-        }
+        let seen = readers.entry(reader).or_default();
+        seen.senders.insert(sender);
+        seen.path = setup[Column::Transport].into();
     }
-    blame_readers(inquiry, &readers, "");
-    if case.bad_routes.is_empty() && !has_ranks_to_blame {
+    blame_for_messages(inquiry, readers, "");
+    if case.bad_routes.is_empty() {
         let failed =
             format!("{} of {} failed verification", case.failed_runs, count(case.runs, "repetition"));
         let (part, text) = match size_of_job(case) {

@@ -40,8 +40,9 @@ type Output = (String, Vec<u8>);
 /// The machine is judged if there are `criteria`, or if the rows can tell its parts apart.
 pub fn run(files: &[PathBuf], out: &Path, criteria: Option<&Criteria>) -> Result<Option<Assessment>> {
     let mut results = Results::load_some(files)?;
-    let machine = (criteria.is_some() || results.parts.has_several())
-        .then(|| check::assess(&results, criteria.unwrap_or(&Criteria::default())));
+    let all_criteria = criteria.unwrap_or(&Criteria::default()).with_stored(files)?;
+    let is_asked = criteria.is_some() || all_criteria != Criteria::default();
+    let machine = (is_asked || results.parts.has_several()).then(|| check::assess(&results, &all_criteria));
     floors::share(&mut results.cases);
     let mut findings = topics::all(&results.cases);
     styles::deal(findings.topics.iter_mut().flat_map(|topic| &mut topic.figures));

@@ -50,6 +50,8 @@ pub struct Case {
     pub runs: usize,
     /// How many times the benchmark was started for those runs.
     pub launches: usize,
+    /// The `run_id` of each that has one.
+    pub run_ids: Vec<String>,
     pub failed_runs: usize,
     pub verdict: Verdict,
     /// `None` if any run failed verification: a case that can be wrong has no timing.
@@ -111,6 +113,10 @@ impl Case {
             slow_ranks: mostly_slow.map(|times| times[0]).collect(),
             runs: runs.len(),
             launches: launches.len(),
+            run_ids: launches
+                .iter()
+                .filter_map(|runs| Some(runs[0].1.identity.rsplit_once(' ')?.0.into()))
+                .collect(),
             failed_runs,
             verdict,
             time_us: Sample::of_launches(values(|run| run.time_us)),

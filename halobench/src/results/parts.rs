@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Setup;
-use super::case::{Run, Verdict};
+use super::case::{Case, Run, Verdict};
 use super::cells::{self, Row};
 use super::columns::{Column, Kind};
 use super::table::Table;
@@ -97,14 +97,20 @@ pub struct Parts {
     pub setups: Vec<Setup>,
     place_ids: HashMap<(u32, String), Vec<PlaceId>>,
     setup_ids: HashMap<Setup, usize>,
-    /// The rows of ranks so far, so that one which is given twice counts once.
-    seen: HashSet<(String, u32, PlaceId)>,
+    /// By launch, the rows of ranks so far, and then those of pairs. One that is given twice counts once.
+    seen: HashMap<String, HashSet<(Option<u32>, PlaceId)>>,
+    seen_pairs: HashSet<(String, usize, Verdict, Option<u64>)>,
 }
 
 impl Parts {
     /// Whether the rows can tell one part of a machine from another.
     pub fn has_several(&self) -> bool {
         !self.ranks.is_empty() || self.setups.iter().any(|setup| !setup[Column::Pairs].is_empty())
+    }
+
+    /// Whether every launch of a case has rows of its ranks here.
+    pub fn has_ranks_of(&self, case: &Case) -> bool {
+        case.run_ids.len() == case.launches && case.run_ids.iter().all(|id| self.seen.contains_key(id))
     }
 
     /// The rank whose columns end in `suffix`. It is one place in all files, unless they give it different GPUs.
@@ -136,7 +142,7 @@ impl Parts {
             let count = |name| row.measure(name).map(|count| count.unwrap_or(0.0) as u64);
             let place = self.place(row, rank_in(row, "rank")?, text("host")?, "")?;
             let (launch, rep) = (text("run_id")?, row.index("rep")?);
-            if rep.is_some_and(|rep| !self.seen.insert((launch.clone(), rep, place))) {
+            if !self.seen.entry(launch.clone()).or_default().insert((rep, place)) && rep.is_some() {
                 return Ok(());
             }
             let balancer = row.canonical(Kind::Keyword, "balancer")?;
@@ -193,6 +199,10 @@ impl Parts {
             self.setups.push(setup.clone());
             self.setups.len() - 1
         });
+        let seen = (run.identity.clone(), id, run.verdict, run.time_us.map(f64::to_bits));
+        if !run.identity.is_empty() && !self.seen_pairs.insert(seen) {
+            return Ok(());
+        }
         self.pairs.push(PairRow {
             ends,
             setup: id,

@@ -120,7 +120,8 @@ impl<'a> Site<'a> {
             return skip("one rank has no links for pingpong to measure".into());
         }
         let Some(program) = self.program(benchmark)? else {
-            ensure!(self.plan.is_built_in, self.not_found(benchmark));
+            // A verdict on the machine must not rest on half the evidence.
+            ensure!(self.plan.is_built_in && !self.plan.checks, self.not_found(benchmark));
             return skip(self.not_found(benchmark));
         };
         let needs_verbs = needs.contains(&Need::Verbs);
@@ -128,10 +129,12 @@ impl<'a> Site<'a> {
             [(*ranks > 1, "mpi", "mpi"), (needs_verbs, "verbs", "mpi,verbs")]
         {
             if is_needed && program.lacks(feature) {
-                return skip(format!(
+                let reason = format!(
                     "{} lacks {feature}; build it with --features {features}",
                     program.path.display()
-                ));
+                );
+                ensure!(!(self.plan.checks && feature == "mpi"), reason);
+                return skip(reason);
             }
         }
         if *ranks > 1 && self.launcher.is_empty() {

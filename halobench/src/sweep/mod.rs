@@ -97,6 +97,14 @@ pub fn run(args: &SweepArgs) -> Result<Status> {
     };
 
     let mut journal = Journal::open(out)?;
+    let store_criteria = |is_unfinished| {
+        let mut criteria = args.criteria.clone();
+        let nodes = allocation::nodes().filter(|_| plan.fills_allocation);
+        (criteria.hosts, criteria.is_unfinished) =
+            (criteria.hosts.or(nodes.map(|nodes| nodes as usize)), is_unfinished);
+        if plan.checks { criteria.store(out) } else { Ok(()) }
+    };
+    store_criteria(true)?;
     if args.retry_failed {
         let planned: HashSet<_> = jobs.iter().map(|job| job.id.as_str()).collect();
         journal.forget(|launch, outcome| outcome.is_worth_retrying() && planned.contains(case_of(launch)))?;
@@ -128,10 +136,8 @@ pub fn run(args: &SweepArgs) -> Result<Status> {
         progress.done_now += 1;
     }
 
-    let mut criteria = args.criteria.clone();
-    criteria.hosts =
-        criteria.hosts.or(allocation::nodes().filter(|_| plan.fills_allocation).map(|nodes| nodes as usize));
-    let machine = report::run(&[out.to_owned()], out, plan.checks.then_some(&criteria))?;
+    store_criteria(false)?;
+    let machine = report::run(&[out.to_owned()], out, plan.checks.then_some(&args.criteria))?;
     let outcomes = || interleaved(&jobs).filter_map(|launch| journal.outcome(&launch.id()));
     if outcomes().any(Outcome::is_worth_retrying) {
         let remedy = match refused.len() {

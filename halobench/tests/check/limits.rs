@@ -14,7 +14,7 @@ fn a_machine_that_is_slow_all_over_misses_them() {
     let (ranks, pairs) = (SMALL.rank_rows(|_| 2.0), SMALL.pair_rows(|_| 2.0));
     check(&[&ranks, &pairs], "").accepts();
     for limit in ["--max-iteration-time 1.2ms", "--max-latency 100us", "--min-bandwidth 20GB/s"] {
-        check(&[&ranks, &pairs], limit).exits(3).says("LIMIT MISSED");
+        check(&[&ranks, &pairs], limit).exits(3).says("LIMIT MISSED").says("REJECTED: 1 culprit.");
     }
 }
 

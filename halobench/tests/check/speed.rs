@@ -53,9 +53,12 @@ fn each_kind_of_slow_path_is_one_culprit() {
 }
 
 #[test]
-fn a_rank_that_slows_late_in_a_soak_is_named() {
+fn a_rank_that_is_slow_in_part_of_a_soak_is_named() {
     let rows = Machine { reps: 40, ..SMALL }.rank_rows(slowed(1.5, |at| at.rank == 3 && at.rep >= 30));
-    check(&[&rows], "").names(&[&[3]]).says("from repetition 30 on");
+    check(&[&rows], "").names(&[&[3]]).says("in repetitions 30 to 39");
+    let rows =
+        Machine { reps: 40, ..SMALL }.rank_rows(slowed(3.0, |at| at.rank == 3 && (8..22).contains(&at.rep)));
+    check(&[&rows], "").names(&[&[3]]).says("in repetitions 10 to 19");
 }
 
 #[test]
@@ -83,7 +86,9 @@ fn with_too_few_peers_or_too_much_noise_it_cannot_tell() {
         let rows = Machine { ranks, ..SMALL }.rank_rows(slowed(3.0, |at| at.rank == 0));
         check(&[&rows], "").cannot_tell("too few peers");
     }
-    check(&[&Machine { first_older: 15, ..SMALL }.rank_rows(healthy)], "").cannot_tell("1 rank (number 15)");
+    check(&[&SMALL.rank_rows(slowed(3.0, |at| at.rank > 1))], "").cannot_tell("most may be slow");
+    check(&[&Machine { first_older: 15, ..SMALL }.rank_rows(healthy), &SMALL.pair_rows(healthy)], "")
+        .cannot_tell("1 rank (number 15)");
     let noisy = Machine { noise: 0.45, reps: 1, ..SMALL };
     check(&[&noisy.pair_rows(healthy)], "").cannot_tell("too much noise");
 }
@@ -94,6 +99,7 @@ fn runs_of_one_command_on_several_hosts_are_peers() {
     let table =
         hosts.iter().fold(Table::new(), |table, (host, time)| table.case(&[("host", host)], &around(*time)));
     check(&[&table.csv()], "").names(&[&[0]]).says("rank 0 (host c");
+    check(&[&table.csv(), &SMALL.rank_rows(healthy)], "").names(&[&[0]]);
 }
 
 #[test]
@@ -115,4 +121,52 @@ fn a_bad_file_is_refused_with_its_line() {
     check(&[&ranks.replacen("1,r1,0,1,", "1,r1,0,one,", 1)], "").exits(1).says("line 3").says("rank");
     check(&[&pairs.replacen(",0,1,node0", ",0,0,node0", 1)], "").exits(1).says("is also rank_a");
     check(&[&format!("{}\n", ranks.lines().next().unwrap())], "").exits(1).says("no rows");
+}
+
+#[test]
+fn a_few_slow_parts_are_named_although_they_touch_most_paths() {
+    let is_slow = |a: u32, b: u32| SMALL.host(a) != SMALL.host(b) && (a < 8 || b < 8);
+    check(&[&SMALL.pair_rows(slowed(4.0, |at| is_slow(at.rank, at.peer)))], "")
+        .names(&[&[0, 1, 2, 3], &[4, 5, 6, 7]]);
+    let one_host = Machine { ranks: 8, per_host: 8, ..SMALL };
+    check(&[&one_host.pair_rows(slowed(4.0, |at| at.rank < 3 || at.peer < 3))], "").names(&[
+        &[0],
+        &[1],
+        &[2],
+    ]);
+    // Two islands of fast links are how a machine may be built.
+    assert!(
+        check(&[&one_host.pair_rows(slowed(4.0, |at| at.rank / 4 != at.peer / 4))], "").culprits().is_empty()
+    );
+}
+
+#[test]
+fn a_rank_that_fell_back_to_a_slower_transport_is_named() {
+    let fallen_back = |pairs: &[&str]| {
+        let is_it = |a: u32, b: u32| pairs.contains(&&format!("{},{}", a.min(b), a.max(b))[..]);
+        let row = |row: &str| {
+            let ranks = Vec::from_iter(row.split(',').skip(11).take(2).filter_map(|rank| rank.parse().ok()));
+            (if matches!(ranks[..], [a, b] if is_it(a, b)) { row.replace("ipc", "mpi") } else { row.into() })
+                + "\n"
+        };
+        check(
+            &[&String::from_iter(
+                SMALL.pair_rows(slowed(8.0, |at| is_it(at.rank, at.peer))).lines().map(row),
+            )],
+            "",
+        )
+    };
+    fallen_back(&["4,5", "5,6", "5,7"]).names(&[&[5]]).says("(path mpi): where its peers use ipc");
+    fallen_back(&["4,5"]).cannot_tell("--doctor");
+}
+
+#[test]
+fn the_rows_of_a_run_that_was_cut_short_are_not_accepted() {
+    let rows = SMALL.pair_rows(healthy);
+    let without = |mark: &str| {
+        String::from_iter(rows.lines().filter(|row| !row.contains(mark)).map(|row| format!("{row}\n")))
+    };
+    check(&[&without("node3")], "").cannot_tell("only 12 of its 16 ranks");
+    let with_hosts = without("verbs").replacen("schema,", "hosts,", 1).replace("\n1,", "\n4,");
+    check(&[&with_hosts], "").cannot_tell("no pair between its hosts");
 }
