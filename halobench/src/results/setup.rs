@@ -79,7 +79,8 @@ impl Setup {
     }
 
     pub fn is(&self, column: Column, value: &str) -> bool {
-        self[column] == *value
+        // Most values are empty, and `memcmp` can be slow on an empty string's address.
+        if value.is_empty() { self.range(column).is_empty() } else { self[column] == *value }
     }
 
     pub fn number(&self, column: Column) -> Option<f64> {
