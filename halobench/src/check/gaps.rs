@@ -48,7 +48,9 @@ fn blame_wide_parts(
     let all = [&slow[..], fast].concat();
     let (paths, is_slow): (Vec<_>, Vec<_>) =
         all.iter().enumerate().map(|(index, it)| (it.0, index < slow.len())).unzip();
-    let parts = suspects::explaining(&paths, &is_slow, &inquiry.places);
+    let mut parts = suspects::explaining(&paths, &is_slow, &inquiry.places);
+    // A few fast paths of a part's own are no evidence against its others.
+    parts.retain(|(_, own)| 10 * own.iter().filter(|&&path| is_slow[path]).count() >= 9 * own.len());
     let explained = BTreeSet::from_iter(parts.iter().flat_map(|(_, own)| own).filter(|&&path| is_slow[path]));
     if 10 * explained.len() < 9 * slow.len() {
         return false;

@@ -134,6 +134,9 @@ fn a_few_slow_parts_are_named_although_they_touch_most_paths() {
         &[1],
         &[2],
     ]);
+    let two_hosts = Machine { ranks: 8, ..SMALL };
+    let most_between = slowed(4.0, |at| at.rank / 4 != at.peer / 4 && at.rank % 4 != at.peer % 4);
+    assert!(check(&[&two_hosts.pair_rows(most_between)], "").culprits().is_empty());
     // Two islands of fast links are how a machine may be built.
     assert!(
         check(&[&one_host.pair_rows(slowed(4.0, |at| at.rank / 4 != at.peer / 4))], "").culprits().is_empty()

@@ -85,7 +85,7 @@ fn a_throttled_link_is_named_as_a_link_on_two_hosts() {
     let checked = Launch::new(halobench, "check pairs.csv").within(&folder).exits(3);
     let named = culprits(&checked, "SLOW (path mpi)");
     assert!(named.len() == 1 && named[0].starts_with("the link between host first-"), "{checked}");
-    checked.says(&["(rank 0, rank 2)", "(rank 1, rank 3)", "from first-"]);
+    checked.says(&["(rank 0, rank 2)", "(rank 1, rank 3)"]);
 }
 
 #[test]
