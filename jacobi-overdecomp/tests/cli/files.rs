@@ -146,6 +146,8 @@ fn signalled_while_writing(launch: Launch, number: i32, unnamed_files: bool) {
     let tools = tempfile::tempdir().unwrap();
     let preload = format!("LD_PRELOAD={}", preloadable(&tools, "nfs", INTERRUPTER));
     let launch = launch.wrapped(&["env", &preload]).env("SIGNAL", &number.to_string());
+    // UCX, which MPICH may load, would take SIGHUP as a request to log more, and the process would go on.
+    let launch = launch.env("UCX_DEBUG_SIGNO", "0");
     let ran = if unnamed_files { launch.run() } else { launch.env("NO_UNNAMED_FILES", "1").run() };
     assert!([None, Some(128 + number)].contains(&ran.says(&["Verification: PASS"]).status), "{ran}");
 }
