@@ -1,5 +1,7 @@
 //! Why a job cannot go on, and the exit status that says so.
 
+use bench_schema::files::Unwritable;
+use bench_schema::{AppendError, Status};
 use serde::{Deserialize, Serialize};
 
 /// The result of anything here that can fail.
@@ -21,32 +23,28 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub(crate) fn status(&self) -> u8 {
+    pub(crate) fn status(&self) -> Status {
         match self {
-            Self::CannotRun(_) => 1,
-            Self::Usage(_) => 2,
-            Self::PeerLost(_) => 4,
+            Self::CannotRun(_) => Status::CouldNotRun,
+            Self::Usage(_) => Status::BadUsage,
+            Self::PeerLost(_) => Status::TimedOut,
         }
     }
 
     pub(crate) fn internal(what: impl std::fmt::Display) -> Self {
         Self::CannotRun(format!("internal error: {what}; please report it with the command line"))
     }
+}
 
-    pub(crate) fn unwritable(path: &std::path::Path, error: &std::io::Error) -> Self {
-        use std::io::ErrorKind;
-        // The kind alone, where it says enough: the error's own text may name a temporary file.
-        let cause = match error.kind() {
-            ErrorKind::NotFound => "there is no such folder".into(),
-            _ if error.raw_os_error().is_some() => error.to_string(),
-            kind => kind.to_string(),
-        };
-        let remedy = match error.kind() {
-            ErrorKind::FileTooLarge => "raise `ulimit -f`, or name another file",
-            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "make room, or name a file elsewhere",
-            _ => "name a file in a folder that exists and is writable",
-        };
-        Self::CannotRun(format!("cannot write {}: {cause}; {remedy}", path.display()))
+impl From<Unwritable> for Failure {
+    fn from(error: Unwritable) -> Self {
+        Self::CannotRun(error.to_string())
+    }
+}
+
+impl From<AppendError> for Failure {
+    fn from(error: AppendError) -> Self {
+        Self::CannotRun(error.to_string())
     }
 }
 

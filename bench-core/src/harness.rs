@@ -4,11 +4,5 @@
 
 pub use crate::config::Repetitions;
 pub use crate::config::flags::{time, word};
-pub use crate::job::{Binding, Connected, EXIT_WRONG, Job, Resources, SLOWDOWN, Watchdog};
-pub use crate::output::{CsvAppender, Identity, Progress, SoakClock, much_slower, rounded, text_cell};
-
-#[deprecated = "renamed to CsvAppender"]
-pub type Sheet = CsvAppender;
-
-#[deprecated = "renamed to Resources"]
-pub type Neighbourhood = Resources;
+pub use crate::job::{Binding, Connected, Job, Resources, SLOWDOWN, Watchdog};
+pub use crate::output::{Progress, SoakClock, much_slower, of_fallback, stamped};

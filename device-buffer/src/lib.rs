@@ -69,7 +69,7 @@ pub use endpoint::{
 };
 pub use error::{Bytes, Error, Result};
 pub use memory::{Buffer, Pool};
-pub use path::{Path, Transport};
+pub use path::{Fallback, Path, Transport};
 pub use sim::Simulation;
 pub use stats::Stats;
 pub use world::{MpiRequests, Patience, World, deadline};

@@ -35,6 +35,16 @@ pub enum Path {
     Sim,
 }
 
+/// A faster path that the hardware is there for, and that [`Transport::Auto`] could not use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Fallback {
+    /// This rank's host has an RDMA device, but MPI carries the gets.
+    FromVerbs,
+    /// The NIC cannot read GPU memory, so gets pass through host memory.
+    FromGpuDirect,
+}
+
 impl std::fmt::Display for Path {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {

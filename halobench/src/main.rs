@@ -17,20 +17,10 @@ mod wording;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use bench_schema::Status;
 use clap::{CommandFactory, Parser};
 
 use cli::{Cli, Command};
-
-/// The exit statuses that the whole suite shares.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Status {
-    Success = 0,
-    CouldNotRun = 1,
-    BadUsage = 2,
-    WrongOrSlower = 3,
-    TimedOut = 4,
-    Interrupted = 130,
-}
 
 fn run() -> Result<Status> {
     // With a handler, a write past `ulimit -f` fails with a cause instead of ending the process.

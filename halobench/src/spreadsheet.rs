@@ -1,11 +1,11 @@
 //! CSV as spreadsheets use it: rows of any width, and cells that show as text instead of running as formulas.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::io::Read;
 use std::ops::Range;
 
 use anyhow::Result;
+use bench_schema::protect;
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
 
 /// Each cell of a row takes memory, so a file of nothing but commas would take many times its size.
@@ -54,15 +54,6 @@ pub fn rows(text: &[u8], delimiter: u8) -> impl Iterator<Item = Result<Row, RowT
         let span = start..end - text[start..end].iter().rev().take_while(is_break).count();
         Some(Ok(Row { line, span, cells: StringRecord::from_byte_record_lossy(record) }))
     })
-}
-
-/// Undoes the protection that [`to_csv`] and the benchmarks add.
-pub fn unprotect(cell: &str) -> &str {
-    cell.strip_prefix('\'').unwrap_or(cell)
-}
-
-fn protect(cell: &str) -> Cow<'_, str> {
-    if cell.starts_with(['=', '+', '-', '@', '\'']) { format!("'{cell}").into() } else { cell.into() }
 }
 
 pub fn to_csv<Cell: AsRef<str>>(rows: impl IntoIterator<Item = Vec<Cell>>) -> Result<Vec<u8>> {

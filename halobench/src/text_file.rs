@@ -1,11 +1,10 @@
-//! Reads a text file however an editor or a spreadsheet saved it, and writes one whole or not at all.
+//! Reads a text file however an editor or a spreadsheet saved it.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use atomic_write_file::AtomicWriteFile;
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 
 const MAX_BYTES: u64 = 1_000_000_000;
@@ -31,12 +30,4 @@ pub fn read(path: &Path) -> Result<String> {
     // Files joined with `cat` have a mark at each seam.
     let text = encoding.decode_without_bom_handling(&bytes).0.replace('\u{feff}', "");
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
-}
-
-/// A draft takes the file's place once it is complete, so a full disk or a kill leaves the file as it was.
-pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    // A link stays a link.
-    let mut draft = AtomicWriteFile::open(path.canonicalize().as_deref().unwrap_or(path))?;
-    draft.write_all(contents)?;
-    draft.commit()
 }

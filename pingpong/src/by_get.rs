@@ -100,6 +100,11 @@ impl Link for ByGet<'_> {
         Ok(self.ranks.endpoint.path(role.peer)?.to_string())
     }
 
+    fn reconnects(&self) -> u64 {
+        let of_peer = self.ranks.endpoint.reconnected().into_iter().find(|(peer, _)| *peer == self.role.peer);
+        of_peer.map_or(0, |(_, times)| times)
+    }
+
     fn round_trip(&mut self, payloads: &mut Payloads, slot: usize, slow: Slow) -> Result<()> {
         if self.role.leads {
             self.send(payloads, slot, slot as u64);

@@ -1,5 +1,6 @@
 //! Latency and windowed bandwidth of device buffers between pairs of ranks, with every payload checked.
 
+mod alarm;
 mod by_get;
 mod fault;
 mod measure;
@@ -116,6 +117,13 @@ struct Cli {
     label: Option<String>,
     #[command(flatten)]
     network: NetworkOptions,
+}
+
+impl Cli {
+    /// Whether no size follows this one.
+    fn is_largest(&self, bytes: u64) -> bool {
+        bytes.saturating_mul(self.size_factor.into()) > self.max_size
+    }
 }
 
 fn size(typed: &str) -> Result<u64, &'static str> {

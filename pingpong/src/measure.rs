@@ -6,6 +6,7 @@ use bench_core::Result;
 use device_buffer::Rank;
 use serde::{Deserialize, Serialize};
 
+use crate::alarm::Alarm;
 use crate::fault::{Injector, Slow};
 use crate::payloads::Payloads;
 
@@ -24,6 +25,8 @@ pub struct Role {
 pub trait Link {
     /// Begins a measurement, and returns the name of its path.
     fn meet(&mut self, role: Role) -> Result<String>;
+    /// How often the connection to the peer has broken and been made again.
+    fn reconnects(&self) -> u64;
     /// One message each way, from and to `slot`.
     fn round_trip(&mut self, payloads: &mut Payloads, slot: usize, slow: Slow) -> Result<()>;
     /// `count` messages from the leader at once. It returns when it knows that all have arrived.
@@ -47,6 +50,8 @@ pub struct Figures {
     pub messages: u64,
     /// Those that the leader read, and those that its peer read.
     pub bad_messages: [u64; 2],
+    /// Since the ranks connected for this transport and registration mode.
+    pub reconnects: u64,
 }
 
 pub fn measure(
@@ -55,8 +60,17 @@ pub fn measure(
     (rank, role): (Rank, Role),
     iterations: usize,
     fault: &mut Injector,
+    alarm: &mut Alarm,
 ) -> Result<Figures> {
     let (window, path) = (payloads.sources.len(), link.meet(role)?);
+    let mut count_bad = |payloads: &mut Payloads, count| {
+        let bad = payloads.count_bad(role.peer, count);
+        bad.inspect(|&bad| {
+            if bad > 0 {
+                alarm.go_off(rank, role.peer, &path);
+            }
+        })
+    };
     // The two may have had different numbers of peers.
     payloads.batch = payloads.batch.max(link.swap(payloads.batch)?);
     let begin =
@@ -81,7 +95,7 @@ pub fn measure(
         if fault.corrupts() {
             payloads.flip_a_received_bit()?;
         }
-        bad += payloads.count_bad(role.peer, count)?;
+        bad += count_bad(payloads, count)?;
         messages += 2 * count as u64;
     }
 
@@ -95,7 +109,7 @@ pub fn measure(
         streaming += if batch > 0 { started.elapsed() } else { Duration::ZERO };
         link.drain(payloads)?;
         link.swap(0)?;
-        bad += payloads.count_bad(role.peer, received)?;
+        bad += count_bad(payloads, received)?;
         messages += window as u64;
     }
 
@@ -110,5 +124,6 @@ pub fn measure(
             / streaming.as_secs_f64(),
         messages,
         bad_messages: [bad, link.swap(bad)?],
+        reconnects: link.reconnects(),
     })
 }

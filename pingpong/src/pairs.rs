@@ -7,6 +7,12 @@ use device_buffer::Rank;
 /// The rank that sends first, and so sends the window, and its peer.
 pub type Pair = [Rank; 2];
 
+/// Pairs that are measured at once.
+pub struct Turn {
+    pub number: usize,
+    pub pairs: Vec<Pair>,
+}
+
 pub struct Schedule {
     /// Each rank's host.
     pub hosts: Vec<usize>,

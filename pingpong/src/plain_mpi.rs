@@ -88,6 +88,11 @@ impl Link for PlainMpi<'_> {
         Ok("mpi".into())
     }
 
+    /// MPI does not say.
+    fn reconnects(&self) -> u64 {
+        0
+    }
+
     fn round_trip(&mut self, payloads: &mut Payloads, slot: usize, slow: Slow) -> Result<()> {
         for sends in [self.role.leads, !self.role.leads] {
             if sends {

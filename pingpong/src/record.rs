@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bench_core::Result;
-use bench_core::harness::{
-    CsvAppender, Identity, Job, Repetitions, SoakClock, much_slower, rounded, text_cell,
-};
+use bench_core::harness::{Job, Repetitions, SoakClock, much_slower, stamped};
+use bench_schema::{Column, CsvAppender, Row, RowKind, Warning, rounded};
 use serde::{Deserialize, Serialize};
 
 use crate::Cli;
 use crate::measure::Figures;
-use crate::pairs::Pair;
+use crate::pairs::{Pair, Turn};
 
 /// A smaller message's bandwidth says more of the scheduler than of the rank.
 const SMALLEST_TELLING_BYTES: u64 = 64 << 10;
@@ -21,20 +20,37 @@ pub struct Place {
     pub host: String,
     pub gpu: Option<usize>,
     pub gpu_uuid: Option<String>,
+    pub gpu_pci: Option<String>,
+    pub host_gpus: Option<usize>,
     pub device_name: String,
     pub nic: Option<String>,
 }
 
-#[derive(Clone, Default, Serialize)]
+impl Place {
+    /// `end` is 0 for the rank that sends first, and 1 for its peer.
+    fn set_cells(&self, row: &mut Row, end: usize) {
+        use Column::*;
+        row.set([HostA, HostB][end], &self.host)
+            .set([GpuA, GpuB][end], self.gpu)
+            .set([GpuUuidA, GpuUuidB][end], &self.gpu_uuid)
+            .set([GpuPciA, GpuPciB][end], &self.gpu_pci)
+            .set([HostGpusA, HostGpusB][end], self.host_gpus)
+            .set([DeviceNameA, DeviceNameB][end], &self.device_name)
+            .set([NicA, NicB][end], &self.nic);
+    }
+}
+
+#[derive(Clone, Default)]
 pub struct Mode {
-    pub ranks: usize,
     pub transport: String,
     pub registration: Option<String>,
     pub completions: Option<u8>,
+    /// Those of its transport.
+    pub warnings: Vec<Warning>,
 }
 
 /// One size in one repetition.
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy)]
 pub struct Size {
     pub bytes: u64,
     pub window: u32,
@@ -42,59 +58,14 @@ pub struct Size {
     pub rep: u32,
 }
 
-#[derive(Default, Serialize)]
-struct Measured {
-    latency_p50_us: f64,
-    latency_p99_us: f64,
-    bandwidth_mb_s: f64,
-    verified: &'static str,
-    messages_checked: u64,
-    bad_messages: u64,
-}
-
-#[derive(Default, Serialize)]
-struct PairCells<'a> {
-    rank_a: u32,
-    rank_b: u32,
-    host_a: String,
-    host_b: String,
-    gpu_a: Option<usize>,
-    gpu_b: Option<usize>,
-    gpu_uuid_a: Option<&'a str>,
-    gpu_uuid_b: Option<&'a str>,
-    device_name_a: &'a str,
-    device_name_b: &'a str,
-    nic_a: Option<&'a str>,
-    nic_b: Option<&'a str>,
-    turn: usize,
-    bad_at_a: u64,
-    bad_at_b: u64,
-}
-
-#[derive(Serialize)]
-struct FlagCells {
-    one_at_a_time: u8,
-    sample: Option<u32>,
-    seed: Option<u64>,
-    fault: Option<String>,
-    duration: Option<f64>,
-}
-
-fn network_cells(cli: &Cli) -> impl Serialize {
-    #[derive(Serialize)]
-    struct MpiCells {
-        mpi_device_pointers: &'static str,
-    }
-    let cells = cli.network.cells();
-    (MpiCells { mpi_device_pointers: cells.mpi_device_pointers }, cells.fabric)
-}
-
 /// Only rank 0's gets any figures.
 pub struct Recorder<'run> {
     job: &'run Job,
     cli: &'run Cli,
-    identity: Identity,
-    flags: FlagCells,
+    /// What every row of the run begins as.
+    common_cells: Row,
+    /// Those that hold for the whole run.
+    pub warnings: Vec<Warning>,
     csv_file: Option<CsvAppender>,
     /// By rank.
     pub places: Vec<Place>,
@@ -112,29 +83,28 @@ impl<'run> Recorder<'run> {
     pub fn open(
         job: &'run Job,
         cli: &'run Cli,
-        identity: Identity,
+        identity: Row,
         repetitions: Repetitions,
         one_at_a_time: bool,
     ) -> Result<Self> {
-        let flags = FlagCells {
-            one_at_a_time: one_at_a_time.into(),
-            sample: cli.sample,
-            seed: cli.sample.map(|_| cli.seed),
-            fault: cli.fault.map(|fault| fault.to_string()),
-            duration: repetitions.duration_s(),
-        };
-        let released = (&identity, Mode::default(), Size::default(), Measured::default(), network_cells(cli));
+        let mut common_cells = identity;
+        cli.network.set_cells(&mut common_cells);
+        repetitions.set_cells(&mut common_cells);
+        common_cells
+            .set(Column::OneAtATime, one_at_a_time)
+            .set(Column::PeerSample, cli.sample)
+            .set(Column::Seed, cli.sample.map(|_| cli.seed))
+            .set(Column::Fault, cli.fault.map(|fault| fault.to_string()));
         let csv = cli.csv.as_ref().filter(|_| job.is_root());
-        let csv_file =
-            csv.map(|path| CsvAppender::open(path, (released, PairCells::default(), &flags))).transpose()?;
+        let csv_file = csv.map(|path| CsvAppender::open(path, RowKind::Pair)).transpose()?;
         if csv.is_some_and(|path| CsvAppender::is_stdout(path)) {
             job.reserve_stdout();
         }
         Ok(Self {
             job,
             cli,
-            identity,
-            flags,
+            common_cells,
+            warnings: Vec::new(),
             csv_file,
             places: Vec::new(),
             of_size: Vec::new(),
@@ -162,62 +132,57 @@ impl<'run> Recorder<'run> {
             "{:<10} {:<12} {:<11} {:>10} {:>11} {:>11} {:>11}  check{last_heading}",
             "transport", "registration", "completions", "bytes", "p50 us", "p99 us", "MB/s"
         ));
-        (self.places, self.soak) = (places, self.flags.duration.map(|_| SoakClock::start()));
+        (self.places, self.soak) = (places, self.cli.duration.map(|_| SoakClock::start()));
     }
 
-    /// `by_leader` is empty on every other rank.
+    /// `by_leader` is empty on every other rank. `ends_run` says that no turn follows.
     pub fn record_turn(
         &mut self,
-        (mode, size): (&Mode, Size),
-        (turn, pairs): (usize, &[Pair]),
+        mode: &Mode,
+        size: Size,
+        turn: &Turn,
         mut by_leader: Vec<Option<Figures>>,
+        ends_run: bool,
     ) -> Result<()> {
         let first = self.of_size.len();
         self.of_size.extend(
-            pairs.iter().filter_map(|&pair| Some((pair, by_leader.get_mut(pair[0].index())?.take()?))),
+            turn.pairs.iter().filter_map(|&pair| Some((pair, by_leader.get_mut(pair[0].index())?.take()?))),
         );
         let Some(csv_file) = &mut self.csv_file else { return Ok(()) };
-        let identity = self.identity.stamped();
+        let mut of_turn = stamped(&self.common_cells);
+        of_turn
+            .set(Column::Registration, &mode.registration)
+            .set(Column::Completions, mode.completions)
+            .set(Column::Bytes, size.bytes)
+            .set(Column::Window, size.window)
+            .set(Column::Iters, size.iters)
+            .set(Column::Rep, size.rep)
+            .set(Column::Turn, turn.number);
         let rows = self.of_size[first..].iter().map(|([a, b], figures)| {
-            let (one, other) = (&self.places[a.index()], &self.places[b.index()]);
-            let ([bad_at_a, bad_at_b], [p50, p99]) = (figures.bad_messages, figures.latency_us.map(rounded));
-            let measured = Measured {
-                latency_p50_us: p50,
-                latency_p99_us: p99,
-                bandwidth_mb_s: rounded(figures.bandwidth_mb_s),
-                verified: verdict(bad_at_a + bad_at_b),
-                messages_checked: figures.messages,
-                bad_messages: bad_at_a + bad_at_b,
-            };
-            let pair = PairCells {
-                rank_a: a.0,
-                rank_b: b.0,
-                host_a: text_cell(&one.host),
-                host_b: text_cell(&other.host),
-                gpu_a: one.gpu,
-                gpu_b: other.gpu,
-                gpu_uuid_a: one.gpu_uuid.as_deref(),
-                gpu_uuid_b: other.gpu_uuid.as_deref(),
-                device_name_a: &one.device_name,
-                device_name_b: &other.device_name,
-                nic_a: one.nic.as_deref(),
-                nic_b: other.nic.as_deref(),
-                turn,
-                bad_at_a,
-                bad_at_b,
-            };
-            let transport = if mode.transport == "auto" { &figures.path } else { &mode.transport }.clone();
-            (
-                &identity,
-                Mode { transport, ..mode.clone() },
-                size,
-                measured,
-                network_cells(self.cli),
-                pair,
-                &self.flags,
-            )
+            let (mut row, [bad_at_a, bad_at_b]) = (of_turn.clone(), figures.bad_messages);
+            let reconnected = (figures.reconnects > 0).then_some(Warning::Reconnected);
+            let warnings = self.warnings.iter().chain(&mode.warnings).copied().chain(reconnected);
+            self.places[a.index()].set_cells(&mut row, 0);
+            self.places[b.index()].set_cells(&mut row, 1);
+            row.set(Column::RankA, a.0)
+                .set(Column::RankB, b.0)
+                .set(
+                    Column::Transport,
+                    if mode.transport == "auto" { &figures.path } else { &mode.transport },
+                )
+                .set(Column::LatencyP50Us, rounded(figures.latency_us[0]))
+                .set(Column::LatencyP99Us, rounded(figures.latency_us[1]))
+                .set(Column::BandwidthMbS, rounded(figures.bandwidth_mb_s))
+                .set(Column::Verified, verdict(bad_at_a + bad_at_b))
+                .set(Column::MessagesChecked, figures.messages)
+                .set(Column::BadMessages, bad_at_a + bad_at_b)
+                .set(Column::BadAtA, bad_at_a)
+                .set(Column::BadAtB, bad_at_b)
+                .set(Column::Reconnects, figures.reconnects)
+                .set(Column::Warnings, Warning::cell(warnings));
+            row
         });
-        csv_file.append(&rows.collect::<Vec<_>>())
+        Ok(csv_file.append(rows.collect(), ends_run)?)
     }
 
     /// Prints the size's line. A soak prints those of its first repetition, and the first that fails.
@@ -250,8 +215,7 @@ impl<'run> Recorder<'run> {
         self.messages += pairs.iter().map(|(_, figures)| figures.messages).sum::<u64>();
         self.bad_messages += bad;
         self.rep_has_failed |= bad > 0;
-        let is_largest = size.bytes * u64::from(self.cli.size_factor) > self.cli.max_size;
-        if is_largest && size.bytes >= SMALLEST_TELLING_BYTES {
+        if self.cli.is_largest(size.bytes) && size.bytes >= SMALLEST_TELLING_BYTES {
             self.warn_of_slow_ranks(&pairs);
         }
     }

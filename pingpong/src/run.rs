@@ -1,15 +1,18 @@
 //! Going through the transports, modes, sizes and pairs.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use bench_core::harness::{Binding, EXIT_WRONG, Identity, Job, Repetitions, Resources, word};
+use bench_core::harness::{Binding, Job, Repetitions, Resources, of_fallback, word};
 use bench_core::{Failure, RegistrationMode, Result};
+use bench_schema::{Status, Warning};
 use device_buffer::{Bytes, Config, Device, Pool, Transport};
 
+use crate::alarm::Alarm;
 use crate::by_get::ByGet;
 use crate::fault::Injector;
 use crate::measure::{Link, Role, measure};
-use crate::pairs::Schedule;
+use crate::pairs::{Schedule, Turn};
 use crate::payloads::Payloads;
 use crate::record::{Mode, Place, Recorder, Size};
 use crate::{Cli, Completions, Way};
@@ -28,13 +31,20 @@ struct Series<'run> {
     lacks_cores: bool,
     /// Decides which pairs run side by side in this repetition.
     seed: u64,
+    repetitions: Repetitions,
+    started: Instant,
     rep: u32,
+    /// The modes of this repetition that are still to come.
+    modes_left: usize,
+    /// Whether the last turn has been measured. Only rank 0's counts, since its clock ends a soak.
+    has_ended: bool,
+    alarm: Alarm,
     fault: Injector,
     recorder: Recorder<'run>,
 }
 
 /// Returns the exit status.
-pub fn run(job: &Job, cli: &Cli) -> u8 {
+pub fn run(job: &Job, cli: &Cli) -> Status {
     let config = job.agree(check_flags(job, cli));
     let repetitions = job.agree(Repetitions::resolve(cli.reps, cli.duration));
     let fault = job.agree(Injector::new(cli.fault, job.world.rank(), job.world.size()));
@@ -48,7 +58,7 @@ pub fn run(job: &Job, cli: &Cli) -> u8 {
 
     let lacks_cores = hosts.len() > 2 && job.all_gather(&resources.lacks_cores()).contains(&true);
     let schedule = Schedule { hosts, sample: cli.sample, one_at_a_time: cli.one_at_a_time || lacks_cores };
-    let identity = Identity::new(job, &resources, &info, cli.label.as_deref());
+    let identity = resources.identity(job, &info, cli.label.as_deref());
     let mut recorder = job.agree(Recorder::open(job, cli, identity, repetitions, schedule.one_at_a_time));
     if lacks_cores && !cli.one_at_a_time {
         job.warn("a host has more ranks than cores, so the pairs run one at a time; for rounds, give each rank a core");
@@ -58,29 +68,51 @@ pub fn run(job: &Job, cli: &Cli) -> u8 {
         job.warn(&format!(
             "{who} ranks share a GPU without MPS, so they take turns; run `nvidia-cuda-mps-control -d` first"
         ));
+        recorder.warnings.push(Warning::TimeSliced);
     }
-    let ways = usable_ways(job, cli, &device, &config);
+    recorder.warnings.extend(resources.has_driver_but_no_gpu().then_some(Warning::NoGpuVisible));
+    let connections = connections(&usable_ways(job, cli, &device, &config), cli);
     let place = Place {
         host: job.world.host_name(),
         gpu: device.ordinal(),
-        gpu_uuid: device.is_cuda().then_some(info.identity),
+        gpu_uuid: device.is_cuda().then(|| bench_schema::gpu_uuid(&info.identity, &info.name)),
+        gpu_pci: info.pci_bus_id,
+        host_gpus: resources.host_gpus(),
         device_name: info.name,
         nic: None,
     };
     recorder.begin(job.all_gather(&place));
 
-    let (mut series, started) = (
-        Series { job, cli, device, schedule, lacks_cores, seed: cli.seed, rep: 0, fault, recorder },
-        Instant::now(),
-    );
+    let mut series = Series {
+        job,
+        cli,
+        device,
+        schedule,
+        lacks_cores,
+        seed: cli.seed,
+        repetitions,
+        started: Instant::now(),
+        rep: 0,
+        modes_left: 0,
+        has_ended: false,
+        alarm: Alarm::new(&place),
+        fault,
+        recorder,
+    };
     loop {
         // Pairs that share a NIC or a switch slow each other. In other company each time, none looks slow for that.
         // A sample stays the same, so that repetitions confirm each other.
         if !series.schedule.omits_pairs() {
             series.seed = job.all_gather(&fastrand::u64(..))[0];
         }
-        ways.iter().for_each(|&way| series.all_modes(way, &config));
-        let is_last = job.all_gather(&repetitions.end_with(series.rep, started.elapsed())).contains(&true);
+        series.modes_left = connections.iter().map(|&(way, _)| completions_of(way, cli).len()).sum();
+        for &(way, registration) in &connections {
+            match transport(way) {
+                Some(_) => series.by_get(way, registration, &config),
+                None => series.by_plain_mpi(&config),
+            }
+        }
+        let is_last = job.all_gather(&series.has_ended)[0];
         series.recorder.end_repetition(series.rep, is_last);
         if is_last {
             break;
@@ -88,7 +120,7 @@ pub fn run(job: &Job, cli: &Cli) -> u8 {
         series.rep += 1;
     }
     job.all_gather(&series.fault.unspent()).iter().flatten().for_each(|unspent| job.warn(unspent));
-    if job.all_gather(&series.recorder.bad_messages)[0] > 0 { EXIT_WRONG } else { 0 }
+    if job.all_gather(&series.recorder.bad_messages)[0] > 0 { Status::WrongOrSlower } else { Status::Success }
 }
 
 fn transport(way: Way) -> Option<Transport> {
@@ -166,19 +198,29 @@ fn usable_ways(job: &Job, cli: &Cli, device: &Device, config: &Config) -> Vec<Wa
         .collect()
 }
 
-impl Series<'_> {
-    fn all_modes(&mut self, way: Way, config: &Config) {
-        match transport(way) {
-            Some(Transport::Auto | Transport::Ipc | Transport::Verbs) => {
-                self.cli.registration.iter().for_each(|&mode| self.by_get(way, Some(mode), config))
-            }
-            Some(_) => self.by_get(way, None, config),
-            None => self.by_plain_mpi(config),
+/// Each way with each registration mode that applies to it. The ranks connect anew for each.
+fn connections(ways: &[Way], cli: &Cli) -> Vec<(Way, Option<RegistrationMode>)> {
+    let of_way = |&way: &Way| match transport(way) {
+        Some(Transport::Auto | Transport::Ipc | Transport::Verbs) => {
+            cli.registration.iter().map(|&mode| (way, Some(mode))).collect()
         }
-    }
+        _ => vec![(way, None)],
+    };
+    ways.iter().flat_map(of_way).collect()
+}
 
+/// The modes that are measured on one connection. Plain MPI has one, with no source completions.
+fn completions_of(way: Way, cli: &Cli) -> Vec<Option<Completions>> {
+    if transport(way).is_some() {
+        cli.source_completions.iter().copied().map(Some).collect()
+    } else {
+        vec![None]
+    }
+}
+
+impl Series<'_> {
     fn mode(&self, way: Way) -> Mode {
-        Mode { ranks: self.job.world.size(), transport: word(&way), ..Mode::default() }
+        Mode { transport: word(&way), ..Mode::default() }
     }
 
     fn by_get(&mut self, way: Way, registration: Option<RegistrationMode>, config: &Config) {
@@ -187,14 +229,17 @@ impl Series<'_> {
         config.registration = registration.map(Into::into).unwrap_or_default();
         let ranks = self.job.agree_to_connect(&self.device, config);
         let nics = ranks.or_fail(ranks.gather(&ranks.endpoint.nic()));
+        let fallbacks = ranks.or_fail(ranks.gather(&ranks.endpoint.fallbacks()));
+        let warnings = Vec::from_iter(BTreeSet::from_iter(fallbacks.concat().into_iter().map(of_fallback)));
         self.recorder.places.iter_mut().zip(nics).for_each(|(place, nic)| place.nic = nic);
         let stream = ranks.or_fail(self.device.stream(Default::default()).map_err(Failure::from));
         let mut link = ranks.or_fail(ByGet::new(&ranks, stream));
-        for &completions in &self.cli.source_completions {
-            link.completions = completions == Completions::On;
+        for completions in completions_of(way, self.cli) {
+            link.completions = completions == Some(Completions::On);
             let (registration, completions) =
                 (registration.as_ref().map(word), Some(link.completions.into()));
-            ranks.or_fail(self.all_sizes(&mut link, Mode { registration, completions, ..self.mode(way) }));
+            let mode = Mode { registration, completions, warnings: warnings.clone(), ..self.mode(way) };
+            ranks.or_fail(self.all_sizes(&mut link, mode));
         }
         ranks.or_fail(ranks.barrier());
     }
@@ -215,6 +260,7 @@ impl Series<'_> {
 
     fn all_sizes(&mut self, link: &mut dyn Link, mode: Mode) -> Result<()> {
         let (cli, pool) = (self.cli, Pool::new(&self.device));
+        self.modes_left -= 1;
         for bytes in
             std::iter::successors(Some(cli.min_size), |size| size.checked_mul(cli.size_factor.into()))
                 .take_while(|&size| size <= cli.max_size)
@@ -244,17 +290,28 @@ impl Series<'_> {
     ) -> Result<()> {
         let (rank, messages) = (self.job.world.rank(), 3 * (size.iters + 2 * u64::from(size.window)));
         let limit_s = messages as f64 * (LONGEST_MESSAGE_S[0] + LONGEST_MESSAGE_S[1] * size.bytes as f64);
-        for (turn, pairs) in self.schedule.turns(self.seed).enumerate() {
+        let is_last_size = self.modes_left == 0 && self.cli.is_largest(size.bytes);
+        let mut turns = self.schedule.turns(self.seed).enumerate().peekable();
+        while let Some((number, pairs)) = turns.next() {
             let mut led = None;
             if let Some(&[a, b]) = pairs.iter().find(|pair| pair.contains(&rank)) {
                 let role = Role { peer: if rank == a { b } else { a }, leads: rank == a };
                 // Where ranks outnumber cores, the two that are measuring must not end up on one.
                 let _bound = self.lacks_cores.then(|| Binding::to(if role.leads { 0 } else { -1 }));
-                let figures = measure(link, payloads, (rank, role), size.iters as usize, &mut self.fault)?;
+                let figures = measure(
+                    link,
+                    payloads,
+                    (rank, role),
+                    size.iters as usize,
+                    &mut self.fault,
+                    &mut self.alarm,
+                )?;
                 led = role.leads.then_some(figures);
             }
             let by_leader = link.end_turn(led, Duration::from_secs_f64(limit_s))?;
-            self.recorder.record_turn((mode, size), (turn, &pairs), by_leader)?;
+            let ends_repetition = is_last_size && turns.peek().is_none();
+            self.has_ended = ends_repetition && self.repetitions.end_with(self.rep, self.started.elapsed());
+            self.recorder.record_turn(mode, size, &Turn { number, pairs }, by_leader, self.has_ended)?;
         }
         Ok(())
     }

@@ -61,9 +61,12 @@ pub fn say_skipped(why: &str) {
     }
 }
 
-/// A file or folder that the first release wrote.
-pub fn released(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("data/released-6a09937").join(name)
+/// The commit of each release, from the first. `data/` has files that each one wrote.
+pub const RELEASES: [&str; 2] = ["6a09937", "70106f5"];
+
+/// A file or folder that a release wrote.
+pub fn released(commit: &str, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("data/released-{commit}")).join(name)
 }
 
 /// Waits until `ready` says so, for at most two minutes.

@@ -3,9 +3,11 @@
 use device_buffer::{Config, Transport};
 use halo_pattern::Halo;
 
-use super::flags::{NetworkCells, word};
+use super::flags::word;
 use super::{Iteration, Machine, Repetitions};
-use crate::{Benchmark, Coalesce, EngineKind, Failure, RegistrationMode, Result, Reuse, TransportKind};
+use crate::{
+    Benchmark, Coalesce, EngineKind, Failure, NetworkOptions, RegistrationMode, Result, Reuse, TransportKind,
+};
 
 /// What a reuse policy means to a chare. A *send set* is a buffer with one message for each neighbour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +73,7 @@ pub(crate) struct Execution {
     pub transport: TransportKind,
     pub registration: RegistrationMode,
     pub endpoint: Config,
-    pub network: NetworkCells,
+    pub network: NetworkOptions,
     pub repetitions: Repetitions,
     pub is_simulated: bool,
 }
@@ -108,7 +110,7 @@ impl Execution {
             has_gets,
             reuse: options.reuse,
             transport: options.transport,
-            network: options.network.cells(),
+            network: options.network.clone(),
             repetitions: Repetitions::resolve(options.reps, benchmark.runtime.duration)?,
             is_simulated: options.simulate.is_some(),
             one_stream,

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bench_schema::{Column, Row};
+
 use crate::{Failure, Result};
 
 /// When the repetitions end.
@@ -33,12 +35,13 @@ impl Repetitions {
         }
     }
 
-    /// The `duration` column: a soak's seconds.
-    pub fn duration_s(self) -> Option<f64> {
-        match self {
-            Self::Count(_) => None,
-            Self::Soak(duration) => Some(duration.as_secs_f64()),
-        }
+    /// Records in a row what the run set out to do.
+    pub fn set_cells(self, row: &mut Row) {
+        let (count, seconds) = match self {
+            Self::Count(count) => (Some(count), None),
+            Self::Soak(duration) => (None, Some(duration.as_secs_f64())),
+        };
+        row.set(Column::Reps, count).set(Column::DurationS, seconds);
     }
 
     /// Whether they go on for a time.

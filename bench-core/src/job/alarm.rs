@@ -3,6 +3,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use bench_schema::Incident;
 use device_buffer::Path;
 
 use super::connected::Connected;
@@ -31,15 +32,17 @@ impl<'run> Alarm<'run> {
         }
         let Settings { problem, execution, .. } = self.settings;
         let (world, sender) = (&self.ranks.job.world, finding.sender.rank);
-        let device = pe.stream.device().ordinal().map_or("no GPU".into(), |ordinal| format!("GPU {ordinal}"));
+        let device = pe.stream.device().info().ok().and_then(|info| info.pci_bus_id);
+        let device = device.map_or("no GPU".into(), |address| format!("GPU {address}"));
         let path = self.ranks.endpoint.path(sender).unwrap_or(Path::Local);
         let staged = if execution.is_staged() { ", staged" } else { "" };
-        let line = format!(
-            "warning: bad message on rank {} (host {}, {device}, path {path}{staged}): {}",
-            world.rank(),
-            world.host_name(),
-            explain(&finding, problem)
+        let line = Incident::bad_message(
+            world.rank().0,
+            &world.host_name(),
+            &format!("{device}, path {path}{staged}"),
+            execution.can_race(problem.pattern.halo()),
+            &explain(&finding, problem),
         );
-        complain(&line);
+        complain(&format!("warning: {line}"));
     }
 }

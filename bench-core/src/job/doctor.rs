@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use bench_schema::Status;
 use device_buffer::{Address, Bytes, Config, Device, Notice, Path, Pool, Rank, Transport};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
@@ -32,8 +33,8 @@ struct Reach {
     own_notes: BTreeSet<String>,
 }
 
-pub(super) fn examine(job: &Job, benchmark: &Benchmark) -> u8 {
-    let resources = job.agree(Resources::discover(job, benchmark.options.basic.device));
+pub(super) fn examine(job: &Job, benchmark: &Benchmark) -> Status {
+    let resources = Resources::find(job, benchmark.options.basic.device);
     let mut config = job.agree(benchmark.options.network.config());
     let pes = benchmark.options.pes.or(benchmark
         .options
@@ -51,7 +52,11 @@ pub(super) fn examine(job: &Job, benchmark: &Benchmark) -> u8 {
     };
     job.say(&format!(
         "device: {}\nranks: {}, hosts: {}\nbuild: {}\nmpi: {mpi}",
-        if resources.on_gpu() { "cuda" } else { "host" },
+        match (&resources.refusal, resources.on_gpu()) {
+            (Some(_), _) => "cuda, which cannot be used; the transports are tried on the host",
+            (None, true) => "cuda",
+            (None, false) => "host",
+        },
         job.world.size(),
         resources.hosts,
         if cfg!(debug_assertions) { "debug" } else { "release" },
@@ -75,7 +80,7 @@ pub(super) fn examine(job: &Job, benchmark: &Benchmark) -> u8 {
 
     reach.describe(&mut findings);
     job.all_gather(&findings).iter().for_each(|findings| job.say(findings));
-    0
+    job.agree(resources.refusal.map_or(Ok(Status::Success), Err))
 }
 
 impl Reach {
@@ -176,10 +181,11 @@ fn own_findings(job: &Job, resources: &Resources, devices: &[Device]) -> Result<
         Err(why) => format!("unusable: {why}"),
     };
     Ok(format!(
-        "rank {} on {}:\n  processor: {}, {} cores allowed, {} as this rank's share\n  memory: {} available\n  cuda: {gpu}\n  \
+        "rank {} on {}:\n  system: {}\n  processor: {}, {} cores allowed, {} as this rank's share\n  memory: {} available\n  cuda: {gpu}\n  \
          limits: locked memory {}, open files {}",
         job.world.rank(),
         found.host,
+        host.info()?.driver,
         host.info()?.name,
         found.cpus.len(),
         resources.cores,

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use bench_schema::Status;
 use clap::{Arg, ArgAction, Parser, value_parser};
 use device_buffer::{Error, Rank, World, deadline};
 use nix::sys::signal::{SigHandler, Signal, signal};
@@ -21,9 +22,6 @@ const START_UP_LIMIT: Duration = Duration::from_secs(120);
 /// It takes the place of that limit. A flag could not, since MPI starts before the flags are read.
 const START_UP_VARIABLE: &str = "HALOBENCH_START_UP_LIMIT";
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(20);
-
-/// The exit status of a run whose verification failed.
-pub const EXIT_WRONG: u8 = 3;
 
 /// Held for good by the first thread that fails, so that only the first cause is shown.
 pub(super) static FAILING: Mutex<()> = Mutex::new(());
@@ -60,7 +58,7 @@ fn join(name: &str, limit: Duration) -> Result<World> {
     let _watchdog = Watchdog::start(limit, move || {
         let failure = start_up_timeout(limit, "in MPI_Init");
         complain(&format!("{prefix}{failure}"));
-        alone.abort(failure.status().into())
+        alone.abort(failure.status() as i32)
     });
     Ok(World::launch()?)
 }
@@ -86,7 +84,7 @@ impl Job {
         let joined = start_up_limit().and_then(|limit| Ok((join(&name, limit)?, limit)));
         let (world, start_up_limit) = joined.unwrap_or_else(|failure| {
             complain(&format!("{name}: error: {failure}"));
-            std::process::exit(failure.status().into())
+            std::process::exit(failure.status() as i32)
         });
         let job = Self {
             console: Console::new(&name, world.rank() == Rank(0)),
@@ -111,7 +109,7 @@ impl Job {
         // If any rank is only asked to print, none may go on and wait for it.
         if let Some(text) = job.all_gather(&text).iter().flatten().next() {
             job.say(text.trim_end());
-            job.exit(0);
+            job.exit(Status::Success);
         }
         let usage = |error: clap::Error| {
             Failure::Usage(error.to_string().trim_start_matches("error: ").trim_end().into())
@@ -143,7 +141,7 @@ impl Job {
                 .map(|place| format!(" ({}:{})", place.file(), place.line()))
                 .unwrap_or_default();
             complain(&format!("{prefix}{}", Failure::internal(format!("{}{place}", message.unwrap_or("?")))));
-            world.abort(1)
+            world.abort(Status::CouldNotRun as i32)
         }));
     }
 
@@ -208,14 +206,14 @@ impl Job {
         result.unwrap_or_else(|failure| self.fail(&failure, ""))
     }
 
-    fn exit(&self, status: u8) -> ! {
+    fn exit(&self, status: Status) -> ! {
         std::process::exit(self.finalize(status).into())
     }
 
     /// Returns the exit status. All is said and written by now, but `MPI_Finalize` has no deadline, and
     /// MPICH 4.0's can hang over TCP.
-    fn finalize(&self, status: u8) -> u8 {
-        let status = status.max(self.console.has_lost_output().into());
+    fn finalize(&self, status: Status) -> u8 {
+        let status = (status as u8).max(self.console.has_lost_output().into());
         let _watchdog = Watchdog::start(SHUTDOWN_LIMIT, move || {
             complain(&format!(
                 "warning: MPI did not shut down in {SHUTDOWN_LIMIT:?}; the output is complete"
@@ -228,7 +226,7 @@ impl Job {
 
     pub(super) fn fail(&self, failure: &Failure, postscript: &str) -> ! {
         complain(&format!("{}{failure}{postscript}", self.prefix()));
-        self.world.abort(failure.status().into())
+        self.world.abort(failure.status() as i32)
     }
 
     /// Ends the job with `failure` if the watchdog goes unfed for `limit`.
@@ -237,12 +235,12 @@ impl Job {
         Watchdog::start(limit, move || {
             let _first = FAILING.lock();
             complain(&format!("{prefix}{failure}"));
-            world.abort(failure.status().into())
+            world.abort(failure.status() as i32)
         })
     }
 
     /// Ends a job in which nothing failed to run. Collective.
-    pub fn finish(self, status: u8) -> ExitCode {
+    pub fn finish(self, status: Status) -> ExitCode {
         self.finalize(status).into()
     }
 }

@@ -12,7 +12,7 @@ use super::inject::Injector;
 use super::solo;
 use crate::config::{Iteration, Settings};
 use crate::output::Progress;
-use crate::output::reports::PeReport;
+use crate::output::reports::{PeReport, SoloUpdate};
 use crate::runtime::{DeviceResources, Goal, Pe};
 use crate::verify::Reference;
 use crate::{Failure, Result};
@@ -100,7 +100,7 @@ impl Measurement<'_> {
         verdict.moving_cells = moving_cells.unwrap_or(verdict.moving_cells);
         let verify_s = started.elapsed().as_secs_f64();
         Ok(PeReport {
-            solo_ns_per_cell: self.solo_ns_per_cell()?,
+            solo: self.solo_update()?,
             home_cells: self.settings.decomposition.cells_of(self.pe.address),
             balancing_s: self.balancing.as_secs_f64(),
             chares: chares.len() as u64,
@@ -130,13 +130,13 @@ impl Measurement<'_> {
     }
 
     /// All PEs take it together, after their verdicts.
-    fn solo_ns_per_cell(&self) -> Result<Option<f64>> {
+    fn solo_update(&self) -> Result<Option<SoloUpdate>> {
         if !self.settings.times_solo_updates() {
             return Ok(None);
         }
         self.barrier.wait()?;
         self.shared.device.set_measuring(false);
-        solo::update_ns_per_cell(self.pe, self.settings)
+        solo::time_update(self.pe, self.settings)
     }
 
     /// With `--profile`: the seconds that the device has spent in updates and in copies since the first call.

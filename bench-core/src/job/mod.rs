@@ -23,7 +23,7 @@ mod watchdog;
 pub use binding::Binding;
 pub use connected::Connected;
 pub use inject::SLOWDOWN;
-pub use launch::{EXIT_WRONG, Job};
+pub use launch::Job;
 pub use resources::Resources;
 pub(crate) use run::run;
 pub(crate) use simulate::simulate;

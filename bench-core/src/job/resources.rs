@@ -1,5 +1,8 @@
 //! What each rank has, and which part of its host is its own.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use bench_schema::{Incident, Row};
 use device_buffer::{Device, DeviceInfo};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
@@ -7,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::gpu_deal::deal;
 use super::launch::Job;
-use crate::output::{Identity, Origin};
+use crate::output::Origin;
 use crate::{DeviceKind, Failure, Result};
 
 /// What one rank finds.
@@ -22,6 +25,8 @@ pub(crate) struct Hardware {
     /// The UUID of each, by ordinal.
     gpu_identities: Vec<String>,
     has_cuda_driver: bool,
+    /// Whether it has one, usable or not.
+    has_gpu: bool,
 }
 
 /// What all ranks found, seen from this one.
@@ -34,11 +39,20 @@ pub struct Resources {
     /// This rank's share of the cores that it may use.
     pub(crate) cores: u32,
     on_gpu: bool,
+    /// Why the job must not run, if it has GPUs that it cannot use.
+    pub(super) refusal: Option<Failure>,
 }
 
 impl Resources {
-    /// Chooses the kind of device, the same for every rank. Collective.
+    /// Chooses the kind of device, the same for every rank. `auto` takes the host only where no rank has a GPU, so that
+    /// a GPU that does not start is never passed over. Collective.
     pub fn discover(job: &Job, kind: DeviceKind) -> Result<Self> {
+        let resources = Self::find(job, kind);
+        resources.refusal.clone().map_or(Ok(resources), Err)
+    }
+
+    /// The same, but where the GPUs cannot be used it takes the host and keeps the reason.
+    pub(super) fn find(job: &Job, kind: DeviceKind) -> Self {
         let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
         let gpus = match kind {
             DeviceKind::Host => Err("not asked for".into()),
@@ -54,25 +68,22 @@ impl Resources {
             gpus: gpus.clone().map(|identities| identities.len()),
             gpu_identities: gpus.unwrap_or_default(),
             has_cuda_driver: kind != DeviceKind::Host && Device::has_cuda_driver(),
+            has_gpu: kind != DeviceKind::Host && Device::has_gpu(),
         };
         let all = job.all_gather(&own);
-        let without_gpu =
-            all.iter().enumerate().find_map(|(rank, found)| Some((rank, found, found.gpus.as_ref().err()?)));
-        if let Some((rank, found, why)) = without_gpu {
-            let whom =
-                if all.len() > 1 { format!(" on rank {rank} ({})", found.host) } else { String::new() };
-            match kind {
-                DeviceKind::Cuda => {
-                    return Err(Failure::CannotRun(format!(
-                        "--device cuda cannot be used{whom}: {why}, or use --device host"
-                    )));
-                }
-                // Machines with no driver at all need no explanation.
-                DeviceKind::Auto if all.iter().any(|found| found.has_cuda_driver) => {
-                    job.warn(&format!("using the host, since CUDA cannot be used{whom}: {why}"))
-                }
-                _ => {}
-            }
+        let unusable = unusable_gpus(&all);
+        let wants_gpus = kind == DeviceKind::Cuda || all.iter().any(|found| found.has_gpu);
+        let refusal = (wants_gpus && !unusable.is_empty()).then(|| {
+            Failure::CannotRun(format!(
+                "{}\nMend that, or give --device host to measure the cores",
+                unusable.join("\n")
+            ))
+        });
+        // Machines with no driver at all need no explanation.
+        if let Some(Hardware { gpus: Err(why), .. }) =
+            all.iter().find(|found| found.has_cuda_driver && !wants_gpus)
+        {
+            job.warn(&format!("using the host, since no rank has a GPU: {why}"));
         }
 
         let is_local = |other: &&Hardware| other.host_key == own.host_key;
@@ -82,20 +93,15 @@ impl Resources {
             .filter(|other| other.cpus.iter().any(|cpu| own.cpus.contains(cpu)))
             .count();
         let usable = std::thread::available_parallelism().map_or(1, usize::from);
-        Ok(Self {
-            hosts: all.iter().map(|found| &found.host_key).collect::<std::collections::BTreeSet<_>>().len(),
+        Self {
+            hosts: all.iter().map(|found| &found.host_key).collect::<BTreeSet<_>>().len(),
             place: all[..job.world.rank().index()].iter().filter(is_local).count(),
             on_host: (0..all.len()).filter(|&rank| is_local(&&all[rank])).collect(),
             cores: (usable / rivals.max(1)).max(1) as u32,
-            on_gpu: without_gpu.is_none(),
+            on_gpu: unusable.is_empty(),
+            refusal,
             all,
-        })
-    }
-
-    #[deprecated = "renamed to discover"]
-    #[doc(hidden)]
-    pub fn survey(job: &Job, kind: DeviceKind) -> Result<Self> {
-        Self::discover(job, kind)
+        }
     }
 
     /// Whether the job runs on GPUs.
@@ -116,7 +122,7 @@ impl Resources {
     /// Whether this rank's host has more ranks than the cores that they may use.
     pub fn lacks_cores(&self) -> bool {
         let cpus = self.on_host.iter().flat_map(|&rank| &self.all[rank].cpus);
-        (1..self.on_host.len()).contains(&cpus.collect::<std::collections::BTreeSet<_>>().len())
+        (1..self.on_host.len()).contains(&cpus.collect::<BTreeSet<_>>().len())
     }
 
     /// This rank's devices, at most one for each PE. On the host, the PEs are among the `threads`.
@@ -129,18 +135,44 @@ impl Resources {
         }
         let visible: Vec<_> = self.on_host.iter().map(|&rank| &self.all[rank].gpu_identities[..]).collect();
         let own = deal(&visible, pes as usize).swap_remove(self.place);
-        Ok(own.into_iter().map(Device::cuda).collect::<std::result::Result<_, _>>()?)
+        let (rank, host) = (self.on_host[self.place], &self.all[self.on_host[self.place]].host);
+        let unusable = |error: device_buffer::Error| {
+            Failure::CannotRun(Incident::unusable_gpu(rank, host, &error.to_string()))
+        };
+        own.into_iter().map(|ordinal| Device::cuda(ordinal).map_err(unusable)).collect()
+    }
+
+    /// On GPUs: how many the ranks of this rank's host see between them.
+    pub fn host_gpus(&self) -> Option<usize> {
+        let seen = self.on_host.iter().flat_map(|&rank| &self.all[rank].gpu_identities);
+        self.on_gpu.then(|| BTreeSet::from_iter(seen).len())
+    }
+
+    /// Whether `auto` took the host although some rank has a CUDA driver.
+    pub fn has_driver_but_no_gpu(&self) -> bool {
+        !self.on_gpu && self.all.iter().any(|found| found.has_cuda_driver)
+    }
+
+    /// The cells that say where this launch's rows came from.
+    pub fn identity(&self, job: &Job, device: &DeviceInfo, label: Option<&str>) -> Row {
+        let Self { hosts, on_gpu, .. } = *self;
+        Origin { program: &job.name, args: &job.args, world: &job.world, hosts, on_gpu }.row(device, label)
     }
 }
 
-impl Identity {
-    /// One for each launch.
-    pub fn new(job: &Job, resources: &Resources, device: &DeviceInfo, label: Option<&str>) -> Self {
-        let Resources { hosts, on_gpu, .. } = *resources;
-        Self::of(
-            Origin { program: &job.name, args: &job.args, world: &job.world, hosts, on_gpu },
-            device,
-            label,
-        )
+/// A line for each host and reason why a rank cannot use CUDA.
+fn unusable_gpus(all: &[Hardware]) -> Vec<String> {
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for (rank, found) in all.iter().enumerate() {
+        if let Err(why) = &found.gpus {
+            alike.entry((&found.host, why)).or_default().push(rank);
+        }
     }
+    let line = |((host, why), ranks): ((&String, &String), Vec<usize>)| match ranks.len() - 1 {
+        0 => Incident::unusable_gpu(ranks[0], host, why),
+        more => {
+            Incident::unusable_gpu(ranks[0], host, &format!("{why} (and so for {more} more of its ranks)"))
+        }
+    };
+    alike.into_iter().map(line).collect()
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bench_schema::Status;
 use device_buffer::{Pool, Port};
 
 use super::alarm::Alarm;
@@ -13,7 +14,7 @@ use super::connected::Connected;
 use super::device_context::DeviceContext;
 use super::gather_field::gather_field;
 use super::inject::Injector;
-use super::launch::{EXIT_WRONG, Job};
+use super::launch::Job;
 use super::measure::Measurement;
 use super::resources::Resources;
 use super::{doctor, memory};
@@ -21,7 +22,7 @@ use crate::config::{Machine, Settings};
 use crate::failure::require;
 use crate::kernels::{self, KernelSpec, Program, Storage};
 use crate::output::reports::{DeviceSetup, PeReport, RankReport, RankSetup};
-use crate::output::{Field, Identity, Progress, Writer};
+use crate::output::{Field, Progress, Writer};
 use crate::runtime::{DeviceResources, Pe, kernel_spec};
 use crate::verify::Reference;
 use crate::{Benchmark, DeviceKind, Failure, Options, Result};
@@ -36,7 +37,7 @@ struct ReadyDevice<'run> {
 }
 
 /// Returns the exit status.
-pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> u8 {
+pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
     if job.all_gather(&benchmark.options.doctor).contains(&true) {
         return doctor::examine(job, benchmark);
     }
@@ -51,8 +52,7 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> u8 {
     let claims = job.agree(memory::claims(&settings, &spec, &contexts, &job.world));
     job.agree(memory::check(settings.checks.verify, job.all_gather(&claims).into_iter().flatten()));
     let open = || {
-        let identity =
-            Identity::new(job, &resources, &contexts[0].device.info()?, settings.output.label.as_deref());
+        let identity = resources.identity(job, &contexts[0].device.info()?, settings.output.label.as_deref());
         Writer::open(&job.console, &settings, identity)
     };
     let mut writer = job.agree(job.is_root().then(open).transpose());
@@ -90,7 +90,7 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> u8 {
     }
     writer.iter().for_each(Writer::warn_at_end);
     let verdicts = ranks.or_fail(ranks.all_gather(&writer.is_some_and(|writer| writer.failed)));
-    if verdicts.contains(&true) { EXIT_WRONG } else { 0 }
+    if verdicts.contains(&true) { Status::WrongOrSlower } else { Status::Success }
 }
 
 /// Needs no device, so it is said even where there is none.
@@ -138,6 +138,7 @@ fn set_up(
             identity: info.identity,
             name: info.name,
             ordinal: device.ordinal(),
+            pci_address: info.pci_bus_id,
             under_mps: info.under_mps,
             simulated: info.simulated,
         })
@@ -146,12 +147,15 @@ fn set_up(
     ranks.gather(&RankSetup {
         host: own.host,
         host_key: own.host_key,
+        host_gpus: resources.host_gpus(),
+        has_driver_but_no_gpu: resources.has_driver_but_no_gpu(),
         cpus: own.cpus,
         threads: settings.execution.threads,
         devices: contexts.iter().map(describe).collect::<Result<_>>()?,
         paths: paths.into_iter().collect(),
         nic: endpoint.nic(),
         notes: endpoint.notes(),
+        fallbacks: endpoint.fallbacks(),
     })
 }
 

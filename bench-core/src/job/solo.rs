@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::binding::Binding;
 use crate::Result;
 use crate::config::Settings;
+use crate::output::reports::SoloUpdate;
 use crate::runtime::Pe;
 
 /// On the host, a thread updates about this many cells. That mostly fits between two turns of another process.
@@ -21,9 +22,9 @@ const SAMPLES: std::ops::Range<u32> = 3..16;
 /// nothing of its rank.
 const SAMPLES_PER_CORE: u32 = 4;
 
-/// The nanoseconds for each cell in the best sample. Every PE updates as many chares, so that the fixed cost of a
-/// launch makes none look slower. It spoils the field.
-pub(super) fn update_ns_per_cell(pe: &Pe, settings: &Settings) -> Result<Option<f64>> {
+/// The best sample. As far as it can, every PE updates as many chares, all of its largest size, so that neither the
+/// fixed cost of a launch nor a sliver at the grid's edge makes one look slower. It spoils the field.
+pub(super) fn time_update(pe: &Pe, settings: &Settings) -> Result<Option<SoloUpdate>> {
     let Settings { problem, decomposition, execution, .. } = settings;
     let mut chares = u64::from(decomposition.chares() / decomposition.pes()).max(1);
     if !execution.on_gpu {
@@ -31,9 +32,12 @@ pub(super) fn update_ns_per_cell(pe: &Pe, settings: &Settings) -> Result<Option<
         chares =
             chares.min((threads * CELLS_PER_THREAD).div_ceil(halo_pattern::volume(problem.grid().block())));
     }
-    if pe.table.blocks().is_empty() {
+    let sizes = || pe.kernels.storage.blocks.iter().map(|block| block.size);
+    let Some(block_size) = sizes().max_by_key(|&size| (halo_pattern::volume(size), size)) else {
         return Ok(None);
-    }
+    };
+    let slots = (0..).zip(sizes()).filter(|(_, size)| *size == block_size).map(|(slot, _)| slot);
+    let slots = Vec::from_iter(slots.take(chares as usize));
     let (began, mut updates, mut best_s) = (Instant::now(), 1, f64::MAX);
     let (wanders, mut binding) = (!execution.on_gpu && execution.threads == 1, None);
     for sample in 0..SAMPLES.end {
@@ -42,7 +46,7 @@ pub(super) fn update_ns_per_cell(pe: &Pe, settings: &Settings) -> Result<Option<
             binding = Binding::to((pe.address.rank.0 + sample / SAMPLES_PER_CORE).into());
         }
         let started = Instant::now();
-        let cells = pe.update_again(chares as usize, problem.rounds().total() - 1, updates)?;
+        let cells = pe.update_again(&slots, problem.rounds().total() - 1, updates)?;
         let each = started.elapsed() / updates;
         best_s = best_s.min(each.as_secs_f64() / cells as f64);
         updates = (SAMPLE_LENGTH.div_duration_f64(each) as u32).clamp(1, MOST_UPDATES_PER_SAMPLE);
@@ -50,5 +54,5 @@ pub(super) fn update_ns_per_cell(pe: &Pe, settings: &Settings) -> Result<Option<
             break;
         }
     }
-    Ok(Some(best_s * 1e9))
+    Ok(Some(SoloUpdate { ns_per_cell: best_s * 1e9, blocks: slots.len(), block_size }))
 }

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use bench_schema::files::replace;
 use halo_pattern::BlockId;
 use npyz::WriterBuilder;
 use serde::{Deserialize, Serialize};
 
-use super::files::replace;
 use crate::config::Problem;
 use crate::{Precision, Result};
 
@@ -60,12 +60,13 @@ impl<'run> Field<'run> {
             (&self.problem.grid().size()[..self.problem.dimensions], self.problem.rule.fields);
         let shape: Vec<u64> =
             sides.iter().chain((fields > 1).then_some(&fields)).rev().map(|&side| side.into()).collect();
-        replace(path, |file| {
+        let written = replace(path, |file| {
             let mut writer =
                 npyz::WriteOptions::<T>::new().default_dtype().shape(&shape).writer(file).begin_nd()?;
             writer.extend(self.cells.iter().copied().map(narrow))?;
             writer.finish()
-        })
+        });
+        Ok(written?)
     }
 
     /// A block inside its ring of ghosts, as Charm++ prints it. In 3D, an empty line parts the planes.

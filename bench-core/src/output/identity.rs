@@ -1,11 +1,11 @@
-//! The columns that say where a row came from.
+//! The cells that say where a row came from.
 
+use std::ffi::OsString;
 use std::time::SystemTime;
 
+use bench_schema::Column::*;
+use bench_schema::Row;
 use device_buffer::{DeviceInfo, World};
-use serde::Serialize;
-
-use super::csv_appender::text_cell;
 
 const COMMIT: &str = env!("HALOBENCH_COMMIT");
 
@@ -15,78 +15,48 @@ pub(crate) fn version() -> String {
     format!("{} (commit {COMMIT}; features: {})", env!("CARGO_PKG_VERSION"), features.join(", "))
 }
 
-/// The first columns of every CSV.
-#[derive(Clone, Serialize)]
-pub struct Identity {
-    schema: u32,
-    benchmark: String,
-    version: &'static str,
-    commit: &'static str,
-    timestamp: String,
-    run_id: String,
-    label: String,
-    host: String,
-    hosts: usize,
-    device: &'static str,
-    device_name: String,
-    driver: String,
-    mpi_library: Option<String>,
-    command: String,
-}
-
 /// What the job knows of itself.
 pub(crate) struct Origin<'a> {
     pub program: &'a str,
-    pub args: &'a [std::ffi::OsString],
+    pub args: &'a [OsString],
     pub world: &'a World,
     pub hosts: usize,
     pub on_gpu: bool,
 }
 
-impl Identity {
-    pub(crate) fn of(origin: Origin, device: &DeviceInfo, label: Option<&str>) -> Self {
-        let quoted = |arg: &std::ffi::OsString| {
+impl Origin<'_> {
+    /// What every row of the launch begins as.
+    pub fn row(&self, device: &DeviceInfo, label: Option<&str>) -> Row {
+        let quoted = |arg: &OsString| {
             let arg = arg.to_string_lossy();
             let plain =
                 !arg.is_empty() && arg.chars().all(|c| c.is_alphanumeric() || "+-_./:@,=".contains(c));
             if plain { arg.into_owned() } else { format!("'{}'", arg.replace('\'', r"'\''")) }
         };
-        let words: Vec<_> = std::iter::once(origin.program.to_owned())
-            .chain(origin.args.iter().skip(1).map(quoted))
-            .collect();
-        Self {
-            schema: 1,
-            benchmark: origin.program.to_owned(),
-            version: env!("CARGO_PKG_VERSION"),
-            commit: if COMMIT == "unknown" { "" } else { COMMIT },
-            timestamp: String::new(),
+        let words = std::iter::once(self.program.to_owned()).chain(self.args.iter().skip(1).map(quoted));
+        let mut row = Row::default();
+        row.set(Schema, 1_u8)
+            .set(Benchmark, self.program)
+            .set(Version, env!("CARGO_PKG_VERSION"))
+            .set(Commit, if COMMIT == "unknown" { "" } else { COMMIT })
             // The letter keeps a spreadsheet from reading it as a number.
-            run_id: format!("r{:012x}", fastrand::u64(..1 << 48)),
-            label: text_cell(label.unwrap_or_default()),
-            host: text_cell(&origin.world.host_name()),
-            hosts: origin.hosts,
-            device: if origin.on_gpu { "cuda" } else { "host" },
-            device_name: device.name.clone(),
-            driver: device.driver.clone(),
-            mpi_library: origin.world.library(),
-            command: words.join(" "),
-        }
+            .set(RunId, format!("r{:012x}", fastrand::u64(..1 << 48)))
+            .set(Label, label)
+            .set(Host, self.world.host_name())
+            .set(Hosts, self.hosts)
+            .set(Ranks, self.world.size())
+            .set(Device, if self.on_gpu { "cuda" } else { "host" })
+            .set(DeviceName, &device.name)
+            .set(Driver, &device.driver)
+            .set(MpiLibrary, self.world.library())
+            .set(Command, Vec::from_iter(words).join(" "));
+        row
     }
+}
 
-    /// The same, with the time now.
-    pub fn stamped(&self) -> Self {
-        Self { timestamp: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(), ..self.clone() }
-    }
-
-    pub(crate) fn hosts(&self) -> usize {
-        self.hosts
-    }
-
-    pub(crate) fn benchmark(&self) -> &str {
-        &self.benchmark
-    }
-
-    pub(crate) fn run_id(&self) -> &str {
-        &self.run_id
-    }
+/// A copy of a row, with the time now.
+pub fn stamped(row: &Row) -> Row {
+    let mut row = row.clone();
+    row.set(Timestamp, humantime::format_rfc3339_seconds(SystemTime::now()).to_string());
+    row
 }

@@ -14,8 +14,7 @@ pub(crate) struct PeReport {
     /// The cells that it began with.
     pub home_cells: u64,
     pub elapsed_s: f64,
-    /// The time of a solo update, for each cell.
-    pub solo_ns_per_cell: Option<f64>,
+    pub solo: Option<SoloUpdate>,
     /// The median and the 99th percentile.
     pub iteration_us: Option<[f64; 2]>,
     /// With `-y`: in exchanges, and in updates.
@@ -44,6 +43,21 @@ pub(crate) struct PeReport {
     pub trace: Vec<Mark>,
 }
 
+/// An update that waited for no neighbour. Its time can be compared only with one of like blocks.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct SoloUpdate {
+    pub ns_per_cell: f64,
+    pub blocks: usize,
+    pub block_size: [u32; 3],
+}
+
+impl SoloUpdate {
+    pub fn blocks_in_words(&self) -> String {
+        let [width, height, depth] = self.block_size;
+        format!("{} of {width}x{height}x{depth}", self.blocks)
+    }
+}
+
 /// One repetition on one rank.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct RankReport {
@@ -52,6 +66,15 @@ pub(crate) struct RankReport {
     /// The ranks to which its connection was made again.
     pub reconnected: Vec<device_buffer::Rank>,
     pub balancing: Option<BalancingReport>,
+}
+
+impl RankReport {
+    /// The slowest of its PEs' solo updates, among those with its largest blocks.
+    pub fn solo(&self) -> Option<SoloUpdate> {
+        let size = |solo: &SoloUpdate| (halo_pattern::volume(solo.block_size), solo.blocks);
+        let updates = self.pes.iter().filter_map(|pe| pe.solo);
+        updates.max_by(|a, b| size(a).cmp(&size(b)).then(a.ns_per_cell.total_cmp(&b.ns_per_cell)))
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,6 +91,9 @@ pub(crate) struct RankSetup {
     pub host: String,
     /// Tells hosts apart even where their names are equal.
     pub host_key: String,
+    /// On GPUs: how many the ranks of its host see.
+    pub host_gpus: Option<usize>,
+    pub has_driver_but_no_gpu: bool,
     /// The cores that it may use.
     pub cpus: Vec<usize>,
     pub threads: u32,
@@ -76,6 +102,7 @@ pub(crate) struct RankSetup {
     pub paths: Vec<device_buffer::Path>,
     pub nic: Option<String>,
     pub notes: Vec<String>,
+    pub fallbacks: Vec<device_buffer::Fallback>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -83,6 +110,7 @@ pub(crate) struct DeviceSetup {
     pub identity: String,
     pub name: String,
     pub ordinal: Option<usize>,
+    pub pci_address: Option<String>,
     pub under_mps: bool,
     pub simulated: bool,
 }

@@ -37,12 +37,14 @@ pub(super) fn in_repetition(
     let work_tells = !(settings.execution.on_gpu || is_uneven || is_crowded);
     let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (rank, (setup, report)) in setups.iter().zip(reports).enumerate() {
-        let solo = report.pes.iter().filter_map(|pe| pe.solo_ns_per_cell).reduce(f64::max);
+        let solo = report.solo().map(|solo| (solo.blocks_in_words(), solo.ns_per_cell));
         let long_enough = report.pes.iter().filter(|pe| work_tells && pe.elapsed_s >= SHORTEST_TELLING_S);
         let work = long_enough.map(|pe| pe.elapsed_s - pe.waiting_s).reduce(f64::max);
-        let chares = report.pes.iter().map(|pe| pe.chares).sum::<u64>();
-        for (share, time) in [(None, solo), (Some(chares), work)] {
-            let like = (&setup.devices[0].name, setup.threads, share);
+        let (chares, cells) =
+            report.pes.iter().fold((0, 0), |sum, pe| (sum.0 + pe.chares, sum.1 + pe.home_cells));
+        let solo_blocks = solo.as_ref().map(|(blocks, _)| blocks.clone());
+        for (share, time) in [(None, solo.map(|(_, time)| time)), (Some((chares, cells)), work)] {
+            let like = (&setup.devices[0].name, setup.threads, solo_blocks.clone(), share);
             alike.entry(like).or_default().extend(time.map(|time| (rank, time)));
         }
     }

@@ -7,10 +7,10 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use bench_schema::files::replace;
 use halo_pattern::{BlockId, Direction, Directions};
 use serde_json::{Value, json};
 
-use super::files::replace;
 use super::reports::RankReport;
 use super::verdict::explain;
 use crate::Result;

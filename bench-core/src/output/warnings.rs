@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use bench_schema::Warning;
+use bench_schema::warning::{HIGHEST_TRUSTED_TAIL, SHORTEST_TRUSTED_US, WIDEST_TRUSTED_SPREAD};
+use device_buffer::Fallback;
+
 use super::reports::{RankReport, RankSetup};
 use crate::Balancer;
 use crate::config::Settings;
-
-const SHORTEST_TRUSTED_US: f64 = 5000.0;
-const WIDEST_TRUSTED_SPREAD: f64 = 0.15;
-const HIGHEST_TRUSTED_TAIL: f64 = 3.0;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum MeasurementWarning {
@@ -59,27 +59,43 @@ pub(crate) enum MeasurementWarning {
          run with --reps 5 --per-rank-csv FILE, and then `halobench check FILE`"
     )]
     SlowRank { rank: usize, host: String, multiple: f64 },
+    /// One whose cause has been printed already.
+    #[error("{}", .0.meaning())]
+    Told(Warning),
 }
 
 impl MeasurementWarning {
-    /// Its word in the `warnings` column.
-    pub fn name(&self) -> &'static str {
+    /// What the `warnings` column calls it.
+    pub fn kind(&self) -> Warning {
         match self {
-            Self::DebugBuild => "debug-build",
-            Self::SimulatedDevice => "simulated-device",
-            Self::Oversubscribed { .. } => "oversubscribed",
-            Self::TimeSliced { .. } => "time-sliced",
-            Self::IdlePes { .. } => "idle-pes",
-            Self::TooShort(_) => "too-short",
-            Self::LongTail(_) => "long-tail",
-            Self::Noisy(_) => "noisy",
-            Self::Converged => "converged",
-            Self::LatencyUnused => "latency-unused",
-            Self::BalancerUnused => "balancer-unused",
-            Self::Reconnected { .. } => "reconnected",
-            Self::SlowRank { .. } => "slow-rank",
+            Self::DebugBuild => Warning::DebugBuild,
+            Self::SimulatedDevice => Warning::SimulatedDevice,
+            Self::Oversubscribed { .. } => Warning::Oversubscribed,
+            Self::TimeSliced { .. } => Warning::TimeSliced,
+            Self::IdlePes { .. } => Warning::IdlePes,
+            Self::TooShort(_) => Warning::TooShort,
+            Self::LongTail(_) => Warning::LongTail,
+            Self::Noisy(_) => Warning::Noisy,
+            Self::Converged => Warning::Converged,
+            Self::LatencyUnused => Warning::LatencyUnused,
+            Self::BalancerUnused => Warning::BalancerUnused,
+            Self::Reconnected { .. } => Warning::Reconnected,
+            Self::SlowRank { .. } => Warning::SlowRank,
+            Self::Told(warning) => *warning,
         }
     }
+}
+
+/// What the `warnings` column calls a fallback.
+pub fn of_fallback(fallback: Fallback) -> Warning {
+    if fallback == Fallback::FromGpuDirect { Warning::GpuDirectFallback } else { Warning::VerbsFallback }
+}
+
+/// The fallbacks that the job took as it started. It printed each one then, with the cause.
+pub(crate) fn about_fallbacks(setups: &[RankSetup]) -> impl Iterator<Item = MeasurementWarning> {
+    let of_paths = setups.iter().flat_map(|setup| &setup.fallbacks).map(|&fallback| of_fallback(fallback));
+    let of_device = setups.iter().any(|setup| setup.has_driver_but_no_gpu).then_some(Warning::NoGpuVisible);
+    BTreeSet::from_iter(of_paths.chain(of_device)).into_iter().map(MeasurementWarning::Told)
 }
 
 /// One for each pair of ranks whose connection was made again in a repetition.
@@ -144,7 +160,7 @@ pub(crate) fn about_times(iterations: u32, [least, most]: [f64; 2], tail: f64) -
     let (shortest, spread) = (least * f64::from(iterations), most / least - 1.0);
     match () {
         () if shortest < SHORTEST_TRUSTED_US => Some(MeasurementWarning::TooShort(shortest)),
-        () if spread > WIDEST_TRUSTED_SPREAD => Some(MeasurementWarning::Noisy(spread)),
+        () if 1.0 + spread > WIDEST_TRUSTED_SPREAD => Some(MeasurementWarning::Noisy(spread)),
         () => (tail > HIGHEST_TRUSTED_TAIL).then_some(MeasurementWarning::LongTail(tail)),
     }
 }

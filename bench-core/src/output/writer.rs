@@ -1,32 +1,32 @@
 //! All that rank 0 writes for a run.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
+use bench_schema::files::{Unwritable, check_folder_writable, check_writable, resolved};
+use bench_schema::{Column, CsvAppender, Row, RowKind};
 use halo_pattern::BlockId;
 
 use super::console::Console;
-use super::csv_appender::CsvAppender;
 use super::field::{self, Field};
-use super::files::{check_replaceable, resolved};
-use super::identity::Identity;
-use super::rank_row::{JobColumns, RankAdditions, RankColumns};
+use super::identity::stamped;
 use super::reports::{RankReport, RankSetup};
-use super::row::{Additions, Configuration, Measured, MeasuredAdditions};
 use super::soak::SoakClock;
 use super::verdict::describe;
 use super::warnings::{self, MeasurementWarning};
-use super::{slow_ranks, trace};
-use crate::config::flags::word;
-use crate::config::{Problem, Settings};
+use super::{lines, row, slow_ranks, trace};
+use crate::config::Settings;
 use crate::failure::require;
 use crate::verify::Verdict;
-use crate::{Exchange, RegistrationMode, Result, Reuse};
+use crate::{Failure, Result, Reuse};
 
 pub(crate) struct Writer<'run> {
     console: &'run Console,
     settings: &'run Settings,
-    identity: Identity,
+    /// What every row of the run begins as.
+    common_cells: Row,
     csv: Option<CsvAppender>,
     per_rank_csv: Option<CsvAppender>,
     /// The warnings that hold for every repetition.
@@ -50,7 +50,7 @@ struct Soak {
 
 impl<'run> Writer<'run> {
     /// Checks every file, and changes none.
-    pub fn open(console: &'run Console, settings: &'run Settings, identity: Identity) -> Result<Self> {
+    pub fn open(console: &'run Console, settings: &'run Settings, identity: Row) -> Result<Self> {
         let output = &settings.output;
         let (csv, per_rank_csv, paths) = (&output.csv, &output.per_rank_csv, Vec::from_iter(output.files()));
         for (index, path) in paths.iter().enumerate() {
@@ -71,26 +71,15 @@ impl<'run> Writer<'run> {
         if paths.iter().any(|path| CsvAppender::is_stdout(path)) {
             console.reserve_stdout();
         }
-        let fabric = &settings.execution.network.fabric;
-        let sample = (
-            &identity,
-            Configuration::new(settings, &[]),
-            Measured::new(settings, &[]),
-            fabric,
-            Additions::new(settings, &[], []),
-            MeasuredAdditions::new(settings, &[]),
-        );
-        let rank_sample =
-            (RankColumns::default(), &sample.2, &sample.5, RankAdditions::default(), JobColumns::default());
+        let open = |path: &Option<PathBuf>, kind| {
+            path.as_ref().map(|path| CsvAppender::open(path, kind)).transpose()
+        };
         Ok(Self {
-            csv: csv.as_ref().map(|path| CsvAppender::open(path, &sample)).transpose()?,
-            per_rank_csv: per_rank_csv
-                .as_ref()
-                .map(|path| CsvAppender::open(path, &rank_sample))
-                .transpose()?,
+            csv: open(csv, RowKind::Job)?,
+            per_rank_csv: open(per_rank_csv, RowKind::Rank)?,
             console,
             settings,
-            identity,
+            common_cells: identity,
             standing: Vec::new(),
             averages_us: [f64::MAX, 0.0],
             slow_ranks: BTreeSet::new(),
@@ -103,35 +92,8 @@ impl<'run> Writer<'run> {
 
     /// Prints the configuration as it was resolved, and warns of what is doubtful in it.
     pub fn announce(&mut self, setups: &[RankSetup]) {
-        let Settings { problem, execution, checks, .. } = self.settings;
-        let (grid, columns) = (problem.grid(), Configuration::new(self.settings, setups));
-        let threads =
-            columns.threads.map(|threads| format!(", Threads per rank: {threads}")).unwrap_or_default();
-        self.console.say(&format!(
-            "Grid: {}, Block: {}, Chares: {}, Iterations: {}, Warm-up: {}, Stencil: {}, Init: {}, Verify: {}\n\
-             Device: {} ({} x {}), Ranks: {}, PEs: {}{threads}\n\
-             Engine: {}, Reuse: {}, Transport: {}, Registration: {}",
-            problem.show(grid.size(), " x "),
-            problem.show(grid.block(), " x "),
-            problem.show(grid.across(), " x "),
-            problem.iterations,
-            problem.warmup,
-            problem.rule.traced.name,
-            word(&problem.init),
-            word(&checks.verify),
-            if execution.on_gpu { "cuda" } else { "host" },
-            columns.devices,
-            setups[0].devices[0].name,
-            columns.ranks,
-            columns.pes,
-            columns.engine,
-            columns.reuse,
-            columns.transport,
-            columns.registration,
-        ));
-        if !problem.is_fused() {
-            self.console.say(&halo_line(problem));
-        }
+        row::set_configuration(&mut self.common_cells, self.settings, setups);
+        self.console.say(&lines::configuration(&self.settings.problem, &self.common_cells));
         self.warn_at_start(setups);
     }
 
@@ -148,6 +110,7 @@ impl<'run> Writer<'run> {
             .for_each(|note| self.console.warn(note));
         self.standing = warnings::before_running(self.settings, setups);
         self.standing.iter().for_each(|warning| self.console.warn(&warning.to_string()));
+        self.standing.extend(warnings::about_fallbacks(setups));
     }
 
     /// The repetitions begin now.
@@ -163,45 +126,44 @@ impl<'run> Writer<'run> {
         setups: &[RankSetup],
         ranks: &[RankReport],
     ) -> Result<()> {
-        let settings @ Settings { problem, decomposition, execution, checks, output, .. } = self.settings;
-        let mut columns = Configuration::new(settings, setups);
-        columns.rep = rep;
-        let (measured, added) = (Measured::new(settings, ranks), MeasuredAdditions::new(settings, ranks));
+        let settings @ Settings { problem, decomposition, checks, output, .. } = self.settings;
+        let mut job = stamped(&self.common_cells);
+        job.set(Column::Rep, rep);
+        row::set_times(&mut job, settings, ranks);
+        row::set_counts(&mut job, settings, ranks);
+        row::set_loads(&mut job, &ranks[0]);
+        let average_us = job.number(Column::AvgIterUs).unwrap_or_default();
         let verdict = Verdict::sum(ranks.iter().flat_map(|rank| &rank.pes).map(|pe| &pe.verdict));
         let [least, most] = self.averages_us;
-        self.averages_us = [least.min(measured.avg_iter_us), most.max(measured.avg_iter_us)];
+        self.averages_us = [least.min(average_us), most.max(average_us)];
         // A soak prints the figures of its last repetition only, and one verdict on them all.
         if self.soak.is_none() || is_last {
             self.print_places(ranks);
-            self.console.say(&format!("{}\n{}", times(&measured), self.charm_line(&columns, &measured)));
-            added.lines(&Additions::new(settings, ranks, [])).for_each(|line| self.console.say(&line));
+            self.console.say(&format!("{}\n{}", lines::times(&job), lines::charm_result(settings, &job)));
+            lines::profile_and_balancing(&job).for_each(|line| self.console.say(&line));
         }
         self.print_verdict(rep, is_last, &verdict);
 
         let mut raised = warnings::about_connections(setups, ranks);
         raised.iter().for_each(|warning| self.console.warn(&warning.to_string()));
         raised.extend(self.warn_of_slow_ranks(setups, ranks));
-        let tail = measured.p99_iter_us.zip(measured.p50_iter_us).map_or(0.0, |(p99, p50)| p99 / p50);
+        let tail = job
+            .number(Column::P99IterUs)
+            .zip(job.number(Column::P50IterUs))
+            .map_or(0.0, |(p99, p50)| p99 / p50);
         let converged = checks.verify.field()
             && problem.updates() > 0
             && !verdict.failed(checks.verify)
             && verdict.has_converged(problem.values());
         raised.extend(self.warnings(tail, converged));
 
-        let additions = Additions::new(settings, ranks, self.standing.iter().chain(&raised));
+        row::set_warnings(&mut job, &Vec::from_iter(self.standing.iter().chain(&raised)));
         if let Some(file) = &mut self.csv {
-            let fabric = &execution.network.fabric;
-            file.append(&[(self.identity.stamped(), &columns, &measured, fabric, &additions, &added)])?;
+            file.append(vec![job.clone()], is_last)?;
         }
         if let Some(file) = &mut self.per_rank_csv {
-            let job = JobColumns::new(self.identity.benchmark(), settings, &columns, &additions.warnings);
-            let row = |(rank, (setup, report))| {
-                let first = RankColumns::new(self.identity.run_id(), rep, rank, setup, report);
-                let (last, report) =
-                    (RankAdditions::new(settings, setup, report), std::slice::from_ref(report));
-                (first, Measured::new(settings, report), MeasuredAdditions::new(settings, report), last, &job)
-            };
-            file.append(&setups.iter().zip(ranks).enumerate().map(row).collect::<Vec<_>>())?;
+            let of_rank = |rank| row::of_rank(&job, settings, rank, &setups[rank], &ranks[rank]);
+            file.append((0..ranks.len()).map(of_rank).collect(), is_last)?;
         }
         // The timeline is of the first repetition that fails, or else of the last.
         if let Some(path) = output.trace.as_ref().filter(|_| !self.failed)
@@ -262,49 +224,6 @@ impl<'run> Writer<'run> {
         lines.iter().for_each(|(_, line)| self.console.say(line));
     }
 
-    fn charm_line(&self, columns: &Configuration, measured: &Measured) -> String {
-        let Settings { problem, execution, .. } = self.settings;
-        let zero_copy = execution.reuse.is_some();
-        let mut line = format!(
-            "JACOBI_OD_RESULT pes={} nodes={} phys_nodes={} visible_devices={} chares={} chares_per_visible_device={:.2} \
-             iters={} avg_iter_us={:.3}",
-            columns.pes,
-            columns.ranks,
-            self.identity.hosts(),
-            columns.devices,
-            columns.chares,
-            f64::from(columns.chares) / columns.devices as f64,
-            problem.iterations,
-            measured.avg_iter_us,
-        );
-        let switches = [
-            ("zerocopy", zero_copy),
-            ("nonblocking", execution.nonblocking),
-            ("noexch", problem.exchange == Exchange::None),
-            ("empty", problem.exchange == Exchange::Empty),
-            ("onestream", execution.one_stream),
-            ("prereg", execution.registration == RegistrationMode::Once),
-            ("srcack", zero_copy && execution.gate().guards()),
-            ("devpool", execution.has_gets && execution.registration == RegistrationMode::Pool),
-        ];
-        for (key, on) in switches {
-            let _ = write!(line, " {key}={}", u8::from(on));
-        }
-        let _ =
-            write!(line, " engine={} reuse={} verified={}", columns.engine, columns.reuse, measured.verified);
-        // These tell a run from the experiment that Charm++ does.
-        let rule = &problem.rule;
-        let departures = [
-            (rule.radius() > 1, format!("radius={}", rule.radius())),
-            (rule.traced.reads_diagonals(), "corners=1".into()),
-            (rule.fields > 1, format!("fields={}", rule.fields)),
-            (rule.precision != crate::Precision::F64, format!("precision={}", word(&rule.precision))),
-            (rule.exchange_only, "exchange_only=1".into()),
-            (problem.rounds().every() > 1, format!("exchange_every={}", problem.rounds().every())),
-        ];
-        departures.iter().filter(|(applies, _)| *applies).fold(line, |line, (_, pair)| line + " " + pair)
-    }
-
     pub fn write_field(&self, field: &Field) -> Result<()> {
         if self.settings.output.print {
             (0..self.settings.decomposition.chares())
@@ -329,33 +248,22 @@ impl<'run> Writer<'run> {
     }
 }
 
-fn halo_line(problem: &Problem) -> String {
-    let (rule, halo) = (&problem.rule, problem.pattern.halo());
-    let every = match problem.rounds().every() {
-        1 => String::new(),
-        every => format!(", Exchange: every {every} iterations"),
-    };
-    format!(
-        "Halo depth: {}, Neighbours: {}, Fields: {} ({} exchanged), Precision: {}{every}{}",
-        halo.depth.as_flattened().iter().max().unwrap_or(&0),
-        halo.reads().len(),
-        rule.fields,
-        halo.fields,
-        word(&rule.precision),
-        if rule.exchange_only { ", Exchange only" } else { "" }
-    )
-}
-
-fn times(measured: &Measured) -> String {
-    let mut text = format!("Average iteration time: {:.3} us", measured.avg_iter_us);
-    if let Some((comm, update)) = measured.comm_us.zip(measured.update_us) {
-        let _ = write!(
-            text,
-            "\nComm time per iteration: {comm:.3} us\nUpdate time per iteration: {update:.3} us"
-        );
+/// Finds out now whether the file can be replaced. A slip of the name must not cost a file of results, so what is
+/// there must be a `kind`, which begins with `opening`.
+fn check_replaceable(path: &Path, kind: &str, opening: &[u8]) -> Result<()> {
+    check_writable(path)?;
+    if !path.is_file() {
+        return Ok(());
     }
-    let (floor, ratio) = (measured.floor_us, measured.avg_iter_us / measured.floor_us);
-    let _ =
-        write!(text, "\nCopying the grid takes {floor:.3} us, so an iteration costs {ratio:.2} x the floor");
-    text
+    let mut found = Vec::new();
+    check_folder_writable(path)
+        .and_then(|()| File::open(path)?.take(opening.len() as u64).read_to_end(&mut found))
+        .map_err(Unwritable::at(path))?;
+    match opening.starts_with(&found) {
+        true => Ok(()),
+        false => Err(Failure::CannotRun(format!(
+            "{} exists and is not a {kind}; name another file, or delete this one",
+            path.display()
+        ))),
+    }
 }

@@ -217,18 +217,19 @@ impl Pe {
 
     /// Does some of its chares' updates of the last round once more, which changes nothing. Returns their cells.
     pub fn update_some_again(&self, last_round: Iteration) -> Result<u64> {
-        self.update_again(self.spec.chares_per_pe().div_ceil(CHARES_PER_TRIED), last_round, 1)
+        let chares = self.spec.chares_per_pe().div_ceil(CHARES_PER_TRIED).min(self.table.blocks().len());
+        self.update_again(&Vec::from_iter(0..chares as u32), last_round, 1)
     }
 
-    /// Updates its first few `chares` this many `times`, with no exchange and no check. Returns their cells.
-    pub fn update_again(&self, chares: usize, round: Iteration, times: u32) -> Result<u64> {
-        let blocks = &self.kernels.storage.blocks;
-        let some = &blocks[..blocks.len().min(chares)];
+    /// Updates the chares in these `slots` this many `times`, with no exchange and no check. Returns their cells.
+    pub fn update_again(&self, slots: &[u32], round: Iteration, times: u32) -> Result<u64> {
+        let mut ranges = Vec::new();
+        slots.iter().for_each(|&slot| SlotRange::append(&mut ranges, slot, round, Directions::ALL));
         for _ in 0..times {
-            self.kernels.update_part(&self.stream, Part::Cells, &[SlotRange::all(some.len(), round)])?;
+            self.kernels.update_part(&self.stream, Part::Cells, &ranges)?;
         }
         self.stream.synchronize()?;
-        Ok(some.iter().map(|block| volume(block.size)).sum())
+        Ok(slots.iter().map(|&slot| volume(self.kernels.storage.blocks[slot as usize].size)).sum())
     }
 
     /// The other PEs that it exchanges with, in order.

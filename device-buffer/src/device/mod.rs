@@ -91,6 +91,11 @@ impl Device {
         cuda::is_installed()
     }
 
+    /// Whether this process has a GPU, usable or not. A driver that fails to start counts as having one.
+    pub fn has_gpu() -> bool {
+        cuda::has_gpu()
+    }
+
     /// The GPU's ordinal; `None` for the host.
     pub fn ordinal(&self) -> Option<usize> {
         self.gpu().map(|gpu| gpu.ordinal())

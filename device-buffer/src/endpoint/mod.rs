@@ -150,6 +150,11 @@ impl Endpoint {
         self.core().transports.notes.clone()
     }
 
+    /// Those of the fallbacks that left hardware unused.
+    pub fn fallbacks(&self) -> Vec<crate::Fallback> {
+        self.core().transports.fallbacks.clone()
+    }
+
     /// The counts since the start, or since [`restart_stats`](Self::restart_stats).
     pub fn stats(&self) -> Stats {
         let mut core = self.core();

@@ -5,7 +5,7 @@ use super::start_up::{Choice, Opened, StartUp};
 use super::{ipc, local, mpi, staged, verbs};
 use crate::process::Process;
 use crate::wire::{self, Wire};
-use crate::{Config, Device, Path, Patience, Rank, Result, Transport, World};
+use crate::{Config, Device, Fallback, Path, Patience, Rank, Result, Transport, World};
 
 /// Tries a transport, and claims the peers that it can serve. Collective. The number is its place in the list.
 type Open = fn(&mut StartUp, u8) -> Result<Opened>;
@@ -25,6 +25,7 @@ pub(crate) struct Transports {
     /// By rank; none in a simulation.
     pub processes: Vec<Process>,
     pub notes: Vec<String>,
+    pub fallbacks: Vec<Fallback>,
     pub nic_name: Option<String>,
 }
 
@@ -51,6 +52,7 @@ impl Transports {
             to_others: choices,
             processes: start.members.into_iter().map(|member| member.process).collect(),
             notes: start.notes,
+            fallbacks: start.fallbacks,
             nic_name: start.nic_name,
         };
         Ok((transports, wire))
@@ -69,8 +71,8 @@ impl Transports {
             Some(Box::new(local::Local { id: 1 })),
             Some(Box::new(mpi::Mpi::new(2, false))),
         ];
-        let (processes, notes, nic_name) = Default::default();
-        Self { providers, rank, to_self, to_others: vec![to_others], processes, notes, nic_name }
+        let (processes, notes, fallbacks, nic_name) = Default::default();
+        Self { providers, rank, to_self, to_others: vec![to_others], processes, notes, fallbacks, nic_name }
     }
 
     #[inline(always)]

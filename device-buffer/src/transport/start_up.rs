@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::provider::Provider;
 use crate::process::Process;
-use crate::{Buffer, Config, Device, Error, Path, Patience, Rank, Result, Transport, World};
+use crate::{Buffer, Config, Device, Error, Fallback, Path, Patience, Rank, Result, Transport, World};
 
 /// What a transport's `open` returns: its provider, unless it is not to be used in this job.
 pub(super) type Opened = Option<Box<dyn Provider>>;
@@ -46,6 +46,7 @@ pub(super) struct StartUp<'a> {
     pub can_share_memory: Vec<Rank>,
     /// Every fallback that was taken, in words for the user.
     pub notes: Vec<String>,
+    pub fallbacks: Vec<Fallback>,
     pub nic_name: Option<String>,
 }
 
@@ -78,6 +79,7 @@ impl<'a> StartUp<'a> {
             needs_network: world.size() > 1,
             can_share_memory: Vec::new(),
             notes: Vec::new(),
+            fallbacks: Vec::new(),
             nic_name: None,
         })
     }

@@ -40,9 +40,9 @@ pub struct Criteria {
 
 impl Criteria {
     pub fn store(&self, sweep: &Path) -> Result<()> {
-        let path = sweep.join(FILE);
-        text_file::replace(&path, &serde_json::to_vec_pretty(self)?)
-            .with_context(|| format!("cannot write {}", path.display()))
+        Ok(bench_schema::files::replace(&sweep.join(FILE), |file| {
+            Ok(serde_json::to_writer_pretty(file, self)?)
+        })?)
     }
 
     /// These, and where they say nothing, those of the sweeps among `files`.

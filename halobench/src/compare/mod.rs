@@ -47,7 +47,7 @@ fn naming_columns(old: &Results, new: &Results) -> Vec<Column> {
     let [varying_old, varying_new] =
         [old, new].map(|side| varying(side.cases.iter().map(|case| &case.setup)));
     let varying_overall = varying(old.cases.iter().chain(&new.cases).map(|case| &case.setup));
-    let mut naming = Column::ALL.to_vec();
+    let mut naming = Column::OF_CASE.to_vec();
     naming.retain(|column| {
         [Benchmark, GridW, BlockW, Reuse].contains(column)
             || varying_old.contains(column)

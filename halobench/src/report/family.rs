@@ -100,7 +100,7 @@ impl Axis<'_> {
 /// What every case of the family has in common; other columns are left empty.
 pub fn shared(family: &[&Case]) -> Setup {
     let mut setup = family[0].setup.clone();
-    for &column in Column::ALL {
+    for &column in Column::OF_CASE {
         let values = family.iter().map(|case| &case.setup[column]);
         // One rank has no transport, NIC or MPI library, which says nothing about those of the others.
         let is_between_ranks = [Transport, Nic, MpiLibrary].contains(&column);
@@ -114,7 +114,7 @@ pub fn shared(family: &[&Case]) -> Setup {
 /// The columns worth naming for any one of `setups`.
 pub fn naming_columns<'a>(setups: impl Iterator<Item = &'a Setup>) -> Vec<Column> {
     let varying = varying(setups);
-    Column::ALL
+    Column::OF_CASE
         .iter()
         .copied()
         .filter(|column| varying.contains(column) || ALWAYS_NAMED.contains(column))
@@ -123,10 +123,10 @@ pub fn naming_columns<'a>(setups: impl Iterator<Item = &'a Setup>) -> Vec<Column
 
 /// What can be said once of all `setups`: each value that they agree on. Other columns are left empty.
 pub fn agreed<'a>(setups: impl Iterator<Item = &'a Setup> + Clone) -> Setup {
-    let mut so_far: Vec<Option<&str>> = vec![None; Column::ALL.len()];
+    let mut so_far: Vec<Option<&str>> = vec![None; Column::OF_CASE.len()];
     for setup in setups.clone() {
         let is_yardstick = setup.is_yardstick();
-        for (&column, so_far) in Column::ALL.iter().zip(&mut so_far) {
+        for (&column, so_far) in Column::OF_CASE.iter().zip(&mut so_far) {
             let value = &setup[column];
             // A yardstick leaves most columns empty, which is no disagreement.
             let abstains = is_yardstick && value.is_empty() && column != Label;
@@ -136,7 +136,10 @@ pub fn agreed<'a>(setups: impl Iterator<Item = &'a Setup> + Clone) -> Setup {
         }
     }
     let mut agreed = Setup::default();
-    Column::ALL.iter().zip(so_far).for_each(|(&column, value)| agreed.set(column, value.unwrap_or_default()));
+    Column::OF_CASE
+        .iter()
+        .zip(so_far)
+        .for_each(|(&column, value)| agreed.set(column, value.unwrap_or_default()));
     // A size is named whole or not at all.
     let varying = varying(setups);
     for sides in [[GridW, GridH, GridD], [BlockW, BlockH, BlockD]] {
@@ -238,7 +241,7 @@ pub fn series_keys(families: &[Family]) -> Vec<String> {
     };
     let named = naming_columns(setups.iter());
     let name_all = |columns: &[Column]| Vec::from_iter((0..families.len()).map(|index| key(index, columns)));
-    let keys = [&named, Column::ALL].into_iter().map(name_all).find(|keys| are_distinct(keys));
+    let keys = [&named, Column::OF_CASE].into_iter().map(name_all).find(|keys| are_distinct(keys));
     keys.unwrap_or_else(|| distinct(families, &named, key))
 }
 
@@ -262,7 +265,7 @@ fn distinct(
     let setups: Vec<_> = families.iter().map(|family| shared(family)).collect();
     let differs = |column: &Column| setups.iter().any(|setup| setup[*column] != setups[0][*column]);
     let thorough: Vec<_> =
-        Column::ALL.iter().copied().filter(|it| columns.contains(it) || differs(it)).collect();
+        Column::OF_CASE.iter().copied().filter(|it| columns.contains(it) || differs(it)).collect();
     [&telling, columns, &thorough].into_iter().map(name_all).find(|names| are_distinct(names)).unwrap_or_else(
         || {
             // They differ only in where they lie on their axis.

@@ -29,7 +29,7 @@ impl Serialize for Cases<'_> {
         let mut rows = summary::data(&self.0.cases, &self.1.baselines);
         // A column's type never depends on its cells, so a host called 007 stays text. A seed can be too long for a number.
         let typed = |name: String| {
-            let column = Column::ALL.iter().find(|column| column.name() == name);
+            let column = Column::OF_CASE.iter().find(|column| column.name() == name);
             let is_text = column.is_some_and(|column| !column.is_numeric())
                 || ["verified", "warnings", "seed"].contains(&&name[..]);
             (name, is_text)
@@ -61,7 +61,11 @@ pub fn summary(results: &Results, findings: &Findings, machine: Option<&Assessme
         () if results.cases.iter().any(Case::is_alarming) || of_ranks().any(|it| it == Verdict::Fail) => {
             "fail"
         }
-        () if verdicts().next().is_none() || verdicts().any(|it| it == Verdict::Unverified) => "off",
+        () if verdicts().next().is_none()
+            || verdicts().any(|it| matches!(it, Verdict::Unverified | Verdict::Inconclusive)) =>
+        {
+            "off"
+        }
         () => "pass",
     };
     let failed_launches = results.failed_launches.iter().map(|failed| {

@@ -5,54 +5,53 @@ use std::collections::BTreeSet;
 use super::baselines::Baselines;
 use super::figure::{estimate_cells, estimate_columns, number_cell};
 use super::warnings;
-use crate::results::{Case, Column, Column::*, Detail, Results, Verdict};
+use crate::results::{Case, Column, Column::*, DETAILS, Results, Verdict};
 use crate::stats::{MIN_REPETITIONS, median};
 use crate::wording::count;
 
-/// The columns of a case that stand before its measures. Scripts count on their places, so any other goes last.
-const LEADING_COLUMNS: &str = "\
+/// The released columns, whose places scripts count on. Any other follows them.
+const RELEASED_ORDER: &str = "\
     label host device device_name driver mpi_library version commit hosts nic benchmark grid_w grid_h grid_d ranks \
     pes devices threads engine streams nonblocking stencil reuse transport mpi_device_pointers registration \
     registration_limit completions chares block_w block_h block_d bytes window map periodic sync exchange init \
-    verify lag_us latency_us fault timeout_s traced placement warmup iters seed";
-
-/// The first of those that go last.
-const TRAILING_COLUMNS: [Column; 6] =
-    [Runtime, LogSettings, GpuDirect, NicServiceLevel, NicTrafficClass, NicPkey];
+    verify lag_us latency_us fault timeout_s traced placement warmup iters seed verified runs failed_runs floor_us \
+    p99_us time_us_median time_us_low time_us_high bandwidth_mb_s_median bandwidth_mb_s_low bandwidth_mb_s_high \
+    times_copy_median times_copy_low times_copy_high launches warnings own_floor_us broken_check log_runtime \
+    log_settings gpudirect nic_service_level nic_traffic_class nic_pkey radius corners fields precision \
+    exchange_only exchange_every coalesce pairs one_at_a_time imbalance balancer balance_every profile transfers \
+    busy_update_us busy_copy_us idle_us halo_bytes migrations migration_us load_ratio_before load_ratio_after \
+    times_plain_mpi_median times_plain_mpi_low times_plain_mpi_high halo_gb_s_median halo_gb_s_low halo_gb_s_high";
 
 /// The rows of `summary.csv`: each case with every column that defines it.
 pub fn data(cases: &[Case], baselines: &Baselines) -> impl Iterator<Item = Vec<String>> {
-    let (leading, mut trailing): (Vec<Column>, Vec<Column>) =
-        Column::ALL.iter().partition(|column| LEADING_COLUMNS.split(' ').any(|name| name == column.name()));
-    trailing.sort_by_key(|column| !TRAILING_COLUMNS.contains(column));
-    let mut header: Vec<_> = leading.iter().map(|column| column.name().to_owned()).collect();
-    header.extend(["verified", "runs", "failed_runs", "floor_us", "p99_us"].map(str::to_owned));
-    header.extend(["time_us", "bandwidth_mb_s", "times_copy"].into_iter().flat_map(estimate_columns));
-    header.extend(["launches", "warnings", "own_floor_us", "broken_check"].map(str::to_owned));
-    header.extend(trailing.iter().map(|column| column.name().to_owned()));
-    header.extend(Detail::COLUMNS.map(|(_, name)| name.to_owned()));
-    header.extend(["times_plain_mpi", "halo_gb_s"].into_iter().flat_map(estimate_columns));
-    std::iter::once(header).chain(cases.iter().map(move |case| {
-        let mut row: Vec<_> = leading.iter().map(|&column| case.setup[column].to_owned()).collect();
-        let verified = match case.verdict {
-            Verdict::Pass => "pass",
-            Verdict::Fail => "fail",
-            Verdict::Unverified => "off",
-        };
-        row.extend([verified.into(), case.runs.to_string(), case.failed_runs.to_string()]);
+    let mut names: Vec<_> =
+        Column::OF_CASE.iter().chain(&DETAILS).map(|column| column.name().to_owned()).collect();
+    names.extend(
+        ["verified", "runs", "failed_runs", "launches", "warnings", "broken_check"].map(str::to_owned),
+    );
+    names.extend(["floor_us", "own_floor_us", "p99_us"].map(str::to_owned));
+    let estimated = ["time_us", "bandwidth_mb_s", "times_copy", "times_plain_mpi", "halo_gb_s"];
+    names.extend(estimated.into_iter().flat_map(estimate_columns));
+    let mut order = Vec::from_iter(0..names.len());
+    order.sort_by_cached_key(|&at| RELEASED_ORDER.split(' ').take_while(|name| *name != names[at]).count());
+
+    let cells = move |case: &Case| {
+        let mut row: Vec<_> = Column::OF_CASE.iter().map(|&column| case.setup[column].to_owned()).collect();
+        row.extend(case.details.0.map(number_cell));
+        row.push(case.verdict.word().into());
+        row.extend([case.runs, case.failed_runs, case.launches].map(|count| count.to_string()));
+        row.extend([warnings::names([case]).join("+"), u8::from(case.check_missed_a_fault()).to_string()]);
         let own_floor_us = median(&mut case.copies_us.concat());
         // A case that shares no floor has only its own, and one without a time has none.
         let floor_us = case.time_us.and(case.floor_us).map(|floor| floor.median.value).or(own_floor_us);
-        row.extend([floor_us, case.p99_us].map(number_cell));
+        row.extend([floor_us, own_floor_us, case.p99_us].map(number_cell));
         let [time, bandwidth] = [case.time_us, case.bandwidth_mb_s].map(|sample| Some(sample?.median));
-        row.extend([time, bandwidth, case.times_copy()].into_iter().flat_map(estimate_cells));
-        row.extend([case.launches.to_string(), warnings::names([case]).join("+")]);
-        row.extend([number_cell(own_floor_us), u8::from(case.check_missed_a_fault()).to_string()]);
-        row.extend(trailing.iter().map(|&column| case.setup[column].to_owned()));
-        row.extend(Detail::COLUMNS.map(|(detail, _)| number_cell(case.details[detail])));
-        row.extend([baselines.ratio(case), case.halo_gb_s()].into_iter().flat_map(estimate_cells));
+        let estimates = [time, bandwidth, case.times_copy(), baselines.ratio(case), case.halo_gb_s()];
+        row.extend(estimates.into_iter().flat_map(estimate_cells));
         row
-    }))
+    };
+    let rows = std::iter::once(names).chain(cases.iter().map(cells));
+    rows.map(move |mut row| order.iter().map(|&at| std::mem::take(&mut row[at])).collect())
 }
 
 /// Whether the results can be trusted, in a few sentences.
@@ -73,6 +72,11 @@ pub fn verdict(results: &Results) -> String {
             cases(|case| case.verdict == Verdict::Fail && !case.is_alarming()),
             "case",
             "failed it as expected, being unsafe or corrupted on purpose",
+        ),
+        (
+            cases(|case| case.verdict == Verdict::Inconclusive && !case.is_alarming()),
+            "case",
+            "proved nothing, since cells were not finite or an injected fault was not found",
         ),
         (cases(|case| case.verdict == Verdict::Unverified), "case", "went unverified"),
         (cases(too_few), "case", "had too few repetitions for an interval"),

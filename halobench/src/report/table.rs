@@ -145,7 +145,8 @@ fn differing(cases: &[&Case]) -> Vec<Column> {
         BlockH | BlockD => BlockW,
         _ => column,
     };
-    let columns = Column::ALL.iter().copied().filter(|column| differs(column) && !repeats_another(*column));
+    let columns =
+        Column::OF_CASE.iter().copied().filter(|column| differs(column) && !repeats_another(*column));
     let mut columns: Vec<_> = columns.map(whole_size).collect();
     columns.dedup();
     columns
@@ -177,6 +178,7 @@ fn verdict(case: &Case) -> String {
     match case.verdict {
         _ if case.check_missed_a_fault() => format!("BROKEN CHECK in {}", case.runs - case.failed_runs),
         Verdict::Pass => "pass".into(),
+        Verdict::Inconclusive => "inconclusive".into(),
         Verdict::Unverified => "unverified".into(),
         Verdict::Fail if case.setup.may_fail() => format!("FAIL in {} (caught)", case.failed_runs),
         Verdict::Fail => format!("FAIL in {}", case.failed_runs),

@@ -2,22 +2,29 @@
 
 use std::collections::BTreeSet;
 
-use super::detail::{Detail, Details};
+use bench_schema::Warning;
+use bench_schema::warning::{HIGHEST_TRUSTED_TAIL, SHORTEST_TRUSTED_US, WIDEST_TRUSTED_SPREAD};
+
+use super::detail::Details;
 use super::rank_loads::RankLoads;
 use super::{Column::*, Setup, group_by};
 use crate::stats::{self, Estimate, Sample};
-
-// The limits at which the benchmarks warn.
-const SHORTEST_TRUSTED_US: f64 = 5000.0;
-const WIDEST_TRUSTED_SPREAD: f64 = 1.15;
-const HIGHEST_TRUSTED_TAIL: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Verdict {
     Pass,
     Fail,
+    /// Nothing was found wrong, but the checks proved nothing.
+    Inconclusive,
     #[default]
     Unverified,
+}
+
+impl Verdict {
+    /// As the `verified` column has it.
+    pub fn word(self) -> &'static str {
+        ["pass", "fail", "inconclusive", "off"][self as usize]
+    }
 }
 
 /// What one repetition measured.
@@ -80,6 +87,7 @@ impl Case {
         let having = |verdict| runs.iter().filter(|run| run.verdict == verdict).count();
         let failed_runs = having(Verdict::Fail);
         let verdict = match (failed_runs, having(Verdict::Unverified)) {
+            (0, _) if having(Verdict::Inconclusive) > 0 => Verdict::Inconclusive,
             (0, 0) => Verdict::Pass,
             (0, _) => Verdict::Unverified,
             _ => Verdict::Fail,
@@ -143,8 +151,7 @@ impl Case {
 
     /// The bytes of ghost cells that the whole job fills in a second, in units of 10⁹.
     pub fn halo_gb_s(&self) -> Option<Estimate> {
-        let bytes =
-            self.details[Detail::HaloBytes].filter(|bytes| *bytes > 0.0 && self.setup.is_usual(Exchange))?;
+        let bytes = self.details[HaloBytes].filter(|bytes| *bytes > 0.0 && self.setup.is_usual(Exchange))?;
         let bytes_per_iteration = bytes / self.setup.number(ExchangeEvery)?.max(1.0);
         Some(self.time_us?.median.map(|time_us| bytes_per_iteration / time_us / 1e3))
     }
@@ -185,27 +192,20 @@ fn implied_warnings(setup: &Setup, runs: &[Run]) -> impl Iterator<Item = &'stati
         || setup.is(Exchange, "none")
         || runs.iter().all(|run| run.offrank_fraction == Some(0.0));
     [
-        ("simulated-device", setup.is(DeviceName, "cuda-sim")),
-        ("idle-pes", setup.number(Chares).zip(setup.number(Pes)).is_some_and(|(chares, pes)| chares < pes)),
+        (Warning::SimulatedDevice, setup.is(DeviceName, "cuda-sim")),
         (
-            "too-short",
+            Warning::IdlePes,
+            setup.number(Chares).zip(setup.number(Pes)).is_some_and(|(chares, pes)| chares < pes),
+        ),
+        (
+            Warning::TooShort,
             is_stencil && setup.number(Iters).is_some_and(|iters| iters * least < SHORTEST_TRUSTED_US),
         ),
-        ("long-tail", is_stencil && runs.iter().any(has_tail)),
+        (Warning::LongTail, is_stencil && runs.iter().any(has_tail)),
         // Pairs differ by more than repetitions do, and `check` judges that.
-        ("noisy", setup[Pairs].is_empty() && most > WIDEST_TRUSTED_SPREAD * least),
-        ("latency-unused", !setup.is_usual(LatencyUs) && stays_on_rank),
+        (Warning::Noisy, setup[Pairs].is_empty() && most > WIDEST_TRUSTED_SPREAD * least),
+        (Warning::LatencyUnused, !setup.is_usual(LatencyUs) && stays_on_rank),
     ]
     .into_iter()
-    .filter_map(|(name, applies)| applies.then_some(name))
-}
-
-/// A sweep's record of a launch that left no rows.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct FailedLaunch {
-    pub launch: String,
-    pub label: String,
-    pub command: String,
-    pub outcome: String,
-    pub detail: String,
+    .filter_map(|(warning, applies)| applies.then_some(warning.name()))
 }

@@ -1,30 +1,28 @@
 //! One row's cells by column name. Every value that is used is checked, and an error says where it stands.
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
+use bench_schema::{Column, Kind, Warning};
 use csv::StringRecord;
 
 use super::case::Verdict;
-use super::columns::Kind;
 use super::number::{Evidence, Notation};
 use super::table::Table;
-use crate::spreadsheet;
 
 /// How other programs write an empty cell.
 const ABSENT: [&str; 6] = ["", "NA", "N/A", "n/a", "NULL", "null"];
 
-/// Visits each row of a table. The columns that will be read are the `numeric` ones and the `others`.
-pub fn for_each_row<'a>(
-    table: &Table,
-    numeric: &[&str],
-    others: impl IntoIterator<Item = &'a str>,
-    mut visit: impl FnMut(&Row) -> Result<()>,
-) -> Result<()> {
-    for name in others.into_iter().collect::<Vec<_>>().iter().chain(numeric) {
-        if let Some((again, _)) = table.header.iter().enumerate().filter(|(_, other)| other == name).nth(1) {
-            bail!("{}: the header has this name twice; rename one", table.locate(table.header_line, again));
+/// Visits each row of a table.
+pub fn for_each_row(table: &Table, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+    for (position, name) in table.header.iter().enumerate() {
+        if Column::named(name).is_some_and(|column| table.position(column) != Some(position)) {
+            bail!(
+                "{}: the header has this name twice; rename one",
+                table.locate(table.header_line, position)
+            );
         }
     }
-    let numeric: Vec<_> = numeric.iter().filter_map(|name| table.position(name)).collect();
+    let numeric = Column::ALL.iter().filter(|column| column.is_numeric());
+    let numeric: Vec<_> = numeric.filter_map(|&column| table.position(column)).collect();
     let mut evidence = Evidence::default();
     for record in table.records() {
         let (_, record) = record?;
@@ -52,11 +50,11 @@ pub fn printable(text: &str) -> impl Iterator<Item = char> {
 
 impl Row<'_> {
     pub fn cell(&self, position: usize) -> &str {
-        spreadsheet::unprotect(self.record.get(position).unwrap_or("").trim_matches(is_blank))
+        bench_schema::unprotect(self.record.get(position).unwrap_or("").trim_matches(is_blank))
     }
 
-    pub fn text(&self, name: &str) -> &str {
-        self.table.position(name).map_or("", |position| self.cell(position))
+    pub fn text(&self, column: Column) -> &str {
+        self.table.position(column).map_or("", |position| self.cell(position))
     }
 
     pub fn bad(&self, position: usize, problem: &str) -> Error {
@@ -71,13 +69,13 @@ impl Row<'_> {
         }
     }
 
-    pub fn measure(&self, name: &str) -> Result<Option<f64>> {
-        self.table.position(name).map_or(Ok(None), |position| self.number(position))
+    pub fn measure(&self, column: Column) -> Result<Option<f64>> {
+        self.table.position(column).map_or(Ok(None), |position| self.number(position))
     }
 
-    pub fn required(&self, name: &str) -> Result<usize> {
-        self.table.position(name).ok_or_else(|| {
-            let (source, line) = (self.table.source, self.table.header_line);
+    pub fn required(&self, column: Column) -> Result<usize> {
+        self.table.position(column).ok_or_else(|| {
+            let (source, line, name) = (self.table.source, self.table.header_line, column.name());
             anyhow!("{source}, line {line}: the header has no `{name}` column; restore it")
         })
     }
@@ -90,7 +88,7 @@ impl Row<'_> {
                 Ok(number) => value.push_str(&format!("{number:?}")),
                 Err(_) => value.extend(printable(cell)),
             },
-            Kind::Text => value.extend(printable(cell)),
+            Kind::Text | Kind::Host => value.extend(printable(cell)),
             Kind::Keyword => value.extend(printable(cell).map(|c| c.to_ascii_lowercase())),
             Kind::Setting => {
                 if self.write_canonical(Kind::Whole, position, value).is_err() {
@@ -114,15 +112,17 @@ impl Row<'_> {
     }
 
     /// A cell as the report may show it.
-    pub fn canonical(&self, kind: Kind, name: &str) -> Result<String> {
+    pub fn canonical(&self, column: Column) -> Result<String> {
         let mut value = String::new();
-        self.table.position(name).map_or(Ok(()), |at| self.write_canonical(kind, at, &mut value))?;
+        self.table
+            .position(column)
+            .map_or(Ok(()), |at| self.write_canonical(column.kind(), at, &mut value))?;
         Ok(value)
     }
 
     /// A rank, a repetition or the like.
-    pub fn index(&self, name: &str) -> Result<Option<u32>> {
-        let Some(position) = self.table.position(name) else { return Ok(None) };
+    pub fn index(&self, column: Column) -> Result<Option<u32>> {
+        let Some(position) = self.table.position(column) else { return Ok(None) };
         let whole = |number: f64| match number.fract() == 0.0 && number <= f64::from(u32::MAX) {
             true => Ok(number as u32),
             false => {
@@ -133,8 +133,8 @@ impl Row<'_> {
     }
 
     /// A list with spaces between its items, such as this `example`.
-    pub fn list<T>(&self, name: &str, example: &str, item: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {
-        let Some(position) = self.table.position(name) else { return Ok(Vec::new()) };
+    pub fn list<T>(&self, column: Column, example: &str, item: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {
+        let Some(position) = self.table.position(column) else { return Ok(Vec::new()) };
         let items = self.cell(position).split_whitespace().filter(|word| !ABSENT.contains(word));
         let items: Option<_> = items.map(item).collect();
         items.ok_or_else(|| {
@@ -144,23 +144,36 @@ impl Row<'_> {
 
     /// The ranks that sent and read each bad message.
     pub fn bad_routes(&self) -> Result<Vec<[u32; 2]>> {
-        self.list("bad_routes", "1>2 3>2", |route| {
+        self.list(Column::BadRoutes, "1>2 3>2", |route| {
             let (sender, reader) = route.split_once('>')?;
             Some([sender.parse().ok()?, reader.parse().ok()?])
         })
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
-        self.text("warnings").split('+').map(str::trim).filter(|name| !name.is_empty())
+        self.text(Column::Warnings).split('+').map(str::trim).filter(|name| !name.is_empty())
+    }
+
+    pub fn warns(&self, warning: Warning) -> bool {
+        self.warnings().any(|name| name == warning.name())
+    }
+
+    /// A switch; `None` if the row does not say.
+    pub fn switch(&self, column: Column) -> Result<Option<bool>> {
+        Ok(Some(self.canonical(column)?).filter(|cell| !cell.is_empty()).map(|cell| cell != "0"))
     }
 
     pub fn verdict(&self) -> Result<Verdict> {
-        let verified = self.required("verified")?;
+        let verified = self.required(Column::Verified)?;
         match self.cell(verified).to_lowercase().as_str() {
             "pass" => Ok(Verdict::Pass),
             "fail" => Ok(Verdict::Fail),
+            "inconclusive" => Ok(Verdict::Inconclusive),
             "off" => Ok(Verdict::Unverified),
-            _ => Err(self.bad(verified, "is not pass, fail or off; correct it or delete the row")),
+            _ => {
+                Err(self
+                    .bad(verified, "is not pass, fail, inconclusive or off; correct it or delete the row"))
+            }
         }
     }
 }

@@ -1,9 +1,10 @@
 //! What a repetition measured beside its time.
 
-use std::ops::{Index, IndexMut};
+use std::ops::Index;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Detail {
+use bench_schema::Column::{self, *};
+
+pub const DETAILS: [Column; 9] = [
     Transfers,
     BusyUpdateUs,
     BusyCopyUs,
@@ -13,38 +14,17 @@ pub enum Detail {
     MigrationUs,
     LoadRatioBefore,
     LoadRatioAfter,
-}
+];
 
-impl Detail {
-    /// Each with its column, in the order above.
-    pub const COLUMNS: [(Self, &str); 9] = [
-        (Self::Transfers, "transfers"),
-        (Self::BusyUpdateUs, "busy_update_us"),
-        (Self::BusyCopyUs, "busy_copy_us"),
-        (Self::IdleUs, "idle_us"),
-        (Self::HaloBytes, "halo_bytes"),
-        (Self::Migrations, "migrations"),
-        (Self::MigrationUs, "migration_us"),
-        (Self::LoadRatioBefore, "load_ratio_before"),
-        (Self::LoadRatioAfter, "load_ratio_after"),
-    ];
-}
-
-/// A value for each [`Detail`] that was recorded.
+/// A value for each of [`DETAILS`] that was recorded.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Details([Option<f64>; Detail::COLUMNS.len()]);
+pub struct Details(pub [Option<f64>; DETAILS.len()]);
 
-impl Index<Detail> for Details {
+impl Index<Column> for Details {
     type Output = Option<f64>;
 
-    fn index(&self, detail: Detail) -> &Option<f64> {
-        &self.0[detail as usize]
-    }
-}
-
-impl IndexMut<Detail> for Details {
-    fn index_mut(&mut self, detail: Detail) -> &mut Option<f64> {
-        &mut self.0[detail as usize]
+    fn index(&self, column: Column) -> &Option<f64> {
+        DETAILS.iter().position(|&detail| detail == column).map_or(&None, |place| &self.0[place])
     }
 }
 

@@ -3,8 +3,8 @@
 mod case;
 mod cells;
 mod charm_log;
-mod columns;
 mod detail;
+mod launches;
 mod number;
 mod parts;
 mod rank_loads;
@@ -18,10 +18,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::{console, text_file, wording};
+pub use bench_schema::Column;
 use case::Run;
-pub use case::{Case, FailedLaunch, Verdict, fastest};
-pub use columns::Column;
-pub use detail::Detail;
+pub use case::{Case, Verdict, fastest};
+pub use detail::DETAILS;
+pub use launches::FailedLaunch;
 pub use parts::{PairRow, Parts, Place, PlaceId, RankRow};
 pub use setup::{Setup, all_except, group_by, varying};
 

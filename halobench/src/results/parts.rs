@@ -5,32 +5,11 @@ use std::collections::{HashMap, HashSet};
 use anyhow::Result;
 use serde::Serialize;
 
+use super::Column;
 use super::Setup;
 use super::case::{Case, Run, Verdict};
 use super::cells::{self, Row};
-use super::columns::{Column, Kind};
 use super::table::Table;
-
-pub const PAIR_NUMBERS: [&str; 4] = ["rank_a", "rank_b", "bad_at_a", "bad_at_b"];
-const RANK_NUMBERS: [&str; 16] = [
-    "rank",
-    "rep",
-    "chares",
-    "cells",
-    "threads",
-    "iters",
-    "imbalance",
-    "avg_iter_us",
-    "wait_us",
-    "floor_us",
-    "busy_update_us",
-    "solo_ns_per_cell",
-    "bad_messages",
-    "bad_cells",
-    "p50_iter_us",
-    "verify_s",
-];
-const RANK_TEXTS: [&str; 6] = ["run_id", "host", "device_name", "verified", "warnings", "bad_routes"];
 
 /// A rank on its hardware. What the rows do not say is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -115,7 +94,7 @@ impl Parts {
 
     /// The rank whose columns end in `suffix`. It is one place in all files, unless they give it different GPUs.
     fn place(&mut self, row: &Row, rank: u32, host: String, suffix: &str) -> Result<PlaceId> {
-        let text = |name: &str| row.canonical(Kind::Text, &format!("{name}{suffix}"));
+        let text = |name: &str| row.canonical(Column::named(&format!("{name}{suffix}")).unwrap());
         let (uuid, known) = (text("gpu_uuid")?, self.place_ids.entry((rank, host.clone())).or_default());
         let is_it =
             |id: &&PlaceId| [&uuid[..], ""].contains(&&self.places[**id].gpu_uuid[..]) || uuid.is_empty();
@@ -131,41 +110,42 @@ impl Parts {
             }
         }
         if gpu.is_empty() {
-            *gpu = row.canonical(Kind::Setting, &format!("gpu{suffix}"))?;
+            *gpu = text("gpu")?;
         }
         Ok(id)
     }
 
     pub(super) fn read_ranks(&mut self, table: &Table) -> Result<()> {
-        cells::for_each_row(table, &RANK_NUMBERS, RANK_TEXTS, |row| {
-            let text = |name| row.canonical(Kind::Text, name);
+        cells::for_each_row(table, |row| {
+            let text = |name| row.canonical(name);
             let count = |name| row.measure(name).map(|count| count.unwrap_or(0.0) as u64);
-            let place = self.place(row, rank_in(row, "rank")?, text("host")?, "")?;
-            let (launch, rep) = (text("run_id")?, row.index("rep")?);
+            let place = self.place(row, rank_in(row, Column::Rank)?, text(Column::Host)?, "")?;
+            let (launch, rep) = (text(Column::RunId)?, row.index(Column::Rep)?);
             if !self.seen.entry(launch.clone()).or_default().insert((rep, place)) && rep.is_some() {
                 return Ok(());
             }
-            let balancer = row.canonical(Kind::Keyword, "balancer")?;
+            let balancer = row.canonical(Column::Balancer)?;
             self.ranks.push(RankRow {
                 place,
-                case: Some(text("case_id")?).filter(|case| !case.is_empty()).unwrap_or(launch.clone()),
+                case: Some(text(Column::CaseId)?).filter(|case| !case.is_empty()).unwrap_or(launch.clone()),
                 launch,
                 rep: rep.unwrap_or(0),
-                label: text("label")?,
-                threads: row.index("threads")?,
-                transport: row.canonical(Kind::Keyword, "transport")?,
-                share: row.measure("cells")?.or(row.measure("chares")?),
-                iterations: row.measure("iters")?,
-                iteration_us: row.measure("avg_iter_us")?,
-                wait_us: row.measure("wait_us")?,
-                floor_us: row.measure("floor_us")?,
-                busy_update_us: row.measure("busy_update_us")?,
-                solo_ns_per_cell: row.measure("solo_ns_per_cell")?,
-                has_uneven_load: count("imbalance")? > 0 || !["", "none"].contains(&&balancer[..]),
-                is_crowded: row.warnings().any(|name| ["oversubscribed", "time-sliced"].contains(&name)),
+                label: text(Column::Label)?,
+                threads: row.index(Column::Threads)?,
+                transport: row.canonical(Column::Transport)?,
+                share: row.measure(Column::Cells)?.or(row.measure(Column::Chares)?),
+                iterations: row.measure(Column::Iters)?,
+                iteration_us: row.measure(Column::AvgIterUs)?,
+                wait_us: row.measure(Column::WaitUs)?,
+                floor_us: row.measure(Column::FloorUs)?,
+                busy_update_us: row.measure(Column::BusyUpdateUs)?,
+                solo_ns_per_cell: row.measure(Column::SoloNsPerCell)?,
+                has_uneven_load: count(Column::Imbalance)? > 0 || !["", "none"].contains(&&balancer[..]),
+                is_crowded: row.warns(bench_schema::Warning::Oversubscribed)
+                    || row.warns(bench_schema::Warning::TimeSliced),
                 verdict: row.verdict()?,
-                bad_messages: count("bad_messages")?,
-                bad_cells: count("bad_cells")?,
+                bad_messages: count(Column::BadMessages)?,
+                bad_cells: count(Column::BadCells)?,
                 bad_routes: row.bad_routes()?,
             });
             Ok(())
@@ -176,15 +156,18 @@ impl Parts {
     /// hosts another, so this completes the row's `setup`, and the identity of its `run`.
     pub(super) fn read_pair(&mut self, row: &Row, setup: &mut Setup, run: &mut Run) -> Result<()> {
         // A row that names no pair is of ranks 0 and 1, and gives only the first one's host.
-        let (ranks, hosts) = if row.text("rank_a").is_empty() && row.text("rank_b").is_empty() {
+        let (ranks, hosts) = if row.text(Column::RankA).is_empty() && row.text(Column::RankB).is_empty() {
             let host = &setup[Column::Host];
             ([0, 1], [host.into(), if setup.is_usual(Column::Hosts) { host.into() } else { String::new() }])
         } else {
-            let host = |name| row.canonical(Kind::Text, name);
-            ([rank_in(row, "rank_a")?, rank_in(row, "rank_b")?], [host("host_a")?, host("host_b")?])
+            let host = |name| row.canonical(name);
+            (
+                [rank_in(row, Column::RankA)?, rank_in(row, Column::RankB)?],
+                [host(Column::HostA)?, host(Column::HostB)?],
+            )
         };
         if ranks[0] == ranks[1] {
-            return Err(row.bad(row.required("rank_b")?, "is also rank_a; correct it or delete the row"));
+            return Err(row.bad(row.required(Column::RankB)?, "is also rank_a; correct it or delete the row"));
         }
         if setup.number(Column::Ranks).map_or(ranks != [0, 1], |all| all > 2.0) {
             setup.set(Column::Pairs, if hosts[0] == hosts[1] { "within hosts" } else { "between hosts" });
@@ -206,20 +189,20 @@ impl Parts {
         self.pairs.push(PairRow {
             ends,
             setup: id,
-            rep: row.index("rep").ok().flatten().unwrap_or(0),
+            rep: row.index(Column::Rep).ok().flatten().unwrap_or(0),
             latency_us: run.time_us,
             bandwidth_mb_s: run.bandwidth_mb_s,
             verdict: run.verdict,
             bad_messages: row
-                .measure("bad_at_a")?
-                .zip(row.measure("bad_at_b")?)
+                .measure(Column::BadAtA)?
+                .zip(row.measure(Column::BadAtB)?)
                 .map(|(a, b)| [a as u64, b as u64]),
         });
         Ok(())
     }
 }
 
-fn rank_in(row: &Row, name: &str) -> Result<u32> {
+fn rank_in(row: &Row, name: Column) -> Result<u32> {
     let position = row.required(name)?;
     row.index(name)?.ok_or_else(|| row.bad(position, "is not a rank; correct it or delete the row"))
 }

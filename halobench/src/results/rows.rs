@@ -2,57 +2,40 @@
 
 use anyhow::{Result, ensure};
 
-use super::case::{FailedLaunch, Run, Verdict};
-use super::cells::{self, Row, printable};
-use super::columns::{Column, Kind};
-use super::detail::{Detail, Details};
-use super::table::Table;
-use super::{Collector, Setup, parts};
+use bench_schema::Column::{self, *};
+use bench_schema::RowKind;
 
-/// Other columns that are read. `verify_s` only helps to tell the decimal mark.
-const MEASURES: [&str; 10] = [
-    "avg_iter_us",
-    "p50_iter_us",
-    "p99_iter_us",
-    "floor_us",
-    "latency_p50_us",
-    "latency_p99_us",
-    "bandwidth_mb_s",
-    "bytes_mpi",
-    "offrank_fraction",
-    "verify_s",
-];
+use super::case::{Run, Verdict};
+use super::cells::{self, Row, printable};
+use super::detail::{DETAILS, Details};
+use super::launches::FailedLaunch;
+use super::table::Table;
+use super::{Collector, Setup};
 
 pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
     if table.is_per_rank() {
         return collector.parts.read_ranks(table);
     }
-    let key_columns: Vec<_> =
-        Column::ALL.iter().filter_map(|&column| Some((column, table.position(column.name())?))).collect();
-    let (numeric, others): (Vec<&Column>, Vec<_>) =
-        Column::ALL.iter().partition(|column| column.is_numeric());
-    let numeric = numeric.iter().map(|column| column.name()).chain(MEASURES).chain(parts::PAIR_NUMBERS);
-    let numeric: Vec<_> = numeric.chain(Detail::COLUMNS.map(|(_, name)| name)).collect();
-    let others = others.iter().map(|column| column.name()).chain(["verified", "warnings", "rank_loads"]);
-
-    let absent: Vec<_> =
-        Column::ALL.iter().copied().filter(|column| table.position(column.name()).is_none()).collect();
     let (mut setup, mut value) = (Setup::default(), String::new());
-    cells::for_each_row(table, &numeric, others, |row| {
+    cells::for_each_row(table, |row| {
         if let Some(launch) = row.failed_launch() {
             collector.failed_launches.push(launch);
-            if row.text("verified").is_empty() {
+            if row.text(Verified).is_empty() {
                 return Ok(());
             }
         }
-        for &(column, position) in &key_columns {
-            row.write_canonical(column.kind(), position, &mut value)?;
-            setup.set(column, &value);
+        let kind = row.kind()?;
+        for &column in Column::OF_CASE {
+            value.clear();
+            if let Some(position) = table.position(column) {
+                row.write_canonical(column.kind(), position, &mut value)?;
+            }
+            let default = column.default().filter(|_| value.is_empty() && column.is_in(kind));
+            setup.set(column, default.unwrap_or(&value));
         }
-        absent.iter().for_each(|&column| setup.set(column, ""));
-        setup.fill_defaults();
-        let mut run = row.run(&setup)?;
-        if setup.is_pingpong() {
+        setup.races = row.switch(CanRace)?;
+        let mut run = row.run(kind)?;
+        if kind == RowKind::Pair {
             collector.parts.read_pair(row, &mut setup, &mut run)?;
         }
         collector.add(&setup, run);
@@ -63,26 +46,39 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
 impl Row<'_> {
     /// A launch that left no rows, or crashed or hung after those that it left.
     fn failed_launch(&self) -> Option<FailedLaunch> {
-        let text = |name| printable(self.text(name)).collect();
+        let text = |column| printable(self.text(column)).collect();
         let went_amiss =
-            self.text("verified").is_empty() || matches!(self.text("outcome"), "failed" | "timeout");
-        (went_amiss && !self.text("detail").is_empty() && !self.text("launch").is_empty()).then(|| {
+            self.text(Verified).is_empty() || matches!(self.text(LaunchOutcome), "failed" | "timeout");
+        (went_amiss && !self.text(LaunchDetail).is_empty() && !self.text(LaunchId).is_empty()).then(|| {
             FailedLaunch {
-                launch: text("launch"),
-                label: text("label"),
-                command: text("command"),
-                outcome: text("outcome"),
-                detail: text("detail"),
+                launch: text(LaunchId),
+                label: text(Label),
+                command: text(Command),
+                outcome: text(LaunchOutcome),
+                detail: text(LaunchDetail),
             }
         })
     }
 
-    fn run(&self, setup: &Setup) -> Result<Run> {
+    /// A row's `benchmark` says what kind it is, and its time must agree.
+    fn kind(&self) -> Result<RowKind> {
+        let is_pingpong = self.text(Benchmark).eq_ignore_ascii_case("pingpong");
+        let (own, other) = if is_pingpong { (LatencyP50Us, AvgIterUs) } else { (AvgIterUs, LatencyP50Us) };
+        if self.text(own).is_empty() && !self.text(other).is_empty() {
+            let (word, time) = (if is_pingpong { "a stencil" } else { "pingpong" }, other.name());
+            let problem =
+                format!("is not {word}, although the row has `{time}`; correct it or delete the row");
+            return Err(self.bad(self.required(Benchmark)?, &problem));
+        }
+        Ok(if is_pingpong { RowKind::Pair } else { RowKind::Job })
+    }
+
+    fn run(&self, kind: RowKind) -> Result<Run> {
         let verdict = self.verdict()?;
-        let (time, p50, p99) = if setup.is_pingpong() {
-            ("latency_p50_us", "latency_p50_us", "latency_p99_us")
+        let (time, p50, p99) = if kind == RowKind::Pair {
+            (LatencyP50Us, LatencyP50Us, LatencyP99Us)
         } else {
-            ("avg_iter_us", "p50_iter_us", "p99_iter_us")
+            (AvgIterUs, P50IterUs, P99IterUs)
         };
         let time = self.required(time)?;
         let time_us = self.number(time)?;
@@ -90,35 +86,33 @@ impl Row<'_> {
             verdict == Verdict::Fail || time_us.is_some_and(|time| time >= 1e-6),
             self.bad(time, "is not a time above zero; correct it or delete the row")
         );
-        let identity = match self.text("run_id") {
+        let identity = match self.text(RunId) {
             "" => String::new(),
-            launch => format!("{launch} {}", self.canonical(Kind::Setting, "rep")?),
+            launch => format!("{launch} {}", self.canonical(Rep)?),
         };
         let mut details = Details::default();
-        for (detail, name) in Detail::COLUMNS {
-            details[detail] = self.measure(name)?;
+        for (detail, column) in details.0.iter_mut().zip(DETAILS) {
+            *detail = self.measure(column)?;
         }
-        let rank_loads =
-            self.table.position("rank_loads").filter(|&at| !self.cell(at).is_empty()).map(|at| {
-                let problem =
-                    "is not a list of loads such as 0:120 80;10:101 99; correct it or empty the cell";
-                self.cell(at).parse().map_err(|()| self.bad(at, problem))
-            });
+        let rank_loads = self.table.position(RankLoads).filter(|&at| !self.cell(at).is_empty()).map(|at| {
+            let problem = "is not a list of loads such as 0:120 80;10:101 99; correct it or empty the cell";
+            self.cell(at).parse().map_err(|()| self.bad(at, problem))
+        });
         Ok(Run {
             identity,
             verdict,
             time_us,
             p50_us: self.measure(p50)?,
-            offrank_fraction: self.measure("offrank_fraction")?,
+            offrank_fraction: self.measure(OffrankFraction)?,
             p99_us: self.measure(p99)?,
-            floor_us: self.measure("floor_us")?,
-            bandwidth_mb_s: self.measure("bandwidth_mb_s")?,
-            bytes_mpi: self.measure("bytes_mpi")?,
+            floor_us: self.measure(FloorUs)?,
+            bandwidth_mb_s: self.measure(BandwidthMbS)?,
+            bytes_mpi: self.measure(BytesMpi)?,
             details,
             rank_loads: rank_loads.transpose()?,
             bad_routes: self.bad_routes()?,
             // A spreadsheet may have made 2.0 of a list of one.
-            slow_ranks: self.list("slow_ranks", "2 5", |rank| rank.split(['.', ',']).next()?.parse().ok())?,
+            slow_ranks: self.list(SlowRanks, "2 5", |rank| rank.split(['.', ',']).next()?.parse().ok())?,
             warnings: self.warnings().map(|name| printable(name).collect()).collect(),
         })
     }

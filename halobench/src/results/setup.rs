@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::ops::{Index, Range};
 
-use super::columns::{Column, Column::*, Kind};
+use bench_schema::Column::{self, *};
+
 use crate::wording;
 
 /// The `benchmark` of every row that came from a log.
@@ -17,12 +18,14 @@ pub const CHARM: &str = "charm++";
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Setup {
     text: String,
-    starts: [u32; Column::ALL.len() + 1],
+    starts: [u32; Column::OF_CASE.len() + 1],
+    /// What the row says of whether its policy can race.
+    pub races: Option<bool>,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { text: String::new(), starts: [0; Column::ALL.len() + 1] }
+        Self { text: String::new(), starts: [0; Column::OF_CASE.len() + 1], races: None }
     }
 }
 
@@ -48,23 +51,6 @@ impl Setup {
             *start = *start - old.len() as u32 + value.len() as u32;
         }
         self.text.replace_range(old, value);
-    }
-
-    /// Fills in what a missing column or an empty cell stands for. A release that lacked an option is read as if
-    /// it ran with the default, so its runs and later ones of the same command line are one case. Any other gap
-    /// is unknown.
-    pub fn fill_defaults(&mut self) {
-        const OF_THE_PATH: [Column; 5] =
-            [MpiDevicePointers, GpuDirect, NicServiceLevel, NicTrafficClass, NicPkey];
-        const OF_CHARES: [Column; 5] = [Coalesce, Imbalance, Balancer, BalanceEvery, Profile];
-        let is_stencil = !self.is_pingpong();
-        let of_stencils = Column::HALO.iter().chain(&OF_CHARES).filter(|_| is_stencil);
-        let of_pairs = [OneAtATime].iter().filter(|_| !is_stencil);
-        for &column in OF_THE_PATH.iter().chain(of_stencils).chain(of_pairs) {
-            if self[column].is_empty() {
-                self.set(column, self.usual(column));
-            }
-        }
     }
 
     /// The value that goes without saying. Some depend on the engine.
@@ -109,9 +95,12 @@ impl Setup {
         self.is_charm() || self.is(Transport, "plain-mpi")
     }
 
-    /// Whether the policy lets a sender overwrite a buffer that is still being read.
+    /// Whether the policy lets a sender overwrite a buffer that is still being read. A row of an earlier release does
+    /// not say, and of its rules only `upwind` is known to send one way.
     pub fn can_race(&self) -> bool {
-        self.is(Reuse, "unguarded") || (self.is(Reuse, "double") && self.is(Stencil, "upwind"))
+        self.races.unwrap_or_else(|| {
+            self.is(Reuse, "unguarded") || (self.is(Reuse, "double") && self.is(Stencil, "upwind"))
+        })
     }
 
     /// Whether the policy is safe on every stencil, and so may be recommended.
@@ -174,13 +163,11 @@ impl Setup {
         let differs = |&&column: &&Column| {
             self.range(column) != other.range(column) || self.range(column).end > equal_bytes
         };
-        let Some(&column) = Column::ALL.iter().find(differs) else {
+        let Some(&column) = Column::OF_CASE.iter().find(differs) else {
             return Ordering::Equal;
         };
-        let value = |setup: &Self| match column.kind() {
-            Kind::Whole | Kind::Decimal => setup.number(column).unwrap_or(-1.0),
-            Kind::Text | Kind::Keyword | Kind::Release | Kind::Setting => 0.0,
-        };
+        let value =
+            |setup: &Self| if column.is_numeric() { setup.number(column).unwrap_or(-1.0) } else { 0.0 };
         value(self).total_cmp(&value(other)).then_with(|| self[column].cmp(&other[column]))
     }
 
@@ -240,9 +227,9 @@ impl Setup {
 
 /// The columns in which `setups` hold two different values. An unknown value differs from nothing.
 pub fn varying<'a>(setups: impl Iterator<Item = &'a Setup>) -> Vec<Column> {
-    let mut seen = vec![("", false); Column::ALL.len()];
+    let mut seen = vec![("", false); Column::OF_CASE.len()];
     for setup in setups {
-        for (&column, (first, varies)) in Column::ALL.iter().zip(&mut seen) {
+        for (&column, (first, varies)) in Column::OF_CASE.iter().zip(&mut seen) {
             let value = &setup[column];
             if first.is_empty() {
                 *first = value;
@@ -250,12 +237,16 @@ pub fn varying<'a>(setups: impl Iterator<Item = &'a Setup>) -> Vec<Column> {
             *varies = *varies || (!value.is_empty() && value != *first);
         }
     }
-    Column::ALL.iter().copied().filter(|&column| seen[column as usize].1).collect()
+    Column::OF_CASE.iter().copied().filter(|&column| seen[column as usize].1).collect()
 }
 
 /// Every column but those in `excluded`.
 pub fn all_except(excluded: &[&[Column]]) -> Vec<Column> {
-    Column::ALL.iter().copied().filter(|column| !excluded.iter().any(|list| list.contains(column))).collect()
+    Column::OF_CASE
+        .iter()
+        .copied()
+        .filter(|column| !excluded.iter().any(|list| list.contains(column)))
+        .collect()
 }
 
 /// Groups `items` by `key`, in the order in which the keys first appear.

@@ -1,18 +1,13 @@
 //! Finds the tables in a CSV file, whatever a spreadsheet or `cat` has done to it.
 
-use std::collections::HashMap;
-
 use anyhow::{Result, bail, ensure};
+use bench_schema::{Column, RowKind};
 use csv::StringRecord;
 
 use crate::console;
 use crate::spreadsheet::{self, MOST_ROW_BYTES, RowTooLong};
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
-/// A header names `benchmark` and one of these.
-const TELLTALE_COLUMNS: [&str; 3] = ["avg_iter_us", "latency_p50_us", "outcome"];
-/// A per-rank file's header has no `benchmark`, and names all of these.
-const PER_RANK_COLUMNS: [&str; 3] = ["run_id", "rank", "avg_iter_us"];
 /// A title or a footnote fills no more cells than this.
 const MOST_CELLS_IN_A_NOTE: usize = 3;
 
@@ -21,8 +16,8 @@ pub struct Table<'a> {
     pub source: &'a str,
     /// In lower case, with `_` between words.
     pub header: Vec<String>,
-    /// The first column of each name.
-    positions: HashMap<String, usize>,
+    /// Where each [`Column`] first stands.
+    positions: Vec<Option<usize>>,
     pub header_line: usize,
     pub delimiter: char,
     body: &'a str,
@@ -30,11 +25,10 @@ pub struct Table<'a> {
 }
 
 fn is_header(has: impl Fn(&str) -> bool) -> bool {
-    if has("benchmark") {
-        TELLTALE_COLUMNS.into_iter().any(has)
-    } else {
-        PER_RANK_COLUMNS.into_iter().all(has)
-    }
+    let has = |column: Column| has(column.name());
+    // A sweep in which every launch failed has no measurements.
+    [RowKind::Job, RowKind::Rank, RowKind::Pair].iter().any(|kind| kind.fits(has))
+        || has(Column::Benchmark) && has(Column::LaunchOutcome)
 }
 
 fn as_header(line: &str) -> Option<(Vec<String>, char)> {
@@ -89,20 +83,21 @@ pub fn find<'a>(source: &'a str, text: &'a str) -> Result<Vec<Table<'a>>> {
         }) {
             bail!("{source}, line {}: a row above the header; move line {header_line} to the top", stray + 1);
         }
-        let positions = header.iter().cloned().enumerate().rev().map(|(at, name)| (name, at)).collect();
+        let positions =
+            Column::ALL.iter().map(|column| header.iter().position(|name| name == column.name())).collect();
         tables.push(Table { source, header, positions, header_line, delimiter, body: rest, is_last: true });
     }
     Ok(tables)
 }
 
 impl Table<'_> {
-    pub fn position(&self, name: &str) -> Option<usize> {
-        self.positions.get(name).copied()
+    pub fn position(&self, column: Column) -> Option<usize> {
+        self.positions[column as usize]
     }
 
     /// Whether its rows are those of `--per-rank-csv`.
     pub fn is_per_rank(&self) -> bool {
-        self.position("benchmark").is_none()
+        self.position(Column::Benchmark).is_none()
     }
 
     /// `results.csv, line 7, column 12 (ranks)`.
@@ -160,7 +155,7 @@ impl Table<'_> {
             return false;
         }
         if record.len() >= self.header.len() {
-            let always_filled = self.position("benchmark").or(self.position("rank"));
+            let always_filled = self.position(Column::Benchmark).or(self.position(Column::Rank));
             return filled == 1
                 || always_filled
                     .and_then(|position| record.get(position))

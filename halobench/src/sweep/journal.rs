@@ -10,10 +10,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::outcome::{Outcome, Row};
 use crate::results::SWEEP_FILE;
-use crate::{console, spreadsheet, text_file};
+use crate::{console, spreadsheet};
 
 /// They come first; the benchmarks' columns follow as they appear.
 const OWN_COLUMNS: [&str; 4] = ["launch", "launch_rows", "outcome", "detail"];
+
+const RESUMES: &str = "Once that is mended, the same command resumes";
 
 pub struct Journal {
     path: PathBuf,
@@ -124,7 +126,8 @@ impl Journal {
             text.extend_from_slice(ending.as_bytes());
         }
         text.extend_from_slice(added);
-        text_file::replace(&self.path, &text).with_context(|| self.unwritable())
+        bench_schema::files::replace(&self.path, |file| file.write_all(&text))
+            .map_err(|error| anyhow!("{error}. {RESUMES}"))
     }
 }
 
@@ -146,7 +149,7 @@ impl Stored {
             .map(|row| row.map_err(|long| anyhow!("line {}: {long}", long.line)));
         let (mut rows, mut stored) = (rows.peekable(), Self::default());
         let Some(header) = rows.next().transpose()? else { return Ok(stored) };
-        stored.header = header.cells.iter().map(|name| spreadsheet::unprotect(name).to_owned()).collect();
+        stored.header = header.cells.iter().map(|name| bench_schema::unprotect(name).to_owned()).collect();
         ensure!(
             stored.header.iter().take(OWN_COLUMNS.len()).eq(&OWN_COLUMNS),
             "it is not as a sweep wrote it"

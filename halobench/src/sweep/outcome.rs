@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::process::{Ending, Finished};
-use crate::results::{Results, Verdict, table};
+use crate::results::{Column, Results, Verdict, table};
 use crate::{Status, spreadsheet};
 
 /// Cells by column name, in the benchmark's order.
@@ -105,11 +105,12 @@ fn read_rows(stdout: &str) -> Result<(Outcome, Vec<Row>)> {
             worst = worst.max(match case.verdict {
                 _ if case.is_alarming() => Outcome::Wrong,
                 Verdict::Fail => Outcome::Caught,
+                Verdict::Inconclusive => Outcome::Failed,
                 Verdict::Pass | Verdict::Unverified => Outcome::Ok,
             });
         }
         table.for_each_row(|_, record| {
-            let cells = record.iter().map(|cell| spreadsheet::unprotect(cell).to_owned());
+            let cells = record.iter().map(|cell| bench_schema::unprotect(cell).to_owned());
             rows.push(table.header.iter().cloned().zip(cells).collect());
             Ok(())
         })?;
@@ -124,7 +125,7 @@ fn salvage(stdout: &str) -> (Outcome, Vec<Row>) {
     let mut header = None;
     for line in stdout.lines() {
         if let Some(table) = table::find("its output", line).ok().and_then(|mut tables| tables.pop()) {
-            header = table.position("verified").map(|verified| (line, verified));
+            header = table.position(Column::Verified).map(|verified| (line, verified));
         }
         let Some((header, verified)) = header.filter(|_| line.contains("fail")) else { continue };
         let row = spreadsheet::rows(line.as_bytes(), b',').next().and_then(Result::ok);

@@ -98,7 +98,7 @@ fn what_cannot_run_exits_1() {
     refused(
         on("cuda", "").env("CUDA_VISIBLE_DEVICES", ""),
         1,
-        &["--device cuda cannot be used", "--device host"],
+        &["CUDA cannot be used on rank 0", "--device host"],
     );
 }
 
@@ -115,9 +115,11 @@ fn a_gpu_without_nvrtc_or_enough_memory_is_explained_on_cuda() {
         1,
         &["not enough memory on GPU 0", "TiB needed", "GiB available"],
     );
-    let fallback =
-        on("auto", &format!("{SMALL} -a")).env("NVRTC_LIBRARY", "/no/such/libnvrtc.so").measured(0);
-    assert_eq!(fallback.says(&["using the host", "no NVRTC"]).rows()[0].text("device"), "host");
+    refused(
+        on("auto", SMALL).env("NVRTC_LIBRARY", "/no/such/libnvrtc.so"),
+        1,
+        &["no NVRTC", "--device host"],
+    );
 }
 
 #[test]

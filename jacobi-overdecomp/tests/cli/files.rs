@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{File, read_to_string};
 use std::path::Path;
 
-use test_support::{Launch, Row, preloadable, released, wait_for};
+use test_support::{Launch, RELEASES, Row, preloadable, released, wait_for};
 
 use crate::{SMALL, host};
 
@@ -39,8 +39,8 @@ fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
 }
 
 /// A folder with a copy of one of the released program's files, and that file's text.
-fn with_released(name: &str) -> (tempfile::TempDir, String) {
-    let (folder, text) = (tempfile::tempdir().unwrap(), read_to_string(released(name)).unwrap());
+fn with_released(release: &str, name: &str) -> (tempfile::TempDir, String) {
+    let (folder, text) = (tempfile::tempdir().unwrap(), read_to_string(released(release, name)).unwrap());
     std::fs::write(folder.path().join(name), &text).unwrap();
     (folder, text)
 }
@@ -108,8 +108,10 @@ fn outputs_follow_links_and_keep_permissions() {
 
 #[test]
 fn jobs_that_share_a_released_file_widen_it_once_and_lose_no_row() {
-    for (flag, name) in [("--csv", "jacobi.csv"), ("--per-rank-csv", "per-rank.csv")] {
-        let (folder, old) = with_released(name);
+    let files = [("--csv", "jacobi.csv"), ("--per-rank-csv", "per-rank.csv")];
+    for (release, (flag, name)) in RELEASES.into_iter().flat_map(|release| files.map(|file| (release, file)))
+    {
+        let (folder, old) = with_released(release, name);
         let path = folder.path().join(name);
         // The lock holds them all back until each has the old file open.
         let gate = File::open(&path).unwrap();
@@ -124,8 +126,6 @@ fn jobs_that_share_a_released_file_widen_it_once_and_lose_no_row() {
         children.into_iter().for_each(|child| assert_eq!(launch.finish(child).status, Some(0)));
         assert_widened(&path, &old, 50);
         assert_eq!(names_in(&folder), [name]);
-        // A job of the released program that still has the replaced file open finds no header of its own.
-        assert!(std::io::read_to_string(gate).unwrap().starts_with('#'));
     }
 }
 
@@ -141,6 +141,34 @@ fn a_file_of_a_later_release_gets_padded_rows() {
     assert_eq!(rows.iter().map(|row| row.text("later")).collect::<Vec<_>>(), ["later", ""]);
 }
 
+#[test]
+fn rows_go_by_name_into_a_file_whose_columns_were_moved_or_deleted() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rows.csv");
+    std::fs::write(&path, "verified,my note,avg_iter_us,grid_w,benchmark\npass,kept,1.5,99,jacobi2d\n")
+        .unwrap();
+    host(&format!("{TINY} --csv rows.csv")).within(&folder).exits(0);
+    let cells = |row: &Row| ["my note", "grid_w", "grid_h", "verified"].map(|name| row.text(name).to_owned());
+    let rows = Vec::from_iter(Row::parse(&read_to_string(&path).unwrap()).iter().map(cells));
+    assert_eq!(rows, [["kept", "99", "", "pass"], ["", "8", "8", "pass"]]);
+}
+
+#[test]
+fn a_file_of_another_kind_of_row_is_refused_and_left_alone() {
+    for (flag, name) in [
+        ("--csv", "pingpong.csv"),
+        ("--csv", "per-rank.csv"),
+        ("--csv", "sweep/results.csv"),
+        ("--per-rank-csv", "jacobi.csv"),
+    ] {
+        let (folder, text) =
+            (tempfile::tempdir().unwrap(), read_to_string(released("70106f5", name)).unwrap());
+        std::fs::write(folder.path().join("rows.csv"), &text).unwrap();
+        host(&format!("{TINY} {flag} rows.csv")).within(&folder).exits(1).says(&["another header"]);
+        assert_eq!(read_to_string(folder.path().join("rows.csv")).unwrap(), text);
+    }
+}
+
 /// The signal comes after the first write to the draft.
 fn signalled_while_writing(launch: Launch, number: i32, unnamed_files: bool) {
     let tools = tempfile::tempdir().unwrap();
@@ -154,7 +182,7 @@ fn signalled_while_writing(launch: Launch, number: i32, unnamed_files: bool) {
 
 #[test]
 fn a_job_that_is_killed_while_it_widens_leaves_the_released_file_as_it_was() {
-    let (folder, mut old) = with_released("jacobi.csv");
+    let (folder, mut old) = with_released("6a09937", "jacobi.csv");
     old += &old.split_inclusive('\n').skip(1).collect::<String>().repeat(600);
     let path = folder.path().join("jacobi.csv");
     std::fs::write(&path, &old).unwrap();

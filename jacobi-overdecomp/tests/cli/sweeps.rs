@@ -73,7 +73,7 @@ fn a_sweep_runs_reports_and_compares_every_benchmark() {
 }
 
 fn released(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../test-support/data/released-6a09937").join(name)
+    test_support::released("6a09937", name)
 }
 
 /// Asserts that every case of each side finds its counterpart. One repetition is too few to judge its time.

@@ -12,7 +12,6 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 pub use halo::{HaloOptions, Precision};
 pub(crate) use halo::{MAX_EXCHANGE_EVERY, MAX_FIELDS, MAX_RADIUS};
-pub(crate) use network::NetworkCells;
 pub use network::NetworkOptions;
 pub use runtime::{Balancer, Coalesce, RuntimeOptions};
 pub(crate) use values::FaultKind;

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use bench_schema::Column::{self, MpiDevicePointers, NicPkey, NicServiceLevel, NicTrafficClass};
+use bench_schema::Row;
 use clap::builder::{EnumValueParser, TypedValueParser};
 use clap::{ArgAction, Args, ValueEnum, value_parser};
 use device_buffer::{Config, GpuDirect};
-use serde::Serialize;
 
 use super::{time, word};
 use crate::Result;
@@ -77,24 +78,6 @@ fn partition_key(typed: &str) -> Result<u16, &'static str> {
         .ok_or("give a key of 16 bits other than 0 and 0x8000, such as 0x8012")
 }
 
-/// The CSV columns that record these flags.
-#[derive(Clone)]
-pub struct NetworkCells {
-    /// 0 for auto, 1 for on, or `off`. It stands apart from the others in a Jacobi row.
-    pub mpi_device_pointers: &'static str,
-    /// The other columns.
-    pub fabric: FabricCells,
-}
-
-/// See [`NetworkCells`]. A number is empty unless its flag was given.
-#[derive(Clone, Serialize)]
-pub struct FabricCells {
-    gpudirect: String,
-    nic_pkey: Option<String>,
-    nic_service_level: Option<u8>,
-    nic_traffic_class: Option<u8>,
-}
-
 impl NetworkOptions {
     /// Whether any flag is given that only the verbs transport reads.
     pub(crate) fn chooses_a_nic(&self) -> bool {
@@ -125,22 +108,19 @@ impl NetworkOptions {
         Ok(config)
     }
 
-    /// These flags as a part of a CSV row.
+    /// Records these flags in a row.
     #[doc(hidden)]
-    pub fn cells(&self) -> NetworkCells {
-        NetworkCells {
-            mpi_device_pointers: match (self.no_mpi_device_pointers, self.mpi_device_pointers) {
-                (true, _) => "off",
-                (false, true) => "1",
-                (false, false) => "0",
-            },
-            fabric: FabricCells {
-                gpudirect: word(&self.gpudirect),
-                nic_pkey: self.nic_pkey.map(|key| format!("{key:#06x}")),
-                nic_service_level: self.nic_service_level,
-                nic_traffic_class: self.nic_traffic_class,
-            },
-        }
+    pub fn set_cells(&self, row: &mut Row) {
+        let device_pointers = match (self.no_mpi_device_pointers, self.mpi_device_pointers) {
+            (true, _) => "off",
+            (false, true) => "1",
+            (false, false) => "0",
+        };
+        row.set(MpiDevicePointers, device_pointers)
+            .set(Column::GpuDirect, word(&self.gpudirect))
+            .set(NicPkey, self.nic_pkey.map(|key| format!("{key:#06x}")))
+            .set(NicServiceLevel, self.nic_service_level)
+            .set(NicTrafficClass, self.nic_traffic_class);
     }
 }
 
@@ -161,10 +141,10 @@ mod tests {
     }
 
     fn row(flags: &str) -> String {
-        let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(Vec::new());
-        let cells = parse(flags).unwrap().cells();
-        writer.serialize((cells.mpi_device_pointers, cells.fabric)).unwrap();
-        String::from_utf8(writer.into_inner().unwrap()).unwrap().trim_end().into()
+        let mut row = Row::default();
+        parse(flags).unwrap().set_cells(&mut row);
+        let columns = [MpiDevicePointers, Column::GpuDirect, NicPkey, NicServiceLevel, NicTrafficClass];
+        columns.map(|column| &row[column]).join(",")
     }
 
     #[test]

@@ -39,7 +39,7 @@ pub enum Reuse {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 #[non_exhaustive]
 pub enum DeviceKind {
-    /// CUDA if every rank can use it, and else the host
+    /// The host if no rank has a GPU, and else CUDA
     #[default]
     Auto,
     /// The processor's cores

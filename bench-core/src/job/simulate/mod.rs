@@ -8,7 +8,7 @@ use device_buffer::{Device, Rank};
 use halo_pattern::BlockId;
 use witness::Score;
 
-use super::launch::{EXIT_WRONG, Job};
+use super::launch::Job;
 use super::memory;
 use crate::config::{Machine, Settings};
 use crate::failure::require;
@@ -18,12 +18,13 @@ use crate::output::verdict::describe;
 use crate::runtime::kernel_spec;
 use crate::verify::{Cover, Reference};
 use crate::{Benchmark, DeviceKind, Exchange, Failure, Options, Result, TransportKind};
+use bench_schema::Status;
 
 /// An endpoint, its queues and its first arena.
 const BYTES_PER_PE: u64 = 128 << 10;
 
 /// Returns the exit status.
-pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<u8> {
+pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<Status> {
     let machine = Machine { ranks, on_gpu: false, cores: 1 };
     let (first, host) = (Settings::resolve(benchmark, machine)?, Device::host(0)?);
     let (Settings { problem, decomposition, checks, .. }, spec) = (&first, kernel_spec(benchmark, &first)?);
@@ -108,7 +109,7 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<u
         ));
     }
     first_failure.iter().for_each(|failure| job.say(failure));
-    Ok(if failed > 0 { EXIT_WRONG } else { 0 })
+    Ok(if failed > 0 { Status::WrongOrSlower } else { Status::Success })
 }
 
 fn refuse_what_needs_real_ranks(job: &Job, options: &Options, settings: &Settings) -> Result<()> {

@@ -100,6 +100,19 @@ fn error_name(error: CUresult) -> String {
     }
 }
 
+/// Whether there is a driver, and it does not say that there is no GPU. One that fails to start may well have GPUs.
+pub(crate) fn has_gpu() -> bool {
+    use CUresult::{CUDA_ERROR_NO_DEVICE, CUDA_ERROR_STUB_LIBRARY, CUDA_SUCCESS};
+    let mut count = 0;
+    // SAFETY: starting the driver has no preconditions.
+    match unsafe { status!(cuInit(0)) } {
+        CUDA_ERROR_NO_DEVICE | CUDA_ERROR_STUB_LIBRARY => false,
+        // SAFETY: the pointer is to a local.
+        CUDA_SUCCESS => (unsafe { status!(cuDeviceGetCount(&mut count)) }) != CUDA_SUCCESS || count > 0,
+        _ => is_installed(),
+    }
+}
+
 /// Starts the driver. Gives the number of visible GPUs, at least one; or why there is none.
 pub(super) fn start() -> Result<usize> {
     // SAFETY: the symbol is taken only for its address.

@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use compiler::Compiler;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-pub(crate) use driver::is_installed;
 use driver::{check, driver, status};
+pub(crate) use driver::{has_gpu, is_installed};
 pub(crate) use memory::{Imported, IpcHandle, Memory};
 pub use module::{CudaKernel, CudaModule};
 use parking_lot::Mutex;

@@ -25,7 +25,7 @@ use super::provider::{
 use super::start_up::{Opened, StartUp};
 use crate::memory::Block;
 use crate::memory::registration::{Cache, Extent, Registered};
-use crate::{Buffer, Device, Error, GpuDirect, Path, Rank, Registration, Result, Transport};
+use crate::{Buffer, Device, Error, Fallback, GpuDirect, Path, Rank, Registration, Result, Transport};
 
 // The kinds of offer. The words are the remote address and key.
 const READABLE: u8 = 0;
@@ -92,6 +92,7 @@ pub(super) fn open(start: &mut StartUp, id: u8) -> Result<Opened> {
         }
         Err(why) => {
             start.notes.push(format!("using mpi, not verbs: {why}"));
+            start.fallbacks.extend(has_rdma_device().then_some(Fallback::FromVerbs));
             return Ok(None);
         }
     };
@@ -107,7 +108,10 @@ pub(super) fn open(start: &mut StartUp, id: u8) -> Result<Opened> {
                 )));
             }
             Err(why) => {
-                start.notes.push(format!("not using GPUDirect RDMA, so gets pass through host memory: {why}"))
+                start
+                    .notes
+                    .push(format!("not using GPUDirect RDMA, so gets pass through host memory: {why}"));
+                start.fallbacks.push(Fallback::FromGpuDirect);
             }
         }
     }
@@ -115,6 +119,12 @@ pub(super) fn open(start: &mut StartUp, id: u8) -> Result<Opened> {
     start.claim(id, |_| Some(Path::Verbs));
     let (connections, reads, reports) = Default::default();
     Ok(Some(Box::new(Verbs { id, nic, gpu_direct, regions: Cache::new(), connections, reads, reports })))
+}
+
+/// The kernel lists one even where this build, or the installed libibverbs, has no driver for it.
+fn has_rdma_device() -> bool {
+    Nic::is_any_listed()
+        || std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut all| all.next().is_some())
 }
 
 impl From<nic::VerbsError> for Error {

@@ -25,6 +25,9 @@ pub(crate) struct Read {
 }
 
 impl Nic {
+    pub fn is_any_listed() -> bool {
+        false
+    }
     pub fn open(_: &Config, _: &[Option<&str>], _: usize) -> Result<Self> {
         Err(VerbsError)
     }

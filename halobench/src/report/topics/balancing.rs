@@ -6,7 +6,7 @@ use super::{Draft, Judge, plots};
 use crate::report::baselines::Baselines;
 use crate::report::family::{Axis, Family, RUN_LENGTH};
 use crate::report::figure::{Figure, Lines, MOST_SERIES, Plot, Point, Quantity, Scale, Series};
-use crate::results::{Case, Column::*, Detail::*, group_by};
+use crate::results::{Case, Column::*, group_by};
 use crate::stats::{Estimate, Sample};
 use crate::wording::{count, multiple, number};
 

@@ -8,7 +8,7 @@ use super::plots::{CHARES_PER_DEVICE, LinePlot};
 use super::{Draft, Judge, exchange_every, overdecomp};
 use crate::report::family::{Axis, BLOCKS, Family, PATH};
 use crate::report::figure::{Quantity, Scale};
-use crate::results::{Case, Column::*, Detail::HaloBytes, Verdict, fastest, group_by};
+use crate::results::{Case, Column::*, Verdict, fastest, group_by};
 use crate::wording::{bytes, list, number};
 
 const BANDWIDTH: LinePlot = LinePlot {

@@ -3,7 +3,7 @@
 use super::{Draft, Judge, plots, subtitled};
 use crate::report::family::{self, Axis, BLOCKS, Family, PATH};
 use crate::report::figure::{Figure, MOST_BARS, Plot, Stack};
-use crate::results::{Case, Column::*, Detail::*};
+use crate::results::{Case, Column::*};
 use crate::wording::{number, percent};
 
 /// Any more are left to the plot.

@@ -11,8 +11,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::Column::*;
 use super::case::Run;
-use super::columns::Column::*;
 use super::setup::{CHARM, Setup};
 pub use runtime::abridge;
 

@@ -3,8 +3,8 @@
 use anyhow::{Context, Error, Result, anyhow, ensure};
 
 use super::{Description, GRID, MOST_LINE_BYTES, is_measurement, runtime, statement, timed};
+use crate::results::Column::{self, *};
 use crate::results::case::Run;
-use crate::results::columns::Column::{self, *};
 
 /// What the stock programs say in a plain run, which therefore goes without saying.
 const UNREMARKABLE: [&str; 4] =

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Description, GRID, MOST_LINE_BYTES, SEPARATOR, is_measurement, statement};
 use crate::results::Case;
-use crate::results::columns::Column::*;
+use crate::results::Column::*;
 
 /// A line with one of these differs between repetitions, or is printed for every thread.
 const CHATTER: [&str; 5] = ["PE [", "set PE ", "set comm ", "is gathered in", "node programs in"];

@@ -77,6 +77,11 @@ const _: () = {
 };
 
 impl Nic {
+    /// Whether libibverbs lists a device, usable or not.
+    pub(crate) fn is_any_listed() -> bool {
+        device::DeviceList::get().is_ok()
+    }
+
     /// Opens an active port, finding whatever `config` does not name. `gpus` has the PCI address of the GPU
     /// of each rank on this host, and this rank is the one at `place`.
     pub(crate) fn open(config: &Config, gpus: &[Option<&str>], place: usize) -> Result<Self, VerbsError> {

@@ -1,16 +1,47 @@
 //! Output files that are either written whole or left as they were.
 
-use std::fs::{File, OpenOptions};
-use std::io::{BufWriter, Read, Write};
+use std::fs::OpenOptions;
+use std::io::{BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
 
-use super::signals::HeldSignals;
-use crate::{Failure, Result};
+use crate::signals::HeldSignals;
+
+/// Why a file cannot be written. Its text names the file and the remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write {}: {}", path.display(), explain(cause))]
+pub struct Unwritable {
+    path: PathBuf,
+    cause: std::io::Error,
+}
+
+impl Unwritable {
+    /// For `map_err`.
+    pub fn at(path: &Path) -> impl Fn(std::io::Error) -> Self {
+        |cause| Self { path: path.to_owned(), cause }
+    }
+}
+
+fn explain(error: &std::io::Error) -> String {
+    // The kind alone, where it says enough: the error's own text may name a temporary file.
+    let cause = match error.kind() {
+        ErrorKind::NotFound => "there is no such folder".into(),
+        _ if error.raw_os_error().is_some() => error.to_string(),
+        kind => kind.to_string(),
+    };
+    let remedy = match error.kind() {
+        ErrorKind::FileTooLarge => "raise `ulimit -f`, or name another file",
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "make room, or name a file elsewhere",
+        _ => "name a file in a folder that exists and is writable",
+    };
+    format!("{cause}; {remedy}")
+}
+
+type Result<T> = std::result::Result<T, Unwritable>;
 
 /// The path with its links followed, whether or not the file exists yet.
-pub(crate) fn resolved(path: &Path) -> PathBuf {
+pub fn resolved(path: &Path) -> PathBuf {
     const MAX_LINKS: usize = 40;
     let follow = |link: &PathBuf| Some(folder_of(link).join(link.read_link().ok()?));
     let target =
@@ -24,42 +55,20 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 /// Finds out now, and without leaving a trace, whether the file can be written later.
-pub(crate) fn check_writable(path: &Path) -> Result<()> {
+pub fn check_writable(path: &Path) -> Result<()> {
     let probe = match std::fs::metadata(path) {
         // Opening a pipe would wait for its reader.
         Ok(found) if !found.is_file() && !found.is_dir() => Ok(()),
         Ok(_) => OpenOptions::new().append(true).open(path).map(drop),
-        Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-            Err(std::io::ErrorKind::IsADirectory.into())
-        }
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error),
+        Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => Err(ErrorKind::IsADirectory.into()),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
         Err(_) => check_folder_writable(path),
     };
-    probe.map_err(|error| Failure::unwritable(path, &error))
-}
-
-/// As [`check_writable`], for [`replace`], which also needs the folder. A slip of the name must not cost
-/// a file of results, so what is there must be a `kind`, which begins with `opening`.
-pub(crate) fn check_replaceable(path: &Path, kind: &str, opening: &[u8]) -> Result<()> {
-    check_writable(path)?;
-    if !path.is_file() {
-        return Ok(());
-    }
-    let mut found = Vec::new();
-    check_folder_writable(path)
-        .and_then(|()| File::open(path)?.take(opening.len() as u64).read_to_end(&mut found))
-        .map_err(|error| Failure::unwritable(path, &error))?;
-    match opening.starts_with(&found) {
-        true => Ok(()),
-        false => Err(Failure::CannotRun(format!(
-            "{} exists and is not a {kind}; name another file, or delete this one",
-            path.display()
-        ))),
-    }
+    probe.map_err(Unwritable::at(path))
 }
 
 /// Finds out now whether [`replace`] can make its draft.
-pub(crate) fn check_folder_writable(path: &Path) -> std::io::Result<()> {
+pub fn check_folder_writable(path: &Path) -> std::io::Result<()> {
     tempfile::tempfile_in(folder_of(&resolved(path))).map(drop)
 }
 
@@ -67,7 +76,7 @@ pub(crate) fn check_folder_writable(path: &Path) -> std::io::Result<()> {
 ///
 /// The draft has no name where the file system allows that. NFS and Lustre do not, so a signal to end
 /// the process waits until the draft has been removed.
-pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()> {
+pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()> {
     let fill = |file: &mut dyn Write| {
         let mut writer = BufWriter::with_capacity(1 << 20, file);
         write(&mut writer).and_then(|()| writer.flush())
@@ -81,5 +90,5 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> std::io
             draft.commit()
         })
     };
-    written.map_err(|error| Failure::unwritable(path, &error))
+    written.map_err(Unwritable::at(path))
 }

@@ -17,7 +17,7 @@ extern "C" fn note(signal: i32) {
 }
 
 /// While it lives, a signal that would end the process is only noted. Dropping it delivers that signal.
-pub(super) struct HeldSignals(Vec<(Signal, SigAction)>);
+pub(crate) struct HeldSignals(Vec<(Signal, SigAction)>);
 
 impl HeldSignals {
     pub fn new() -> Self {

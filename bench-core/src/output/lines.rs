@@ -1,0 +1,134 @@
+//! The lines in which a run prints its configuration and its times. They show the cells of its row.
+
+use std::fmt::Write;
+
+use bench_schema::Column::{self, *};
+use bench_schema::Row;
+
+use crate::RegistrationMode;
+use crate::config::flags::word;
+use crate::config::{Problem, Settings};
+
+/// The configuration as it was resolved.
+pub(super) fn configuration(problem: &Problem, row: &Row) -> String {
+    let listed = |cells: &[(&str, Column)]| {
+        let known = cells.iter().filter(|(_, column)| !row[*column].is_empty());
+        Vec::from_iter(known.map(|(name, column)| format!("{name}: {}", &row[*column]))).join(", ")
+    };
+    let grid = problem.grid();
+    let [size, block, across] =
+        [grid.size(), grid.block(), grid.across()].map(|sides| problem.show(sides, " x "));
+    let text = format!(
+        "Grid: {size}, Block: {block}, Chares: {across}, {}\nDevice: {} ({} x {}), {}\n{}",
+        listed(&[
+            ("Iterations", Iters),
+            ("Warm-up", Warmup),
+            ("Stencil", Stencil),
+            ("Init", Init),
+            ("Verify", Verify)
+        ]),
+        &row[Device],
+        &row[Devices],
+        &row[DeviceName],
+        listed(&[("Ranks", Ranks), ("PEs", Pes), ("Threads per rank", Threads)]),
+        listed(&[
+            ("Engine", Engine),
+            ("Reuse", Reuse),
+            ("Transport", Transport),
+            ("Registration", Registration)
+        ]),
+    );
+    if problem.is_fused() { text } else { format!("{text}\n{}", halo_line(problem)) }
+}
+
+fn halo_line(problem: &Problem) -> String {
+    let (rule, halo) = (&problem.rule, problem.pattern.halo());
+    let every = match problem.rounds().every() {
+        1 => String::new(),
+        every => format!(", Exchange: every {every} iterations"),
+    };
+    format!(
+        "Halo depth: {}, Neighbours: {}, Fields: {} ({} exchanged), Precision: {}{every}{}",
+        halo.depth.as_flattened().iter().max().unwrap_or(&0),
+        halo.reads().len(),
+        rule.fields,
+        halo.fields,
+        word(&rule.precision),
+        if rule.exchange_only { ", Exchange only" } else { "" }
+    )
+}
+
+pub(super) fn times(row: &Row) -> String {
+    let [average, floor] = [AvgIterUs, FloorUs].map(|column| row.number(column).unwrap_or_default());
+    let mut text = format!("Average iteration time: {average:.3} us");
+    if let Some((comm, update)) = row.number(CommUs).zip(row.number(UpdateUs)) {
+        let _ = write!(
+            text,
+            "\nComm time per iteration: {comm:.3} us\nUpdate time per iteration: {update:.3} us"
+        );
+    }
+    let ratio = average / floor;
+    let _ =
+        write!(text, "\nCopying the grid takes {floor:.3} us, so an iteration costs {ratio:.2} x the floor");
+    text
+}
+
+/// A line for `--profile`, and one for a balancer.
+pub(super) fn profile_and_balancing(row: &Row) -> impl Iterator<Item = String> + use<> {
+    let numbers = |[a, b, c]: [Column; 3]| Some([row.number(a)?, row.number(b)?, row.number(c)?]);
+    let profile = numbers([BusyUpdateUs, BusyCopyUs, IdleUs]).map(|[update, copy, idle]| {
+        format!(
+            "Device time per iteration: {update:.3} us in updates, {copy:.3} us in copies, {idle:.3} us idle"
+        )
+    });
+    let balancing = numbers([MigrationUs, LoadRatioBefore, LoadRatioAfter]).map(|[time, before, after]| {
+        format!(
+            "Balancing: {} moves; {time:.3} us of the timed iterations; the busiest device had {before:.2} x the mean \
+             load at first, and {after:.2} x at the end",
+            &row[Migrations]
+        )
+    });
+    profile.into_iter().chain(balancing)
+}
+
+/// The line that Charm++'s benchmark prints for scripts.
+pub(super) fn charm_result(Settings { problem, execution, .. }: &Settings, row: &Row) -> String {
+    let (zero_copy, number) = (execution.reuse.is_some(), |column| row.number(column).unwrap_or_default());
+    let mut line = format!(
+        "JACOBI_OD_RESULT pes={} nodes={} phys_nodes={} visible_devices={} chares={} chares_per_visible_device={:.2} \
+         iters={} avg_iter_us={:.3}",
+        &row[Pes],
+        &row[Ranks],
+        &row[Hosts],
+        &row[Devices],
+        &row[Chares],
+        number(Chares) / number(Devices),
+        &row[Iters],
+        number(AvgIterUs),
+    );
+    let switches = [
+        ("zerocopy", zero_copy),
+        ("nonblocking", execution.nonblocking),
+        ("noexch", problem.exchange == crate::Exchange::None),
+        ("empty", problem.exchange == crate::Exchange::Empty),
+        ("onestream", execution.one_stream),
+        ("prereg", execution.registration == RegistrationMode::Once),
+        ("srcack", zero_copy && execution.gate().guards()),
+        ("devpool", execution.has_gets && execution.registration == RegistrationMode::Pool),
+    ];
+    for (key, on) in switches {
+        let _ = write!(line, " {key}={}", u8::from(on));
+    }
+    let _ = write!(line, " engine={} reuse={} verified={}", &row[Engine], &row[Reuse], &row[Verified]);
+    // These tell a run from the experiment that Charm++ does.
+    let rule = &problem.rule;
+    let departures = [
+        (rule.radius() > 1, format!("radius={}", rule.radius())),
+        (rule.traced.reads_diagonals(), "corners=1".into()),
+        (rule.fields > 1, format!("fields={}", rule.fields)),
+        (rule.precision != crate::Precision::F64, format!("precision={}", word(&rule.precision))),
+        (rule.exchange_only, "exchange_only=1".into()),
+        (problem.rounds().every() > 1, format!("exchange_every={}", problem.rounds().every())),
+    ];
+    departures.iter().filter(|(applies, _)| *applies).fold(line, |line, (_, pair)| line + " " + pair)
+}

@@ -1,0 +1,488 @@
+//! The table of columns. A new column is one entry here, and one call of `Row::set` where its value is known.
+//!
+//! Users' scripts read columns by name, so never rename one.
+
+use crate::RowKind;
+
+/// How a cell is read, so that `4096.0` and `4096`, or `IPC` and `ipc`, are the same value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Text in which letter case matters.
+    Text,
+    /// A host's name. Letter case does not matter, but it is shown as it was written.
+    Host,
+    /// A word in lower case.
+    Keyword,
+    /// A version, which a spreadsheet may take for a number and save as `13` or `13,0`.
+    Release,
+    /// A keyword or a whole number, such as `off` or `1`.
+    Setting,
+    /// A whole number. A switch is 0 or 1.
+    Whole,
+    /// Any number of zero or more.
+    Decimal,
+}
+
+// The kinds of row that have a column.
+const JOB: u8 = 1 << RowKind::Job as u8;
+const RANK: u8 = 1 << RowKind::Rank as u8;
+const PAIR: u8 = 1 << RowKind::Pair as u8;
+const ALL: u8 = JOB | RANK | PAIR;
+/// No benchmark writes it: `halobench` adds it in a sweep, or works it out as it reads.
+const HALOBENCH: u8 = 0;
+
+struct Entry {
+    name: &'static str,
+    kind: Kind,
+    rows: u8,
+    usual: &'static str,
+    has_default: bool,
+}
+
+const fn column(name: &'static str, kind: Kind, rows: u8) -> Entry {
+    Entry { name, kind, rows, usual: "", has_default: false }
+}
+
+impl Entry {
+    /// The value that goes without saying when a case is described. An empty cell is still unknown.
+    const fn usually(self, usual: &'static str) -> Self {
+        Self { usual, ..self }
+    }
+
+    /// The same, and also what a row that lacks the value ran with. An option that is added after a release needs this.
+    const fn default(self, usual: &'static str) -> Self {
+        Self { usual, has_default: true, ..self }
+    }
+}
+
+macro_rules! columns {
+    (environment { $($environment:tt)* } configuration { $($configuration:tt)* } record { $($record:tt)* }) => {
+        columns!($($environment)* $($configuration)* $($record)*);
+        const ENVIRONMENT_COLUMNS: usize = columns!(@count $($environment)*);
+        const CASE_COLUMNS: usize = ENVIRONMENT_COLUMNS + columns!(@count $($configuration)*);
+    };
+    (@count $($(#[$doc:meta])+ $column:ident = $entry:expr,)*) => { [$(Column::$column),*].len() };
+    ($($(#[$doc:meta])+ $column:ident = $entry:expr,)*) => {
+        /// A column of the CSV files.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Column { $($(#[$doc])+ $column),* }
+
+        impl Column {
+            /// In the order of the table.
+            pub const ALL: &[Column] = &[$(Column::$column),*];
+        }
+
+        static ENTRIES: [Entry; Column::ALL.len()] = {
+            use Kind::*;
+            [$($entry),*]
+        };
+    };
+}
+
+// The first two sections tell one case from another, and cases are sorted and described in their order.
+columns! {
+    environment {
+        /// The text of `--label`.
+        Label = column("label", Text, ALL),
+        /// Rank 0's host; in a rank's row, its own.
+        Host = column("host", Host, ALL),
+        /// `host` or `cuda`.
+        Device = column("device", Keyword, JOB | PAIR),
+        /// The model of rank 0's GPU or processor; in a rank's row, of its own.
+        DeviceName = column("device_name", Text, ALL),
+        /// The version of rank 0's GPU driver, or on the host of its kernel.
+        Driver = column("driver", Release, JOB | PAIR),
+        /// The MPI library and its version.
+        MpiLibrary = column("mpi_library", Text, JOB | PAIR),
+        /// The program's version.
+        Version = column("version", Text, JOB | PAIR),
+        /// The commit that it was built from.
+        Commit = column("commit", Text, JOB | PAIR),
+        /// The number of hosts.
+        Hosts = column("hosts", Whole, ALL).usually("1"),
+        /// Rank 0's RDMA device, port and GID index; in a rank's row, its own.
+        Nic = column("nic", Text, JOB | RANK),
+        /// What a Charm++ log says of its runtime and machine.
+        Runtime = column("log_runtime", Text, HALOBENCH).usually("usual"),
+    }
+    configuration {
+        /// The program.
+        Benchmark = column("benchmark", Keyword, JOB | PAIR),
+        /// What a Charm++ log says of its experiment that no other column holds.
+        LogSettings = column("log_settings", Text, HALOBENCH).usually("none"),
+        /// The grid's width.
+        GridW = column("grid_w", Whole, JOB),
+        /// Its height.
+        GridH = column("grid_h", Whole, JOB),
+        /// Its depth; 1 in 2D.
+        GridD = column("grid_d", Whole, JOB),
+        /// The number of ranks.
+        Ranks = column("ranks", Whole, ALL),
+        /// The PEs of all ranks.
+        Pes = column("pes", Whole, JOB),
+        /// The distinct GPUs, or hosts.
+        Devices = column("devices", Whole, JOB).usually("1"),
+        /// The host device's threads in a rank.
+        Threads = column("threads", Whole, JOB | RANK),
+        /// `--engine`.
+        Engine = column("engine", Keyword, JOB).usually("batched"),
+        /// The streams of each chare, where it has its own; see `-s`.
+        Streams = column("streams", Whole, JOB),
+        /// `-f`.
+        Nonblocking = column("nonblocking", Whole, JOB).usually("0"),
+        /// The rule's name.
+        Stencil = column("stencil", Keyword, JOB).usually("jacobi"),
+        /// `--radius`.
+        Radius = column("radius", Whole, JOB).default("1"),
+        /// `--corners`.
+        Corners = column("corners", Whole, JOB).default("0"),
+        /// `--fields`.
+        Fields = column("fields", Whole, JOB).default("1"),
+        /// `--precision`.
+        Precision = column("precision", Keyword, JOB).default("f64"),
+        /// `--exchange-only`.
+        ExchangeOnly = column("exchange_only", Whole, JOB).default("0"),
+        /// `--exchange-every`.
+        ExchangeEvery = column("exchange_every", Whole, JOB).default("1"),
+        /// The reuse policy, or `staged`; `none` under `plain-mpi`.
+        Reuse = column("reuse", Keyword, JOB),
+        /// The paths in use between ranks, joined by `+`, or `none`.
+        Transport = column("transport", Keyword, ALL).usually("none"),
+        /// `--mpi-device-pointers`: 0 for `auto`, 1 for `on`, or `off`.
+        MpiDevicePointers = column("mpi_device_pointers", Setting, JOB | PAIR).default("0"),
+        /// `--gpudirect`.
+        GpuDirect = column("gpudirect", Keyword, JOB | PAIR).default("auto"),
+        /// `--nic-service-level`; empty unless given.
+        NicServiceLevel = column("nic_service_level", Whole, JOB | PAIR).default("0"),
+        /// `--nic-traffic-class`; empty unless given.
+        NicTrafficClass = column("nic_traffic_class", Whole, JOB | PAIR).default("0"),
+        /// `--nic-pkey`; empty unless given.
+        NicPkey = column("nic_pkey", Setting, JOB | PAIR),
+        /// `--registration`; `none` under `plain-mpi`.
+        Registration = column("registration", Keyword, JOB | PAIR).usually("pool"),
+        /// `--registration-limit`.
+        RegistrationLimit = column("registration_limit", Whole, JOB),
+        /// Whether messages travelled in bundles: `on` or `off`. The first release had none.
+        Coalesce = column("coalesce", Keyword, JOB).default("off"),
+        /// Whether the sender waited for source completions.
+        Completions = column("completions", Whole, PAIR),
+        /// Of a job with many pairs: `within hosts` or `between hosts`.
+        Pairs = column("pairs", Keyword, HALOBENCH),
+        /// `--one-at-a-time`.
+        OneAtATime = column("one_at_a_time", Whole, PAIR).default("0"),
+        /// `--sample`.
+        PeerSample = column("sample", Whole, PAIR),
+        /// The number of chares; in a rank's row, those that it had as the run ended.
+        Chares = column("chares", Whole, JOB | RANK),
+        /// A block's width.
+        BlockW = column("block_w", Whole, JOB),
+        /// Its height.
+        BlockH = column("block_h", Whole, JOB),
+        /// Its depth; 1 in 2D.
+        BlockD = column("block_d", Whole, JOB),
+        /// The size of a message.
+        Bytes = column("bytes", Whole, PAIR),
+        /// `--window`.
+        Window = column("window", Whole, PAIR),
+        /// `--map`.
+        Map = column("map", Keyword, JOB).usually("compact"),
+        /// `--imbalance`.
+        Imbalance = column("imbalance", Whole, JOB | RANK).default("0"),
+        /// `--balancer`.
+        Balancer = column("balancer", Keyword, JOB | RANK).default("none"),
+        /// `--balance-every`.
+        BalanceEvery = column("balance_every", Whole, JOB).default("10"),
+        /// `--periodic`.
+        Periodic = column("periodic", Whole, JOB).usually("0"),
+        /// `-y`.
+        Sync = column("sync", Whole, JOB).usually("0"),
+        /// `halo`, or `none` under `-n`, or `empty` under `-e`.
+        Exchange = column("exchange", Keyword, JOB).usually("halo"),
+        /// `--init`.
+        Init = column("init", Keyword, JOB).usually("noise"),
+        /// `--verify`.
+        Verify = column("verify", Keyword, JOB).usually("full"),
+        /// `--lag`.
+        LagUs = column("lag_us", Decimal, JOB).usually("0"),
+        /// `--latency`.
+        LatencyUs = column("latency_us", Decimal, JOB).usually("0"),
+        /// `--fault`.
+        Fault = column("fault", Keyword, JOB | PAIR).usually("none"),
+        /// `--timeout`.
+        TimeoutS = column("timeout_s", Decimal, JOB).usually("30"),
+        /// Whether `--trace` was given.
+        Traced = column("traced", Whole, JOB).usually("0"),
+        /// `--profile`.
+        Profile = column("profile", Whole, JOB).default("0"),
+        /// `--placement`.
+        Placement = column("placement", Whole, JOB).usually("0"),
+        /// The warm-up iterations.
+        Warmup = column("warmup", Whole, JOB),
+        /// The timed iterations, or round trips.
+        Iters = column("iters", Whole, ALL),
+        /// `--seed`.
+        Seed = column("seed", Whole, JOB | PAIR),
+    }
+    record {
+        // Which run a row is of, what that run set out to do, and whether it ended.
+        /// The version of the format: 1.
+        Schema = column("schema", Whole, ALL),
+        /// When the row was written, in UTC.
+        Timestamp = column("timestamp", Text, ALL),
+        /// One for each launch. With `rep`, it joins a rank's row to its job's.
+        RunId = column("run_id", Text, ALL),
+        /// The command line.
+        Command = column("command", Text, JOB | PAIR),
+        /// The same for all launches of one build and configuration, on any hosts.
+        CaseId = column("case_id", Text, RANK),
+        /// The repetition, from 0.
+        Rep = column("rep", Whole, ALL),
+        /// The repetitions that were asked for; empty in a soak.
+        Reps = column("reps", Whole, ALL),
+        /// The seconds that a soak was asked to last.
+        DurationS = column("duration", Decimal, ALL),
+        /// The row's place among those that its run wrote to this file, from 1.
+        RowNumber = column("row_number", Whole, ALL),
+        /// 1 in the last of those rows. A run that has no such row did not end.
+        Ended = column("ended", Whole, ALL),
+        /// Whether the reuse policy can overwrite an unread message of this halo.
+        CanRace = column("can_race", Whole, JOB | RANK),
+        /// The names of the warnings, joined by `+`.
+        Warnings = column("warnings", Text, ALL),
+
+        // What a rank ran on.
+        /// The rank.
+        Rank = column("rank", Whole, RANK),
+        /// Its GPUs' numbers among those that it sees, separated by spaces.
+        Gpu = column("gpu", Setting, RANK),
+        /// Their UUIDs, as `nvidia-smi -L` writes them.
+        GpuUuid = column("gpu_uuid", Text, RANK),
+        /// Their PCI addresses.
+        GpuPci = column("gpu_pci", Keyword, RANK),
+        /// The distinct GPUs that the ranks of its host see, used or not.
+        HostGpus = column("host_gpus", Whole, RANK),
+        /// Its share of the grid at the start.
+        Cells = column("cells", Whole, RANK),
+
+        // What the two ranks of a pair ran on.
+        /// The rank that sends first, and sends the windows.
+        RankA = column("rank_a", Whole, PAIR),
+        /// Its peer.
+        RankB = column("rank_b", Whole, PAIR),
+        /// The first rank's `host`.
+        HostA = column("host_a", Host, PAIR),
+        /// Its peer's.
+        HostB = column("host_b", Host, PAIR),
+        /// The first rank's `gpu`.
+        GpuA = column("gpu_a", Setting, PAIR),
+        /// Its peer's.
+        GpuB = column("gpu_b", Setting, PAIR),
+        /// The first rank's `gpu_uuid`.
+        GpuUuidA = column("gpu_uuid_a", Text, PAIR),
+        /// Its peer's.
+        GpuUuidB = column("gpu_uuid_b", Text, PAIR),
+        /// The first rank's `gpu_pci`.
+        GpuPciA = column("gpu_pci_a", Keyword, PAIR),
+        /// Its peer's.
+        GpuPciB = column("gpu_pci_b", Keyword, PAIR),
+        /// The first rank's `host_gpus`.
+        HostGpusA = column("host_gpus_a", Whole, PAIR),
+        /// Its peer's.
+        HostGpusB = column("host_gpus_b", Whole, PAIR),
+        /// The first rank's `device_name`.
+        DeviceNameA = column("device_name_a", Text, PAIR),
+        /// Its peer's.
+        DeviceNameB = column("device_name_b", Text, PAIR),
+        /// The first rank's `nic`.
+        NicA = column("nic_a", Text, PAIR),
+        /// Its peer's.
+        NicB = column("nic_b", Text, PAIR),
+        /// Pairs with the same turn, size, mode and repetition ran side by side.
+        Turn = column("turn", Whole, PAIR),
+
+        // Times. They cover the timed iterations, and are the slowest PE's.
+        /// The whole time, over `iters`.
+        AvgIterUs = column("avg_iter_us", Decimal, JOB | RANK),
+        /// The median time between the completions of a PE's slowest chare; empty for `dataflow`.
+        P50IterUs = column("p50_iter_us", Decimal, JOB | RANK),
+        /// Its 99th percentile.
+        P99IterUs = column("p99_iter_us", Decimal, JOB | RANK),
+        /// With `-y`: an iteration's update.
+        UpdateUs = column("update_us", Decimal, JOB | RANK),
+        /// With `-y`: its exchange.
+        CommUs = column("comm_us", Decimal, JOB | RANK),
+        /// For each iteration, the time that a PE had nothing to do.
+        WaitUs = column("wait_us", Decimal, JOB | RANK),
+        /// All PEs copying their own cells once: the best of seven samples in this repetition.
+        FloorUs = column("floor_us", Decimal, JOB | RANK),
+        /// The scheduler's busy time for each chare and iteration.
+        SchedNsPerChareIter = column("sched_ns_per_chare_iter", Decimal, JOB | RANK),
+        /// The reference and the final comparison.
+        VerifyS = column("verify_s", Decimal, JOB | RANK),
+        /// With `--profile`: a device's mean time in updates, in each iteration.
+        BusyUpdateUs = column("busy_update_us", Decimal, JOB | RANK),
+        /// The same in copies.
+        BusyCopyUs = column("busy_copy_us", Decimal, JOB | RANK),
+        /// The rest of `avg_iter_us`.
+        IdleUs = column("idle_us", Decimal, JOB | RANK),
+        /// The balancings after the warm-up, in all.
+        MigrationUs = column("migration_us", Decimal, JOB | RANK),
+        /// The best of up to 16 solo updates, in which a rank waits for no neighbour.
+        SoloNsPerCell = column("solo_ns_per_cell", Decimal, RANK),
+        /// The blocks of the solo update, such as `4 of 256x256x1`.
+        SoloBlocks = column("solo_blocks", Text, RANK),
+        /// The median of half a round trip.
+        LatencyP50Us = column("latency_p50_us", Decimal, PAIR),
+        /// Its 99th percentile.
+        LatencyP99Us = column("latency_p99_us", Decimal, PAIR),
+        /// The rate of a window of messages, in 10⁶ bytes a second.
+        BandwidthMbS = column("bandwidth_mb_s", Decimal, PAIR),
+
+        // The verdict and its evidence. Counts cover the warm-up too, and are summed over the job.
+        /// `pass`, `fail`, `inconclusive` or `off`.
+        Verified = column("verified", Keyword, ALL),
+        /// The messages whose checksums or bytes were compared.
+        MessagesChecked = column("messages_checked", Whole, ALL),
+        /// Those that were wrong.
+        BadMessages = column("bad_messages", Whole, ALL),
+        /// Of those, the ones that a pair's first rank read.
+        BadAtA = column("bad_at_a", Whole, PAIR),
+        /// The ones that its peer read.
+        BadAtB = column("bad_at_b", Whole, PAIR),
+        /// Which ranks read bad messages from which, as `SENDER>READER`, separated by spaces.
+        BadRoutes = column("bad_routes", Text, JOB | RANK),
+        /// The values that were compared with the reference.
+        CellsCompared = column("cells_compared", Whole, JOB | RANK),
+        /// Those that differed.
+        BadCells = column("bad_cells", Whole, JOB | RANK),
+        /// A hash of the final field.
+        Digest = column("digest", Text, JOB | RANK),
+        /// The ranks that took twice as long as their peers, separated by spaces.
+        SlowRanks = column("slow_ranks", Text, JOB),
+        /// The ghost cells of one exchange of the whole job, without seals or padding.
+        HaloBytes = column("halo_bytes", Whole, JOB),
+        /// The share of messages that cross ranks.
+        OffrankFraction = column("offrank_fraction", Decimal, JOB | RANK),
+        /// Gets or receives posted between ranks.
+        Transfers = column("transfers", Whole, JOB | RANK),
+        /// The bytes of halos and moving chares that stayed within a rank, with seals and padding.
+        BytesLocal = column("bytes_local", Whole, JOB | RANK),
+        /// Those that went by `ipc`.
+        BytesIpc = column("bytes_ipc", Whole, JOB | RANK),
+        /// Those that went by `mpi`.
+        BytesMpi = column("bytes_mpi", Whole, JOB | RANK),
+        /// Those that went by `verbs`.
+        BytesVerbs = column("bytes_verbs", Whole, JOB | RANK),
+        /// Of all those, the bytes that also passed through a staging buffer in host memory.
+        BytesStaged = column("bytes_staged", Whole, JOB | RANK),
+        /// The engine's launches. The endpoint's copies are not among them.
+        Launches = column("launches", Whole, JOB | RANK),
+        /// How often a chare had its ghosts and waited for a source completion.
+        GateWaits = column("gate_waits", Whole, JOB | RANK),
+        /// The largest gap in exchanges between two chares of one PE.
+        MaxSkew = column("max_skew", Whole, JOB | RANK),
+        /// Acknowledgements between ranks that rode on another message.
+        AcksPiggybacked = column("acks_piggybacked", Whole, JOB | RANK),
+        /// Those that did not.
+        AcksStandalone = column("acks_standalone", Whole, JOB | RANK),
+        /// The registrations that were made.
+        RegistrationsTotal = column("registrations_total", Whole, JOB | RANK),
+        /// The most at once on one rank.
+        RegistrationsPeak = column("registrations_peak", Whole, JOB | RANK),
+        /// Those still live after the buffers were freed.
+        RegistrationsLive = column("registrations_live", Whole, JOB | RANK),
+        /// Connections that broke and were made again. A stencil counts each at both ends, and `pingpong` its pair's so far.
+        Reconnects = column("reconnects", Whole, ALL),
+        /// Moves of a chare; in a rank's row, those that left its PEs.
+        Migrations = column("migrations", Whole, JOB | RANK),
+        /// With a balancer: the busiest device's load over the mean, in the first epoch.
+        LoadRatioBefore = column("load_ratio_before", Decimal, JOB),
+        /// The same in the last epoch.
+        LoadRatioAfter = column("load_ratio_after", Decimal, JOB),
+        /// With a balancer: each rank's busy µs in an iteration, for up to 32 epochs.
+        RankLoads = column("rank_loads", Text, JOB),
+
+        // What a sweep adds.
+        /// The launch's id: its case's, and its repetition.
+        LaunchId = column("launch", Text, HALOBENCH),
+        /// The rows that this attempt at the launch has in `results.csv`.
+        LaunchRows = column("launch_rows", Whole, HALOBENCH),
+        /// `ok`, `caught`, `failed`, `timeout` or `wrong`.
+        LaunchOutcome = column("outcome", Keyword, HALOBENCH),
+        /// What went amiss.
+        LaunchDetail = column("detail", Text, HALOBENCH),
+        /// 1, or more for a launch that `--retry-failed` ran again.
+        Attempt = column("attempt", Whole, HALOBENCH),
+        /// The same for all launches of one plan on one number of ranks.
+        SweepId = column("sweep_id", Text, HALOBENCH),
+        /// The launches that the sweep set out to add to its directory.
+        SweepLaunches = column("sweep_launches", Whole, HALOBENCH),
+        /// Whether it ends with a verdict on the machine, and so keeps `per-rank.csv` and `criteria.json`.
+        SweepChecks = column("sweep_checks", Whole, HALOBENCH),
+        /// What a launch reported before it failed: `bad-message`, `unusable-gpu` or `lost-rank`.
+        IncidentKind = column("incident", Keyword, HALOBENCH),
+        /// The rank that it concerns.
+        IncidentRank = column("incident_rank", Whole, HALOBENCH),
+        /// That rank's host.
+        IncidentHost = column("incident_host", Host, HALOBENCH),
+        /// The report's own words.
+        IncidentText = column("incident_text", Text, HALOBENCH),
+    }
+}
+
+impl Column {
+    /// The columns that tell one case from another. Rows are pooled only when all of them agree.
+    pub const OF_CASE: &[Column] = Self::ALL.split_at(CASE_COLUMNS).0;
+    /// Of those, the ones that say where a case ran.
+    pub const ENVIRONMENT: &[Column] = Self::OF_CASE.split_at(ENVIRONMENT_COLUMNS).0;
+    /// The ones that say what it was asked to do.
+    pub const CONFIGURATION: &[Column] = Self::OF_CASE.split_at(ENVIRONMENT_COLUMNS).1;
+    /// What is exchanged, and how often. Cases that differ in these are different experiments.
+    pub const HALO: &[Column] = &[
+        Self::Radius,
+        Self::Corners,
+        Self::Fields,
+        Self::Precision,
+        Self::ExchangeOnly,
+        Self::ExchangeEvery,
+    ];
+
+    fn entry(self) -> &'static Entry {
+        &ENTRIES[self as usize]
+    }
+
+    /// Its name in a header.
+    pub fn name(self) -> &'static str {
+        self.entry().name
+    }
+
+    /// The column that has this name.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|column| column.name() == name)
+    }
+
+    /// How its cells are read.
+    pub fn kind(self) -> Kind {
+        self.entry().kind
+    }
+
+    /// Whether all its cells are numbers.
+    pub fn is_numeric(self) -> bool {
+        matches!(self.kind(), Kind::Whole | Kind::Decimal)
+    }
+
+    /// Whether a benchmark writes it in this kind of row.
+    pub fn is_in(self, rows: RowKind) -> bool {
+        self.entry().rows & 1 << rows as u8 != 0
+    }
+
+    /// The value that goes without saying when a case is described.
+    pub fn usual(self) -> &'static str {
+        self.entry().usual
+    }
+
+    /// What a run had whose row lacks the column or leaves it empty; `None` if that is unknown.
+    pub fn default(self) -> Option<&'static str> {
+        self.entry().has_default.then(|| self.usual())
+    }
+}

@@ -1,1 +1,0 @@
-../jacobi2d/build.rs
