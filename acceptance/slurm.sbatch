@@ -20,11 +20,37 @@ if [[ ! ${SLURM_NTASKS:-} && ${SLURM_NTASKS_PER_NODE:-} ]]; then
 fi
 # Without a number of tasks, mpirun would fill the first nodes and leave the others unmeasured.
 [[ ${SLURM_NTASKS:-} || ${SLURM_JOB_NUM_NODES:-1} == 1 ]] || refuse "give sbatch --ntasks-per-node, usually one for each GPU"
-# In some releases, srun does not inherit this from the job.
-[[ ! ${SLURM_CPUS_PER_TASK:-} ]] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK
 # RDMA needs locked memory.
 ulimit -Sl hard
 
+launcher='' previous=''
+for word; do
+    [[ $previous != --launcher ]] || launcher=$word
+    [[ $word != --launcher=* ]] || launcher=${word#*=}
+    previous=$word
+done
+if [[ ! $launcher ]] && ! command -v mpirun >/dev/null; then
+    launcher=srun
+    set -- --launcher srun "$@"
+fi
+
+# The first program that is known here decides, as in `env NAME=VALUE /usr/bin/srun`. With none, nothing changes.
+read -ra words <<<"${launcher:-mpirun}"
+for word in "${words[@]//[\"\']/}"; do
+    case ${word##*/} in
+        srun)
+            # In Slurm 22.05 and 23.02, srun does not inherit --cpus-per-task from the job.
+            [[ ! ${SLURM_CPUS_PER_TASK:-} ]] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK
+            break
+            ;;
+        mpirun* | mpiexec* | orterun | prterun)
+            # These start a daemon on each node, as one task of srun. If that srun read the size of a task from any
+            # of these variables, all the node's ranks would share the cores of one.
+            unset SRUN_CPUS_PER_TASK SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK
+            break
+            ;;
+    esac
+done
+
 [[ " $* " == *' --out'[\ =]* ]] || set -- --out "acceptance-$SLURM_JOB_ID" "$@"
-[[ " $* " == *' --launcher'[\ =]* ]] || command -v mpirun >/dev/null || set -- --launcher srun "$@"
 exec "$halobench" sweep acceptance "$@"
