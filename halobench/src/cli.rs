@@ -68,8 +68,8 @@ noisy to show a slowdown or to rule one out. The last line says what could not b
 
 Exit status:
   0  No regression was found in the cases that could be judged
-  1  It cannot tell: no case matches, one has under 3 repetitions, or a launch failed only in NEW.
-     With --strict, also if a case of OLD is missing from NEW, is unsettled, or failed on both sides
+  1  It cannot tell: no case could be judged, one has under 3 repetitions, or only in NEW did a launch fail
+     or a check prove nothing. With --strict, also if anything of OLD went unjudged
   3  A case is slower, a safe mode newly gives wrong values, or a check missed a corrupted halo
 
 Examples:
@@ -148,9 +148,12 @@ pub struct CompareArgs {
     /// The slowdown that counts as a regression
     #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = percent)]
     pub threshold: f64,
-    /// Also exit 1 if a case of OLD is missing from NEW, is too noisy to judge, or failed on both sides
+    /// Also exit 1 if a case of OLD is missing from NEW or cannot be judged, or if MPI changed but carried no halo
     #[arg(long)]
     pub strict: bool,
+    /// Also write the findings for a script; `-` prints them in place of the text
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
     /// Use only the rows of OLD with this label
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub old_label: Option<String>,

@@ -75,6 +75,7 @@ fn a_row_of_commas_is_refused_at_a_stated_length() {
 fn output_that_is_lost_is_an_error() {
     let scratch = install(false);
     scratch.write("in.csv", Table::new().case(&[], &around(100.0)).csv());
+    scratch.write("new.csv", Table::new().case(&[], &around(101.0)).csv());
     scratch.write("plan.toml", "repetitions = 1\n[[case]]");
     let commands = [
         "--help",
@@ -82,7 +83,7 @@ fn output_that_is_lost_is_an_error() {
         "--version",
         "completions bash",
         "report in.csv --out report",
-        "compare in.csv in.csv",
+        "compare in.csv new.csv",
         "sweep plan.toml --dry-run",
         "sweep plan.toml --out out",
     ];

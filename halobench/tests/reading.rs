@@ -124,6 +124,24 @@ fn damage_is_reported_with_its_place() {
 }
 
 #[test]
+fn a_changed_benchmark_is_reported_with_its_cell() {
+    let scratch = Scratch::new();
+    let pingpong = include_str!("../../test-support/data/released-6a09937/pingpong.csv");
+    let changed = |word| pingpong.replacen(",pingpong,", &format!(",{word},"), 1);
+    let stencil = edited(|index, row| row[1] = if index == 2 { "pingpong".into() } else { row[1].clone() });
+    for (text, message) in [
+        (changed("pingpang"), "in.csv, line 2, column 2 (benchmark): \"pingpang\" is not pingpong"),
+        (changed(""), "in.csv, line 2, column 2 (benchmark): \"\" is not pingpong"),
+        (stencil.csv(), "in.csv, line 3, column 2 (benchmark): \"pingpong\" is not a stencil"),
+    ] {
+        scratch.write("in.csv", text);
+        for args in ["report in.csv --out out", "check in.csv", "compare in.csv in.csv"] {
+            scratch.run(args).exits(1).says(message);
+        }
+    }
+}
+
+#[test]
 fn random_damage_never_panics() {
     let scratch = Scratch::new();
     let mut random = fastrand::Rng::with_seed(4);

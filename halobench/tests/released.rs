@@ -14,9 +14,9 @@ fn released(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../test-support/data/released-6a09937").join(name)
 }
 
-/// A released file with `columns` added to its header and `cells` to each row.
+/// A released file as other launches would have written it, with `columns` added to its header and `cells` to each row.
 fn widened(name: &str, columns: &str, cells: &str) -> String {
-    let text = fs::read_to_string(released(name)).unwrap();
+    let text = fs::read_to_string(released(name)).unwrap().replace("Z,r", "Z,other-r");
     let added = std::iter::once(columns).chain(std::iter::repeat(cells));
     text.lines().zip(added).map(|(line, added)| format!("{line},{added}\n")).collect()
 }
@@ -43,7 +43,7 @@ fn an_option_that_a_release_lacked_parts_cases_only_when_it_is_used() {
     let scratch = Scratch::new();
     scratch.write("old.csv", fs::read(released("jacobi.csv")).unwrap());
     for (column, default, other) in [
-        ("coalesce", "on", "off"),
+        ("coalesce", "off", "on"),
         ("profile", "0", "1"),
         ("radius", "1", "4"),
         ("corners", "0", "1"),
@@ -83,7 +83,7 @@ fn whole_numbers_saved_as_decimals_are_the_same_cases() {
             |cell: &str| if cell.parse::<u64>().is_ok() { format!("{cell}{decimals}") } else { cell.into() };
         let lines = text.lines().map(|line| line.split(',').map(saved).collect::<Vec<_>>().join(";") + "\n");
         scratch.write("new.csv", lines.collect::<String>());
-        scratch.run("compare old.csv new.csv").exits(0).says("2 matched cases");
+        scratch.run("compare old.csv new.csv").exits(1).says("2 matched cases");
     }
     scratch.write("off.csv", text.replace(",0,pool,", ",off,pool,"));
     scratch.run("report old.csv new.csv off.csv --out out").exits(0).says("skipped 6 rows given twice");

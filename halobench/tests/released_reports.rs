@@ -60,6 +60,24 @@ fn stencil_reports_keep_their_files_columns_and_series() {
 }
 
 #[test]
+fn its_rows_had_no_bundles_and_keep_their_series_beside_todays() {
+    let scratch = Scratch::new();
+    let released = fs::read_to_string(data("one-curve.csv")).unwrap();
+    let widened = |names: &str, cells: &str| -> String {
+        let added = std::iter::once(names).chain(std::iter::repeat(cells));
+        released.lines().zip(added).map(|(line, added)| format!("{line},{added}\n")).collect()
+    };
+    scratch.write("old.csv", widened("commit", "6a09937"));
+    scratch.write("new.csv", widened("commit,coalesce", "70106f5,on"));
+    scratch.run("report old.csv new.csv --out out").exits(0);
+    for case in scratch.rows("out/summary.csv") {
+        assert_eq!(case["coalesce"], if case["commit"] == "6a09937" { "off" } else { "on" });
+    }
+    let first = &scratch.rows("out/plots/overdecomp.csv")[0];
+    assert_eq!([&first["series"], &first["legend"]], ["commit 6a09937", "commit 6a09937, coalesce off"]);
+}
+
+#[test]
 fn pingpong_reports_keep_theirs() {
     let input =
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../test-support/data/released-6a09937/pingpong.csv");

@@ -177,7 +177,8 @@ fn a_report_never_overwrites_its_input() {
 #[test]
 fn closed_output_is_no_error() {
     let (scratch, _) = report(&four_blocks(&[]));
-    for args in ["report in.csv in.csv --out out", "compare in.csv in.csv", "completions bash"] {
+    scratch.write("new.csv", Table::new().case(&[], &around(90.0)).csv());
+    for args in ["report in.csv in.csv --out out", "compare in.csv new.csv", "completions bash"] {
         let (_, closed) = std::io::pipe().unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_halobench"));
         command.args(args.split(' ')).current_dir(scratch.path(""));

@@ -1,9 +1,13 @@
 //! What became of each matched case.
 
+use serde::Serialize;
+
 use crate::results::{Case, Verdict};
 use crate::stats::{Estimate, Sample, USUAL_RISK};
 
-#[derive(Clone, Copy, PartialEq)]
+/// The variants' names are released, as the `finding` of `--json`.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Finding {
     Same,
     Faster,
@@ -15,11 +19,17 @@ pub enum Finding {
     TooFewRuns,
     NewFailure,
     /// NEW passed although a halo was corrupted on purpose.
-    CheckBroke,
-    RaceCaught,
-    StillFails,
-    Fixed,
-    StillRight,
+    BrokenCheck,
+    Caught,
+    FailsInBoth,
+    NoLongerFails,
+    FailsInNeither,
+    /// NEW's checks proved nothing, and OLD's were not inconclusive.
+    InconclusiveInNew,
+    /// OLD's checks proved nothing, so it is no baseline.
+    InconclusiveInOld,
+    /// The two sides hold the same measurements, so their agreement says nothing.
+    SharedLaunches,
 }
 
 impl Finding {
@@ -35,15 +45,17 @@ impl Finding {
 
     /// `None` if both sides have a time that is worth comparing.
     fn of_verdicts(old: &Case, new: &Case) -> Option<Self> {
-        Some(match (old.verdict == Verdict::Fail, new.verdict == Verdict::Fail) {
-            _ if new.check_missed_a_fault() => Self::CheckBroke,
-            (true, true) => Self::StillFails,
+        Some(match (old.verdict, new.verdict) {
+            _ if new.check_missed_a_fault() => Self::BrokenCheck,
+            (Verdict::Fail, Verdict::Fail) => Self::FailsInBoth,
             // Whether a race strikes is luck, in a mode that was never safe.
-            (false, true) if new.setup.may_fail() => Self::RaceCaught,
-            (false, true) => Self::NewFailure,
-            (true, false) => Self::Fixed,
-            (false, false) if new.setup.is_provoked() => Self::StillRight,
-            (false, false) => return None,
+            (_, Verdict::Fail) if new.setup.may_fail() => Self::Caught,
+            (_, Verdict::Fail) => Self::NewFailure,
+            (Verdict::Inconclusive, _) => Self::InconclusiveInOld,
+            (_, Verdict::Inconclusive) => Self::InconclusiveInNew,
+            (Verdict::Fail, _) => Self::NoLongerFails,
+            _ if new.setup.is_provoked() => Self::FailsInNeither,
+            _ => return None,
         })
     }
 
@@ -56,11 +68,14 @@ impl Finding {
             Self::Slower => "SLOWER",
             Self::TooFewRuns => "too few runs",
             Self::NewFailure => "NEW FAILURE",
-            Self::CheckBroke => "BROKEN CHECK",
-            Self::RaceCaught => "caught (unsafe mode)",
-            Self::StillFails => "fails in both",
-            Self::Fixed => "no longer fails",
-            Self::StillRight => "fails in neither",
+            Self::BrokenCheck => "BROKEN CHECK",
+            Self::Caught => "caught (unsafe mode)",
+            Self::FailsInBoth => "fails in both",
+            Self::NoLongerFails => "no longer fails",
+            Self::FailsInNeither => "fails in neither",
+            Self::InconclusiveInNew => "inconclusive in NEW",
+            Self::InconclusiveInOld => "inconclusive in OLD",
+            Self::SharedLaunches => "shared launches",
         }
     }
 }
@@ -69,6 +84,8 @@ impl Finding {
 pub struct Measured<'a> {
     pub old: &'a Sample,
     pub new: &'a Sample,
+    /// As `summary.csv` calls it.
+    pub name: &'static str,
     pub unit: &'static str,
     more_is_better: bool,
 }
@@ -88,6 +105,24 @@ pub struct Comparison<'a> {
     pub finding: Finding,
 }
 
+impl Comparison<'_> {
+    /// Whether it gave wrong values on both sides, with no race or injected fault known to explain them.
+    pub fn is_always_wrong(&self) -> bool {
+        self.finding == Finding::FailsInBoth && self.new.failed_unexpectedly()
+    }
+
+    /// Whether its finding speaks for NEW, or would with more repetitions.
+    fn could_reassure(&self) -> bool {
+        use Finding::*;
+        match self.finding {
+            Same | Faster | Unsettled | MaybeSlower | Caught | NoLongerFails | FailsInNeither => true,
+            FailsInBoth => !self.is_always_wrong(),
+            Slower | NewFailure | BrokenCheck => false,
+            TooFewRuns | InconclusiveInNew | InconclusiveInOld | SharedLaunches => false,
+        }
+    }
+}
+
 /// The comparisons of one pair follow each other.
 pub fn judge<'a>(pairs: &[(&'a Case, &'a Case)], threshold_percent: f64) -> Vec<Comparison<'a>> {
     let limit = 1.0 + threshold_percent / 100.0;
@@ -98,17 +133,22 @@ pub fn judge<'a>(pairs: &[(&'a Case, &'a Case)], threshold_percent: f64) -> Vec<
             continue;
         }
         let quantities = [
-            (&old.time_us, &new.time_us, "µs", false),
-            (&old.bandwidth_mb_s, &new.bandwidth_mb_s, "MB/s", true),
+            (&old.time_us, &new.time_us, "time_us", "µs", false),
+            (&old.bandwidth_mb_s, &new.bandwidth_mb_s, "bandwidth_mb_s", "MB/s", true),
         ];
-        for (was, is, unit, more_is_better) in quantities {
+        for (was, is, name, unit, more_is_better) in quantities {
             let (Some(was), Some(is)) = (was, is) else { continue };
-            let measured = Measured { old: was, new: is, unit, more_is_better };
+            let measured = Measured { old: was, new: is, name, unit, more_is_better };
             let finding = Finding::of_ratio(measured.slowdown(USUAL_RISK), limit);
             comparisons.push(Comparison { old, new, measured: Some(measured), finding });
         }
     }
     allow_for_chance(&mut comparisons, limit);
+    for comparison in comparisons.iter_mut().filter(|comparison| comparison.could_reassure()) {
+        if comparison.old.shares_launches_with(comparison.new) {
+            comparison.finding = Finding::SharedLaunches;
+        }
+    }
     comparisons
 }
 

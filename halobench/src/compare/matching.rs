@@ -12,6 +12,20 @@ pub const FOUND_AT_RUN_TIME: [Column; 3] = [Transport, Devices, Threads];
 const TIE_BREAKERS: [&[Column]; 5] =
     [&[], Column::ENVIRONMENT, &[Label, Host, DeviceName], &[Label, DeviceName], &[Label]];
 
+/// What two cases must agree on as to bundles, in turn. The first release had none, and most of its command lines
+/// now ask for them.
+const BUNDLINGS: [fn(&Case) -> &str; 2] = [bundling_of_command_line, bundling_in_effect];
+
+/// What the case's command line would get today.
+fn bundling_of_command_line(case: &Case) -> &str {
+    if case.predates_bundles { case.setup.usual(Coalesce) } else { &case.setup[Coalesce] }
+}
+
+/// Bundles go between PEs, so one PE has none whatever it was told.
+fn bundling_in_effect(case: &Case) -> &str {
+    if case.setup.is(Pes, "1") { "off" } else { &case.setup[Coalesce] }
+}
+
 pub struct Matching<'a> {
     pub pairs: Vec<(&'a Case, &'a Case)>,
     pub only_old: Vec<&'a Case>,
@@ -24,34 +38,33 @@ impl<'a> Matching<'a> {
         let mut matching =
             Self { pairs: Vec::new(), only_old: old.iter().collect(), only_new: new.iter().collect() };
         for free in 0..=FOUND_AT_RUN_TIME.len() {
-            for tie_breaker in TIE_BREAKERS {
-                let mut columns = [Column::CONFIGURATION, tie_breaker].concat();
-                columns.retain(|column| !FOUND_AT_RUN_TIME[..free].contains(column));
-                matching.pair_by(&columns);
+            for bundling in BUNDLINGS {
+                for tie_breaker in TIE_BREAKERS {
+                    let mut columns = [Column::CONFIGURATION, tie_breaker].concat();
+                    columns
+                        .retain(|column| *column != Coalesce && !FOUND_AT_RUN_TIME[..free].contains(column));
+                    matching.pair_by(|case| case.setup.key(&columns) + bundling(case));
+                }
             }
         }
         matching.pairs.sort_by(|a, b| a.1.setup.order(&b.1.setup));
         matching
     }
 
-    /// Pairs the unmatched cases that agree on `columns` with exactly one case of each side.
-    fn pair_by(&mut self, columns: &[Column]) {
+    /// Pairs the unmatched cases whose `key` belongs to exactly one case of each side.
+    fn pair_by(&mut self, key: impl Fn(&Case) -> String) {
         if self.only_old.is_empty() || self.only_new.is_empty() {
             return;
         }
         let alone = |cases: &[&'a Case]| -> HashMap<String, &'a Case> {
-            let groups = group_by(cases.iter().copied(), |case| case.setup.key(columns));
-            groups
-                .iter()
-                .filter(|group| group.len() == 1)
-                .map(|one| (one[0].setup.key(columns), one[0]))
-                .collect()
+            let groups = group_by(cases.iter().copied(), |case| key(case));
+            groups.iter().filter(|group| group.len() == 1).map(|one| (key(one[0]), one[0])).collect()
         };
         let (old, new) = (alone(&self.only_old), alone(&self.only_new));
         self.pairs.extend(old.iter().filter_map(|(key, case)| Some((*case, *new.get(key)?))));
         for side in [&mut self.only_old, &mut self.only_new] {
             side.retain(|case| {
-                let key = case.setup.key(columns);
+                let key = key(case);
                 !(old.contains_key(&key) && new.contains_key(&key))
             });
         }

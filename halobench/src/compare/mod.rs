@@ -2,7 +2,9 @@
 
 mod conclusion;
 mod finding;
+mod json;
 mod matching;
+mod text;
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
@@ -10,74 +12,55 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::cli::CompareArgs;
-use crate::results::{Case, Column, Column::*, FailedLaunch, Results, varying};
-use crate::stats::USUAL_RISK;
-use crate::wording::{count, number};
-use crate::{Status, console, sweep};
-use conclusion::FailedLaunches;
+use crate::results::{Case, Column::*, FailedLaunch, Results, group_by};
+use crate::{Status, sweep};
 use finding::Comparison;
-use matching::{FOUND_AT_RUN_TIME, Matching};
+use json::Destination;
+use matching::Matching;
 
-const HEADER: [&str; 7] = ["finding", "old", "new", "time ratio", "95% interval", "runs", "case"];
-
-/// `transport: "ipc" -> "mpi"`, for each of `columns` that differs.
-fn changes<'a>(old: &'a Case, new: &'a Case, columns: &'a [Column]) -> impl Iterator<Item = String> {
-    let changed = columns.iter().filter(|&&column| old.setup[column] != new.setup[column]);
-    changed
-        .map(|&column| format!("{}: \"{}\" -> \"{}\"", column.name(), &old.setup[column], &new.setup[column]))
+/// All that the two sides show. The text, the JSON and the conclusion each read it here.
+struct Findings<'a> {
+    sides: [&'a Results; 2],
+    matching: Matching<'a>,
+    comparisons: Vec<Comparison<'a>>,
+    failed: FailedLaunches<'a>,
 }
 
-fn table_row(&Comparison { old, new, ref measured, finding }: &Comparison, naming: &[Column]) -> [String; 7] {
-    let [was, is, ratio, interval] = measured.as_ref().map_or_else(Default::default, |measured| {
-        let [was, is] = [measured.old, measured.new]
-            .map(|sample| format!("{} {}", number(sample.median.value), measured.unit));
-        let ratio = measured.slowdown(USUAL_RISK);
-        let interval =
-            ratio.interval.map_or_else(String::new, |(low, high)| format!("{low:.3} to {high:.3}"));
-        [was, is, format!("{:.3}", ratio.value), interval]
-    });
-    let changed: String =
-        changes(old, new, &FOUND_AT_RUN_TIME).map(|change| format!(" [{change}]")).collect();
-    let name = new.setup.describe(naming) + &changed;
-    [finding.words().into(), was, is, ratio, interval, format!("{}/{}", old.runs, new.runs), name]
+/// Launches of NEW that left no rows.
+struct FailedLaunches<'a> {
+    only_in_new: Vec<&'a FailedLaunch>,
+    /// Of cases that had such a launch in OLD too.
+    in_both: Vec<&'a FailedLaunch>,
 }
 
-/// The columns that name a case: the basic ones, and whichever tell cases apart.
-fn naming_columns(old: &Results, new: &Results) -> Vec<Column> {
-    let [varying_old, varying_new] =
-        [old, new].map(|side| varying(side.cases.iter().map(|case| &case.setup)));
-    let varying_overall = varying(old.cases.iter().chain(&new.cases).map(|case| &case.setup));
-    let mut naming = Column::OF_CASE.to_vec();
-    naming.retain(|column| {
-        [Benchmark, GridW, BlockW, Reuse].contains(column)
-            || varying_old.contains(column)
-            || varying_new.contains(column)
-            || (varying_overall.contains(column) && Column::CONFIGURATION.contains(column))
-    });
-    naming
-}
-
-fn warn_of_single_launches(comparisons: &[Comparison]) {
-    let measured = comparisons.iter().filter_map(|comparison| comparison.measured.as_ref());
-    let single = measured.filter(|it| it.old.median.within_launch || it.new.median.within_launch).count();
-    if single > 0 {
-        console::note(format_args!(
-            "warning: in {}, one side's repetitions all come from one launch, so the interval leaves out how much \
-             launches differ; `halobench sweep` launches each repetition apart",
-            count(single, "comparison")
-        ));
+impl<'a> Findings<'a> {
+    fn of(old: &'a Results, new: &'a Results, threshold_percent: f64) -> Self {
+        let matching = Matching::of(&old.cases, &new.cases);
+        let comparisons = finding::judge(&matching.pairs, threshold_percent);
+        Self { sides: [old, new], matching, comparisons, failed: failed_launches(old, new) }
     }
-}
 
-fn warn_if_mpi_was_idle(pairs: &[(&Case, &Case)]) {
-    let changed = || pairs.iter().filter(|(old, new)| old.setup[MpiLibrary] != new.setup[MpiLibrary]);
-    let idle = changed().filter(|(old, new)| !old.used_mpi && !new.used_mpi).count();
-    if idle > 0 {
-        console::note(format_args!(
-            "warning: the MPI library differs, but no halo went through MPI in {idle} of {}, so they say \
-             nothing about it; run several ranks with --transport mpi",
-            count(changed().count(), "case")
-        ));
+    /// Each pair whose MPI library changed: the two libraries, and whether a halo went through either. One rank may
+    /// run without starting MPI, and then names none.
+    fn mpi_changes(&self) -> impl Iterator<Item = ([&'a str; 2], bool)> {
+        let change = |&(old, new): &(&'a Case, &'a Case)| {
+            ([&old.setup[MpiLibrary], &new.setup[MpiLibrary]], old.used_mpi || new.used_mpi)
+        };
+        self.matching
+            .pairs
+            .iter()
+            .map(change)
+            .filter(|([old, new], _)| old != new && ![old, new].contains(&&""))
+    }
+
+    /// The changes of MPI library that no halo of any case went through.
+    fn untried_mpi_changes(&self) -> Vec<[&'a str; 2]> {
+        let changes = group_by(self.mpi_changes(), |(libraries, _)| *libraries);
+        changes
+            .iter()
+            .filter(|pairs| pairs.iter().all(|(_, is_used)| !is_used))
+            .map(|pairs| pairs[0].0)
+            .collect()
     }
 }
 
@@ -99,49 +82,26 @@ fn failed_launches<'a>(old: &Results, new: &'a Results) -> FailedLaunches<'a> {
         (sweep::case_of(&launch.launch).to_owned(), launch.outcome == sweep::Outcome::Wrong.name())
     };
     let known: HashSet<_> = old.failed_launches.iter().map(kind).collect();
-    let only_in_new: Vec<_> =
-        new.failed_launches.iter().filter(|launch| !known.contains(&kind(launch))).collect();
-    FailedLaunches { in_both: new.failed_launches.len() - only_in_new.len(), only_in_new }
-}
-
-fn print_list(heading: &str, items: impl IntoIterator<Item = String>) -> Result<()> {
-    let lines: String = items.into_iter().map(|item| format!("\n  {item}")).collect();
-    if lines.is_empty() { Ok(()) } else { console::print(format_args!("{heading}:{lines}\n")) }
+    let (in_both, only_in_new) = new.failed_launches.iter().partition(|launch| known.contains(&kind(launch)));
+    FailedLaunches { only_in_new, in_both }
 }
 
 pub fn run(args: &CompareArgs) -> Result<Status> {
-    let [old, new] = Results::load_pair([&args.old, &args.new])?;
+    let inputs = [args.old.as_path(), &args.new];
+    let json = args.json.as_deref().map(|path| Destination::checked(path, inputs)).transpose()?;
+    let [old, new] = Results::load_pair(inputs)?;
     let old = with_label(old, &args.old, args.old_label.as_deref())?;
     let new = with_label(new, &args.new, args.new_label.as_deref())?;
-    let matching = Matching::of(&old.cases, &new.cases);
-    let Matching { pairs, only_old, only_new } = &matching;
-    let comparisons = finding::judge(pairs, args.threshold);
-    let failed = failed_launches(&old, &new);
+    let findings = Findings::of(&old, &new, args.threshold);
+    let conclusion = conclusion::conclude(args, &findings);
 
-    warn_if_mpi_was_idle(pairs);
-    warn_of_single_launches(&comparisons);
-    let naming = naming_columns(&old, &new);
-    let rows: Vec<_> = comparisons.iter().map(|comparison| table_row(comparison, &naming)).collect();
-    if !rows.is_empty() {
-        console::print(format_args!("{}\n", console::table(HEADER, &rows)))?;
-    }
-    let name = |case: &&Case| {
-        let remark = match () {
-            () if case.failed_unexpectedly() => " (FAILED verification)",
-            () if case.check_missed_a_fault() => " (BROKEN CHECK)",
-            () => "",
-        };
-        case.setup.describe(&naming) + remark
+    text::warn(&findings);
+    let printed = match json {
+        Some(Destination::Stdout) => Ok(()),
+        _ => text::print(&findings, &conclusion),
     };
-    let environment = pairs.iter().flat_map(|(old, new)| changes(old, new, Column::ENVIRONMENT));
-    print_list("The environment differs", environment.collect::<BTreeSet<_>>())?;
-    let warnings = pairs.iter().flat_map(|(old, new)| old.warnings.union(&new.warnings));
-    print_list("The benchmarks warned of", warnings.map(ToString::to_string).collect::<BTreeSet<_>>())?;
-    print_list("Only in OLD", only_old.iter().map(name))?;
-    print_list("Only in NEW", only_new.iter().map(name))?;
-    print_list(
-        "Launches that failed only in NEW",
-        failed.only_in_new.iter().map(|launch| format!("{}: {}", launch.command, launch.detail)),
-    )?;
-    conclusion::conclude(args, &matching, &comparisons, &failed)
+    json.map_or(Ok(()), |destination| json::write(destination, args, &findings, &conclusion))?;
+    printed?;
+    ensure!(!conclusion.is_error, conclusion.text);
+    Ok(conclusion.status)
 }

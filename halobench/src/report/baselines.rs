@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::family::{BLOCKS, PATH, RUN_LENGTH};
+use super::family::{BLOCKS, PATH, RUN_LENGTH, differences};
 use crate::results::{Case, Column, Column::*, Setup, all_except, fastest};
 use crate::stats::Estimate;
 
@@ -10,6 +10,23 @@ use crate::stats::Estimate;
 #[rustfmt::skip]
 const MEANS: [Column; 10] =
     [Engine, Streams, Nonblocking, Pes, Reuse, RegistrationLimit, Completions, Map, Balancer, BalanceEvery];
+
+/// Of those and the path, what may differ without being the engine's own doing.
+const BESIDE_THE_ENGINE: [Column; 6] = [Pes, Transport, MpiDevicePointers, GpuDirect, Map, Balancer];
+
+/// What else sets chares apart from their baseline than engine, cut and the `credited` columns:
+/// `chares: over ipc; plain MPI: over mpi`.
+pub fn other_differences(chares: &Case, baseline: &Case, credited: &[Column]) -> Option<String> {
+    let mut columns = differences([&chares.setup, &baseline.setup].into_iter());
+    columns.retain(|column| BESIDE_THE_ENGINE.contains(column) && !credited.contains(column));
+    // Plain MPI sends one message to each neighbour, as bundles nearly do.
+    columns.extend((chares.setup.is(Coalesce, "off") && !chares.setup.is(Pes, "1")).then_some(Coalesce));
+    let sides = [("chares", chares), ("plain MPI", baseline)].into_iter().filter_map(|(name, case)| {
+        let settings = case.setup.contrast(&columns, &columns);
+        (!settings.is_empty()).then(|| format!("{name}: {settings}"))
+    });
+    sides.reduce(|ours, theirs| format!("{ours}; {theirs}"))
+}
 
 pub struct Baselines<'a> {
     /// The columns on which a case and its baseline agree, apart from those that [`Self::key`] adds.

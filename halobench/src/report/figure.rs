@@ -100,7 +100,10 @@ pub struct Point {
 
 pub struct Bar {
     pub name: String,
-    /// `None` if it failed verification.
+    /// Its `case` in the CSV.
+    pub key: String,
+    pub is_inconclusive: bool,
+    /// `None` if it failed verification or was inconclusive.
     pub time_us: Option<Estimate>,
     pub times_copy: Option<Estimate>,
     pub floor_us: Option<f64>,
@@ -111,6 +114,8 @@ pub struct Bar {
 /// A bar of an iteration's time in updates, in copies and idle.
 pub struct Stack {
     pub name: String,
+    /// Its `case` in the CSV.
+    pub key: String,
     pub parts_us: [f64; 3],
     pub runs: usize,
 }
@@ -119,6 +124,7 @@ pub struct RaceCell {
     pub policy: String,
     pub stencil: String,
     pub failed_runs: usize,
+    pub is_inconclusive: bool,
     pub runs: usize,
 }
 
@@ -218,36 +224,46 @@ impl Plot {
             }
             Self::Bars(bars) => {
                 let names = ["case".to_owned(), "failed".into()];
-                let header =
-                    [&names[..], &estimate_columns("iter_us"), &["runs".into()], &copy_columns()].concat();
+                let header = [
+                    &names[..],
+                    &estimate_columns("iter_us"),
+                    &["runs".into()],
+                    &copy_columns(),
+                    &["legend".into()],
+                ]
+                .concat();
                 let rows = bars.iter().map(|bar| {
                     let failed = u8::from(bar.time_us.is_none()).to_string();
                     [
-                        &[bar.name.clone(), failed][..],
+                        &[bar.key.clone(), failed][..],
                         &estimate_cells(bar.time_us),
                         &[bar.runs.to_string()],
                         &copy_cells(bar.floor_us, bar.times_copy),
+                        std::slice::from_ref(&bar.name),
                     ]
                     .concat()
                 });
                 std::iter::once(header).chain(rows).collect()
             }
             Self::Stacks(stacks) => {
-                let header = ["case", "busy_update_us", "busy_copy_us", "idle_us", "runs"].map(str::to_owned);
-                let rows = stacks.iter().map(|Stack { name, parts_us, runs }| {
+                let header = ["case", "busy_update_us", "busy_copy_us", "idle_us", "runs", "legend"]
+                    .map(str::to_owned);
+                let rows = stacks.iter().map(|Stack { name, key, parts_us, runs }| {
                     let [updates, copies, idle] = parts_us.map(|part_us| number_cell(Some(part_us)));
-                    [name.clone(), updates, copies, idle, runs.to_string()]
+                    [key.clone(), updates, copies, idle, runs.to_string(), name.clone()]
                 });
                 std::iter::once(header).chain(rows).map(Vec::from).collect()
             }
             Self::Matrix(cells) => {
-                let header = ["reuse", "stencil", "failed_runs", "runs"].map(str::to_owned).to_vec();
+                let header =
+                    ["reuse", "stencil", "failed_runs", "runs", "inconclusive"].map(str::to_owned).to_vec();
                 let rows = cells.iter().map(|cell| {
                     vec![
                         cell.policy.clone(),
                         cell.stencil.clone(),
                         cell.failed_runs.to_string(),
                         cell.runs.to_string(),
+                        u8::from(cell.is_inconclusive).to_string(),
                     ]
                 });
                 std::iter::once(header).chain(rows).collect()

@@ -27,16 +27,20 @@ struct Cases<'a>(&'a Results, &'a Findings<'a>);
 impl Serialize for Cases<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut rows = summary::data(&self.0.cases, &self.1.baselines);
-        // A column's type never depends on its cells, so a host called 007 stays text. A seed can be too long for a number.
         let typed = |name: String| {
             let column = Column::OF_CASE.iter().find(|column| column.name() == name);
-            let is_text = column.is_some_and(|column| !column.is_numeric())
-                || ["verified", "warnings", "seed"].contains(&&name[..]);
+            let is_text = column.is_some_and(|&column| is_text(column))
+                || ["verified", "warnings"].contains(&&name[..]);
             (name, is_text)
         };
         let header: Vec<_> = rows.next().into_iter().flatten().map(typed).collect();
         serializer.collect_seq(rows.map(|cells| Row(&header, cells)))
     }
+}
+
+/// A column's type never depends on its cells, so a host called 007 stays text. A seed can be too long for a number.
+pub fn is_text(column: Column) -> bool {
+    !column.is_numeric() || column == Column::Seed
 }
 
 struct Row<'a>(&'a [(String, bool)], Vec<String>);

@@ -7,7 +7,7 @@ mod draw;
 mod family;
 mod figure;
 mod floors;
-mod json;
+pub mod json;
 mod machine;
 mod styles;
 mod summary;

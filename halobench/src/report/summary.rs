@@ -60,7 +60,8 @@ pub fn verdict(results: &Results) -> String {
     let too_few =
         |case: &Case| case.time_us.is_some() && case.runs < MIN_REPETITIONS && !case.setup.is_provoked();
     let findings = [
-        (cases(Case::failed_unexpectedly), "case", "FAILED verification in a mode that should be safe"),
+        (cases(Case::failed_although_safe), "case", "FAILED verification in a mode that should be safe"),
+        (cases(Case::failed_with_safety_unknown), "case", "FAILED verification in a mode that may be unsafe"),
         (
             cases(Case::check_missed_a_fault),
             "case",

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::family::{agreed, naming_columns};
+use super::family::{agreed, differences, naming_columns};
 use super::topics::Findings;
 use crate::results::{Case, Column, Column::*, Setup, Verdict, varying};
 use crate::stats::Estimate;
@@ -108,7 +108,7 @@ fn table(
 /// The columns that tell `cases` apart, without those that only repeat another.
 fn differing(cases: &[&Case]) -> Vec<Column> {
     let setups = || cases.iter().map(|case| &case.setup);
-    let varying = varying(setups());
+    let (varying, choices) = (varying(setups()), differences(setups()));
     // Among our own cases an empty cell is a value too, such as no limit. A log just leaves much unsaid.
     let differs_within = |is_charm: bool, column: Column| {
         let mut values = setups().filter(|setup| setup.is_charm() == is_charm).map(|setup| &setup[column]);
@@ -120,7 +120,6 @@ fn differing(cases: &[&Case]) -> Vec<Column> {
             varying.contains(&Radius)
                 && setups().all(|setup| matches!(&setup[Stencil], "" | "jacobi" | "star"))
         }
-        Coalesce => setups().all(|setup| setup.is_usual(Coalesce)),
         Device => setups().all(|setup| setup[Device].is_empty() || !setup[DeviceName].is_empty()),
         _ => false,
     };
@@ -137,6 +136,7 @@ fn differing(cases: &[&Case]) -> Vec<Column> {
         is_label
             || is_not_charms
             || varying.contains(&column)
+            || choices.contains(&column)
             || differs_within(false, column)
             || differs_within(true, column)
     };

@@ -1,13 +1,14 @@
 //! Rows, and the cases that they add up to.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use bench_schema::Warning;
 use bench_schema::warning::{HIGHEST_TRUSTED_TAIL, SHORTEST_TRUSTED_US, WIDEST_TRUSTED_SPREAD};
 
 use super::detail::Details;
 use super::rank_loads::RankLoads;
-use super::{Column::*, Setup, group_by};
+use super::{Column, Column::*, Setup, group_by};
 use crate::stats::{self, Estimate, Sample};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -41,6 +42,8 @@ pub struct Run {
     pub floor_us: Option<f64>,
     pub bandwidth_mb_s: Option<f64>,
     pub bytes_mpi: Option<f64>,
+    /// Whether its row has a `coalesce`, which those of the first release lack.
+    pub records_bundling: bool,
     pub details: Details,
     pub rank_loads: Option<RankLoads>,
     /// The ranks that sent and read each bad message, and those that the benchmark warned were slow.
@@ -48,6 +51,13 @@ pub struct Run {
     pub slow_ranks: Vec<u32>,
     /// The names of the measurement warnings that the benchmark raised.
     pub warnings: Vec<String>,
+}
+
+impl Run {
+    /// Its `run_id`, if it has one.
+    fn launch(&self) -> Option<&str> {
+        self.identity.rsplit_once(' ').map(|(launch, _)| launch)
+    }
 }
 
 /// All repetitions of one setup.
@@ -59,9 +69,15 @@ pub struct Case {
     pub launches: usize,
     /// The `run_id` of each that has one.
     pub run_ids: Vec<String>,
+    /// The hashes, in order, of each run's `run_id` and time, where it has a `run_id`.
+    run_hashes: Vec<u64>,
+    /// A hash of all its times, whatever their order.
+    times_hash: u64,
+    /// Whether it was run by a release that had no bundles. Its command line may now ask for them.
+    pub predates_bundles: bool,
     pub failed_runs: usize,
     pub verdict: Verdict,
-    /// `None` if any run failed verification: a case that can be wrong has no timing.
+    /// `None` if any run failed verification or was inconclusive: a case that may be wrong has no timing.
     pub time_us: Option<Sample>,
     pub bandwidth_mb_s: Option<Sample>,
     pub p99_us: Option<f64>,
@@ -93,10 +109,9 @@ impl Case {
             _ => Verdict::Fail,
         };
         // A run that does not name its launch had one to itself.
-        let launches = group_by(runs.iter().enumerate(), |(index, run)| {
-            run.identity.rsplit_once(' ').map(|(launch, _)| launch).ok_or(*index)
-        });
-        let trusted = if failed_runs == 0 { &launches[..] } else { &[] };
+        let launches = group_by(runs.iter().enumerate(), |(index, run)| run.launch().ok_or(*index));
+        let is_timed = matches!(verdict, Verdict::Pass | Verdict::Unverified);
+        let trusted = if is_timed { &launches[..] } else { &[] };
         let values = |measure: fn(&Run) -> Option<f64>| -> Vec<Vec<f64>> {
             let of_launch = |launch: &Vec<(usize, &Run)>| {
                 launch.iter().filter_map(|(_, run)| measure(run)).filter(|value| *value > 0.0).collect()
@@ -116,15 +131,21 @@ impl Case {
         let mut slow_ranks: Vec<_> = runs.iter().flat_map(|run| &run.slow_ranks).copied().collect();
         slow_ranks.sort_unstable();
         let mostly_slow = slow_ranks.chunk_by(|a, b| a == b).filter(|times| 2 * times.len() > runs.len());
+        let hash = |launch: Option<&str>, run: &Run| {
+            BuildHasherDefault::<DefaultHasher>::default().hash_one((launch, run.time_us.map(f64::to_bits)))
+        };
+        let mut run_hashes: Vec<_> =
+            runs.iter().filter(|run| run.launch().is_some()).map(|run| hash(run.launch(), run)).collect();
+        run_hashes.sort_unstable();
         Self {
             bad_routes: runs.iter().flat_map(|run| &run.bad_routes).copied().collect(),
             slow_ranks: mostly_slow.map(|times| times[0]).collect(),
             runs: runs.len(),
             launches: launches.len(),
-            run_ids: launches
-                .iter()
-                .filter_map(|runs| Some(runs[0].1.identity.rsplit_once(' ')?.0.into()))
-                .collect(),
+            run_ids: launches.iter().filter_map(|runs| Some(runs[0].1.launch()?.into())).collect(),
+            run_hashes,
+            times_hash: runs.iter().map(|run| hash(None, run)).fold(0, u64::wrapping_add),
+            predates_bundles: !setup[Coalesce].is_empty() && !runs.iter().any(|run| run.records_bundling),
             failed_runs,
             verdict,
             time_us: Sample::of_launches(values(|run| run.time_us)),
@@ -135,7 +156,7 @@ impl Case {
             details: Details::at_median(of_launches).map(|(_, details)| details).unwrap_or_default(),
             rank_loads: with_loads.get(with_loads.len() / 2).map(|&(_, loads)| loads.clone()),
             used_mpi: runs.iter().any(|run| run.bytes_mpi.map_or(names_mpi, |bytes| bytes > 0.0)),
-            warnings: raised.chain(implied_warnings(&setup, runs).map(str::to_owned)).collect(),
+            warnings: raised.chain(implied_warnings(&setup, runs, is_timed).map(str::to_owned)).collect(),
             setup,
         }
     }
@@ -156,6 +177,16 @@ impl Case {
         Some(self.time_us?.median.map(|time_us| bytes_per_iteration / time_us / 1e3))
     }
 
+    /// Whether both hold a run with the same `run_id` and time. Where a side names no launch, as a Charm++ log does,
+    /// they must agree in every time, and in the machine and build.
+    pub fn shares_launches_with(&self, other: &Self) -> bool {
+        if self.run_hashes.is_empty() || other.run_hashes.is_empty() {
+            let is_alike = |&column: &Column| column == Label || self.setup[column] == other.setup[column];
+            return self.times_hash == other.times_hash && Column::OF_CASE.iter().all(is_alike);
+        }
+        self.run_hashes.iter().any(|hash| other.run_hashes.binary_search(hash).is_ok())
+    }
+
     /// Whether a repetition passed a check that it had to fail, so that no other pass can be trusted.
     pub fn check_missed_a_fault(&self) -> bool {
         self.setup.must_fail() && self.verdict != Verdict::Unverified && self.failed_runs < self.runs
@@ -166,8 +197,19 @@ impl Case {
         self.failed_unexpectedly() || self.check_missed_a_fault()
     }
 
+    /// Whether it failed with no race or injected fault known to explain that.
     pub fn failed_unexpectedly(&self) -> bool {
         self.verdict == Verdict::Fail && !self.setup.may_fail()
+    }
+
+    /// Of the unexpected failures, one in a mode that is known to be safe.
+    pub fn failed_although_safe(&self) -> bool {
+        self.failed_unexpectedly() && !self.setup.is_safety_unknown()
+    }
+
+    /// Any other of them.
+    pub fn failed_with_safety_unknown(&self) -> bool {
+        self.failed_unexpectedly() && self.setup.is_safety_unknown()
     }
 }
 
@@ -179,8 +221,8 @@ pub fn fastest<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Option<&'a Case
 
 /// The warnings that rows show by themselves. A file may lack the `warnings` column, and no launch knows how far it
 /// differed from another.
-fn implied_warnings(setup: &Setup, runs: &[Run]) -> impl Iterator<Item = &'static str> {
-    let is_timed = !setup.is_provoked() && runs.iter().all(|run| run.verdict != Verdict::Fail);
+fn implied_warnings(setup: &Setup, runs: &[Run], has_time: bool) -> impl Iterator<Item = &'static str> {
+    let is_timed = has_time && !setup.is_provoked();
     let times = || runs.iter().filter_map(|run| run.time_us).filter(|_| is_timed);
     let (least, most) = (times().fold(f64::INFINITY, f64::min), times().fold(0.0, f64::max));
     let is_stencil = is_timed && !setup.is_pingpong();

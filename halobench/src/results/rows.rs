@@ -33,7 +33,7 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
             let default = column.default().filter(|_| value.is_empty() && column.is_in(kind));
             setup.set(column, default.unwrap_or(&value));
         }
-        setup.races = row.switch(CanRace)?;
+        setup.set_can_race(row.switch(CanRace)?);
         let mut run = row.run(kind)?;
         if kind == RowKind::Pair {
             collector.parts.read_pair(row, &mut setup, &mut run)?;
@@ -108,6 +108,7 @@ impl Row<'_> {
             floor_us: self.measure(FloorUs)?,
             bandwidth_mb_s: self.measure(BandwidthMbS)?,
             bytes_mpi: self.measure(BytesMpi)?,
+            records_bundling: !self.text(Coalesce).is_empty(),
             details,
             rank_loads: rank_loads.transpose()?,
             bad_routes: self.bad_routes()?,

@@ -19,8 +19,8 @@ pub const CHARM: &str = "charm++";
 pub struct Setup {
     text: String,
     starts: [u32; Column::OF_CASE.len() + 1],
-    /// What the row says of whether its policy can race.
-    pub races: Option<bool>,
+    /// Whether its policy can race, where the row says so and the columns alone do not.
+    races: Option<bool>,
 }
 
 impl Default for Setup {
@@ -53,8 +53,8 @@ impl Setup {
         self.text.replace_range(old, value);
     }
 
-    /// The value that goes without saying. Some depend on the engine.
-    fn usual(&self, column: Column) -> &'static str {
+    /// The value that goes without saying. Some depend on the engine, and bundling on the registration too.
+    pub fn usual(&self, column: Column) -> &'static str {
         match column {
             Coalesce if self.is_plain_mpi() || (self.is_usual(Engine) && self.is_usual(Registration)) => "on",
             Coalesce => "off",
@@ -103,9 +103,28 @@ impl Setup {
         })
     }
 
+    /// Takes what a row says of that, after its columns. Where they imply as much, it stays the same case as a row
+    /// that does not say.
+    pub fn set_can_race(&mut self, said: Option<bool>) {
+        self.races = None;
+        self.races = said.filter(|&said| said != self.can_race() || self.is_safety_unknown());
+    }
+
+    /// Whether it is `double` on a user's own rule, in a row that does not say if that rule sends both ways.
+    pub fn is_safety_unknown(&self) -> bool {
+        self.races.is_none()
+            && self.is(Reuse, "double")
+            && !matches!(&self[Stencil], "" | "jacobi" | "star" | "upwind")
+    }
+
     /// Whether the policy is safe on every stencil, and so may be recommended.
     pub fn is_always_safe(&self) -> bool {
-        matches!(&self[Reuse], "callback" | "callback-double" | "staged")
+        matches!(&self[Reuse], "callback" | "callback-double" | "staged") && !self.can_race()
+    }
+
+    /// Whether `column` is a setting of chares' gets, and this is plain MPI, which makes none.
+    pub fn has_no_choice_of(&self, column: Column) -> bool {
+        matches!(column, Reuse | Registration | RegistrationLimit | Coalesce) && self.is_plain_mpi()
     }
 
     /// Whether a failed check is the check doing its job.
@@ -164,7 +183,7 @@ impl Setup {
             self.range(column) != other.range(column) || self.range(column).end > equal_bytes
         };
         let Some(&column) = Column::OF_CASE.iter().find(differs) else {
-            return Ordering::Equal;
+            return self.races.cmp(&other.races);
         };
         let value =
             |setup: &Self| if column.is_numeric() { setup.number(column).unwrap_or(-1.0) } else { 0.0 };
@@ -173,15 +192,43 @@ impl Setup {
 
     /// The unusual values among `columns`: `grid 4096×4096, 2 ranks, callback`.
     pub fn describe(&self, columns: &[Column]) -> String {
-        let mut phrases: Vec<_> = columns.iter().filter_map(|&column| self.phrase(column)).collect();
+        self.contrast(columns, &[])
+    }
+
+    /// The same, but in the `differing` columns no value goes without saying: `registered pool, coalesce on`.
+    pub fn contrast(&self, columns: &[Column], differing: &[Column]) -> String {
+        let phrase = |&column: &Column| match (self.is_usual(column), differing.contains(&column)) {
+            _ if self[column].is_empty() || self.has_no_choice_of(column) => None,
+            (true, false) => None,
+            (true, true) => self.usual_phrase(column),
+            (false, false) if matches!(column, Pes | Devices) && self[column] == self[Ranks] => None,
+            (false, _) => self.phrase(column),
+        };
+        let mut phrases: Vec<_> = columns.iter().filter_map(phrase).collect();
         phrases.dedup();
         phrases.join(", ")
     }
 
+    fn usual_phrase(&self, column: Column) -> Option<String> {
+        Some(match column {
+            // No message left the rank.
+            Transport if self.is(Transport, "none") => return None,
+            LatencyUs => "no added latency".into(),
+            LagUs => "no lag".into(),
+            Corners | Sync | Placement | Imbalance | Balancer | Fault => format!("no {}", column.name()),
+            Nonblocking => "blocking".into(),
+            Periodic | Traced => format!("not {}", column.name()),
+            Profile => "not profiled".into(),
+            OneAtATime => "pairs side by side".into(),
+            ExchangeOnly => "with the update".into(),
+            ExchangeEvery => "K = 1".into(),
+            MpiDevicePointers => "mpi_device_pointers auto".into(),
+            Runtime => "usual runtime".into(),
+            _ => return self.phrase(column),
+        })
+    }
+
     fn phrase(&self, column: Column) -> Option<String> {
-        if self.is_usual(column) {
-            return None;
-        }
         let value = &self[column];
         let number = || self.number(column).unwrap_or(0.0);
         let count = |noun| wording::count(number() as usize, noun);
@@ -195,7 +242,6 @@ impl Setup {
             Device if !self[DeviceName].is_empty() => return None,
             GridW | GridH | GridD => format!("grid {}", self.extent([GridW, GridH, GridD])?),
             BlockW | BlockH | BlockD => format!("block {}", self.extent([BlockW, BlockH, BlockD])?),
-            Pes | Devices if *value == self[Ranks] => return None,
             Pes => count("PE"),
             Ranks | Hosts | Devices | Threads | Streams | Chares | Fields => {
                 count(column.name().trim_end_matches('s'))

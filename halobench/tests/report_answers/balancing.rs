@@ -21,12 +21,12 @@ fn a_balancer_is_set_against_none_and_plain_mpi_with_its_cost() {
     rows.add(256, &[SLOW, ("balancer", "rotate"), ("balance_every", "1")], &steady(6000.0));
     rows.add(256, &[SLOW, ("balancer", "greedy"), ("verified", "fail")], &steady(100.0));
     let report = rows.report();
-    report.says("Against no balancer, refine gains: it takes 50.0% less time");
-    report.says("Against plain MPI, refine gains: it takes 40.0% less time");
+    report.says("Against no balancer, refine every 10 gains: it takes 50.0% less time");
+    report.says("Against plain MPI, the run of chares with refine every 10 gains: it takes 40.0% less time");
     report.says("made 64 moves and spent 4,500 µs balancing, the time of 3 iterations");
     report.says("from 1.50 to 1.01 × the mean load");
     report.says("Against no balancer, rotate every 1 loses: it takes 100.0% more time");
-    report.says("Balancer greedy gave wrong values").says("1 case FAILED");
+    report.says("Balancer greedy every 10 gave wrong values").says("1 case FAILED");
 
     let bars = Vec::from_iter(report.points("balancing").into_iter().map(|bar| bar["case"].clone()));
     assert_eq!(bars, ["plain MPI", "no balancer", "greedy", "refine", "rotate every 1"]);
@@ -67,7 +67,8 @@ fn under_imbalance_only_equal_blocks_do_equal_work() {
     let same_blocks: Changes = &[uneven, ("block_w", "256"), ("block_h", "256"), ("chares", "256")];
     let report = rows.add_plain_mpi(same_blocks, &steady(3200.0)).report();
     assert!(
-        between(&report.text, "Against plain MPI, ", "\n").starts_with("refine gains: it takes 25.0% less")
+        between(&report.text, "Against plain MPI, ", "\n")
+            .starts_with("the run of chares with refine gains: it takes 25.0% less")
     );
     let refine = report.summary().into_iter().find(|case| case["balancer"] == "refine").unwrap();
     assert_eq!(number(&refine, "times_plain_mpi_median"), 0.75);

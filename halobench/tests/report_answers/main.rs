@@ -7,13 +7,17 @@ mod rows;
 
 mod agreement;
 mod balancing;
+mod credit;
 mod exchange_every;
 mod halos;
+mod inconclusive;
 mod latency;
 mod layout;
 mod noise;
 mod plain_mpi;
+mod plans;
 mod profile;
+mod races;
 mod scaling;
 mod stored;
 mod warnings;

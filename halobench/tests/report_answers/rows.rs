@@ -8,7 +8,7 @@ use crate::report::Report;
 
 pub type Changes<'a> = &'a [(&'a str, &'a str)];
 
-const USUAL: [(&str, &str); 21] = [
+const USUAL: [(&str, &str); 22] = [
     ("benchmark", "jacobi-overdecomp"),
     ("label", ""),
     ("mpi_library", "Open MPI"),
@@ -17,6 +17,7 @@ const USUAL: [(&str, &str); 21] = [
     ("engine", "batched"),
     ("reuse", "callback-double"),
     ("transport", "ipc"),
+    ("coalesce", "on"),
     ("grid_w", "4096"),
     ("grid_h", "4096"),
     ("block_w", "1024"),

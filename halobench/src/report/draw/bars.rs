@@ -53,7 +53,11 @@ impl Drawing for Layout<'_> {
             let Some(time) = self.length(bar) else {
                 label(
                     area,
-                    "FAILED verification",
+                    if bar.is_inconclusive {
+                        "No time: the checks proved nothing"
+                    } else {
+                        "FAILED verification"
+                    },
                     (SPAN.0 + 6, middle - LINE_HEIGHT / 2),
                     HPos::Left,
                     &WRONG,

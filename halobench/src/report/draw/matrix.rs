@@ -46,6 +46,9 @@ impl Drawing for Layout<'_> {
             for (stencil, left) in lefts() {
                 let (fill, lines) = match cells.iter().find(|cell| cell.stencil == *stencil) {
                     None => (INK.mix(0.05), vec!["not run".into()]),
+                    Some(RaceCell { is_inconclusive: true, .. }) => {
+                        (INK.mix(0.16), vec!["inconclusive".into()])
+                    }
                     Some(RaceCell { failed_runs: 0, runs, .. }) => {
                         (SAFE.mix(0.16), vec!["right".into(), format!("in {runs} of {runs}")])
                     }

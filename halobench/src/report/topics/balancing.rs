@@ -1,9 +1,9 @@
 //! What each balancer gained against none and against plain MPI, and what it cost.
 
-use super::choices::bar_figures;
 use super::judge::{Finding, claim};
-use super::{Draft, Judge, plots};
-use crate::report::baselines::Baselines;
+use super::plots::{self, BarName, bar_figures};
+use super::{Draft, Judge, why_untimed};
+use crate::report::baselines::{Baselines, other_differences};
 use crate::report::family::{Axis, Family, RUN_LENGTH};
 use crate::report::figure::{Figure, Lines, MOST_SERIES, Plot, Point, Quantity, Scale, Series};
 use crate::results::{Case, Column::*, group_by};
@@ -25,18 +25,23 @@ pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
         family.sort_by_key(|case| is_balanced(case));
         family.splice(0..0, baselines.of(family[0]));
     }
-    let bars = bar_figures("balancing", "Time with each balancer, its moves included", &families, name);
+    let bars = bar_figures("balancing", "Time with each balancer, its moves included", &families, |family| {
+        family.iter().map(|case| BarName { key: name(case, &[]), legend: name(case, family) }).collect()
+    });
     let balanced: Vec<_> =
         families.iter().flatten().filter(|case| is_balanced(case)).map(|&case| vec![case]).collect();
     let loads = super::subtitled(&balanced).filter_map(|(case, subtitle)| load_figure(case[0], subtitle));
     Draft::new("Does it pay to move chares between ranks?", families, answer, bars.into_iter()).with(loads)
 }
 
-fn name(case: &Case, _: &Family) -> String {
+fn name(case: &Case, rivals: &[&Case]) -> String {
+    let has_usual_period = |case: &Case| !is_balanced(case) || case.setup.is_usual(BalanceEvery);
     match &case.setup[Balancer] {
         _ if case.setup.is_plain_mpi() => "plain MPI".into(),
         _ if !is_balanced(case) => "no balancer".into(),
-        balancer if case.setup.is_usual(BalanceEvery) => balancer.into(),
+        balancer if has_usual_period(case) && rivals.iter().all(|rival| has_usual_period(rival)) => {
+            balancer.into()
+        }
         balancer => format!("{balancer} every {}", &case.setup[BalanceEvery]),
     }
 }
@@ -92,11 +97,16 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     let findings = |case: &&Case| {
         let name = name(case, family);
         let Some(time) = case.time_us else {
-            return vec![format!("Balancer {name} gave wrong values, so it has no time.")];
+            return vec![format!("Balancer {name} {}, so it has no time.", why_untimed(case))];
         };
-        let gains = others
-            .iter()
-            .filter_map(|other| Some(gain(&name, &time, &self::name(other, family), &other.time_us?, judge)));
+        let gains = others.iter().filter_map(|other| {
+            // Only the case without a balancer shows what the balancer itself gains.
+            let subject = match other.setup.is_plain_mpi() {
+                true => format!("the run of chares with {name}"),
+                false => name.clone(),
+            };
+            Some(gain(&subject, &time, &self::name(other, family), &other.time_us?, judge))
+        });
         let mut sentences: Vec<_> = gains.collect();
         if sentences.is_empty() {
             sentences.push(format!(
@@ -106,7 +116,18 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
         sentences.extend(cost(&name, case));
         sentences
     };
-    family.iter().filter(|case| is_balanced(case)).flat_map(findings).collect()
+    let mut findings: Vec<_> = family.iter().filter(|case| is_balanced(case)).flat_map(findings).collect();
+    if let [baseline, chares, ..] = family[..]
+        && baseline.setup.is_plain_mpi()
+    {
+        let others =
+            other_differences(chares, baseline, &[Balancer]).map(|others| format!(", and more ({others})"));
+        findings.push(format!(
+            "A gap to plain MPI is not down to the balancer alone: the engine differs too{}.",
+            others.unwrap_or_default()
+        ));
+    }
+    findings
 }
 
 fn gain(name: &str, time: &Sample, other: &str, other_time: &Sample, judge: Judge) -> String {

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::choices::{POLICY_AXIS, bar_name};
 use super::judge::{time_of, with_interval};
 use super::plots::{CHARES_PER_DEVICE, LinePlot};
-use super::{Draft, Judge, exchange_every, overdecomp};
-use crate::report::family::{Axis, BLOCKS, Family, PATH};
+use super::rivals::Choice;
+use super::{Draft, Judge, exchange_every};
+use crate::report::family::{Axis, BLOCKS, Family, PATH, differences_of};
 use crate::report::figure::{Quantity, Scale};
 use crate::results::{Case, Column::*, Verdict, fastest, group_by};
 use crate::wording::{bytes, list, number};
@@ -23,41 +23,27 @@ const BANDWIDTH: LinePlot = LinePlot {
     guide: None,
 };
 
-#[derive(Clone, Copy)]
-enum Choice {
-    Block,
-    Transport,
-    Policy,
+/// The choices that the question asks about. The others are spoken of only where they were varied.
+const ASKED: [Choice; 3] = [Choice::Block, Choice::Transport, Choice::Policy];
+
+/// For each halo, the cases that differ in nothing but the choices.
+fn families<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Vec<Family<'a>> {
+    Axis::along(&[&BLOCKS[..], &PATH, &[Reuse]].concat()).families(cases)
 }
 
-impl Choice {
-    const ALL: [Self; 3] = [Self::Block, Self::Transport, Self::Policy];
-
-    fn noun(self) -> &'static str {
-        ["block", "transport", "safe policy"][self as usize]
-    }
-
-    /// Sets of two or more cases that differ in this alone.
-    fn rivals<'a>(self, family: &Family<'a>) -> Vec<Family<'a>> {
-        let cases = family.iter().copied();
-        let mut rivals = match self {
-            Self::Block => Axis::along(&BLOCKS).families(cases),
-            Self::Transport => {
-                Axis::along(&PATH).families(cases.filter(|case| !case.setup.is(Reuse, "staged")))
-            }
-            Self::Policy => POLICY_AXIS.families(cases),
+/// The recommendation for a halo weighs all its blocks, so of any halo but the default only the best one is kept.
+pub fn at_best_blocks<'a>(cases: &[&'a Case]) -> Family<'a> {
+    let (mut kept, others): (Family, Family) = cases.iter().partition(|case| case.setup.halo().is_empty());
+    for family in families(others) {
+        let blocks =
+            group_by(family, |case| case.setup.key(&BLOCKS)).into_iter().filter(|cases| cases.len() > 1);
+        let best_us = |cases: &Family| {
+            let safe = cases.iter().copied().filter(|case| case.setup.is_always_safe());
+            fastest(safe).and_then(Case::median_us).unwrap_or(f64::INFINITY)
         };
-        rivals.retain(|rivals| rivals.len() > 1);
-        rivals
+        kept.extend(blocks.min_by(|a, b| best_us(a).total_cmp(&best_us(b))).unwrap_or_default());
     }
-
-    fn name(self, case: &Case, rivals: &Family) -> String {
-        match self {
-            Self::Block => overdecomp::name(case),
-            Self::Transport => bar_name(case, rivals, &PATH),
-            Self::Policy => bar_name(case, rivals, &[Reuse]),
-        }
-    }
+    kept
 }
 
 /// Whether it passed verification, and not by luck.
@@ -81,8 +67,7 @@ fn safest(mut family: Family) -> Family {
 pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
     let exchanging =
         cases.iter().copied().filter(|case| case.setup.is_usual(Exchange) && !case.setup.is_plain_mpi());
-    let families = Axis::along(&[&BLOCKS[..], &PATH, &[Reuse]].concat()).families(exchanging);
-    let mut families: Vec<_> = families.into_iter().map(safest).collect();
+    let mut families: Vec<_> = families(exchanging).into_iter().map(safest).collect();
     let is_undelayed = |family: &&Family| family[0].setup.is_usual(LatencyUs);
     let undelayed_halos: HashSet<_> =
         families.iter().filter(is_undelayed).map(|it| it[0].setup.halo()).collect();
@@ -94,7 +79,7 @@ pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
             return is_undelayed(&family)
                 && is_recommendable(first)
                 && first.details[HaloBytes].is_some()
-                && Choice::ALL.iter().all(|choice| !choice.rivals(family).is_empty());
+                && ASKED.iter().all(|choice| !choice.rivals(family).is_empty());
         }
         // The topic of `--exchange-every` has the best K for each block.
         let is_left_to_k = !first.setup.is_usual(ExchangeEvery)
@@ -108,8 +93,11 @@ pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
 }
 
 /// `block 32×32×32, callback-double, over ipc`
-fn choices(case: &Case) -> String {
-    let means = case.setup.describe(&[Reuse, Transport, Registration, Coalesce]);
+fn choices(case: &Case, family: &Family) -> String {
+    let differing = differences_of(family);
+    let mut columns = [&[Reuse], &PATH[..]].concat();
+    columns.retain(|column| *column != Nic || differing.contains(column));
+    let means = case.setup.contrast(&columns, &differing);
     format!("{}, {means}", case.setup.cut())
 }
 
@@ -121,6 +109,7 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     }
     let Some(best) = fastest(family.iter().copied()) else { return Vec::new() };
     let (mut reasons, mut untried, mut is_settled) = (Vec::new(), Vec::new(), true);
+    let differing = differences_of(family);
     for choice in Choice::ALL {
         // Of all fair comparisons, the one that holds the best case, or else comes nearest to its time.
         let all_rivals = choice.rivals(family);
@@ -128,20 +117,24 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
         let holds_leader =
             |rivals: &&Family| rivals.iter().any(|case| Some(&case.setup) == leader.map(|it| &it.setup));
         let Some((leader, rivals)) = leader.zip(all_rivals.iter().find(holds_leader)) else {
-            untried.push(choice.noun().to_owned());
+            let is_varied = differing.iter().any(|column| choice.columns().contains(column));
+            untried.extend((ASKED.contains(&choice) || is_varied).then(|| choice.noun().to_owned()));
             continue;
         };
-        let named: Vec<_> = rivals.iter().map(|&case| (case, choice.name(case, rivals))).collect();
-        let Some((text, winner)) = judge.fastest(choice.noun(), &named) else { continue };
+        let Some((text, winner)) = choice.fastest(choice.noun(), rivals, family, judge) else { continue };
         let is_best = leader.setup == best.setup;
         is_settled &= is_best && winner.is_some();
-        reasons.push(if is_best { text } else { format!("{text} That is around {}.", choices(leader)) });
+        reasons.push(if is_best {
+            text
+        } else {
+            format!("{text} That is around {}.", choices(leader, family))
+        });
     }
     // A plan that changes one choice at a time leaves cases that no comparison above has set against the best.
     let all: Vec<_> = family.iter().map(|&case| (case, String::new())).collect();
     is_settled &= judge.fastest("case", &all).is_some_and(|(_, winner)| winner.is_some());
 
-    let (choices, time) = (choices(best), time_of(best));
+    let (choices, time) = (choices(best, family), time_of(best));
     let has_launches =
         best.time_us.is_some_and(|time| time.median.interval.is_some() && !time.median.within_launch);
     let mut findings = vec![match is_recommendable(best) {

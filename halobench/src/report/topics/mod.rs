@@ -1,7 +1,7 @@
 //! The questions that a report answers, one module each.
 
 mod balancing;
-mod choices;
+mod bundles;
 mod exchange_every;
 mod halos;
 mod judge;
@@ -10,9 +10,12 @@ mod overdecomp;
 mod pingpong;
 mod plain_mpi;
 mod plots;
+mod policies;
 mod profile;
 mod race;
+mod rivals;
 mod scaling;
+mod transports;
 
 use std::collections::HashSet;
 
@@ -21,7 +24,7 @@ use serde::Serialize;
 use super::baselines::Baselines;
 use super::family::{self, Family};
 use super::figure::Figure;
-use crate::results::{Case, Column, all_except};
+use crate::results::{Case, Column, Verdict, all_except};
 use crate::stats::MIN_REPETITIONS;
 use judge::Judge;
 pub use latency::HiddenLatency;
@@ -104,17 +107,17 @@ impl<'a> Draft<'a> {
     }
 
     fn finish(self, judge: Judge) -> Topic {
-        let Self { question, families, answer, figures, is_cut_short, .. } = self;
+        let Self { question, families, answer, compares, figures, is_cut_short } = self;
         let answers = families.iter().zip(family::describe(&families)).map(|(family, subject)| Answer {
             subject,
             findings: answer(family, judge),
-            caveats: caveats(family),
+            caveats: caveats(family, compares),
         });
         Topic { question, answers: answers.collect(), figures, is_cut_short }
     }
 }
 
-fn caveats(family: &Family) -> Vec<String> {
+fn caveats(family: &Family, compares: bool) -> Vec<String> {
     let mut caveats = Vec::new();
     let timed = || family.iter().filter(|case| !case.setup.is_provoked());
     if timed().any(|case| case.time_us.is_some_and(|time| time.median.within_launch)) {
@@ -124,6 +127,10 @@ fn caveats(family: &Family) -> Vec<String> {
     }
     if family::mixes_labels(family) {
         caveats.push("The cases' labels differ, and were taken for mere names.".into());
+    }
+    let length = |case: &Case| case.setup.key(&family::RUN_LENGTH);
+    if compares && family.iter().any(|case| length(case) != length(family[0])) {
+        caveats.push("The cases also differ in their number of iterations or their warm-up.".into());
     }
     caveats.extend(plots::warning_remark(family));
     caveats
@@ -144,9 +151,10 @@ pub fn all<'a>(cases: &'a [Case]) -> Findings<'a> {
     let (latency, hidden_latency) = latency::draft(&timed);
     let mut drafts = vec![
         overdecomp::draft(&even_undelayed, &baselines, 2),
-        choices::policies(&undelayed),
+        policies::draft(&undelayed),
         race::draft(&provoked),
-        choices::transports(&undelayed),
+        transports::draft(&undelayed),
+        bundles::draft(&timed),
         latency,
         scaling::strong(&even_undelayed),
         scaling::weak(&even_undelayed),
@@ -190,6 +198,11 @@ fn without_profiled_twins<'a>(cases: &[&'a Case]) -> Family<'a> {
 /// Each family with its description, up to one more than can have a figure.
 fn subtitled<'a, 'b>(families: &'b [Family<'a>]) -> impl Iterator<Item = (&'b Family<'a>, String)> {
     families.iter().zip(family::describe(&families[..families.len().min(MOST_FIGURES + 1)]))
+}
+
+/// Why a case has no time, as a verb.
+fn why_untimed(case: &Case) -> &'static str {
+    if case.verdict == Verdict::Inconclusive { "was inconclusive" } else { "gave wrong values" }
 }
 
 /// The timed cases with the lowest and the highest value in `column`, each with that value.

@@ -96,6 +96,11 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     findings.extend(
         (failed > 0).then(|| format!("{} gave wrong values, and so no time.", count(failed, "size"))),
     );
+    let inconclusive = family.iter().filter(|case| case.verdict == Verdict::Inconclusive).count();
+    findings.extend(
+        (inconclusive > 0)
+            .then(|| format!("{} had inconclusive checks, and so no time.", count(inconclusive, "size"))),
+    );
     findings
 }
 

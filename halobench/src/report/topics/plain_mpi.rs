@@ -1,12 +1,14 @@
 //! The best cut into chares against plain MPI, at each added latency.
 
+use std::collections::BTreeSet;
+
 use super::judge::{Comparison, Finding, claim, time_of};
 use super::plots::{self, CHARES_PER_DEVICE, LinePlot};
 use super::{Draft, Judge};
-use crate::report::baselines::Baselines;
-use crate::report::family::{Axis, BLOCKS, Family, PATH};
+use crate::report::baselines::{Baselines, other_differences};
+use crate::report::family::{Axis, BLOCKS, Family, PATH, differences};
 use crate::report::figure::{Quantity, Scale};
-use crate::results::{Case, Column::*, all_except, fastest, group_by, varying};
+use crate::results::{Case, Column::*, all_except, fastest, group_by};
 use crate::wording::{list, number};
 
 pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
@@ -91,9 +93,9 @@ impl<'a> Contest<'a> {
 
     fn describe(&self, family: &Family) -> String {
         let chares = family.iter().map(|case| &case.setup).filter(|setup| !setup.is_plain_mpi());
-        let mut choices = varying(chares);
+        let mut choices = differences(chares);
         choices.retain(|column| ![Chares, LatencyUs, Iters, Warmup].contains(column));
-        let how = self.best.setup.describe(&choices);
+        let how = self.best.setup.contrast(&choices, &choices);
         let how = if how.is_empty() { how } else { format!(" ({how})") };
         let (outcome, remedy) = match &self.comparison.finding {
             Finding::Differs if self.is_won() => ("chares win", String::new()),
@@ -149,6 +151,12 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
             claim(&format!("Yes, from {} up.", latencies(&[first])), within_launch)
         }
         _ => claim(&format!("Yes, with {}.", latencies(&won)), within_launch),
+    };
+    let others = contests.iter().filter_map(|contest| other_differences(contest.best, contest.plain, &[]));
+    let others = Vec::from_iter(BTreeSet::from_iter(others).into_iter().map(|others| format!("({others})")));
+    let verdict = match others.is_empty() {
+        true => verdict,
+        false => format!("{verdict} That is not down to the cut alone, since more differs {}.", list(others)),
     };
     std::iter::once(verdict).chain(contests.iter().map(|contest| contest.describe(family))).collect()
 }

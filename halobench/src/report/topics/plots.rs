@@ -1,9 +1,12 @@
-//! Makes line figures from families.
+//! Makes figures of lines or bars from families.
 
 use std::collections::HashMap;
 
+use super::subtitled;
 use crate::report::family::{self, BLOCKS, Family};
-use crate::report::figure::{Figure, Lines, MOST_SERIES, Plot, Point, Quantity, Scale, Series};
+use crate::report::figure::{
+    Bar, Figure, Lines, MOST_BARS, MOST_SERIES, Plot, Point, Quantity, Scale, Series,
+};
 use crate::report::warnings;
 use crate::results::{Case, Column, Column::*, Setup, Verdict, all_except, group_by};
 use crate::stats::{Estimate, Sample};
@@ -115,11 +118,13 @@ impl LinePlot<'_> {
         if series.iter().flat_map(|series| &series.points).any(|point| !point.is_known) {
             remarks.insert(1, "A whisker without a marker: the data cannot tell.".into());
         }
-        let failed = cases.iter().filter(|case| case.verdict == Verdict::Fail).count();
+        let having = |verdict| cases.iter().filter(|case| case.verdict == verdict).count();
         let unplaced = cases.iter().filter(|case| case.time_us.is_some() && place(case).is_none()).count();
-        for (how_many, why) in
-            [(failed, "that failed verification"), (unplaced, "whose place on this axis is unknown")]
-        {
+        for (how_many, why) in [
+            (having(Verdict::Fail), "that failed verification"),
+            (having(Verdict::Inconclusive), "with inconclusive checks"),
+            (unplaced, "whose place on this axis is unknown"),
+        ] {
             if how_many > 0 {
                 remarks.push(format!("Not drawn: {} {why}.", count(how_many, "case")));
             }
@@ -165,6 +170,48 @@ fn point(x: f64, (y, is_known): (Estimate, bool), case: &Case, floor: Option<Sam
 fn identity(family: &Family) -> String {
     let setup = family::shared(family);
     format!("{} {}", setup.is_charm(), setup.key(&all_except(&[&PLOT_COLUMNS, &BLOCKS, Column::HALO])))
+}
+
+pub struct BarName {
+    /// See [`Bar::key`].
+    pub key: String,
+    pub legend: String,
+}
+
+/// A figure for each family, or several for a large one. `names` gives one for each case of a family.
+pub fn bar_figures(
+    name: &'static str,
+    title: &str,
+    families: &[Family],
+    names: fn(&Family) -> Vec<BarName>,
+) -> Vec<Figure> {
+    let bar = |(case, BarName { key, legend }): (&&Case, BarName)| {
+        let is_inconclusive = case.verdict == Verdict::Inconclusive;
+        Bar {
+            name: legend + if is_inconclusive { " (inconclusive)" } else { "" },
+            key,
+            is_inconclusive,
+            time_us: case.time_us.map(|time| time.median),
+            times_copy: case.times_copy(),
+            floor_us: case.floor_us.map(|floor| floor.median.value),
+            runs: case.runs,
+            is_safe: !case.setup.can_race(),
+        }
+    };
+    let mut figures = Vec::new();
+    for (family, subtitle) in subtitled(families) {
+        let mut names = names(family).into_iter();
+        let dashes =
+            family.iter().any(|case| case.times_copy().is_some()).then_some("Dashed: one copy of the grid.");
+        figures.extend(family.chunks(MOST_BARS).map(|cases| Figure {
+            name,
+            title: title.into(),
+            subtitle: subtitle.clone(),
+            plot: Plot::Bars(cases.iter().zip(&mut names).map(bar).collect()),
+            remarks: dashes.map(str::to_owned).into_iter().chain(remarks(cases)).collect(),
+        }));
+    }
+    figures
 }
 
 /// What a figure of these cases must say of its whiskers and their warnings.

@@ -37,9 +37,11 @@ pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
 }
 
 fn stacks(cases: &[&Case]) -> Vec<Stack> {
-    let named = cases.iter().zip(family::case_names(cases));
+    let named = cases.iter().zip(family::case_names(cases)).zip(family::case_keys(cases));
     named
-        .filter_map(|(case, name)| Some(Stack { name, parts_us: parts_us(case)?, runs: case.runs }))
+        .filter_map(|((case, name), key)| {
+            Some(Stack { name, key, parts_us: parts_us(case)?, runs: case.runs })
+        })
         .collect()
 }
 

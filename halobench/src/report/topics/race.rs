@@ -1,6 +1,7 @@
 //! Each policy's verdict on each stencil while some blocks lag.
 
-use super::choices::{POLICY_AXIS, policy_rank};
+use super::policies::policy_rank;
+use super::rivals::POLICY_AXIS;
 use super::{Draft, Judge, subtitled};
 use crate::report::family::{Axis, Family};
 use crate::report::figure::{Figure, Plot, RaceCell};
@@ -20,6 +21,7 @@ pub fn draft<'a>(provoked: &[&'a Case]) -> Draft<'a> {
             policy: case.setup[Reuse].to_owned(),
             stencil: case.setup[Stencil].to_owned(),
             failed_runs: case.failed_runs,
+            is_inconclusive: case.verdict == Verdict::Inconclusive,
             runs: case.runs,
         };
         let plot = Plot::Matrix(family.iter().map(cell).collect());
@@ -47,12 +49,19 @@ fn answer(family: &Family, _: Judge) -> Vec<String> {
         (!names.is_empty()).then(|| format!("{opening}: {}.", names.join("; ")))
     };
     let sentences = [
-        sentence("WRONG although it should be safe", Case::failed_unexpectedly),
+        sentence("WRONG although it should be safe", Case::failed_although_safe),
+        sentence(
+            "WRONG, in rows that do not say whether the policy can race on this rule",
+            Case::failed_with_safety_unknown,
+        ),
         sentence("Caught with wrong values", |case| case.verdict == Verdict::Fail && case.setup.can_race()),
         sentence("Not caught this time, but unsafe", |case| {
             case.verdict == Verdict::Pass && case.setup.can_race()
         }),
         sentence("Right in every run", |case| case.verdict == Verdict::Pass && !case.setup.can_race()),
+        sentence("Inconclusive, so shown neither right nor wrong", |case| {
+            case.verdict == Verdict::Inconclusive
+        }),
     ];
     sentences.into_iter().flatten().collect()
 }

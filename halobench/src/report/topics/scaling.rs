@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::judge::{Finding, claim, from_to, with_interval};
 use super::plots::{self, ITERATION_TIME, LinePlot};
 use super::{Draft, Judge, ends};
-use crate::report::family::{Axis, BLOCKS, Family, PATH};
+use crate::report::family::{Axis, BLOCKS, Family, PATH, ROUTE, differences_of};
 use crate::report::figure::{Point, Quantity, Scale};
 use crate::results::{Case, Column, Column::*, group_by};
 use crate::wording::{count, number, percent};
@@ -58,11 +58,24 @@ fn families<'a>(cases: &[&'a Case], changing: &[Column], growing: &[Column]) -> 
     };
     let per_rank =
         |case: &Case, columns: &[Column]| Some((total(case, columns)? / case.setup.number(Ranks)?).to_bits());
-    // Hosts and devices rise with the ranks; they split a family only where two layouts were both run.
-    let axis = Axis {
-        columns: &[&[Ranks, Pes], changing].concat(),
-        followers: &[&PATH[..], &[Threads, Hosts, Devices, MpiLibrary]].concat(),
-        is_common: |setup| setup.is(Ranks, "1"),
+    let along_ranks = |cases: Family<'a>, found: &[Column]| {
+        // The PEs of one rank send each other bundles.
+        let has_one_pe_each = per_rank(cases[0], &[Pes]).is_none_or(|pes| pes == 1_f64.to_bits());
+        let mut asked_for = if has_one_pe_each { PATH.to_vec() } else { ROUTE.to_vec() };
+        asked_for.retain(|column| !found.contains(column));
+        // Hosts and devices rise with the ranks; they split a family only where two layouts were both run.
+        let axis = Axis {
+            columns: &[&[Ranks, Pes], changing].concat(),
+            followers: &[found, &[Threads, Hosts, Devices, MpiLibrary]].concat(),
+            unused_by_common: &asked_for,
+            is_common: |setup| setup.is(Ranks, "1"),
+        };
+        axis.families(cases)
+    };
+    // More ranks may need another path, but one that was swapped for another was chosen.
+    let by_chosen_transport = |family: Family<'a>| match swaps_transport(&family) {
+        true => along_ranks(family, &[]),
+        false => vec![family],
     };
     let is_known = |case: &Case| {
         case.setup.number(Ranks).is_some_and(|ranks| ranks > 0.0)
@@ -72,7 +85,19 @@ fn families<'a>(cases: &[&'a Case], changing: &[Column], growing: &[Column]) -> 
     let alike = group_by(safe, |case| (per_rank(case, &[Pes]), per_rank(case, growing)));
     let spans_ranks = |family: &Family| family.iter().any(|case| case.setup[Ranks] != family[0].setup[Ranks]);
     let builds = alike.into_iter().filter(spans_ranks).flat_map(by_mpi_library);
-    builds.flat_map(|cases| axis.families(cases)).filter(spans_ranks).collect()
+    let families = builds.flat_map(|cases| along_ranks(cases, &[Transport, Nic]));
+    families.flat_map(by_chosen_transport).filter(spans_ranks).collect()
+}
+
+/// Whether the cases on some number of hosts have no path between ranks in common.
+fn swaps_transport(family: &Family) -> bool {
+    let sending =
+        family.iter().map(|case| &case.setup).filter(|setup| !matches!(&setup[Transport], "" | "none"));
+    group_by(sending, |setup| &setup[Hosts]).iter().any(|setups| {
+        let is_everywhere =
+            |path| setups.iter().all(|setup| setup[Transport].split('+').any(|it| it == path));
+        !setups[0][Transport].split('+').any(is_everywhere)
+    })
 }
 
 /// One rank may run without starting MPI. It then names no library, and belongs with each.
@@ -120,6 +145,7 @@ fn answer(family: &Family, judge: Judge, is_strong: bool) -> Vec<String> {
         let [from, to] = [before, after].map(|case| case.setup.describe(&[GridW]));
         findings.push(format!("That is from {from} to {to}."));
     }
+    findings.extend(other_changes(family, before, after));
     let threads = |case: &Case| Some(case.setup.number(Threads)? * case.setup.number(Ranks)?);
     let shares_gpu = |case: &&Case| {
         case.setup.is(Device, "cuda")
@@ -135,4 +161,21 @@ fn answer(family: &Family, judge: Judge, is_strong: bool) -> Vec<String> {
         findings.push("The threads per rank changed too.".into());
     }
     findings
+}
+
+/// What came with the ranks, and so shares in the credit.
+fn other_changes(family: &Family, before: &Case, after: &Case) -> Option<String> {
+    let mut changed = differences_of(&[before, after]);
+    // One rank has no transport, and the subject names one that all the others share.
+    let has_one_transport =
+        family.iter().all(|it| it.setup.is(Ranks, "1") || it.setup[Transport] == after.setup[Transport]);
+    changed.retain(|column| {
+        matches!(column, Hosts | BlockW | BlockH | BlockD) || (*column == Transport && !has_one_transport)
+    });
+    let ends = [before, after].into_iter().filter_map(|case| {
+        let settings = case.setup.contrast(&changed, &changed);
+        (!settings.is_empty()).then(|| format!("{}: {settings}", case.setup.describe(&[Ranks])))
+    });
+    let ends = ends.reduce(|before, after| format!("{before}; {after}"))?;
+    Some(format!("More than the ranks changed ({ends})."))
 }
