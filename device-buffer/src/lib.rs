@@ -60,7 +60,7 @@ mod world;
 
 pub use address::{Address, Rank};
 pub use config::{Config, GpuDirect, Registration};
-pub use device::host::MemoryLimit;
+pub use device::host::{CpuQuota, MemoryLimit};
 pub use device::{
     Busy, CudaKernel, CudaModule, Device, DeviceInfo, Event, HostKernel, Stream, StreamOptions, Transfer,
 };

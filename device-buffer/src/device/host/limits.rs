@@ -7,6 +7,7 @@ use std::path::Path;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use parking_lot::Mutex;
 
+use super::control_groups::ControlGroup;
 use crate::Error;
 
 /// One limit on the host memory that this process may take.
@@ -23,22 +24,20 @@ pub struct MemoryLimit {
 
 /// Where a version of Linux's control groups keeps a group's memory figures.
 struct GroupFiles {
-    /// As `/proc/self/cgroup` names it, and the folder that it is mounted in.
-    controller: &'static str,
     limit: &'static str,
     used: &'static str,
     /// The line of `memory.stat` with the file cache that the kernel would give up.
     reclaimable: &'static str,
 }
 
+/// Version 1, then version 2.
 const VERSIONS: [GroupFiles; 2] = [
     GroupFiles {
-        controller: "memory",
         limit: "memory.limit_in_bytes",
         used: "memory.usage_in_bytes",
         reclaimable: "total_inactive_file ",
     },
-    GroupFiles { controller: "", limit: "memory.max", used: "memory.current", reclaimable: "inactive_file " },
+    GroupFiles { limit: "memory.max", used: "memory.current", reclaimable: "inactive_file " },
 ];
 
 /// The number on the line that begins with `name`.
@@ -52,34 +51,21 @@ impl MemoryLimit {
     pub fn all() -> Vec<Self> {
         let machine = number("/proc/meminfo", "MemAvailable:").map_or(u64::MAX, |kib| kib << 10);
         let mut limits = vec![Self { set_by: None, is_shared: true, available: machine }];
-        let membership = read_to_string("/proc/self/cgroup").unwrap_or_default();
-        limits.extend(Self::of_groups(&membership, Path::new("/sys/fs/cgroup")));
+        limits.extend(ControlGroup::all("memory").iter().filter_map(Self::of_group));
         limits.extend(Self::of_resource(Resource::RLIMIT_AS, "`ulimit -v`", "VmSize:"));
         limits.extend(Self::of_resource(Resource::RLIMIT_DATA, "`ulimit -d`", "VmData:"));
         limits
     }
 
-    /// Those of the process's groups, and of each group above them.
-    fn of_groups(membership: &str, mounts: &Path) -> Vec<Self> {
-        let mut limits = Vec::new();
-        for (controllers, group) in
-            membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'))
-        {
-            let is_named = |files: &&GroupFiles| controllers.split(',').any(|name| name == files.controller);
-            let Some(files) = VERSIONS.iter().find(is_named) else { continue };
-            limits.extend(Path::new(group).ancestors().filter_map(|group| {
-                let folder = mounts.join(controllers).join(group.strip_prefix("/").ok()?);
-                let (limit, used) =
-                    (number(folder.join(files.limit), "")?, number(folder.join(files.used), "")?);
-                let reclaimable = number(folder.join("memory.stat"), files.reclaimable).unwrap_or(0);
-                Some(Self {
-                    set_by: Some(format!("the memory limit of control group {}", group.display())),
-                    is_shared: true,
-                    available: limit.saturating_add(reclaimable).saturating_sub(used),
-                })
-            }));
-        }
-        limits
+    fn of_group(ControlGroup { name, folder, is_version_2, .. }: &ControlGroup) -> Option<Self> {
+        let files = &VERSIONS[usize::from(*is_version_2)];
+        let (limit, used) = (number(folder.join(files.limit), "")?, number(folder.join(files.used), "")?);
+        let reclaimable = number(folder.join("memory.stat"), files.reclaimable).unwrap_or(0);
+        Some(Self {
+            set_by: Some(format!("the memory limit of control group {name}")),
+            is_shared: true,
+            available: limit.saturating_add(reclaimable).saturating_sub(used),
+        })
     }
 
     fn of_resource(resource: Resource, command: &str, used: &str) -> Option<Self> {
@@ -111,12 +97,12 @@ pub(crate) fn available_memory() -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use super::super::control_groups::tests::mounts_with;
     use super::*;
 
     #[test]
     fn both_versions_of_control_groups_are_read_up_to_the_root() {
-        let mounts = tempfile::tempdir().unwrap();
-        for (file, text) in [
+        let mounts = mounts_with(&[
             ("memory/slurm/job_7/memory.limit_in_bytes", "1000"),
             ("memory/slurm/job_7/memory.usage_in_bytes", "300"),
             ("memory/slurm/job_7/memory.stat", "inactive_file 1\ntotal_inactive_file 50"),
@@ -126,15 +112,10 @@ mod tests {
             ("box/inner/memory.current", "5"),
             ("box/memory.max", "90"),
             ("box/memory.current", "10"),
-        ] {
-            let path = mounts.path().join(file);
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            std::fs::write(path, text).unwrap();
-        }
-        let limits = MemoryLimit::of_groups(
-            "5:cpu:/slurm\n4:memory:/slurm/job_7/step_0\n0::/box/inner\n",
-            mounts.path(),
-        );
+        ]);
+        let membership = "5:cpu:/slurm\n4:memory:/slurm/job_7/step_0\n0::/box/inner\n";
+        let groups = ControlGroup::listed("memory", membership, mounts.path());
+        let limits = Vec::from_iter(groups.iter().filter_map(MemoryLimit::of_group));
         let found: Vec<_> =
             limits.iter().map(|limit| (limit.set_by.as_deref().unwrap(), limit.available)).collect();
         assert_eq!(

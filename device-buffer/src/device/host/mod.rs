@@ -1,5 +1,6 @@
 //! The host device: ordinary memory, and queues served by worker threads.
 
+mod control_groups;
 mod limits;
 mod memory;
 mod meter;
@@ -9,6 +10,7 @@ use std::fs::read_to_string;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+pub use control_groups::CpuQuota;
 pub use limits::MemoryLimit;
 pub(crate) use limits::{available_memory, out_of_memory};
 pub(crate) use memory::{Memory, SharedFile};
