@@ -5,4 +5,5 @@
 pub use crate::config::Repetitions;
 pub use crate::config::flags::{time, word};
 pub use crate::job::{Binding, Connected, Job, Resources, SLOWDOWN, Watchdog};
-pub use crate::output::{Progress, SoakClock, much_slower, of_fallback, stamped};
+pub use crate::output::{CoreLimit, Progress, SoakClock, much_slower, of_fallback, stamped};
+pub use crate::verify::Outcome;

@@ -1,7 +1,7 @@
 //! Users' own rules, against the model.
 
 use test_support::halo_model::{At, Model};
-use test_support::{Launch, Need, built, need};
+use test_support::{Launch, Need, Row, built, need};
 
 fn the_wave_matches_the_model(device: &str, ranks: u32) {
     let Some(program) = built("examples/wave") else { return };
@@ -87,5 +87,49 @@ fn what_a_rule_cannot_do_is_refused() {
         ("drift --precision f32", "write it as a Rule"),
     ] {
         Launch::new(&program, flags).exits(2).says(&[phrase]);
+    }
+}
+
+#[test]
+fn a_job_in_which_no_halo_crosses_ranks_is_warned() {
+    need!(Need::Mpi);
+    let Some(program) = built("examples/odd-rules") else { return };
+    let (remedy, slabs) = ("--block 19,23,64", "--block 37,23,16");
+    for (flags, advice) in [
+        ("planar --engine plain-mpi".into(), Some(remedy)),
+        (format!("planar --engine plain-mpi {remedy}"), None),
+        (format!("planar {slabs} --balancer rotate --balance-every 2 --reps 2"), Some(remedy)),
+        ("0,0,0,0".into(), Some("run it on one rank")),
+    ] {
+        let ran = Launch::new(&program, &format!("{flags} --device host")).ranks(2).measured(0);
+        let is_named = |row: &Row| row.text("warnings").contains("no-halo-between-ranks");
+        assert!(ran.rows().iter().all(|row| is_named(row) == advice.is_some()), "{ran}");
+        let told = ran.says(advice.as_slice()).stderr.matches("no halo crosses between the 2 ranks").count();
+        assert_eq!(told, usize::from(advice.is_some()), "{ran}");
+    }
+    Launch::new(&program, &format!("planar {slabs} --simulate 2"))
+        .exits(0)
+        .says(&["no halo crosses", remedy]);
+}
+
+#[test]
+fn a_row_says_whether_its_policy_can_race_with_a_users_rule() {
+    let Some(program) = built("examples/odd-rules") else { return };
+    for (flags, can_race) in [
+        ("drift --reuse double", "1"),
+        ("0,5,0,0 --reuse double", "1"),
+        ("0,5,0,0 --reuse callback-double", "0"),
+        ("planar --reuse double", "0"),
+        ("planar --reuse unguarded", "1"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        // A race may or may not strike, so the exit status is open.
+        Launch::new(&program, &format!("{flags} --device host --csv job --per-rank-csv ranks"))
+            .within(&folder)
+            .run();
+        for file in ["job", "ranks"] {
+            let rows = Row::parse(&std::fs::read_to_string(folder.path().join(file)).unwrap());
+            assert_eq!(rows[0].text("can_race"), can_race, "{flags}");
+        }
     }
 }

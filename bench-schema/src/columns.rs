@@ -355,6 +355,8 @@ columns! {
         CellsCompared = column("cells_compared", Whole, JOB | RANK),
         /// Those that differed.
         BadCells = column("bad_cells", Whole, JOB | RANK),
+        /// The values of the final field that are NaN or infinite.
+        NonfiniteCells = column("nonfinite_cells", Whole, JOB | RANK),
         /// A hash of the final field.
         Digest = column("digest", Text, JOB | RANK),
         /// The ranks that took twice as long as their peers, separated by spaces.

@@ -43,6 +43,8 @@ warnings! {
     LongTail "long-tail" "The slowest iterations took over 3 times the median. Look for other load on the machine.",
     Noisy "noisy" "The repetitions differ by over 15%. Look for other load on the machine, or raise -i.",
     Converged "converged" "Most cells had stopped changing, so a stale value could pass the check. Use --init noise.",
+    Nonfinite "nonfinite" "Cells became NaN or infinite, so a wrong value could pass the checks. Make the rule stable, or run fewer iterations.",
+    NoHaloBetweenRanks "no-halo-between-ranks" "No halo crossed between the ranks, so no transport was measured. Cut the grid along an axis that the rule reads, with --block.",
     LatencyUnused "latency-unused" "No message went between ranks, so --latency delayed nothing. Run on two ranks or more.",
     BalancerUnused "balancer-unused" "There was only one device, so the balancer had nothing to even out. Run on two ranks or more.",
     Reconnected "reconnected" "A connection broke and was made again, and the times include the pause. Check that link.",

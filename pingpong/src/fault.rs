@@ -47,7 +47,10 @@ impl Injector {
     /// What to warn of, if the run has ended before the fault's round trip.
     pub fn unspent(&self) -> Option<String> {
         let fault = self.fault.filter(|_| !self.is_due())?;
-        Some(format!("--fault {fault} never struck: that rank made only {} round trips", self.round_trips))
+        Some(format!(
+            "--fault {fault} never struck: that rank made only {} round trips; name an earlier one",
+            self.round_trips
+        ))
     }
 }
 

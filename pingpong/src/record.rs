@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bench_core::Result;
-use bench_core::harness::{Job, Repetitions, SoakClock, much_slower, stamped};
+use bench_core::harness::{Job, Outcome, Repetitions, SoakClock, much_slower, stamped};
+use bench_core::{Fault, Result};
 use bench_schema::{Column, CsvAppender, Row, RowKind, Warning, rounded};
 use serde::{Deserialize, Serialize};
 
@@ -74,7 +74,9 @@ pub struct Recorder<'run> {
     slow_ranks: BTreeSet<usize>,
     soak: Option<SoakClock>,
     messages: u64,
-    pub bad_messages: u64,
+    bad_messages: u64,
+    /// Whether the run has ended without finding the message that `--fault corrupt` was to spoil.
+    is_inconclusive: bool,
     failed_reps: u32,
     rep_has_failed: bool,
 }
@@ -112,6 +114,7 @@ impl<'run> Recorder<'run> {
             soak: None,
             messages: 0,
             bad_messages: 0,
+            is_inconclusive: false,
             failed_reps: 0,
             rep_has_failed: false,
         })
@@ -148,6 +151,9 @@ impl<'run> Recorder<'run> {
         self.of_size.extend(
             turn.pairs.iter().filter_map(|&pair| Some((pair, by_leader.get_mut(pair[0].index())?.take()?))),
         );
+        let found_none =
+            self.bad_messages == 0 && self.of_size.iter().all(|(_, figures)| figures.bad_messages == [0; 2]);
+        self.is_inconclusive = ends_run && found_none && self.cli.fault.is_some_and(Fault::corrupts);
         let Some(csv_file) = &mut self.csv_file else { return Ok(()) };
         let mut of_turn = stamped(&self.common_cells);
         of_turn
@@ -173,7 +179,7 @@ impl<'run> Recorder<'run> {
                 .set(Column::LatencyP50Us, rounded(figures.latency_us[0]))
                 .set(Column::LatencyP99Us, rounded(figures.latency_us[1]))
                 .set(Column::BandwidthMbS, rounded(figures.bandwidth_mb_s))
-                .set(Column::Verified, verdict(bad_at_a + bad_at_b))
+                .set(Column::Verified, outcome(bad_at_a + bad_at_b, self.is_inconclusive).word())
                 .set(Column::MessagesChecked, figures.messages)
                 .set(Column::BadMessages, bad_at_a + bad_at_b)
                 .set(Column::BadAtA, bad_at_a)
@@ -208,7 +214,7 @@ impl<'run> Recorder<'run> {
                 middle(|figures| figures.latency_us[0]),
                 middle(|figures| figures.latency_us[1]),
                 middle(|figures| figures.bandwidth_mb_s),
-                verdict(bad),
+                outcome(bad, self.is_inconclusive).word(),
                 if self.has_many_pairs() { &worst } else { "" },
             ));
         }
@@ -249,16 +255,24 @@ impl<'run> Recorder<'run> {
         if let Some(news) = self.soak.as_mut().and_then(|soak| soak.news(rep, is_last, self.failed_reps)) {
             self.job.say(&news);
         }
-        if is_last && (self.soak.is_some() || self.has_many_pairs()) {
-            let (word, bad, all) =
-                (verdict(self.bad_messages).to_uppercase(), self.bad_messages, self.messages);
+        if is_last && (self.soak.is_some() || self.has_many_pairs() || self.is_inconclusive) {
+            let (word, bad, all) = (self.outcome().word().to_uppercase(), self.bad_messages, self.messages);
             self.job.say(&format!("Verification: {word} ({bad} of {all} messages bad)"));
         }
     }
+
+    /// Of the whole run, once it has ended.
+    pub fn outcome(&self) -> Outcome {
+        outcome(self.bad_messages, self.is_inconclusive)
+    }
 }
 
-fn verdict(bad_messages: u64) -> &'static str {
-    if bad_messages == 0 { "pass" } else { "fail" }
+fn outcome(bad_messages: u64, is_inconclusive: bool) -> Outcome {
+    match bad_messages {
+        0 if is_inconclusive => Outcome::Inconclusive,
+        0 => Outcome::Pass,
+        _ => Outcome::Fail,
+    }
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

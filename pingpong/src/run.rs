@@ -28,7 +28,8 @@ struct Series<'run> {
     cli: &'run Cli,
     device: Device,
     schedule: Schedule,
-    lacks_cores: bool,
+    /// Whether ranks outnumber the cores that they may run on, so that a measuring pair could end up on one.
+    binds_pairs: bool,
     /// Decides which pairs run side by side in this repetition.
     seed: u64,
     repetitions: Repetitions,
@@ -56,12 +57,20 @@ pub fn run(job: &Job, cli: &Cli) -> Status {
     let sharers = identities.iter().filter(|other| **other == info.identity).count();
     job.agree(check_memory(cli, &device, sharers));
 
-    let lacks_cores = hosts.len() > 2 && job.all_gather(&resources.lacks_cores()).contains(&true);
+    let limits = resources.core_limits();
+    let crowded = || limits.iter().filter(|limit| hosts.len() > 2 && limit.is_shared_by_too_many());
+    let (lacks_cores, binds_pairs) =
+        (crowded().next().is_some(), crowded().any(|limit| limit.quota_of.is_none()));
     let schedule = Schedule { hosts, sample: cli.sample, one_at_a_time: cli.one_at_a_time || lacks_cores };
     let identity = resources.identity(job, &info, cli.label.as_deref());
     let mut recorder = job.agree(Recorder::open(job, cli, identity, repetitions, schedule.one_at_a_time));
     if lacks_cores && !cli.one_at_a_time {
         job.warn("a host has more ranks than cores, so the pairs run one at a time; for rounds, give each rank a core");
+    }
+    // Under a limit that all its ranks would exceed, only one pair is busy at a time.
+    if let Some(complaint) = limits.iter().find_map(|limit| limit.complaint(limit.ranks.len().min(2))) {
+        job.warn(&complaint);
+        recorder.warnings.push(Warning::Oversubscribed);
     }
     if job.all_gather(&(device.is_cuda() && sharers > 1 && !info.under_mps)).contains(&true) {
         let who = if job.world.size() == 2 { "both" } else { "some" };
@@ -88,7 +97,7 @@ pub fn run(job: &Job, cli: &Cli) -> Status {
         cli,
         device,
         schedule,
-        lacks_cores,
+        binds_pairs,
         seed: cli.seed,
         repetitions,
         started: Instant::now(),
@@ -120,7 +129,7 @@ pub fn run(job: &Job, cli: &Cli) -> Status {
         series.rep += 1;
     }
     job.all_gather(&series.fault.unspent()).iter().flatten().for_each(|unspent| job.warn(unspent));
-    if job.all_gather(&series.recorder.bad_messages)[0] > 0 { Status::WrongOrSlower } else { Status::Success }
+    job.all_gather(&series.recorder.outcome())[0].status()
 }
 
 fn transport(way: Way) -> Option<Transport> {
@@ -152,7 +161,8 @@ fn check_flags(job: &Job, cli: &Cli) -> Result<Config> {
 fn same_on_all_ranks(job: &Job, cli: &Cli) -> Result<()> {
     let modes = (&cli.transport, &cli.registration, &cli.source_completions, cli.reps, cli.duration);
     let sizes = (cli.min_size, cli.max_size, cli.size_factor, cli.iters, cli.window);
-    let all = job.all_gather(&format!("{:?}", (modes, sizes, cli.one_at_a_time, cli.sample, cli.seed)));
+    let all =
+        job.all_gather(&format!("{:?}", (modes, sizes, cli.one_at_a_time, cli.sample, cli.seed, cli.fault)));
     all.iter().position(|other| *other != all[0]).map_or(Ok(()), |odd| {
         Err(Failure::Usage(format!("rank {odd} was given other flags than rank 0; give all ranks the same")))
     })
@@ -296,8 +306,7 @@ impl Series<'_> {
             let mut led = None;
             if let Some(&[a, b]) = pairs.iter().find(|pair| pair.contains(&rank)) {
                 let role = Role { peer: if rank == a { b } else { a }, leads: rank == a };
-                // Where ranks outnumber cores, the two that are measuring must not end up on one.
-                let _bound = self.lacks_cores.then(|| Binding::to(if role.leads { 0 } else { -1 }));
+                let _bound = self.binds_pairs.then(|| Binding::to(if role.leads { 0 } else { -1 }));
                 let figures = measure(
                     link,
                     payloads,

@@ -1,8 +1,9 @@
 //! The real binary, under the real `mpirun`.
 
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
 
-use test_support::{Launch, Need, Row, need};
+use test_support::{Launch, Need, Row, need, signal};
 
 fn pingpong(flags: &str) -> Launch {
     Launch::new(env!("CARGO_BIN_EXE_pingpong"), flags)
@@ -116,6 +117,34 @@ fn a_corrupt_message_is_put_down_to_its_reader() {
             .iter()
             .flat_map(|row| pair(row).into_iter().zip(["bad_at_a", "bad_at_b"].map(|it| row.number(it))));
         assert_eq!(Vec::from_iter(ends.filter(|(_, bad)| *bad > 0.0)), [(rank, 1.0)]);
+    }
+}
+
+#[test]
+fn a_corruption_that_never_struck_is_inconclusive() {
+    need!(Need::Mpi);
+    for (ranks, length) in [(2, "--reps 2"), (3, "--duration 1ms")] {
+        let flags = format!("{BRIEF} --device host --transport ipc {length} --fault corrupt:1@1000000");
+        let ran = pingpong(&flags).ranks(ranks).measured(1);
+        let rows = ran.says(&["never struck", "Verification: INCONCLUSIVE"]).rows();
+        assert_eq!(rows.last().unwrap().text("verified"), "inconclusive", "{ran}");
+    }
+}
+
+#[test]
+fn the_first_bad_message_is_told_while_the_run_goes_on() {
+    need!(Need::Mpi);
+    for (transport, path) in [("ipc", "ipc"), ("plain-mpi", "mpi")] {
+        let endless = "--device host --min-size 4M -i 10000000 --window 2 --fault corrupt:1@0";
+        let launch = pingpong(&format!("{endless} --transport {transport}")).ranks(2);
+        let mut child = launch.spawn();
+        let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
+        let line = lines.find(|line| line.starts_with("warning: bad message")).unwrap();
+        signal("TERM", &child.id().to_string());
+        assert!(!launch.finish(child).stdout.contains("fail"));
+        for phrase in ["on rank 1 (host ", &format!("path {path})"), "than rank 0 sent"] {
+            assert!(line.contains(phrase), "{line}");
+        }
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use halo_pattern::BlockId;
+use halo_pattern::{BlockId, Owners};
 
 use super::flags::FaultKind;
-use super::{Decomposition, Problem};
+use super::{Decomposition, Iteration, Placement, Problem};
 use crate::splitmix::mix;
 use crate::{Exchange, Fault, Options, Verify};
 
@@ -14,8 +14,6 @@ pub(crate) struct Checks {
     pub verify: Verify,
     pub lag: Lag,
     pub fault: Option<Fault>,
-    /// The chare whose ghost `--fault corrupt` spoils.
-    pub victim: Option<BlockId>,
 }
 
 /// `--lag`: one chare in eight starts its gets late.
@@ -31,12 +29,6 @@ impl Checks {
     pub(super) fn resolve(options: &Options, problem: &Problem, decomposition: &Decomposition) -> Self {
         let delay = options.lag.unwrap_or_default();
         let always = (!delay.is_zero()).then(|| farthest_reader(decomposition, problem.seed)).flatten();
-        let corrupts = |fault: &Fault| fault.kind == FaultKind::Corrupt && fault.rank.0 < decomposition.ranks;
-        let first_reader = |fault: Fault| {
-            decomposition
-                .chares_of_rank(fault.rank)
-                .find(|&chare| !problem.pattern.receives(chare).is_empty())
-        };
         Self {
             verify: options.verify.unwrap_or(if problem.exchange == Exchange::Halo {
                 Verify::Full
@@ -45,8 +37,26 @@ impl Checks {
             }),
             lag: Lag { delay, seed: problem.seed, always },
             fault: options.fault,
-            victim: options.fault.filter(corrupts).and_then(first_reader),
         }
+    }
+
+    /// Whether the run was asked to spoil a ghost.
+    pub fn corrupts(&self) -> bool {
+        self.fault.is_some_and(|fault| fault.kind == FaultKind::Corrupt)
+    }
+
+    /// The chare whose ghost `--fault corrupt` spoils and the round, if the chares lie so from round `first` on.
+    /// It is the first on the fault's rank that receives any.
+    pub fn corruption(
+        &self,
+        problem: &Problem,
+        placement: &Placement,
+        first: Iteration,
+    ) -> Option<(BlockId, Iteration)> {
+        let (fault, home) = (self.fault.filter(|_| self.corrupts())?, &placement.home);
+        let mut chares = home.pes_of(fault.rank).flat_map(|pe| placement.blocks_of(home.number(pe)));
+        let victim = chares.find(|&chare| !problem.pattern.receives(chare).is_empty())?;
+        Some((victim, problem.rounds().round_of(fault.iteration).max(first)))
     }
 
     /// Whether the run is being disturbed on purpose.

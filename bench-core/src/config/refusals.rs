@@ -1,7 +1,7 @@
 //! The settings that cannot run, each with its remedy. An engine adds its own.
 
-use super::Settings;
 use super::flags::{FaultKind, word};
+use super::{Placement, Settings};
 use crate::failure::require;
 use crate::{Exchange, Init, Result, TransportKind, Verify};
 
@@ -98,7 +98,7 @@ pub(super) fn refuse_impossible_fault(
                 "with --exchange-every the ghost that --fault {fault} spoils may never reach the field; use --verify full"
             );
             require!(
-                checks.victim.is_some(),
+                checks.corruption(problem, &Placement::at_home(*decomposition), 0).is_some(),
                 "--fault {fault} names a rank that receives no ghosts; use smaller blocks"
             );
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use bench_schema::Status;
+use bench_schema::{Status, rounded};
 use device_buffer::{Address, Bytes, Config, Device, Notice, Path, Pool, Rank, Transport};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
@@ -171,6 +171,8 @@ fn own_findings(job: &Job, resources: &Resources, devices: &[Device]) -> Result<
         Ok((soft, _)) if soft != RLIM_INFINITY => show(soft),
         _ => "unlimited".into(),
     };
+    let quota = found.allowance.quotas.iter().map(|quota| quota.cores).reduce(f64::min);
+    let quota = quota.map(|cores| format!(" under a CPU quota of {}", rounded(cores))).unwrap_or_default();
     let gpu = match &found.gpus {
         Ok(count) if resources.on_gpu() => {
             let used = devices.iter().map(describe_gpu).collect::<Result<Vec<_>>>()?;
@@ -181,13 +183,13 @@ fn own_findings(job: &Job, resources: &Resources, devices: &[Device]) -> Result<
         Err(why) => format!("unusable: {why}"),
     };
     Ok(format!(
-        "rank {} on {}:\n  system: {}\n  processor: {}, {} cores allowed, {} as this rank's share\n  memory: {} available\n  cuda: {gpu}\n  \
+        "rank {} on {}:\n  system: {}\n  processor: {}, {} cores allowed{quota}, {} as this rank's share\n  memory: {} available\n  cuda: {gpu}\n  \
          limits: locked memory {}, open files {}",
         job.world.rank(),
         found.host,
         host.info()?.driver,
         host.info()?.name,
-        found.cpus.len(),
+        found.allowance.cpus.len(),
         resources.cores,
         Bytes(host.available_memory()?),
         limit(Resource::RLIMIT_MEMLOCK, |bytes| Bytes(bytes).to_string()),

@@ -86,6 +86,7 @@ impl Measurement<'_> {
             self.profile()?.zip(before).map(|(end, start)| [end[0] - start[0], end[1] - start[1]]);
 
         let (messages, off_rank_messages) = self.pe.messages();
+        let has_read_off_rank = self.pe.has_read_off_rank();
         let counters = self.pe.driver.observers().take_counters();
         let send_us = |slot: usize| {
             Some(counters.send_times.as_ref()?[slot].as_secs_f64() * 1e6 / f64::from(problem.iterations))
@@ -117,6 +118,7 @@ impl Measurement<'_> {
             verdict,
             messages,
             off_rank_messages,
+            has_read_off_rank,
             launches,
             transfers: counters.transfers,
             mpi_bytes: counters.mpi_bytes,
@@ -244,6 +246,8 @@ impl Measurement<'_> {
                 self.idle(device_silence.until(now))?;
             }
         }
+        // A migration may follow, which takes the findings out of the alarm's sight.
+        self.alarm.look(self.pe);
         // A PE that has no chares just now never makes progress.
         self.injector.at(last, self.port, self.shared.device)
     }

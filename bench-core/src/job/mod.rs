@@ -6,6 +6,7 @@ mod balancing;
 mod barrier;
 mod binding;
 mod connected;
+mod cores;
 mod device_context;
 mod doctor;
 mod gather_field;

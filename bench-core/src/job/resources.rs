@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bench_schema::{Incident, Row};
 use device_buffer::{Device, DeviceInfo};
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+use super::cores::{self, Allowance};
 use super::gpu_deal::deal;
 use super::launch::Job;
-use crate::output::Origin;
+use crate::output::{CoreLimit, Origin};
 use crate::{DeviceKind, Failure, Result};
 
 /// What one rank finds.
@@ -19,7 +18,7 @@ pub(crate) struct Hardware {
     pub(crate) host: String,
     /// Tells hosts apart even where their names are equal.
     pub(crate) host_key: String,
-    pub(crate) cpus: Vec<usize>,
+    pub(crate) allowance: Allowance,
     /// The number of visible GPUs, or why none can be used.
     pub(crate) gpus: std::result::Result<usize, String>,
     /// The UUID of each, by ordinal.
@@ -53,7 +52,6 @@ impl Resources {
 
     /// The same, but where the GPUs cannot be used it takes the host and keeps the reason.
     pub(super) fn find(job: &Job, kind: DeviceKind) -> Self {
-        let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
         let gpus = match kind {
             DeviceKind::Host => Err("not asked for".into()),
             _ => Device::cuda_identities().map_err(|error| error.to_string()),
@@ -64,7 +62,7 @@ impl Resources {
                 .and_then(|host| host.info())
                 .map(|info| info.identity)
                 .unwrap_or_default(),
-            cpus: (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect(),
+            allowance: Allowance::of_this_process(),
             gpus: gpus.clone().map(|identities| identities.len()),
             gpu_identities: gpus.unwrap_or_default(),
             has_cuda_driver: kind != DeviceKind::Host && Device::has_cuda_driver(),
@@ -87,17 +85,12 @@ impl Resources {
         }
 
         let is_local = |other: &&Hardware| other.host_key == own.host_key;
-        let rivals = all
-            .iter()
-            .filter(is_local)
-            .filter(|other| other.cpus.iter().any(|cpu| own.cpus.contains(cpu)))
-            .count();
-        let usable = std::thread::available_parallelism().map_or(1, usize::from);
+        let neighbours = Vec::from_iter(all.iter().filter(is_local).map(|other| &other.allowance));
         Self {
             hosts: all.iter().map(|found| &found.host_key).collect::<BTreeSet<_>>().len(),
             place: all[..job.world.rank().index()].iter().filter(is_local).count(),
             on_host: (0..all.len()).filter(|&rank| is_local(&&all[rank])).collect(),
-            cores: (usable / rivals.max(1)).max(1) as u32,
+            cores: own.allowance.share(&neighbours),
             on_gpu: unusable.is_empty(),
             refusal,
             all,
@@ -119,10 +112,13 @@ impl Resources {
             .collect()
     }
 
-    /// Whether this rank's host has more ranks than the cores that they may use.
-    pub fn lacks_cores(&self) -> bool {
-        let cpus = self.on_host.iter().flat_map(|&rank| &self.all[rank].cpus);
-        (1..self.on_host.len()).contains(&cpus.collect::<BTreeSet<_>>().len())
+    /// Every limit on the cores of any ranks of the job.
+    pub fn core_limits(&self) -> Vec<CoreLimit> {
+        let mut hosts = BTreeMap::<_, Vec<_>>::new();
+        for (rank, found) in self.all.iter().enumerate() {
+            hosts.entry(&found.host_key).or_default().push((rank, &found.allowance));
+        }
+        hosts.values().flat_map(|ranks| cores::limits(&self.all[ranks[0].0].host, ranks)).collect()
     }
 
     /// This rank's devices, at most one for each PE. On the host, the PEs are among the `threads`.

@@ -24,7 +24,7 @@ use crate::kernels::{self, KernelSpec, Program, Storage};
 use crate::output::reports::{DeviceSetup, PeReport, RankReport, RankSetup};
 use crate::output::{Field, Progress, Writer};
 use crate::runtime::{DeviceResources, Pe, kernel_spec};
-use crate::verify::Reference;
+use crate::verify::{Outcome, Reference};
 use crate::{Benchmark, DeviceKind, Failure, Options, Result};
 
 /// A device with its kernels built and its reference computed.
@@ -63,7 +63,7 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
     config.other_gpus = contexts[1..].iter().filter_map(|context| context.device.ordinal()).collect();
     let ranks = job.agree_to_connect(&contexts[0].device, config);
     let setups = ranks.or_fail(set_up(&ranks, &settings, &resources, &contexts));
-    writer.iter_mut().for_each(|writer| writer.announce(&setups));
+    writer.iter_mut().for_each(|writer| writer.announce(&setups, &resources.core_limits()));
 
     let devices = compute_references(&ranks, &settings, &spec, &contexts, &programs);
     let ports = settings.decomposition.pes_of(job.world.rank()).map(|pe| Ok(ranks.endpoint.port(pe.port)?));
@@ -89,8 +89,8 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
         }
     }
     writer.iter().for_each(Writer::warn_at_end);
-    let verdicts = ranks.or_fail(ranks.all_gather(&writer.is_some_and(|writer| writer.failed)));
-    if verdicts.contains(&true) { Status::WrongOrSlower } else { Status::Success }
+    let outcomes = ranks.or_fail(ranks.all_gather(&writer.map_or(Outcome::Off, |writer| writer.outcome)));
+    outcomes[0].status()
 }
 
 /// Needs no device, so it is said even where there is none.
@@ -143,13 +143,10 @@ fn set_up(
             simulated: info.simulated,
         })
     };
-    let own = resources.all[endpoint.rank().index()].clone();
     ranks.gather(&RankSetup {
-        host: own.host,
-        host_key: own.host_key,
+        host: resources.all[endpoint.rank().index()].host.clone(),
         host_gpus: resources.host_gpus(),
         has_driver_but_no_gpu: resources.has_driver_but_no_gpu(),
-        cpus: own.cpus,
         threads: settings.execution.threads,
         devices: contexts.iter().map(describe).collect::<Result<_>>()?,
         paths: paths.into_iter().collect(),

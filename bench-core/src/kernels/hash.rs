@@ -1,4 +1,4 @@
-//! The noise, the digest and the seal. `cuda/tables.cu` computes the same bits.
+//! The noise, the digest and the seal. `cuda/shared.cu` computes the same bits.
 
 use halo_pattern::{Direction, volume};
 
@@ -29,6 +29,37 @@ impl InitialField {
         if self.noise == 0 { 0.0 } else { (bits >> 11) as f64 / (1u64 << 53) as f64 }
     }
 }
+
+/// The one NaN that stands for all, in each precision.
+const NAN_F64: u64 = 0x7ff8 << 48;
+const NAN_F32: u32 = 0x7fc0 << 16;
+
+/// A value as the digest and the comparisons see it.
+pub(crate) trait Comparable: Copy {
+    /// Its bits, with zeros above them. All NaNs have the same, since devices and compilers differ in the sign and
+    /// the payload that they give one.
+    fn canonical_bits(self) -> u64;
+    fn is_finite(self) -> bool;
+}
+
+macro_rules! comparable {
+    ($real:ty, $nan:expr) => {
+        impl Comparable for $real {
+            #[inline(always)]
+            fn canonical_bits(self) -> u64 {
+                if self.is_nan() { $nan } else { self.to_bits() }.into()
+            }
+
+            #[inline(always)]
+            fn is_finite(self) -> bool {
+                <$real>::is_finite(self)
+            }
+        }
+    };
+}
+
+comparable!(f32, NAN_F32);
+comparable!(f64, NAN_F64);
 
 /// A cell's term of the digest, which is a wrapping sum and so the same in any order.
 #[inline]

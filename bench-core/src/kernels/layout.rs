@@ -255,6 +255,8 @@ pub(crate) struct CheckResults {
     pub bad_cells: u64,
     /// The cells that the last update changed.
     pub moving_cells: u64,
+    /// Those that are NaN or infinite.
+    pub nonfinite_cells: u64,
     pub digest: u64,
 }
 

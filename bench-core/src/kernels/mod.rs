@@ -33,8 +33,6 @@ pub(crate) struct KernelSpec {
     /// That of the fused kernels, which run unless there is a `general`.
     pub layout: Layout,
     pub general: Option<GeneralSpec>,
-    /// The chare and the message of `--fault corrupt`.
-    pub corruption: Option<(BlockId, u32)>,
     pub messages: MessageSizes,
     /// Whether kernels find messages by a table of addresses, as they must when any leave the PE.
     pub lists_addresses: bool,
@@ -194,34 +192,43 @@ pub(crate) struct Kernels {
     moves_cells: bool,
     /// The bytes of all the values of one cell.
     cell_bytes: u64,
-    /// The slot and the message that `--fault corrupt` spoils, if a get checks it and so must find it spoilt.
+    /// The slot and the message that `--fault corrupt` spoils.
+    pub corruption: Option<(u32, u32)>,
+    /// The same, if a get checks that message and so must find it spoilt.
     corrupted_get: Option<(u32, u32)>,
+    flips: Cell<u64>,
     launches: Cell<u64>,
     /// The simulator's witness, which runs after each update, on the same slots.
     pub witness: Option<Arc<dyn HostKernel>>,
 }
 
 impl Kernels {
-    pub fn new(spec: &KernelSpec, program: &dyn Program, storage: Storage) -> Self {
+    /// `corruption` is the chare and the message of `--fault corrupt`. The chare may be another PE's.
+    pub fn new(
+        spec: &KernelSpec,
+        program: &dyn Program,
+        storage: Storage,
+        corruption: Option<(BlockId, u32)>,
+    ) -> Self {
         let storage = Arc::new(storage);
         let moves_cells = spec.moves_cells;
         let stages = spec.is_staged && moves_cells && storage.blocks.iter().any(|block| block.local != 0);
-        let is_checked_by_get = |slot: &usize| {
-            let block = &storage.blocks[*slot];
+        let is_checked_by_get = |&(slot, _): &(u32, u32)| {
+            let block = &storage.blocks[slot as usize];
             spec.general.is_some() && first_received(block).is_some_and(|from| block.local().contains(from))
         };
-        let victim =
-            spec.corruption.and_then(|(id, _)| storage.blocks.iter().position(|block| block.id == id.0));
+        let corruption = corruption.and_then(|(id, message)| {
+            Some((storage.blocks.iter().position(|block| block.id == id.0)? as u32, message))
+        });
         Self {
             launcher: program.bind(spec, &storage),
             cell_bytes: spec
                 .general
                 .as_ref()
                 .map_or(8, |general| (general.layout.fields * general.layout.value_bytes).into()),
-            corrupted_get: victim
-                .filter(is_checked_by_get)
-                .zip(spec.corruption)
-                .map(|(slot, (_, message))| (slot as u32, message)),
+            corrupted_get: corruption.filter(is_checked_by_get),
+            corruption,
+            flips: Cell::new(0),
             storage,
             stages,
             moves_cells,
@@ -232,6 +239,11 @@ impl Kernels {
 
     pub fn launches(&self) -> u64 {
         self.launches.get()
+    }
+
+    /// The bits that `--fault corrupt` has flipped.
+    pub fn flips(&self) -> u64 {
+        self.flips.get()
     }
 
     fn count(&self, launched: Result<u64>) -> Result<()> {
@@ -322,6 +334,7 @@ impl Kernels {
             }
             false => self.storage.ghost_address(slot, face, message),
         };
+        self.flips.set(self.flips.get() + 1);
         // SAFETY: the address is a message's first cell.
         self.count(unsafe { self.launcher.flip(stream, address) })
     }

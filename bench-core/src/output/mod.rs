@@ -3,6 +3,7 @@
 //! Each rank makes [`reports`], and rank 0's [`Writer`] turns them into all of these.
 
 mod console;
+mod core_limit;
 mod field;
 mod identity;
 mod lines;
@@ -13,10 +14,11 @@ mod slow_ranks;
 mod soak;
 mod trace;
 pub(crate) mod verdict;
-mod warnings;
+pub(crate) mod warnings;
 mod writer;
 
 pub(crate) use console::{Console, complain};
+pub use core_limit::CoreLimit;
 pub(crate) use field::{Field, Piece};
 pub use identity::stamped;
 pub(crate) use identity::{Origin, version};

@@ -30,6 +30,8 @@ pub(crate) struct PeReport {
     pub verdict: Verdict,
     pub messages: u64,
     pub off_rank_messages: u64,
+    /// Whether any message came from another rank. The two counts above are of the last epoch alone.
+    pub has_read_off_rank: bool,
     pub launches: u64,
     pub transfers: u64,
     /// The bytes that MPI's own receives brought, and of those, the ones that passed through host memory.
@@ -89,13 +91,9 @@ pub(crate) struct BalancingReport {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct RankSetup {
     pub host: String,
-    /// Tells hosts apart even where their names are equal.
-    pub host_key: String,
     /// On GPUs: how many the ranks of its host see.
     pub host_gpus: Option<usize>,
     pub has_driver_but_no_gpu: bool,
-    /// The cores that it may use.
-    pub cpus: Vec<usize>,
     pub threads: u32,
     pub devices: Vec<DeviceSetup>,
     /// The paths to its neighbours.

@@ -13,7 +13,7 @@ use crate::config::Settings;
 use crate::config::flags::word;
 use crate::runtime::balance::history::LoadHistory;
 use crate::runtime::engines;
-use crate::verify::Verdict;
+use crate::verify::{Outcome, Verdict};
 
 /// A cell that lists ranks holds no more than this.
 const MOST_LISTED: usize = 64;
@@ -113,7 +113,12 @@ pub(super) fn set_times(row: &mut Row, settings: &Settings, ranks: &[RankReport]
 }
 
 /// The verdict and its evidence, for the whole job or for one rank. A count is the sum.
-pub(super) fn set_counts(row: &mut Row, Settings { execution, checks, .. }: &Settings, ranks: &[RankReport]) {
+pub(super) fn set_counts(
+    row: &mut Row,
+    Settings { execution, checks, .. }: &Settings,
+    ranks: &[RankReport],
+    of_job: Outcome,
+) {
     let pes = || ranks.iter().flat_map(|rank| &rank.pes);
     let total = |count: fn(&PeReport) -> u64| pes().map(count).sum::<u64>();
     let counted = |count: fn(&Stats) -> u64| ranks.iter().map(|rank| count(&rank.stats)).sum::<u64>();
@@ -125,12 +130,13 @@ pub(super) fn set_counts(row: &mut Row, Settings { execution, checks, .. }: &Set
     let off_rank = (messages > 0).then(|| rounded(total(|pe| pe.off_rank_messages) as f64 / messages as f64));
     let staged = counted(|stats| stats.bytes_staged) + total(|pe| pe.staged_bytes);
     let departures = ranks.iter().flat_map(|rank| &rank.balancing).map(|balancing| balancing.departures);
-    row.set(Verified, verdict.word(checks.verify))
+    row.set(Verified, verdict.outcome_within(of_job, checks).word())
         .set(MessagesChecked, verdict.counted.messages_checked)
         .set(BadMessages, checks.verify.messages().then_some(verdict.bad_messages))
         .set(BadRoutes, Vec::from_iter(routes).join(" "))
         .set(CellsCompared, verdict.counted.cells_compared)
         .set(BadCells, checks.verify.field().then_some(verdict.bad_cells))
+        .set(NonfiniteCells, verdict.nonfinite_cells)
         .set(Digest, format!("{:#018x}", verdict.digest))
         .set(OffrankFraction, off_rank)
         .set(Transfers, total(|pe| pe.transfers))
@@ -172,6 +178,7 @@ pub(super) fn set_warnings(row: &mut Row, warnings: &[&MeasurementWarning]) {
 /// A rank's row: its job's, with what the rank ran on and measured by itself.
 pub(super) fn of_rank(
     job: &Row,
+    of_job: Outcome,
     settings: &Settings,
     rank: usize,
     setup: &RankSetup,
@@ -181,7 +188,7 @@ pub(super) fn of_rank(
     let of_gpus =
         |cell: fn(&DeviceSetup) -> Option<String>| Vec::from_iter(gpus().filter_map(cell)).join(" ");
     set_times(&mut row, settings, std::slice::from_ref(report));
-    set_counts(&mut row, settings, std::slice::from_ref(report));
+    set_counts(&mut row, settings, std::slice::from_ref(report), of_job);
     row.set(Rank, rank)
         .set(Host, &setup.host)
         .set(Gpu, of_gpus(|gpu| Some(gpu.ordinal?.to_string())))

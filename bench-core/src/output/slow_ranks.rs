@@ -31,8 +31,7 @@ pub(super) fn in_repetition(
     if standing.contains(&MeasurementWarning::SimulatedDevice) {
         return BTreeMap::new();
     }
-    let is_crowded =
-        standing.iter().any(|warning| matches!(warning, MeasurementWarning::Oversubscribed { .. }));
+    let is_crowded = standing.iter().any(|warning| matches!(warning, MeasurementWarning::Oversubscribed(_)));
     let is_uneven = settings.balancing.imbalance > 0 || settings.balancing.is_on();
     let work_tells = !(settings.execution.on_gpu || is_uneven || is_crowded);
     let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();

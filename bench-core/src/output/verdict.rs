@@ -8,7 +8,7 @@ use halo_pattern::BlockId;
 use crate::Verify;
 use crate::config::{Problem, Settings};
 use crate::kernels::layout::{FINDINGS_KEPT, Finding};
-use crate::verify::{LocatedFinding, Verdict};
+use crate::verify::{LocatedFinding, Outcome, Verdict};
 
 pub(crate) fn describe(verdict: &Verdict, settings: &Settings) -> String {
     let Settings { problem, execution, checks, .. } = settings;
@@ -23,9 +23,11 @@ pub(crate) fn describe(verdict: &Verdict, settings: &Settings) -> String {
             .field()
             .then(|| format!("{} of {cells} cells differ from the reference", verdict.bad_cells)),
     );
+    let (outcome, nonfinite) = (verdict.outcome(checks), verdict.nonfinite_cells);
+    counts
+        .extend((nonfinite > 0).then(|| format!("{nonfinite} of {} cells are not finite", problem.values())));
     counts.push(format!("digest {:#018x}", verdict.digest));
-    let mut text =
-        format!("Verification: {} ({})", verdict.word(checks.verify).to_uppercase(), counts.join("; "));
+    let mut text = format!("Verification: {} ({})", outcome.word().to_uppercase(), counts.join("; "));
     for finding in examples(&verdict.findings) {
         let _ = write!(text, "\n  {}", explain(finding, problem));
     }
@@ -33,30 +35,33 @@ pub(crate) fn describe(verdict: &Verdict, settings: &Settings) -> String {
         let _ = write!(text, "\n  {miscount}");
     }
     let policy = execution.reuse_word();
-    let _ = match (verdict.word(checks.verify), execution.can_race(problem.pattern.halo())) {
-        ("fail", _) if verdict.miscounts().next().is_some() => write!(
+    let _ = match (outcome, execution.can_race(problem.pattern.halo())) {
+        (Outcome::Fail, _) if verdict.miscounts().next().is_some() => write!(
             text,
             "\nThe kernels skipped or repeated work, so the run proves nothing. Please report it with the command line."
         ),
-        ("fail", _) if checks.victim.is_some() => {
+        (Outcome::Fail, _) if verdict.flips > 0 => {
             write!(text, "\n--fault corrupt flipped one bit of one ghost.")
         }
-        ("fail", true) => write!(
+        (Outcome::Fail, true) => write!(
             text,
             "\nUnder the {policy} policy a block refills its send buffer without knowing that its neighbours have read it. \
                  -a fixes this: it waits until they have."
         ),
-        ("fail", false) if !execution.has_gets => {
+        (Outcome::Fail, false) if !execution.has_gets => {
             write!(
                 text,
                 "\nMPI's sends complete before their buffers are refilled, so suspect MPI, the driver or the memory."
             )
         }
-        ("fail", false) => write!(
+        (Outcome::Fail, false) => write!(
             text,
             "\nThe {policy} policy cannot race here, so suspect the transport, the driver or the memory."
         ),
-        ("pass", true) => write!(
+        (Outcome::Inconclusive, _) if checks.corrupts() => {
+            write!(text, "\n{}", why_unfound(verdict, checks.verify))
+        }
+        (Outcome::Pass, true) => write!(
             text,
             "\nThis was luck: nothing in the {policy} policy keeps a buffer from being overwritten before it is read. \
                  {}-a is safe.",
@@ -64,7 +69,29 @@ pub(crate) fn describe(verdict: &Verdict, settings: &Settings) -> String {
         ),
         _ => Ok(()),
     };
+    if nonfinite > 0 {
+        text += "\nThe rule has made cells NaN or infinite. One such value is like another, so a check can miss a wrong one. \
+                 Make the rule stable, as with a smaller time step, or run fewer iterations.";
+    }
     text
+}
+
+/// Of a `--fault corrupt` that no check found.
+fn why_unfound(verdict: &Verdict, verify: Verify) -> &'static str {
+    match (verdict.flips, verify.messages()) {
+        (0, _) => {
+            "--fault corrupt never struck: from that iteration on, its rank had no chare that receives ghosts. Name an \
+             earlier iteration, or use smaller blocks."
+        }
+        (_, false) => {
+            "--fault corrupt flipped one bit of one ghost, and no check found it: it left no trace in the final field. \
+             --verify full checks every message as it is read."
+        }
+        (_, true) => {
+            "--fault corrupt flipped one bit of one ghost, and no check found it. The message check should have, so \
+             please report it with the command line."
+        }
+    }
 }
 
 /// The earliest few from within a rank, and the earliest few between ranks.

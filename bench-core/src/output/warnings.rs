@@ -6,9 +6,10 @@ use bench_schema::Warning;
 use bench_schema::warning::{HIGHEST_TRUSTED_TAIL, SHORTEST_TRUSTED_US, WIDEST_TRUSTED_SPREAD};
 use device_buffer::Fallback;
 
+use super::core_limit::CoreLimit;
 use super::reports::{RankReport, RankSetup};
-use crate::Balancer;
 use crate::config::Settings;
+use crate::{Balancer, Exchange};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum MeasurementWarning {
@@ -16,11 +17,8 @@ pub(crate) enum MeasurementWarning {
     DebugBuild,
     #[error("the device is a simulator, so its times mean nothing; measure on a GPU")]
     SimulatedDevice,
-    #[error(
-        "{threads} busy threads on {host} may use only {cores} cores; ask for fewer ranks, PEs or --threads, or allow \
-         more cores (mpirun --bind-to none, srun --cpus-per-task)"
-    )]
-    Oversubscribed { host: String, threads: u32, cores: usize },
+    #[error("{0}")]
+    Oversubscribed(String),
     #[error(
         "{ranks} ranks share a GPU on {host} without MPS, so they take turns and each exchange costs hundreds of \
          microseconds; run `nvidia-cuda-mps-control -d` first, or one rank for each GPU"
@@ -40,6 +38,8 @@ pub(crate) enum MeasurementWarning {
         "most cells no longer change, so a stale ghost may equal the right one and the field proves little; use --init noise, or fewer iterations"
     )]
     Converged,
+    #[error("no halo crosses between the {ranks} ranks, so no transport is measured or checked; {remedy}")]
+    NoHaloBetweenRanks { ranks: u32, remedy: String },
     #[error(
         "--latency delays only messages between ranks, and this run has none; run it under `mpirun -n 2`, with \
          neighbouring chares on both ranks"
@@ -70,13 +70,14 @@ impl MeasurementWarning {
         match self {
             Self::DebugBuild => Warning::DebugBuild,
             Self::SimulatedDevice => Warning::SimulatedDevice,
-            Self::Oversubscribed { .. } => Warning::Oversubscribed,
+            Self::Oversubscribed(_) => Warning::Oversubscribed,
             Self::TimeSliced { .. } => Warning::TimeSliced,
             Self::IdlePes { .. } => Warning::IdlePes,
             Self::TooShort(_) => Warning::TooShort,
             Self::LongTail(_) => Warning::LongTail,
             Self::Noisy(_) => Warning::Noisy,
             Self::Converged => Warning::Converged,
+            Self::NoHaloBetweenRanks { .. } => Warning::NoHaloBetweenRanks,
             Self::LatencyUnused => Warning::LatencyUnused,
             Self::BalancerUnused => Warning::BalancerUnused,
             Self::Reconnected { .. } => Warning::Reconnected,
@@ -110,7 +111,34 @@ pub(crate) fn about_connections(setups: &[RankSetup], reports: &[RankReport]) ->
         .collect()
 }
 
-pub(crate) fn before_running(settings: &Settings, setups: &[RankSetup]) -> Vec<MeasurementWarning> {
+/// For a job in which no halo crosses between ranks. One rank needs no warning, and nor does `-n`, which asks for that.
+pub(crate) fn no_halo_between_ranks(
+    Settings { problem, decomposition, .. }: &Settings,
+) -> Option<MeasurementWarning> {
+    let (ranks, size) = (decomposition.ranks, problem.grid().size());
+    if ranks == 1 || problem.exchange == Exchange::None {
+        return None;
+    }
+    let is_read = |&axis: &usize| problem.pattern.halo().depth[axis] != [0; 2] && size[axis] > 1;
+    let remedy = match (0..3).filter(is_read).max_by_key(|&axis| size[axis]) {
+        None => "the rule reads no other cell of this grid, so run it on one rank".into(),
+        Some(axis) => {
+            let (mut block, name) = (size, ["x", "y", "z"][axis]);
+            block[axis] = size[axis].div_ceil(ranks);
+            format!(
+                "the rule reads along {name}, so cut the grid along that, as with --block {}",
+                problem.show(block, ",")
+            )
+        }
+    };
+    Some(MeasurementWarning::NoHaloBetweenRanks { ranks, remedy })
+}
+
+pub(crate) fn before_running(
+    settings: &Settings,
+    setups: &[RankSetup],
+    core_limits: &[CoreLimit],
+) -> Vec<MeasurementWarning> {
     let Settings { decomposition, execution, .. } = settings;
     let mut warnings = Vec::from_iter(cfg!(debug_assertions).then_some(MeasurementWarning::DebugBuild));
     let devices = || setups.iter().flat_map(|setup| setup.devices.iter().map(move |device| (setup, device)));
@@ -119,6 +147,10 @@ pub(crate) fn before_running(settings: &Settings, setups: &[RankSetup]) -> Vec<M
     let (chares, pes) = (decomposition.chares(), decomposition.pes());
     warnings.extend((chares < pes).then_some(MeasurementWarning::IdlePes { chares, pes }));
     let stays_within_ranks = setups.iter().all(|setup| setup.paths.is_empty());
+    // Where chares move, only the end of a repetition can tell.
+    warnings.extend(
+        no_halo_between_ranks(settings).filter(|_| stays_within_ranks && !settings.balancing.is_on()),
+    );
     warnings.extend(
         (stays_within_ranks && !execution.endpoint.latency.is_zero())
             .then_some(MeasurementWarning::LatencyUnused),
@@ -129,18 +161,10 @@ pub(crate) fn before_running(settings: &Settings, setups: &[RankSetup]) -> Vec<M
     warnings.extend((has_one_device && weighs_devices).then_some(MeasurementWarning::BalancerUnused));
 
     let busy = |setup: &RankSetup| if execution.on_gpu { decomposition.pes_per_rank } else { setup.threads };
-    let mut ranks: Vec<_> = setups.iter().collect();
-    ranks.sort_by_key(|setup| &setup.host_key);
-    let hosts = ranks.chunk_by(|a, b| a.host_key == b.host_key);
-    warnings.extend(hosts.chain(ranks.chunks(1)).find_map(|group| {
-        let cores = group.iter().flat_map(|setup| &setup.cpus).collect::<BTreeSet<_>>().len();
-        let threads = group.iter().map(|setup| busy(setup)).sum::<u32>();
-        (threads as usize > cores && cores > 0).then(|| MeasurementWarning::Oversubscribed {
-            host: group[0].host.clone(),
-            threads,
-            cores,
-        })
-    }));
+    let complaint = |limit: &CoreLimit| {
+        limit.complaint(limit.ranks.iter().map(|&rank| busy(&setups[rank]) as usize).sum())
+    };
+    warnings.extend(core_limits.iter().find_map(complaint).map(MeasurementWarning::Oversubscribed));
 
     let mut gpus: Vec<_> =
         devices().filter(|(_, device)| device.ordinal.is_some() && !device.under_mps).collect();

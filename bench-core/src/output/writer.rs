@@ -6,10 +6,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use bench_schema::files::{Unwritable, check_folder_writable, check_writable, resolved};
-use bench_schema::{Column, CsvAppender, Row, RowKind};
+use bench_schema::{Column, CsvAppender, Row, RowKind, Warning};
 use halo_pattern::BlockId;
 
 use super::console::Console;
+use super::core_limit::CoreLimit;
 use super::field::{self, Field};
 use super::identity::stamped;
 use super::reports::{RankReport, RankSetup};
@@ -19,7 +20,7 @@ use super::warnings::{self, MeasurementWarning};
 use super::{lines, row, slow_ranks, trace};
 use crate::config::Settings;
 use crate::failure::require;
-use crate::verify::Verdict;
+use crate::verify::{Outcome, Verdict};
 use crate::{Failure, Result, Reuse};
 
 pub(crate) struct Writer<'run> {
@@ -35,10 +36,12 @@ pub(crate) struct Writer<'run> {
     averages_us: [f64; 2],
     /// The ranks that have been warned of.
     slow_ranks: BTreeSet<usize>,
+    has_warned_of_no_halo: bool,
     soak: Option<Soak>,
     longest_tail: f64,
     converged: bool,
-    pub failed: bool,
+    /// The worst of any repetition.
+    pub outcome: Outcome,
 }
 
 /// A soak's repetitions so far.
@@ -83,22 +86,23 @@ impl<'run> Writer<'run> {
             standing: Vec::new(),
             averages_us: [f64::MAX, 0.0],
             slow_ranks: BTreeSet::new(),
+            has_warned_of_no_halo: false,
             soak: None,
             longest_tail: 0.0,
             converged: false,
-            failed: false,
+            outcome: Outcome::Off,
         })
     }
 
     /// Prints the configuration as it was resolved, and warns of what is doubtful in it.
-    pub fn announce(&mut self, setups: &[RankSetup]) {
+    pub fn announce(&mut self, setups: &[RankSetup], core_limits: &[CoreLimit]) {
         row::set_configuration(&mut self.common_cells, self.settings, setups);
         self.console.say(&lines::configuration(&self.settings.problem, &self.common_cells));
-        self.warn_at_start(setups);
+        self.warn_at_start(setups, core_limits);
     }
 
     /// Prints what is doubtful before anything has run. Every row carries the measurement warnings.
-    fn warn_at_start(&mut self, setups: &[RankSetup]) {
+    fn warn_at_start(&mut self, setups: &[RankSetup], core_limits: &[CoreLimit]) {
         if self.settings.execution.reuse == Some(Reuse::Unguarded) {
             self.console.warn(
                 "unguarded zero-copy lets a block refill its send buffer before its neighbours have read it, as -z \
@@ -108,7 +112,7 @@ impl<'run> Writer<'run> {
         BTreeSet::from_iter(setups.iter().flat_map(|setup| &setup.notes))
             .iter()
             .for_each(|note| self.console.warn(note));
-        self.standing = warnings::before_running(self.settings, setups);
+        self.standing = warnings::before_running(self.settings, setups, core_limits);
         self.standing.iter().for_each(|warning| self.console.warn(&warning.to_string()));
         self.standing.extend(warnings::about_fallbacks(setups));
     }
@@ -127,13 +131,14 @@ impl<'run> Writer<'run> {
         ranks: &[RankReport],
     ) -> Result<()> {
         let settings @ Settings { problem, decomposition, checks, output, .. } = self.settings;
+        let verdict = Verdict::sum(ranks.iter().flat_map(|rank| &rank.pes).map(|pe| &pe.verdict));
+        let outcome = verdict.outcome(checks);
         let mut job = stamped(&self.common_cells);
         job.set(Column::Rep, rep);
         row::set_times(&mut job, settings, ranks);
-        row::set_counts(&mut job, settings, ranks);
+        row::set_counts(&mut job, settings, ranks, outcome);
         row::set_loads(&mut job, &ranks[0]);
         let average_us = job.number(Column::AvgIterUs).unwrap_or_default();
-        let verdict = Verdict::sum(ranks.iter().flat_map(|rank| &rank.pes).map(|pe| &pe.verdict));
         let [least, most] = self.averages_us;
         self.averages_us = [least.min(average_us), most.max(average_us)];
         // A soak prints the figures of its last repetition only, and one verdict on them all.
@@ -147,27 +152,30 @@ impl<'run> Writer<'run> {
         let mut raised = warnings::about_connections(setups, ranks);
         raised.iter().for_each(|warning| self.console.warn(&warning.to_string()));
         raised.extend(self.warn_of_slow_ranks(setups, ranks));
+        raised.extend(self.warn_if_no_halo_crossed(ranks));
         let tail = job
             .number(Column::P99IterUs)
             .zip(job.number(Column::P50IterUs))
             .map_or(0.0, |(p99, p50)| p99 / p50);
         let converged = checks.verify.field()
             && problem.updates() > 0
-            && !verdict.failed(checks.verify)
+            && outcome != Outcome::Fail
+            && verdict.nonfinite_cells == 0
             && verdict.has_converged(problem.values());
         raised.extend(self.warnings(tail, converged));
+        raised.extend((verdict.nonfinite_cells > 0).then_some(MeasurementWarning::Told(Warning::Nonfinite)));
 
         row::set_warnings(&mut job, &Vec::from_iter(self.standing.iter().chain(&raised)));
         if let Some(file) = &mut self.csv {
             file.append(vec![job.clone()], is_last)?;
         }
         if let Some(file) = &mut self.per_rank_csv {
-            let of_rank = |rank| row::of_rank(&job, settings, rank, &setups[rank], &ranks[rank]);
+            let of_rank = |rank| row::of_rank(&job, outcome, settings, rank, &setups[rank], &ranks[rank]);
             file.append((0..ranks.len()).map(of_rank).collect(), is_last)?;
         }
         // The timeline is of the first repetition that fails, or else of the last.
-        if let Some(path) = output.trace.as_ref().filter(|_| !self.failed)
-            && (verdict.failed(checks.verify) || is_last)
+        if let Some(path) = output.trace.as_ref().filter(|_| self.outcome != Outcome::Fail)
+            && (outcome == Outcome::Fail || is_last)
             && trace::write(path, problem, decomposition, ranks, &verdict.findings)?
         {
             self.console.warn("the trace is full, so it ends before the run does; use fewer chares or iterations to see all");
@@ -175,16 +183,17 @@ impl<'run> Writer<'run> {
 
         self.longest_tail = self.longest_tail.max(tail);
         self.converged |= converged;
-        self.failed |= verdict.failed(checks.verify);
+        self.outcome = self.outcome.max(outcome);
         Ok(())
     }
 
     fn print_verdict(&mut self, rep: u32, is_last: bool, verdict: &Verdict) {
         let Some(soak) = &mut self.soak else { return self.console.say(&describe(verdict, self.settings)) };
         soak.failed += u32::from(verdict.failed(self.settings.checks.verify));
+        let nonfinite_cells = soak.verdict.nonfinite_cells.max(verdict.nonfinite_cells);
         soak.verdict = Verdict::sum([&soak.verdict, verdict]).with_few_findings();
-        // Every repetition computes the same field, so a sum of digests would only hide it.
-        soak.verdict.digest = verdict.digest;
+        // Every repetition computes the same field, so sums of what describes it would only hide it.
+        (soak.verdict.digest, soak.verdict.nonfinite_cells) = (verdict.digest, nonfinite_cells);
         if let Some(news) = soak.clock.news(rep, is_last, soak.failed) {
             let [least, most] = self.averages_us;
             self.console.say(&format!("{news}; {least:.3} to {most:.3} us per iteration"));
@@ -205,6 +214,17 @@ impl<'run> Writer<'run> {
             warning
         };
         slow.into_iter().map(warn).collect()
+    }
+
+    /// Under a balancer. Any other job has been warned at its start.
+    fn warn_if_no_halo_crossed(&mut self, ranks: &[RankReport]) -> Option<MeasurementWarning> {
+        let has_crossed = ranks.iter().flat_map(|rank| &rank.pes).any(|pe| pe.has_read_off_rank);
+        let warning = warnings::no_halo_between_ranks(self.settings)
+            .filter(|_| self.settings.balancing.is_on() && !has_crossed)?;
+        if !std::mem::replace(&mut self.has_warned_of_no_halo, true) {
+            self.console.warn(&warning.to_string());
+        }
+        Some(warning)
     }
 
     fn print_places(&self, ranks: &[RankReport]) {
@@ -235,7 +255,7 @@ impl<'run> Writer<'run> {
     /// About the repetitions so far, given the ratio of p99 to p50 and whether the field has converged.
     fn warnings(&self, tail: f64, converged: bool) -> impl Iterator<Item = MeasurementWarning> + use<> {
         // A run that is being disturbed on purpose is not there for its times.
-        let timed = !self.failed && !self.settings.checks.provokes();
+        let timed = self.outcome != Outcome::Fail && !self.settings.checks.provokes();
         let about_times =
             warnings::about_times(self.settings.problem.iterations, self.averages_us, tail).filter(|_| timed);
         about_times.into_iter().chain(converged.then_some(MeasurementWarning::Converged))

@@ -11,7 +11,7 @@ use super::driver::{Driver, PeParts};
 use super::spec::{counts_of_comparison, counts_of_exchanges};
 use crate::Result;
 use crate::config::{Iteration, Placement, Settings};
-use crate::kernels::layout::{Counts, LOAD_TALLIES, ReferenceBox, SlotRange};
+use crate::kernels::layout::{CheckResults, Counts, LOAD_TALLIES, ReferenceBox, SlotRange};
 use crate::kernels::{KernelSpec, Kernels, MovableFields, Part, Program, Storage};
 use crate::verify::{LocatedFinding, Reference, Verdict};
 
@@ -42,8 +42,32 @@ pub(crate) struct Pe {
     first: Iteration,
     earlier: Verdict,
     earlier_launches: u64,
-    /// What `look_at_cells` has added to the results' digest, and to their moving cells.
-    not_final: [u64; 2],
+    /// Whether its chares read from another rank before that.
+    earlier_read_off_rank: bool,
+    /// What `look_at_cells` has added to the results.
+    interim: CellTotals,
+    /// The chare and the round of `--fault corrupt`, on whichever PE. All PEs work out the same.
+    corruption: Option<(BlockId, Iteration)>,
+}
+
+/// What a comparison adds to the results even without a reference.
+#[derive(Clone, Copy, Default)]
+struct CellTotals {
+    digest: u64,
+    moving: u64,
+    nonfinite: u64,
+}
+
+impl CellTotals {
+    fn of(results: &CheckResults) -> Self {
+        Self { digest: results.digest, moving: results.moving_cells, nonfinite: results.nonfinite_cells }
+    }
+
+    fn take_from(self, results: &mut CheckResults) {
+        results.digest = results.digest.wrapping_sub(self.digest);
+        results.moving_cells -= self.moving;
+        results.nonfinite_cells -= self.nonfinite;
+    }
 }
 
 impl Pe {
@@ -54,7 +78,9 @@ impl Pe {
         shared: &DeviceResources,
         equip: impl FnOnce(&mut Kernels),
     ) -> Result<Self> {
-        Self::build(settings, address, shared, Placement::at_home(settings.decomposition), None, equip)
+        let placement = Placement::at_home(settings.decomposition);
+        let corruption = settings.checks.corruption(&settings.problem, &placement, 0);
+        Self::build(settings, address, shared, placement, None, corruption, equip)
     }
 
     /// `kept` is the chares' cells and their round, unless they have yet to start.
@@ -64,13 +90,14 @@ impl Pe {
         shared: &DeviceResources,
         placement: Placement,
         kept: Option<(MovableFields, Iteration)>,
+        corruption: Option<(BlockId, Iteration)>,
         equip: impl FnOnce(&mut Kernels),
     ) -> Result<Self> {
         let (home, device, (fields, first)) = (&settings.decomposition, shared.device, kept.unzip());
         let (table, first) =
             (Rc::new(Table::new(home.pattern, &placement, home.number(address))), first.unwrap_or(0));
         let (storage, slabs) = Storage::new(shared.spec, &table, &placement, (device, shared.pool), fields)?;
-        let mut kernels = Kernels::new(shared.spec, shared.program, storage);
+        let mut kernels = Kernels::new(shared.spec, shared.program, storage, corruption);
         equip(&mut kernels);
         let kernels = Rc::new(kernels);
         let parts = PeParts {
@@ -88,7 +115,9 @@ impl Pe {
             spec: shared.spec.clone(),
             earlier: Verdict::default(),
             earlier_launches: 0,
-            not_final: [0; 2],
+            earlier_read_off_rank: false,
+            interim: CellTotals::default(),
+            corruption,
             address,
             placement,
             table,
@@ -107,7 +136,12 @@ impl Pe {
         round: Iteration,
         equip: impl FnOnce(&mut Kernels),
     ) -> Result<()> {
-        let mut next = Self::build(settings, self.address, shared, placement, Some((fields, round)), equip)?;
+        // A fault that has yet to strike stays with its rank, and so needs another chare.
+        let struck = self.corruption.filter(|&(_, due)| due < round);
+        let corruption = struck.or_else(|| settings.checks.corruption(&settings.problem, &placement, round));
+        let mut next =
+            Self::build(settings, self.address, shared, placement, Some((fields, round)), corruption, equip)?;
+        next.earlier_read_off_rank = self.has_read_off_rank();
         (next.earlier, next.earlier_launches) = (self.verdict(round, Counts::default())?, self.launches());
         next.driver.observers().continue_from(self.driver.observers(), round);
         *self = next;
@@ -149,9 +183,9 @@ impl Pe {
         let (storage, exchanges) = (&self.kernels.storage, u64::from(round - self.first));
         let exchanged = storage.blocks.iter().map(|block| counts_of_exchanges(&self.spec, block, exchanges));
         let mut results = storage.read_results()?;
-        results.digest = results.digest.wrapping_sub(self.not_final[0]);
-        results.moving_cells -= self.not_final[1];
-        let latest = Verdict::new(&results, self.findings().collect(), exchanged.chain([also_due]).sum());
+        self.interim.take_from(&mut results);
+        let due = exchanged.chain([also_due]).sum();
+        let latest = Verdict::new(&results, self.findings().collect(), due, self.kernels.flips());
         Ok(Verdict::sum([&self.earlier, &latest]).with_few_findings())
     }
 
@@ -171,29 +205,29 @@ impl Pe {
         is_moved: impl Fn(BlockId) -> bool,
     ) -> Result<u64> {
         let is_sealed = self.spec.layout.sealed;
-        Ok(self.look_at_cells(round, |chare| is_sealed && is_moved(chare))?[0])
+        Ok(self.look_at_cells(round, |chare| is_sealed && is_moved(chare))?.digest)
     }
 
     /// The cells that the last update changed. A migration keeps only one field, so afterwards that cannot be told.
     pub fn moving_cells(&mut self, round: Iteration) -> Result<u64> {
-        Ok(self.look_at_cells(round, |_| true)?[1])
+        Ok(self.look_at_cells(round, |_| true)?.moving)
     }
 
-    /// The digest and the moving cells of some of its chares, which do not count in the verdict.
-    fn look_at_cells(&mut self, round: Iteration, is_wanted: impl Fn(BlockId) -> bool) -> Result<[u64; 2]> {
+    /// The totals of some of its chares, which do not count in the verdict.
+    fn look_at_cells(&mut self, round: Iteration, is_wanted: impl Fn(BlockId) -> bool) -> Result<CellTotals> {
         let mut wanted = Vec::new();
         for (slot, _) in (0..).zip(self.table.blocks()).filter(|(_, id)| is_wanted(**id)) {
             SlotRange::append(&mut wanted, slot, round, Directions::ALL);
         }
         if wanted.is_empty() {
-            return Ok([0; 2]);
+            return Ok(CellTotals::default());
         }
         // SAFETY: there is no reference to read.
         unsafe { self.kernels.compare(&self.stream, &wanted, ReferenceBox::default())? };
         self.stream.synchronize()?;
-        let results = self.kernels.storage.read_results()?;
-        let [digest, moving] = std::mem::replace(&mut self.not_final, [results.digest, results.moving_cells]);
-        Ok([results.digest.wrapping_sub(digest), results.moving_cells - moving])
+        let mut results = self.kernels.storage.read_results()?;
+        std::mem::replace(&mut self.interim, CellTotals::of(&results)).take_from(&mut results);
+        Ok(CellTotals::of(&results))
     }
 
     /// The time that each chare's updates have taken, in the device's own unit.
@@ -243,6 +277,11 @@ impl Pe {
     pub fn neighbouring_ranks(&self) -> BTreeSet<Rank> {
         let ranks = self.neighbouring_pes().into_iter().map(|pe| self.placement.home.address(pe).rank);
         ranks.filter(|&rank| rank != self.address.rank).collect()
+    }
+
+    /// Whether it has had a chare that reads from another rank, in this epoch or an earlier one.
+    pub fn has_read_off_rank(&self) -> bool {
+        self.earlier_read_off_rank || self.messages().1 > 0
     }
 
     /// The messages that its chares consume in one iteration, and of those, the ones from other ranks.

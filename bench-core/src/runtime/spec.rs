@@ -17,7 +17,6 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
     let grid = *problem.grid();
     let layout = Layout::new(grid, problem.dimensions, execution.on_gpu, settings.checks.verify.messages())?;
     let general = (!problem.is_fused()).then(|| general_spec(benchmark, settings)).transpose()?;
-    let corrupted_round = settings.checks.fault.map(|fault| problem.rounds().round_of(fault.iteration));
     Ok(KernelSpec {
         stencil: benchmark.rule.stencil.clone(),
         grid,
@@ -29,7 +28,6 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
         ),
         lists_addresses: general.is_some() || settings.decomposition.pes() > 1,
         general,
-        corruption: settings.checks.victim.zip(corrupted_round),
         bundles: execution.bundles,
         splits_updates: execution.engine.engine().splits_updates(),
         repeats_updates: settings.balancing.imbalance > 0

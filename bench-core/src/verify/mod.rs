@@ -6,4 +6,5 @@ mod verdict;
 
 pub(crate) use cover::Cover;
 pub(crate) use reference::Reference;
+pub use verdict::Outcome;
 pub(crate) use verdict::{LocatedFinding, Verdict};

@@ -1,11 +1,12 @@
 //! What the checks found, and how much they checked, for one PE or summed over several.
 
+use bench_schema::Status;
 use device_buffer::Address;
 use halo_pattern::BlockId;
 use serde::{Deserialize, Serialize};
 
 use crate::Verify;
-use crate::config::Placement;
+use crate::config::{Checks, Placement};
 use crate::kernels::layout::{CheckResults, Counts, Finding};
 
 /// A PE keeps this many findings through its migrations.
@@ -26,6 +27,35 @@ impl LocatedFinding {
     }
 }
 
+/// What the checks add up to, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Outcome {
+    /// Nothing was checked.
+    Off,
+    /// Nothing was wrong.
+    Pass,
+    /// Nothing was found wrong, but the checks could not have been relied on to find it.
+    Inconclusive,
+    /// Something was wrong.
+    Fail,
+}
+
+impl Outcome {
+    /// Its word in the `verified` column.
+    pub fn word(self) -> &'static str {
+        ["off", "pass", "inconclusive", "fail"][self as usize]
+    }
+
+    /// The exit status of a run whose worst outcome this is.
+    pub fn status(self) -> Status {
+        match self {
+            Self::Off | Self::Pass => Status::Success,
+            Self::Inconclusive => Status::CouldNotRun,
+            Self::Fail => Status::WrongOrSlower,
+        }
+    }
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Verdict {
     /// What the kernels counted as they worked, and what the exchange table says that they must have.
@@ -35,19 +65,25 @@ pub(crate) struct Verdict {
     pub bad_cells: u64,
     /// The cells that the last update changed.
     pub moving_cells: u64,
+    /// The values of the final field that are NaN or infinite.
+    pub nonfinite_cells: u64,
     pub digest: u64,
+    /// The bits that `--fault corrupt` flipped.
+    pub flips: u64,
     pub findings: Vec<LocatedFinding>,
 }
 
 impl Verdict {
-    pub fn new(results: &CheckResults, findings: Vec<LocatedFinding>, due: Counts) -> Self {
+    pub fn new(results: &CheckResults, findings: Vec<LocatedFinding>, due: Counts, flips: u64) -> Self {
         Self {
             counted: results.counts.into_iter().sum(),
             due,
             bad_messages: results.bad_messages.iter().sum(),
             bad_cells: results.bad_cells,
             moving_cells: results.moving_cells,
+            nonfinite_cells: results.nonfinite_cells,
             digest: results.digest,
+            flips,
             findings,
         }
     }
@@ -59,6 +95,8 @@ impl Verdict {
             sum.bad_messages += part.bad_messages;
             sum.bad_cells += part.bad_cells;
             sum.moving_cells += part.moving_cells;
+            sum.nonfinite_cells += part.nonfinite_cells;
+            sum.flips += part.flips;
             sum.digest = sum.digest.wrapping_add(part.digest);
             sum.findings.extend(&part.findings);
             sum
@@ -90,11 +128,22 @@ impl Verdict {
             .map(|((counted, what), (due, _))| format!("{counted} {what}, not {due}"))
     }
 
-    pub fn word(&self, verify: Verify) -> &'static str {
+    /// Of a whole job's verdict. A run that was to spoil a ghost, and found nothing, has not shown that its checks work.
+    pub fn outcome(&self, checks: &Checks) -> Outcome {
+        self.outcome_given(checks.verify, checks.corrupts())
+    }
+
+    /// Of one rank's verdict. It cannot pass in a job that is inconclusive.
+    pub fn outcome_within(&self, job: Outcome, checks: &Checks) -> Outcome {
+        self.outcome_given(checks.verify, job == Outcome::Inconclusive)
+    }
+
+    fn outcome_given(&self, verify: Verify, is_in_doubt: bool) -> Outcome {
         match verify {
-            Verify::Off => "off",
-            _ if self.failed(verify) => "fail",
-            _ => "pass",
+            Verify::Off => Outcome::Off,
+            _ if self.failed(verify) => Outcome::Fail,
+            _ if is_in_doubt || self.nonfinite_cells > 0 => Outcome::Inconclusive,
+            _ => Outcome::Pass,
         }
     }
 

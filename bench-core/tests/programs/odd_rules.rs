@@ -1,6 +1,8 @@
-//! Rules that go where the examples do not, for `tests/rules.rs`.
+//! Rules that go where the examples do not, for the tests beside this folder.
 
-use bench_core::{Benchmark, Cells, Faces, HaloOptions, Number, Options, Rule, Stencil};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bench_core::{Benchmark, Cells, Faces, HaloOptions, Number, Options, Rule, RuntimeOptions, Stencil};
 
 /// Three coupled fields, every operation, and a footprint that differs on each side and has diagonals.
 struct Lopsided;
@@ -58,24 +60,76 @@ impl Stencil for Drift {
     }
 }
 
+/// Some cells of its first field become NaN, and some of its second overflow.
+struct Unstable;
+
+impl Rule<2> for Unstable {
+    const DIMENSIONS: usize = 2;
+
+    fn name(&self) -> String {
+        "unstable".into()
+    }
+
+    fn update<N: Number>(&self, at: impl Fn(usize, [i32; 3]) -> N) -> [N; 2] {
+        let square = at(1, [0, 1, 0]) * at(1, [0, 1, 0]);
+        [(at(0, [-1, 0, 0]) - 0.1).sqrt(), square * square * 1024.0]
+    }
+}
+
+/// Makes every cell a NaN, whose sign and payload differ from one evaluation to the next, as two devices' may.
+struct AnyNan;
+
+impl Stencil for AnyNan {
+    fn name(&self) -> String {
+        "any-nan".into()
+    }
+
+    fn update(&self, _: Cells) -> f64 {
+        static CALLS: AtomicU64 = AtomicU64::new(0);
+        f64::from_bits(0x7ff8 << 48 | CALLS.fetch_add(1, Relaxed).rotate_right(1))
+    }
+
+    fn cuda(&self) -> String {
+        "__longlong_as_double(0xfff8ull << 48 | (unsigned)clock64())".into()
+    }
+}
+
+/// Has three dimensions, and reads only along x and y.
+struct Planar;
+
+impl Rule for Planar {
+    fn name(&self) -> String {
+        "planar".into()
+    }
+
+    fn update<N: Number>(&self, at: impl Fn(usize, [i32; 3]) -> N) -> [N; 1] {
+        [(at(0, [-1, 0, 0]) + at(0, [1, 0, 0]) + at(0, [0, -1, 0]) + at(0, [0, 1, 0])) * 0.25]
+    }
+}
+
 #[derive(clap::Parser)]
 struct Cli {
-    /// lopsided, drift, or a shift's field and offset, as in 0,1,-2,0
+    /// lopsided, drift, unstable, any-nan, planar, or a shift's field and offset, as in 0,1,-2,0
     rule: String,
     #[command(flatten)]
     options: Options,
     #[command(flatten)]
     halo: HaloOptions,
+    #[command(flatten)]
+    runtime: RuntimeOptions,
 }
 
 fn main() -> std::process::ExitCode {
-    bench_core::main(|Cli { rule, options, halo }| {
+    bench_core::main(|Cli { rule, options, halo, runtime }| {
         let mut benchmark = match Vec::from_iter(rule.split(',').flat_map(str::parse::<i32>))[..] {
             [field, dx, dy, dz] => Benchmark::with_rule(Shift(field as usize, [dx, dy, dz]), options),
             _ if rule == "drift" => Benchmark::new(Drift, options),
+            _ if rule == "unstable" => Benchmark::with_rule(Unstable, options),
+            _ if rule == "any-nan" => Benchmark::new(AnyNan, options),
+            _ if rule == "planar" => Benchmark::with_rule(Planar, options),
             _ => Benchmark::with_rule(Lopsided, options),
         };
-        (benchmark.grid, benchmark.halo) = ([Some(37), Some(23), None], halo);
+        (benchmark.grid, benchmark.halo, benchmark.runtime) = ([Some(37), Some(23), Some(64)], halo, runtime);
         (benchmark.warmup, benchmark.iterations) = (1, 4);
         Ok(benchmark)
     })

@@ -4,6 +4,7 @@ mod acceptance;
 mod bad_input;
 mod bundles;
 mod cluster;
+mod corruption;
 mod deep_halos;
 mod fabric;
 mod faults;
@@ -17,6 +18,7 @@ mod migration;
 mod outputs;
 mod plain_mpi;
 mod profile;
+mod quotas;
 mod races;
 mod run_path;
 mod simulation;
@@ -27,7 +29,7 @@ mod sweeps;
 mod trace;
 mod values;
 
-use test_support::{Launch, model};
+use test_support::{Launch, Ran, Row, built, model};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_jacobi-overdecomp");
 
@@ -42,6 +44,24 @@ fn on(device: &str, flags: &str) -> Launch {
 
 fn host(flags: &str) -> Launch {
     on("host", flags)
+}
+
+/// A brief `pingpong`, in one mode of each transport unless `flags` add more.
+fn pingpong(flags: &str) -> Option<Launch> {
+    let brief = "--registration pool --source-completions on --max-size 8 -i 2 --window 2";
+    Some(Launch::new(built("pingpong")?, &format!("{brief} {flags}")))
+}
+
+/// Runs it with `--csv -` and asserts its exit status. Also returns the rows of `--per-rank-csv`.
+#[track_caller]
+fn rank_rows(launch: Launch, status: i32) -> (Ran, Vec<Row>) {
+    let folder = tempfile::tempdir().unwrap();
+    let ran = launch.arg("--per-rank-csv").arg("ranks.csv").within(&folder).measured(status);
+    (ran, Row::parse(&std::fs::read_to_string(folder.path().join("ranks.csv")).unwrap()))
+}
+
+fn host_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap().trim().into()
 }
 
 fn digest(width: u32, height: u32, steps: u32) -> String {

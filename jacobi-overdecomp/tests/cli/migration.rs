@@ -168,7 +168,8 @@ fn memory_and_registrations_are_flat_over_1000_rotations() {
 #[test]
 fn a_finding_names_the_rank_that_its_chare_had_moved_to() {
     need!(Need::Mpi);
-    let ran = host(&format!("{SMALL} -a {ROTATE} --fault corrupt:0@5")).ranks(2).exits(3);
+    // Chare (0,0) begins on rank 0.
+    let ran = host(&format!("{SMALL} -a {ROTATE} --fault corrupt:1@5")).ranks(2).exits(3);
     ran.says(&["chare (0,0) on rank 1 read its", "1 of 1440 messages bad"]);
 }
 

@@ -15,8 +15,9 @@ use crate::failure::require;
 use crate::kernels;
 use crate::output::Progress;
 use crate::output::verdict::describe;
+use crate::output::warnings::no_halo_between_ranks;
 use crate::runtime::kernel_spec;
-use crate::verify::{Cover, Reference};
+use crate::verify::{Cover, Outcome, Reference};
 use crate::{Benchmark, DeviceKind, Exchange, Failure, Options, Result, TransportKind};
 use bench_schema::Status;
 
@@ -54,6 +55,7 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<S
     let (mut score, mut failed, mut halted, mut reconnects, mut first_failure) =
         (Score::default(), 0, 0, 0, None);
     let (mut benchmark, mut migrations) = (benchmark.clone(), 0);
+    let (mut worst, mut inconclusive, mut first_doubt, mut has_crossed) = (Outcome::Off, 0, None, false);
     for schedule in 0..schedules {
         let seed = problem.seed.wrapping_add(schedule);
         benchmark.options.seed = Some(seed);
@@ -74,17 +76,24 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<S
         reconnects += ending.reconnects;
         migrations += ending.migrations;
         halted += u64::from(ending.verdict.is_none());
-        if ending.score.wrong > 0
-            || ending.verdict.as_ref().is_some_and(|verdict| verdict.failed(checks.verify))
-        {
+        has_crossed |= ending.has_read_off_rank;
+        let (outcome, verdict) = (ending.outcome(checks), ending.verdict.as_ref());
+        let in_words =
+            || verdict.map(|verdict| format!("\n{}", describe(verdict, &settings))).unwrap_or_default();
+        worst = worst.max(outcome);
+        if outcome == Outcome::Fail {
             failed += 1;
             first_failure.get_or_insert_with(|| {
-                let verdict = ending.verdict.map(|verdict| format!("\n{}", describe(&verdict, &settings))).unwrap_or_default();
                 format!(
-                    "First failing seed: {seed} ({} wrong reads in {:?} of virtual time); --seed {seed} replays it{verdict}",
-                    ending.score.wrong, ending.virtual_time
+                    "First failing seed: {seed} ({} wrong reads in {:?} of virtual time); --seed {seed} replays it{}",
+                    ending.score.wrong, ending.virtual_time, in_words()
                 )
             });
+        } else if outcome == Outcome::Inconclusive
+            || verdict.is_some_and(|verdict| verdict.nonfinite_cells > 0)
+        {
+            inconclusive += u64::from(outcome == Outcome::Inconclusive);
+            first_doubt.get_or_insert_with(|| format!("First doubtful seed: {seed}{}", in_words()));
         }
         progress.set(schedule + 1);
     }
@@ -92,8 +101,11 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<S
 
     job.say(&format!(
         "Schedules: {} passed, {failed} read a wrong value, 0 deadlocked; {reconnects} reconnects",
-        schedules - failed
+        schedules - failed - inconclusive
     ));
+    if inconclusive > 0 {
+        job.say(&format!("The other {inconclusive} were inconclusive"));
+    }
     if first.balancing.is_on() {
         job.say(&format!("Migrations: {migrations} moves, chosen by seeded loads"));
     }
@@ -108,8 +120,12 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<S
             "Checker: {reads} reads, {wrong} wrong in truth, {missed} missed, {false_alarms} false alarms"
         ));
     }
-    first_failure.iter().for_each(|failure| job.say(failure));
-    Ok(if failed > 0 { Status::WrongOrSlower } else { Status::Success })
+    first_failure.or(first_doubt).iter().for_each(|text| job.say(text));
+    no_halo_between_ranks(&first)
+        .filter(|_| !has_crossed)
+        .iter()
+        .for_each(|warning| job.warn(&warning.to_string()));
+    Ok(worst.status())
 }
 
 fn refuse_what_needs_real_ranks(job: &Job, options: &Options, settings: &Settings) -> Result<()> {

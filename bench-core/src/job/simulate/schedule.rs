@@ -7,12 +7,12 @@ use halo_pattern::BlockId;
 
 use super::virtual_rank::{Common, RankState, VirtualRank};
 use super::witness::Score;
-use crate::config::{Iteration, Move, Placement, Settings};
+use crate::config::{Checks, Iteration, Move, Placement, Settings};
 use crate::kernels::{KernelSpec, Program};
 use crate::runtime::balance::synthetic::GivenLoads;
 use crate::runtime::{Census, Pe};
 use crate::splitmix::mix;
-use crate::verify::{Reference, Verdict};
+use crate::verify::{Outcome, Reference, Verdict};
 use crate::{Failure, Result};
 
 const TICK: Duration = Duration::from_micros(1);
@@ -23,7 +23,20 @@ pub(super) struct Ending {
     pub score: Score,
     pub reconnects: u64,
     pub migrations: u64,
+    /// Whether any chare read from another rank.
+    pub has_read_off_rank: bool,
     pub virtual_time: Duration,
+}
+
+impl Ending {
+    /// A wrong read that only the witness saw is a failure too, unless it is the one of `--fault corrupt`.
+    pub fn outcome(&self, checks: &Checks) -> Outcome {
+        match &self.verdict {
+            Some(verdict) if self.score.wrong <= verdict.flips => verdict.outcome(checks),
+            None if self.score.wrong == 0 => Outcome::Pass,
+            _ => Outcome::Fail,
+        }
+    }
 }
 
 struct Schedule<'run> {
@@ -80,7 +93,8 @@ pub(super) fn run(
     verdict.iter_mut().for_each(|verdict| verdict.bad_messages += spoilt_migrations);
     let score = common.truth.lock().score;
     let reconnects = ranks.iter().map(|rank| rank.endpoint.stats().reconnects).sum();
-    Ok(Ending { verdict, score, reconnects, migrations: *migrations, virtual_time: *now })
+    let has_read_off_rank = ranks.iter().flat_map(|rank| &rank.pes).any(|(pe, _)| pe.has_read_off_rank());
+    Ok(Ending { verdict, score, reconnects, migrations: *migrations, has_read_off_rank, virtual_time: *now })
 }
 
 /// Each phase returns whether every rank lived to its end.

@@ -27,7 +27,7 @@ struct Counts {
 };
 struct CheckResults {
   Counts counts[COUNT_SHARDS];
-  u64 bad_messages[2], bad_cells, moving_cells, digest;
+  u64 bad_messages[2], bad_cells, moving_cells, nonfinite_cells, digest;
 };
 struct InitialField {
   u64 seed;
@@ -108,6 +108,10 @@ __device__ double start_value(const InitialField& start, u64 index) {
   return start.noise ? (mix(mix(start.seed) + index + 1) >> 11) * 0x1p-53 : 0.0;
 }
 
+// A value's bits as the digest and the comparisons see them: the same for all NaNs.
+__device__ __forceinline__ u64 canonical_bits(double value) { return isnan(value) ? 0x7ff8ull << 48 : (u64)__double_as_longlong(value); }
+__device__ __forceinline__ u64 canonical_bits(float value) { return isnan(value) ? 0x7fc0u << 16 : __float_as_uint(value); }
+
 __device__ u64 digest_term(u64 index, u64 bits) { return mix(mix(index + 1) ^ bits); }
 
 __device__ __forceinline__ u64 seal_key(u32 index) { return (index + 1) * KEY_STEP; }
@@ -167,7 +171,21 @@ __device__ __forceinline__ void copy_message(u32 words, const double* from, doub
 
 // What one thread has found in the final field.
 struct Comparison {
-  u64 digest, bad, moving, compared;
+  u64 digest, bad, moving, nonfinite, compared;
+
+  // Takes in the value with this index in the grid. `before` is what it was before the last update.
+  template <class Real>
+  __device__ void add_value(u64 index, Real value, Real before) {
+    digest += digest_term(index, canonical_bits(value));
+    moving += canonical_bits(value) != canonical_bits(before);
+    nonfinite += !isfinite(value);
+  }
+
+  template <class Real>
+  __device__ void compare_value(Real value, Real reference) {
+    bad += canonical_bits(value) != canonical_bits(reference);
+    compared++;
+  }
 
   // Every lane of a warp calls this.
   __device__ void add_to(const PeTables& t) const {
@@ -178,6 +196,7 @@ struct Comparison {
     add(&t.results->digest, digest);
     add(&t.results->bad_cells, bad);
     add(&t.results->moving_cells, moving);
+    add(&t.results->nonfinite_cells, nonfinite);
     add(&counts(t).cells_compared, compared);
   }
 };

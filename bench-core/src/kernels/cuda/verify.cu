@@ -26,12 +26,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) compare(PARAMETER Launch l
   Comparison found = {};
   each_cell(b, [&](bool real, u32 x, u32 y, u32 z, u64 at) {
     if (!real) return;
-    const u64 bits = __double_as_longlong(b.field[chare.iteration & 1][at]);
-    found.digest += digest_term(cell_index(launch.start, x, y, z), bits);
-    found.moving += bits != (u64)__double_as_longlong(b.field[~chare.iteration & 1][at]);
+    const double cell = b.field[chare.iteration & 1][at];
+    found.add_value(cell_index(launch.start, x, y, z), cell, b.field[~chare.iteration & 1][at]);
     if (!region.cells) return;
-    found.bad += bits != (u64)__double_as_longlong(region.cells[region.index_of(launch.start, x, y, z)]);
-    found.compared++;
+    found.compare_value(cell, region.cells[region.index_of(launch.start, x, y, z)]);
   });
   found.add_to(launch.tables);
 }

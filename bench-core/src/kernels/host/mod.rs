@@ -2,7 +2,7 @@
 
 mod dataflow;
 pub(super) mod parts;
-mod results;
+pub(super) mod results;
 mod rows;
 mod tile;
 mod verify;

@@ -5,8 +5,36 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed, Ordering::Relea
 use halo_pattern::Direction;
 
 use crate::kernels::Storage;
-use crate::kernels::hash::seal;
+use crate::kernels::hash::{Comparable, digest_term, seal};
 use crate::kernels::layout::{COUNT_SHARDS, CheckResults, Counts, FINDINGS_KEPT, Finding, Findings};
+
+/// What one thread has found in the final field.
+#[derive(Default)]
+pub(crate) struct Comparison {
+    digest: u64,
+    /// The values that differ from the reference.
+    pub bad: u64,
+    moving: u64,
+    nonfinite: u64,
+}
+
+impl Comparison {
+    /// Takes in a row whose first value has this index in the grid. `before` is the row before the last update.
+    pub fn add_row<T: Comparable>(&mut self, first: u64, row: &[T], before: &[T]) {
+        let terms = (first..).zip(row).map(|(index, value)| digest_term(index, value.canonical_bits()));
+        self.digest = terms.fold(self.digest, u64::wrapping_add);
+        self.moving += differences(row, before);
+        self.nonfinite += row.iter().filter(|value| !value.is_finite()).count() as u64;
+    }
+
+    pub fn compare_row<T: Comparable>(&mut self, row: &[T], reference: &[T]) {
+        self.bad += differences(row, reference);
+    }
+}
+
+fn differences<T: Comparable>(a: &[T], b: &[T]) -> u64 {
+    a.iter().zip(b).filter(|(a, b)| a.canonical_bits() != b.canonical_bits()).count() as u64
+}
 
 impl Storage {
     /// A part counts by itself, and adds that to the results once.
@@ -23,14 +51,14 @@ impl Storage {
         }
     }
 
-    /// Adds some cells' terms of the digest, how many differ from the reference, and how many still change.
-    pub fn add_comparison(&self, digest: u64, bad: u64, moving: u64) {
+    pub fn add_comparison(&self, Comparison { digest, bad, moving, nonfinite }: Comparison) {
         let results = self.results.address() as *mut CheckResults;
         // SAFETY: as in `add_counts`.
         unsafe {
             AtomicU64::from_ptr(&raw mut (*results).digest).fetch_add(digest, Relaxed);
             AtomicU64::from_ptr(&raw mut (*results).bad_cells).fetch_add(bad, Relaxed);
             AtomicU64::from_ptr(&raw mut (*results).moving_cells).fetch_add(moving, Relaxed);
+            AtomicU64::from_ptr(&raw mut (*results).nonfinite_cells).fetch_add(nonfinite, Relaxed);
         }
     }
 

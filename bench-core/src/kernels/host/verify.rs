@@ -6,8 +6,8 @@ use device_buffer::HostKernel;
 
 use super::HostChares;
 use super::parts::ReferenceArgs;
+use super::results::Comparison;
 use super::rows::AnyStencil;
-use crate::kernels::hash::digest_term;
 use crate::kernels::layout::{Block, Counts, ReferenceBox, pitch};
 
 impl HostChares {
@@ -52,21 +52,17 @@ impl HostChares {
         let cells = |address: u64, offset| unsafe {
             std::slice::from_raw_parts((address as *const f64).add(offset), width)
         };
-        let differences =
-            |a: &[f64], b: &[f64]| a.iter().zip(b).filter(|(a, b)| a.to_bits() != b.to_bits()).count() as u64;
-        let (mut digest, mut bad, mut moving) = (0u64, 0, 0);
+        let mut found = Comparison::default();
         for (first, offset) in self.rows_of(block, tile) {
-            let row = cells(block.field[iteration as usize % 2], offset);
-            digest = (self.start.index(first)..)
-                .zip(row)
-                .fold(digest, |sum, (index, &cell)| sum.wrapping_add(digest_term(index, cell.to_bits())));
-            moving += differences(row, cells(block.field[!iteration as usize % 2], offset));
+            let [row, before] =
+                [iteration, !iteration].map(|parity| cells(block.field[parity as usize % 2], offset));
+            found.add_row(self.start.index(first), row, before);
             if reference.address != 0 {
-                bad += differences(row, cells(reference.address, reference.index(first, grid) as usize));
+                found.compare_row(row, cells(reference.address, reference.index(first, grid) as usize));
                 counts.cells_compared += row.len() as u64;
             }
         }
-        self.storage.add_comparison(digest, bad, moving);
+        self.storage.add_comparison(found);
     }
 }
 

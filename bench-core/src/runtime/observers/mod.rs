@@ -52,16 +52,12 @@ pub(crate) struct Observers {
     iterations: Option<IterationTracker>,
     tracer: Option<Tracer>,
     laggards: Laggards,
-    /// The slot and the iteration of `--fault corrupt`.
-    corruption: Option<(u32, Iteration)>,
     kernels: Rc<Kernels>,
 }
 
 impl Observers {
     /// For a driver that sees only whole launches.
     pub(super) fn of_launches(settings: &Settings, table: &Rc<Table>, kernels: Rc<Kernels>) -> Self {
-        let checks = &settings.checks;
-        let victim = checks.victim.and_then(|victim| table.blocks().iter().position(|&id| id == victim));
         Self {
             counters: Counters::default(),
             busy_since: Instant::now(),
@@ -71,10 +67,7 @@ impl Observers {
                 .trace
                 .is_some()
                 .then(|| Tracer::new(table.clone(), settings.decomposition.pes())),
-            laggards: Laggards::new(&checks.lag, table),
-            corruption: victim
-                .zip(checks.fault)
-                .map(|(slot, fault)| (slot as u32, settings.problem.rounds().round_of(fault.iteration))),
+            laggards: Laggards::new(&settings.checks.lag, table),
             kernels,
         }
     }
@@ -233,7 +226,7 @@ impl Observers {
         let is_launched = |&(slot, iteration): &(u32, Iteration)| {
             ranges.iter().any(|range| range.iteration == iteration && range.slots().contains(&slot))
         };
-        match self.corruption.filter(is_launched) {
+        match self.kernels.corruption.filter(is_launched) {
             Some((slot, message)) => self.kernels.corrupt(stream_of(slot, Work::Get).1, slot, message, false),
             None => Ok(()),
         }
@@ -246,14 +239,15 @@ impl Observers {
             let is_remote = block.receives().iter().next().is_some_and(|from| block.remote().contains(from));
             due == iteration && is_remote == (part == Part::Rim)
         };
-        self.corruption
+        self.kernels
+            .corruption
             .filter(is_due)
             .map_or(Ok(()), |(slot, _)| self.kernels.corrupt(stream, slot, iteration, false))
     }
 
     /// As `before_launch`, for updates of every chare that read their neighbours' send sets in place.
     pub(super) fn before_launch_in_place(&mut self, iteration: Iteration, stream: &Stream) -> Result<()> {
-        match self.corruption.filter(|&(_, due)| due == iteration) {
+        match self.kernels.corruption.filter(|&(_, due)| due == iteration) {
             Some((slot, _)) => self.kernels.corrupt(stream, slot, iteration, true),
             None => Ok(()),
         }

@@ -65,12 +65,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) compare(PARAMETER VerifyLa
   Comparison found = {};
   each_value(t, b, [&](bool is_own, u32 x, u32 y, u32 z, u32 at) {
     if (!is_own) return;
-    const Bits bits = bits_of(cells[at]);
-    found.digest += digest_term(field_index(launch.start, field, x, y, z), bits);
-    found.moving += bits != bits_of(earlier[at]);
+    found.add_value(field_index(launch.start, field, x, y, z), cells[at], earlier[at]);
     if (!region.cells) return;
-    found.bad += bits != ((const Bits*)region.cells)[field * region.volume() + region.index_of(launch.start, x, y, z)];
-    found.compared++;
+    found.compare_value(cells[at], ((const real*)region.cells)[field * region.volume() + region.index_of(launch.start, x, y, z)]);
   });
   if (t.exchange_only && region.cells) compare_ghosts(launch, b, chare.iteration, found);
   found.add_to(t);

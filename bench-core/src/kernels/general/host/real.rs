@@ -4,10 +4,11 @@ use std::ops::{Add, Mul};
 
 use bytemuck::Pod;
 
+use crate::kernels::hash::Comparable;
 use crate::rule::{Arithmetic, Binary, Unary};
 
 pub(super) trait Real:
-    Arithmetic + Pod + Send + Sync + Add<Output = Self> + Mul<Output = Self>
+    Arithmetic + Comparable + Pod + Send + Sync + Add<Output = Self> + Mul<Output = Self>
 {
     const ONE: Self;
 

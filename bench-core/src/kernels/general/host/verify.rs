@@ -11,8 +11,8 @@ use super::{HostChares, Unit};
 use crate::Cells;
 use crate::kernels::AnyStencil;
 use crate::kernels::general::GeneralSpec;
-use crate::kernels::hash::digest_term;
 use crate::kernels::host::parts::ReferenceArgs;
+use crate::kernels::host::results::Comparison;
 use crate::kernels::layout::{Block, Counts, ReferenceBox};
 use crate::rule::{Binary, Operation, Point};
 
@@ -73,22 +73,20 @@ impl<T: Real> HostChares<T> {
         let (array, width) = (general.layout.shapes[block.shape as usize].array, block.size[0] as usize);
         // SAFETY: the run is over, so nothing writes the fields, and the caller keeps the reference.
         let row_at = |first: *const T| unsafe { std::slice::from_raw_parts(first, width) };
-        let differences =
-            |a: &[T], b: &[T]| a.iter().zip(b).filter(|(a, b)| a.bits() != b.bits()).count() as u64;
-        let (mut digest, mut bad, mut moving) = (0u64, 0, 0);
+        let mut found = Comparison::default();
         for field in self.fields_of(unit) {
             let [last, before] =
                 [unit.round, !unit.round].map(|round| self.array(block, general.cells(block, round), field));
             for cell in rows_of(unit.band_of(own_cells(block))) {
                 let (row, first) = (row_at(last.wrapping_add(array.index(cell))), self.global(block, cell));
-                let terms = (self.start.index_in(field, first)..)
-                    .zip(row)
-                    .map(|(index, value)| digest_term(index, value.bits()));
-                digest = terms.fold(digest, u64::wrapping_add);
-                moving += differences(row, row_at(before.wrapping_add(array.index(cell))));
+                found.add_row(
+                    self.start.index_in(field, first),
+                    row,
+                    row_at(before.wrapping_add(array.index(cell))),
+                );
                 if reference.address != 0 {
                     let offset = u64::from(field) * volume(reference.size) + reference.index(first, grid);
-                    bad += differences(
+                    found.compare_row(
                         row,
                         row_at((reference.address as *const T).wrapping_add(offset as usize)),
                     );
@@ -96,10 +94,10 @@ impl<T: Real> HostChares<T> {
                 }
             }
             if general.exchange_only && reference.address != 0 && general.layout.exchanged.contains(&field) {
-                bad += self.compare_ghosts(unit, field, counts);
+                found.bad += self.compare_ghosts(unit, field, counts);
             }
         }
-        self.storage.add_comparison(digest, bad, moving);
+        self.storage.add_comparison(found);
     }
 
     /// Returns how many differ from what the last messages of a run with no sweeps must have brought.
