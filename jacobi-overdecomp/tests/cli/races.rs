@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 
 use test_support::{Need, need, signal};
 
-use crate::{RACE, SMALL, digest, host, on};
+use crate::{RACE, SMALL, digest, host, host_name, on};
 
 const REPORT: [&str; 5] = [
     "read its",
@@ -27,10 +27,16 @@ fn safe_twenty_times(ranks: u32) {
         let rows = host(&format!("{RACE} --reuse {policy} --reps 20")).ranks(ranks).measured(0).rows();
         let expected = digest(256, 256, 30);
         assert_eq!(rows.len(), 20);
-        for row in rows {
+        for row in &rows {
             assert_eq!((row.text("verified"), row.text("digest")), ("pass", expected.as_str()));
-            assert_eq!(row.number("gate_waits") > 0.0, policy == "callback", "{row:?}");
-            assert!(row.number("max_skew") >= if policy == "callback" { 1.0 } else { 2.0 }, "{row:?}");
+        }
+        // The passes count only if the lag drew the chares apart, as it does for the race. A rank that loses its core
+        // can sit the lag out, so no single repetition has to show that.
+        let most = |column| rows.iter().map(|row| row.number(column)).fold(0.0, f64::max);
+        assert!(most("max_skew") >= if policy == "callback" { 1.0 } else { 2.0 }, "{policy}: {rows:?}");
+        // Between ranks an acknowledgement may come after the next ghosts, so there even the second set can be awaited.
+        if policy != "callback-double" || ranks == 1 {
+            assert_eq!(most("gate_waits") > 0.0, policy == "callback", "{policy}: {rows:?}");
         }
     }
 }
@@ -146,8 +152,8 @@ fn a_bad_message_is_told_while_the_run_goes_on(device: &str, ranks: u32, flags: 
     let line = lines.find(|line| line.starts_with("warning: bad message")).unwrap();
     signal("TERM", &child.id().to_string());
     assert!(!launch.finish(child).stdout.contains("Verification"));
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
-    for phrase in told.iter().chain(&[host.trim(), "expected iteration 20, found 20", "torn or corrupt"]) {
+    for phrase in told.iter().chain(&[&host_name()[..], "expected iteration 20, found 20", "torn or corrupt"])
+    {
         assert!(line.contains(phrase), "{line}");
     }
 }
