@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use test_support::{Launch, Need, Ran, need};
 
 use crate::gpu_aware_mpi::is_simulated;
-use crate::{SMALL, on, small_digest, stand_ins};
+use crate::{SMALL, on, pingpong, small_digest, stand_ins};
 
 /// For each GPU of a DGX H100: its PCI bus, and the number and bus of the NIC under the same switch.
 const DGX_H100_PAIRS: [(u8, u8, u8); 8] = [
@@ -35,9 +35,14 @@ fn address(bus: u8) -> String {
 }
 
 impl Machine {
-    fn dgx_h100() -> Self {
+    fn without_nics() -> Self {
         let sysfs = tempfile::tempdir().unwrap();
-        let machine = Self { library: stand_ins::build("verbs", sysfs.path()), sysfs };
+        create_dir_all(sysfs.path().join("class/infiniband")).unwrap();
+        Self { library: stand_ins::build("verbs", sysfs.path()), sysfs }
+    }
+
+    fn dgx_h100() -> Self {
+        let machine = Self::without_nics();
         let switch = |bus: u8| format!("pci0000:{0:02x}/0000:{0:02x}:01.0/{1}", bus - 3, address(bus - 2));
         for (gpu, nic, nic_bus) in DGX_H100_PAIRS {
             let port = |number| format!("{}/0000:{:02x}:{number}.0", switch(nic_bus), nic_bus - 1);
@@ -79,7 +84,11 @@ impl Machine {
     }
 
     fn launch(&self, device: &str, flags: &str) -> Launch {
-        stand_ins::preloaded(on(device, flags), &self.library)
+        self.hosting(on(device, flags))
+    }
+
+    fn hosting(&self, launch: Launch) -> Launch {
+        stand_ins::preloaded(launch, &self.library)
             .ranks(2)
             .env("STAND_IN_SYSFS", self.sysfs.path().to_str().unwrap())
             .env("CUDA_SIM_DEVICES", "8")
@@ -195,4 +204,36 @@ fn gpu_memory_that_the_nic_cannot_read_is_found_by_a_trial_on_cuda() {
     cut_off("--gpudirect on", "zeros")
         .exits(1)
         .says(&["GPUDirect RDMA cannot be used", "read the wrong bytes"]);
+}
+
+#[test]
+fn rows_name_the_fallbacks_that_a_job_took_on_cuda() {
+    need!(Need::Mpi, Need::Cuda);
+    if !is_simulated() {
+        return;
+    }
+    let check = |machine: &Machine, gpu_reads: Option<&str>, transport: &str, fallback: Option<&str>| {
+        for launch in [on("cuda", &format!("{SMALL} -a"))].into_iter().chain(pingpong("--transport auto")) {
+            // GPUs that are no peers need the network.
+            let launch = machine.hosting(launch).env("CUDA_SIM_PEERS", "0");
+            let ran = gpu_reads
+                .iter()
+                .fold(launch, |launch, reads| launch.env("STAND_IN_GPU_READS", reads))
+                .measured(0);
+            for row in ran.rows() {
+                let named = Vec::from_iter(
+                    row.text("warnings").split('+').filter(|name| name.ends_with("-fallback")),
+                );
+                assert_eq!((row.text("transport"), &named[..]), (transport, fallback.as_slice()), "{ran}");
+            }
+        }
+    };
+    let machine = Machine::dgx_h100();
+    check(&machine, None, "verbs", None);
+    check(&machine, Some("errors"), "verbs", Some("gpudirect-fallback"));
+    (0..12).for_each(|nic| machine.set(nic, "state", "1: DOWN"));
+    check(&machine, None, "mpi", Some("verbs-fallback"));
+    // The stand-in cannot hide the NICs that the kernel lists.
+    let has_real_nic = std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut all| all.next().is_some());
+    check(&Machine::without_nics(), None, "mpi", has_real_nic.then_some("verbs-fallback"));
 }

@@ -80,7 +80,7 @@ impl Toolkits {
     }
 }
 
-fn first_on_loaders_path(folder: &Path) -> String {
+pub fn first_on_loaders_path(folder: &Path) -> String {
     format!("{}:{}", folder.display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default())
 }
 

@@ -20,6 +20,7 @@ mod plain_mpi;
 mod profile;
 mod quotas;
 mod races;
+mod rows;
 mod run_path;
 mod simulation;
 mod soak;
@@ -27,6 +28,7 @@ mod stand_ins;
 mod start_up;
 mod sweeps;
 mod trace;
+mod unusable_gpus;
 mod values;
 
 use test_support::{Launch, Ran, Row, built, model};
