@@ -61,6 +61,15 @@ fn ranks_with_unlike_blocks_are_not_compared() {
 }
 
 #[test]
+fn a_solo_update_leaves_out_a_ranks_smaller_blocks() {
+    need!(Need::Mpi);
+    // The last block of each axis is 6 cells across. Rank 0 has one of those, and rank 1 no other.
+    let (_, ranks) = rank_rows(host("-a -W 70 -H 70 --block 32 -i 5 --threads 1").ranks(2), 0);
+    let blocks = Vec::from_iter(ranks.iter().map(|rank| [rank.text("chares"), rank.text("solo_blocks")]));
+    assert_eq!(blocks, [["5", "4 of 32x32x1"], ["4", "2 of 32x6x1"]]);
+}
+
+#[test]
 fn a_gpu_is_named_as_its_administrator_knows_it_on_cuda() {
     need!(Need::Mpi, Need::Cuda);
     if !is_simulated() {
