@@ -1,7 +1,8 @@
 //! Output files that are either written whole or left as they were.
 
-use std::fs::OpenOptions;
+use std::fs::{OpenOptions, Permissions};
 use std::io::{BufWriter, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
@@ -70,6 +71,29 @@ pub fn check_writable(path: &Path) -> Result<()> {
 /// Finds out now whether [`replace`] can make its draft.
 pub fn check_folder_writable(path: &Path) -> std::io::Result<()> {
     tempfile::tempfile_in(folder_of(&resolved(path))).map(drop)
+}
+
+/// Replaces all the files or none: no draft takes its place until every one has been written.
+pub fn replace_all<'a>(files: impl IntoIterator<Item = (PathBuf, &'a [u8])>) -> Result<()> {
+    let signals = HeldSignals::new();
+    let mut drafts = Vec::new();
+    for (path, contents) in files {
+        let target = resolved(&path);
+        let draft = || {
+            let mode = target.metadata().map_or(Permissions::from_mode(0o666), |old| old.permissions());
+            let mut draft = tempfile::Builder::new().permissions(mode).tempfile_in(folder_of(&target))?;
+            signals.interrupting(draft.as_file_mut()).write_all(contents)?;
+            // NFS reports a full disk only now.
+            draft.as_file().sync_data()?;
+            // It is closed, since there may be more drafts than a process can keep open.
+            Ok(draft.into_temp_path())
+        };
+        check_writable(&path)?;
+        drafts.push((draft().map_err(Unwritable::at(&path))?, target));
+    }
+    drafts.into_iter().try_for_each(|(draft, target)| {
+        draft.persist(&target).map_err(|failure| Unwritable::at(&target)(failure.error))
+    })
 }
 
 /// Writes a draft beside the file, which then takes its place, with its mode and owner.

@@ -75,6 +75,19 @@ impl Incident {
     }
 }
 
+impl std::fmt::Display for Incident {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { kind, rank, host, text } = self;
+        match rank {
+            Some(rank) => {
+                let opening = [BAD_MESSAGE, UNUSABLE_GPU, LOST_RANK][*kind as usize];
+                write!(formatter, "{opening}{rank} on host {host}: {text}")
+            }
+            None => write!(formatter, "lost a rank on host {host}: {text}"),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -45,7 +45,7 @@ Built-in plans, and what each asks:
 
 Exit status:
   0  All went as expected. That includes wrong values caught in a mode that is unsafe on purpose
-  1  A launch failed; or, for acceptance, it cannot tell
+  1  A launch failed, or the sweep cannot resume; or, for acceptance, it cannot tell
   2  The plan has a mistake
   3  A safe mode gave wrong values, or a check missed a halo that was corrupted on purpose; or acceptance found a culprit
   4  A launch hung, or lost one of its ranks
@@ -76,19 +76,20 @@ Examples:
   halobench compare old.csv new.csv --threshold 10% --strict
   halobench compare out/mpis out/mpis --old-label openmpi --new-label mpich")]
     Compare(CompareArgs),
-    /// Judge one machine with no baseline: name each rank or link that is wrong, slow or beyond a limit
+    /// Judge one machine: name each rank or link that is wrong, slow, beyond a limit or slower than it was
     #[command(after_help = "\
-A rank is compared with ranks of the same device and case, and a link with links of the same transport, within hosts \
-or between them. Each culprit gets a line that names it as `rank N`. No other rank is written that way.
+A rank is compared with ranks of the same device and blocks, and a link with the links that are built like it. A machine \
+is accepted only if everything expected was measured to its end. Each culprit gets a line that names it as `rank N`. No other rank is written that way.
 
 Exit status:
   0  The machine is accepted
-  1  It cannot tell: there are too few peers, there is too much noise, or a measurement is missing
+  1  It cannot tell: a run did not end, a measurement is missing, or there are too few peers or too much noise
   3  There is a culprit
 
 Examples:
   halobench check ranks.csv pairs.csv
-  halobench check out/acceptance --min-bandwidth 20GB/s --max-latency 5us")]
+  halobench check out/acceptance --min-bandwidth 20GB/s --max-latency within=2us,between=5us
+  halobench check out/december --baseline out/november")]
     Check(CheckArgs),
     /// Print shell completions
     #[command(after_help = "Example:\n  source <(halobench completions bash)")]
@@ -111,7 +112,7 @@ pub struct SweepArgs {
     /// Print each command line, and measure nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Run again the launches that crashed or hung, but never one that gave wrong values
+    /// Run again the launches that crashed or hung, but never one that gave wrong values. The failures stay in the record
     #[arg(long)]
     pub retry_failed: bool,
     #[command(flatten)]

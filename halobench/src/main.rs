@@ -32,10 +32,7 @@ fn run() -> Result<Status> {
     };
     match command {
         Command::Sweep(args) => sweep::run(&args),
-        Command::Report(args) => {
-            let criteria = Some(&args.criteria).filter(|given| **given != Default::default());
-            report::run(&args.files, &args.out, criteria).map(|_| Status::Success)
-        }
+        Command::Report(args) => report::run(&args.files, &args.out, &args.criteria).map(|_| Status::Success),
         Command::Check(args) => check::run(&args.files, &args.criteria),
         Command::Compare(args) => compare::run(&args),
         Command::Completions { shell } => {

@@ -30,6 +30,19 @@ pub fn bytes(count: f64) -> String {
     format!("{} {unit}", number(count / f64::from(size)))
 }
 
+/// A bandwidth in GB/s, or below 1 in MB/s.
+pub fn rate(mb_s: f64) -> String {
+    if mb_s < 1e3 { format!("{} MB/s", number(mb_s)) } else { format!("{} GB/s", number(mb_s / 1e3)) }
+}
+
+/// `host a`, `hosts a and b`, or of many the first few.
+pub fn hosts(names: &[&str]) -> String {
+    const MOST: usize = 8;
+    let rest = names.len().checked_sub(MOST).filter(|&rest| rest > 0).map(|rest| format!("{rest} more"));
+    let noun = if names.len() == 1 { "host" } else { "hosts" };
+    format!("{noun} {}", list(names.iter().take(MOST).map(|&name| name.to_owned()).chain(rest)))
+}
+
 /// `1 case`, `2 cases`, `3 launches`.
 pub fn count(how_many: usize, noun: &str) -> String {
     let ending = match how_many {

@@ -107,14 +107,19 @@ fn a_limit_on_file_size_leaves_whole_rows_and_names_the_cause() {
         [("repetitions = 20\n[[case]]", 20), ("repetitions = 1\ncase = [{}, { benchmark = 'pingpong' }]", 21)]
     {
         scratch.write("plan.toml", plan);
-        limited(&scratch, "ulimit -f 4", "sweep plan.toml --out out")
+        limited(&scratch, "ulimit -f 7", "sweep plan.toml --out out")
             .exits(1)
             .says("results.csv")
             .says("File too large");
         assert!(scratch.read("out/results.csv").ends_with('\n'));
         assert!((1..rows).contains(&column(&scratch, "launch").len()));
         let left = fs::read_dir(scratch.path("out")).unwrap().map(|entry| entry.unwrap().file_name());
-        assert_eq!(left.filter(|name| name != ".lock").collect::<Vec<_>>(), ["results.csv"]);
+        // The output of the launch that could not be recorded stays for the next sweep.
+        let is_output = |name: &std::ffi::OsString| name.to_string_lossy().starts_with(".running.");
+        assert_eq!(
+            left.filter(|name| name != ".lock" && !is_output(name)).collect::<Vec<_>>(),
+            ["results.csv"]
+        );
 
         sweep(&scratch, plan).exits(0);
         assert_eq!(column(&scratch, "launch").len(), rows);

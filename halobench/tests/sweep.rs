@@ -309,7 +309,7 @@ fn only_failed_launches_are_retried() {
     sweep(&scratch, plan).exits(1).says("--retry-failed");
     scratch.write("before.csv", scratch.read("out/results.csv"));
     Outcome::of(command(&scratch, "plan.toml").arg("--retry-failed").env("MENDED", "1")).exits(0);
-    assert_eq!(column(&scratch, "outcome"), ["ok"; 6]);
+    assert_eq!(column(&scratch, "outcome"), [&["failed", "ok"].repeat(3)[..], &["ok"; 3]].concat());
     assert_eq!(column(&scratch, "launch").into_iter().collect::<HashSet<_>>().len(), 6);
     assert_eq!(scratch.read("calls").lines().count(), 9);
     scratch.run("compare out before.csv").exits(1).says("failed only in NEW");

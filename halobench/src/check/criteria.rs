@@ -7,6 +7,7 @@ use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use crate::cli::percent;
+use crate::results::Results;
 use crate::text_file;
 
 const FILE: &str = "criteria.json";
@@ -18,53 +19,130 @@ const USUAL_TOLERANCE_PERCENT: f64 = 15.0;
 #[serde(default)]
 #[command(next_help_heading = "What the machine must meet")]
 pub struct Criteria {
-    /// Name no part that is less than this much slower than its peers [default: 15%]
+    /// Name no part that is less than this much slower than its peers or its baseline [default: 15%]
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     tolerance: Option<f64>,
     /// The longest that a stencil's iteration may take, such as 1.5ms
     #[arg(long, value_name = "TIME", value_parser = microseconds)]
     pub max_iteration_time: Option<f64>,
-    /// The longest that any pair's smallest message may take, such as 4us
-    #[arg(long, value_name = "TIME", value_parser = microseconds)]
-    pub max_latency: Option<f64>,
-    /// The least that any pair must reach with its largest message, such as 20GB/s or 200Gbit/s
-    #[arg(long, value_name = "RATE", value_parser = megabytes_per_second)]
-    pub min_bandwidth: Option<f64>,
-    /// Accept nothing less than this many hosts [default: in a sweep of a whole Slurm job, its nodes]
+    /// The longest that any pair's smallest message may take: 4us, or within=2us,between=5us for links within and between hosts
+    #[arg(long, value_name = "TIME", value_parser = |typed: &str| LinkLimit::parse(typed, microseconds))]
+    max_latency: Option<LinkLimit>,
+    /// The least that any pair must reach with its largest message: 20GB/s, or within=300GB/s,between=200Gbit/s
+    #[arg(long, value_name = "RATE", value_parser = |typed: &str| LinkLimit::parse(typed, megabytes_per_second))]
+    min_bandwidth: Option<LinkLimit>,
+    /// Accept nothing less than this many hosts [default: in a sweep of a whole batch job, its nodes]
     #[arg(long, value_name = "N")]
     pub hosts: Option<usize>,
+    /// Each host must have measured this many distinct GPUs [default: in a sweep of a whole Slurm job, its own count]
+    #[arg(long, value_name = "N")]
+    pub gpus_per_host: Option<usize>,
+    /// Also judge each rank and link against its own figures in this earlier acceptance: a sweep's directory, or a file
+    #[arg(long, value_name = "PATH", value_parser = |typed: &str| std::path::absolute(typed))]
+    pub baseline: Option<PathBuf>,
     /// Whether the sweep has launches left.
     #[arg(skip)]
     pub is_unfinished: bool,
+    /// Whether they include those that a sweep kept.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub are_stored: bool,
+}
+
+/// A limit on links, in the unit of the CSV.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum LinkLimit {
+    All(f64),
+    BySpan { within: Option<f64>, between: Option<f64> },
+}
+
+impl LinkLimit {
+    fn parse(typed: &str, value: fn(&str) -> Result<f64, &'static str>) -> Result<Self, &'static str> {
+        if !typed.contains('=') {
+            return value(typed).map(Self::All);
+        }
+        let (mut within, mut between) = (None, None);
+        for item in typed.split(',') {
+            match item.split_once('=').map(|(span, amount)| (span.trim(), amount.trim())) {
+                Some(("within", amount)) if within.is_none() => within = Some(value(amount)?),
+                Some(("between", amount)) if between.is_none() => between = Some(value(amount)?),
+                _ => return Err("give one value, or within=VALUE,between=VALUE, or either of those"),
+            }
+        }
+        Ok(Self::BySpan { within, between })
+    }
+
+    fn of(limit: Option<Self>, crosses: bool) -> Option<f64> {
+        match limit? {
+            Self::All(limit) => Some(limit),
+            Self::BySpan { within, between } => [within, between][usize::from(crosses)],
+        }
+    }
+
+    /// A span that `given` leaves open keeps its `stored` limit.
+    fn merged(given: Option<Self>, stored: Option<Self>) -> Option<Self> {
+        match [false, true].map(|crosses| Self::of(given, crosses).or(Self::of(stored, crosses))) {
+            [within, between] if within == between => within.map(Self::All),
+            [within, between] => Some(Self::BySpan { within, between }),
+        }
+    }
 }
 
 impl Criteria {
     pub fn store(&self, sweep: &Path) -> Result<()> {
-        Ok(bench_schema::files::replace(&sweep.join(FILE), |file| {
-            Ok(serde_json::to_writer_pretty(file, self)?)
-        })?)
+        let text = serde_json::to_vec_pretty(self)
+            .context("cannot record the --baseline; give it a plainer name")?;
+        Ok(bench_schema::files::replace(&sweep.join(FILE), |file| file.write_all(&text))?)
     }
 
-    /// These, and where they say nothing, those of the sweeps among `files`.
-    pub fn with_stored(&self, files: &[PathBuf]) -> Result<Self> {
-        let mut stored = files.iter().map(|sweep| sweep.join(FILE)).filter(|file| file.exists());
-        stored.try_fold(self.clone(), |given, file| {
-            let stored: Self = serde_json::from_str(&text_file::read(&file)?).with_context(|| {
-                format!("cannot read {}; delete it, and give the limits as flags", file.display())
-            })?;
-            Ok(Self {
-                tolerance: given.tolerance.or(stored.tolerance.filter(|percent| *percent >= 0.0)),
-                max_iteration_time: given.max_iteration_time.or(stored.max_iteration_time),
-                max_latency: given.max_latency.or(stored.max_latency),
-                min_bandwidth: given.min_bandwidth.or(stored.min_bandwidth),
-                hosts: given.hosts.or(stored.hosts),
-                is_unfinished: given.is_unfinished || stored.is_unfinished,
+    pub fn are_stored_in(sweep: &Path) -> bool {
+        sweep.join(FILE).is_file()
+    }
+
+    /// Those that a sweep kept in this directory, if it did.
+    pub fn stored_in(sweep: &Path) -> Result<Option<Self>> {
+        let file = sweep.join(FILE);
+        let read = || {
+            serde_json::from_str(&text_file::read(&file)?).with_context(|| {
+                format!(
+                    "cannot read {}; mend it, or write `{{}}` in its place and give the limits as flags",
+                    file.display()
+                )
             })
-        })
+        };
+        Self::are_stored_in(sweep).then(read).transpose()
     }
 
-    pub fn limits_paths(&self) -> bool {
-        self.max_latency.or(self.min_bandwidth).is_some()
+    /// These, and where they say nothing, the `stored` ones.
+    pub fn or(&self, stored: Option<Self>) -> Self {
+        let Some(stored) = stored else { return self.clone() };
+        Self {
+            tolerance: self.tolerance.or(stored.tolerance.filter(|percent| *percent >= 0.0)),
+            max_iteration_time: self.max_iteration_time.or(stored.max_iteration_time),
+            max_latency: LinkLimit::merged(self.max_latency, stored.max_latency),
+            min_bandwidth: LinkLimit::merged(self.min_bandwidth, stored.min_bandwidth),
+            hosts: self.hosts.or(stored.hosts),
+            gpus_per_host: self.gpus_per_host.or(stored.gpus_per_host),
+            baseline: self.baseline.clone().or(stored.baseline),
+            is_unfinished: stored.is_unfinished,
+            are_stored: true,
+        }
+    }
+
+    pub fn load_baseline(&self) -> Result<Option<Results>> {
+        let load =
+            |path| Results::load_some(&[path]).context("cannot read the baseline; name it with --baseline");
+        self.baseline.as_ref().map(load).transpose()
+    }
+
+    /// The limit on bandwidth if `is_rate`, and else on latency, for links that cross between hosts or do not.
+    pub fn link_limit(&self, is_rate: bool, crosses: bool) -> Option<f64> {
+        LinkLimit::of(if is_rate { self.min_bandwidth } else { self.max_latency }, crosses)
+    }
+
+    pub fn link_flag(is_rate: bool) -> &'static str {
+        if is_rate { "--min-bandwidth" } else { "--max-latency" }
     }
 
     /// As a fraction.

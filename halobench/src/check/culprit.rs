@@ -8,15 +8,19 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::results::{Place, PlaceId};
-use crate::wording::{count, list, number};
+use crate::wording::{count, list, number, rate};
 
 const MOST_RANKS_LISTED: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Part {
     Rank(PlaceId),
+    /// A host's set of GPUs.
+    Gpus(String),
     /// A host's way to all other hosts.
     Host(String),
+    /// All links within a host.
+    Interior(String),
     /// All pairs between two hosts. Here and below, the ends are in ascending order.
     HostLink([String; 2]),
     Link([PlaceId; 2]),
@@ -37,9 +41,11 @@ impl Part {
         match self {
             Self::Rank(place) => ends.contains(place),
             Self::Host(host) => hosts[0] != hosts[1] && hosts.contains(&host),
+            Self::Interior(host) => hosts == [host; 2],
             Self::HostLink(both) => both.iter().all(|host| hosts.contains(&host)),
             Self::Link(both) => both.iter().all(|end| ends.contains(end)),
-            Self::MostLinks { .. } | Self::Job(..) | Self::SomeRank(_) => false,
+            Self::MostLinks { crosses } => *crosses == (hosts[0] != hosts[1]),
+            Self::Gpus(_) | Self::Job(..) | Self::SomeRank(_) => false,
         }
     }
 
@@ -47,10 +53,12 @@ impl Part {
     pub fn along(ends: [PlaceId; 2], places: &[Place]) -> Vec<Self> {
         let mut hosts = ends.map(|end| places[end].host.clone());
         hosts.sort();
-        let mut parts = Vec::new();
+        let mut parts = vec![Self::MostLinks { crosses: hosts[0] != hosts[1] }];
         if hosts[0] != hosts[1] {
             parts.extend(hosts.clone().map(Self::Host));
             parts.push(Self::HostLink(hosts));
+        } else {
+            parts.push(Self::Interior(hosts[0].clone()));
         }
         parts.extend(ends.map(Self::Rank));
         parts.push(Self::Link([ends[0].min(ends[1]), ends[0].max(ends[1])]));
@@ -62,7 +70,11 @@ impl Part {
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
     WrongValue,
+    /// A GPU is missing, or does not start.
+    Gpu,
     Slow,
+    /// Slower than in the baseline.
+    Drift,
     Limit,
 }
 
@@ -74,8 +86,20 @@ pub struct Measure {
     /// As a sentence has it.
     pub name: String,
     pub unit: &'static str,
-    /// Whether more is better.
+    /// Whether it is a bandwidth, of which more is better.
     pub is_rate: bool,
+}
+
+impl Measure {
+    /// A figure with its unit.
+    pub fn show(&self, figure: f64) -> String {
+        if self.is_rate { rate(figure) } else { format!("{} {}", number(figure), self.unit) }
+    }
+
+    /// A figure, made slower by this logarithm of a multiple.
+    pub fn slowed(&self, figure: f64, slowness: f64) -> f64 {
+        figure * if self.is_rate { -slowness } else { slowness }.exp()
+    }
 }
 
 #[derive(Clone, Serialize)]
@@ -84,6 +108,7 @@ pub struct Reason {
     pub measure: &'static str,
     pub value: Option<f64>,
     pub peers: Option<f64>,
+    pub baseline: Option<f64>,
     pub limit: Option<f64>,
     /// The transport.
     pub path: String,
@@ -96,20 +121,29 @@ pub struct Reason {
 impl Reason {
     pub fn wrong(measure: &'static str, value: Option<u64>, text: String) -> Self {
         let value = value.map(|count| count as f64);
-        let (path, qualifier) = Default::default();
-        Self { cause: Cause::WrongValue, measure, value, peers: None, limit: None, path, text, qualifier }
+        let (peers, baseline, limit, path, qualifier) = Default::default();
+        Self { cause: Cause::WrongValue, measure, value, peers, baseline, limit, path, text, qualifier }
+    }
+
+    fn against(cause: Cause, measure: &Measure, value: f64, other: &str, figure: f64) -> Self {
+        let text =
+            format!("{} {}, against {other} {}", measure.name, measure.show(value), measure.show(figure));
+        Self { cause, value: Some(value), ..Self::wrong(measure.key, None, text) }
     }
 
     pub fn slow(measure: &Measure, value: f64, peers: f64) -> Self {
-        let (Measure { key, name, unit, .. }, shown) = (measure, [value, peers].map(number));
-        let text = format!("{name} {} {unit}, against its peers' {} {unit}", shown[0], shown[1]);
-        Self { cause: Cause::Slow, value: Some(value), peers: Some(peers), ..Self::wrong(key, None, text) }
+        Self { peers: Some(peers), ..Self::against(Cause::Slow, measure, value, "its peers'", peers) }
+    }
+
+    pub fn drifted(measure: &Measure, value: f64, baseline: f64) -> Self {
+        Self {
+            baseline: Some(baseline),
+            ..Self::against(Cause::Drift, measure, value, "its baseline's", baseline)
+        }
     }
 
     pub fn beyond_limit(measure: &Measure, value: f64, limit: f64) -> Self {
-        let (Measure { key, name, unit, .. }, shown) = (measure, [value, limit].map(number));
-        let text = format!("{name} {} {unit}, against a limit of {} {unit}", shown[0], shown[1]);
-        Self { cause: Cause::Limit, value: Some(value), limit: Some(limit), ..Self::wrong(key, None, text) }
+        Self { limit: Some(limit), ..Self::against(Cause::Limit, measure, value, "a limit of", limit) }
     }
 
     pub fn on_path(self, path: &str) -> Self {
@@ -140,7 +174,7 @@ impl Culprit {
         };
         let (kind, mut ranks) = match part {
             Part::Rank(place) => ("rank", vec![places[*place].clone()]),
-            Part::Host(host) => ("host", on_host(host)),
+            Part::Host(host) | Part::Interior(host) | Part::Gpus(host) => ("host", on_host(host)),
             Part::HostLink(hosts) => ("link", hosts.iter().flat_map(on_host).collect()),
             Part::Link(ends) => ("link", ends.map(|end| places[end].clone()).into()),
             Part::MostLinks { .. } => ("link", places.to_vec()),
@@ -152,6 +186,8 @@ impl Culprit {
         let subject = match part {
             Part::Rank(_) | Part::Job(_, 1) => describe(&ranks[0]),
             Part::Host(name) => format!("the network of {}", host(name)),
+            Part::Gpus(name) => host(name),
+            Part::Interior(name) => format!("the links within {}", host(name)),
             Part::HostLink([one, other]) => format!("the link between {} and {}", host(one), host(other)),
             Part::Link(_) => format!("the link between {} and {}", describe(&ranks[0]), describe(&ranks[1])),
             Part::MostLinks { crosses } => {
@@ -168,7 +204,8 @@ impl Culprit {
         };
         reasons.sort_by_key(|reason| reason.cause);
         let sentences = reasons.chunk_by(|a, b| (a.cause, &a.path) == (b.cause, &b.path)).map(|alike| {
-            let cause = ["WRONG VALUES", "SLOW", "LIMIT MISSED"][alike[0].cause as usize];
+            let cause =
+                ["WRONG VALUES", "GPU FAULT", "SLOW", "DRIFTED", "LIMIT MISSED"][alike[0].cause as usize];
             let path =
                 if alike[0].path.is_empty() { String::new() } else { format!(" (path {})", alike[0].path) };
             let texts = alike.chunk_by(|a, b| a.qualifier == b.qualifier).map(|same| {
@@ -189,9 +226,11 @@ impl Culprit {
     }
 }
 
-/// `rank 2 (host n7, GPU 1, NVIDIA H100, NIC mlx5_3)`.
-fn describe(Place { rank, host, gpu, gpu_uuid, device_name, nic }: &Place) -> String {
-    let facts = [("host ", host), ("GPU ", gpu), ("", device_name), ("UUID ", gpu_uuid), ("NIC ", nic)];
+/// `rank 2 (host n7, GPU 0000:3b:00.0, NVIDIA H100, UUID GPU-5e1c..., NIC mlx5_3)`. A GPU's number counts only those that
+/// its rank sees, so it stands in only where the rows have no address.
+fn describe(Place { rank, host, gpu, gpu_uuid, gpu_pci, device_name, nic, .. }: &Place) -> String {
+    let gpu = if gpu_pci.is_empty() { ("visible GPU ", gpu) } else { ("GPU ", gpu_pci) };
+    let facts = [("host ", host), gpu, ("", device_name), ("UUID ", gpu_uuid), ("NIC ", nic)];
     let facts =
         facts.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name}{value}"));
     let facts: Vec<_> = facts.collect();
@@ -199,8 +238,8 @@ fn describe(Place { rank, host, gpu, gpu_uuid, device_name, nic }: &Place) -> St
 }
 
 fn listed(ranks: &[Place]) -> String {
-    let mut named: Vec<_> =
-        ranks.iter().take(MOST_RANKS_LISTED).map(|place| format!("rank {}", place.rank)).collect();
+    let ranks = BTreeSet::from_iter(ranks.iter().map(|place| place.rank));
+    let mut named: Vec<_> = ranks.iter().take(MOST_RANKS_LISTED).map(|rank| format!("rank {rank}")).collect();
     named.extend((ranks.len() > MOST_RANKS_LISTED).then(|| "...".into()));
     named.join(", ")
 }

@@ -2,49 +2,40 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Inquiry;
 use super::culprit::{Cause, Measure, Part, Reason};
 use super::paths::Class;
 use super::ranks::{iteration_time, size_of_job};
 use super::suspects;
-use crate::results::{Column, PlaceId, group_by};
+use super::{Criteria, Inquiry};
+use crate::results::{Column, PlaceId, RankRow, group_by};
 use crate::stats::median;
-
-/// If more than this many paths miss a limit, and nearly all of their kind do, they are one culprit.
-const MOST_PATHS_NAMED: usize = 32;
 
 pub(super) fn judge(inquiry: &mut Inquiry, classes: &[Class]) {
     let criteria = inquiry.criteria;
-    let by_job = group_by(classes, |class| &class.job);
-    let limits = [
-        ("--max-iteration-time", criteria.max_iteration_time, None),
-        ("--max-latency", criteria.max_latency, Some(false)),
-        ("--min-bandwidth", criteria.min_bandwidth, Some(true)),
-    ];
-    for (flag, limit, is_rate) in limits {
-        let Some(limit) = limit else { continue };
-        let (tested, source) = match is_rate {
-            Some(is_rate) => {
-                (by_job.iter().map(|job| judge_paths(inquiry, job, is_rate, limit)).sum(), "pingpong")
-            }
-            None => (judge_iterations(inquiry, limit), "a stencil"),
-        };
-        if tested == 0 {
-            inquiry
-                .doubts
-                .insert(format!("No row has the figure that {flag} limits. Give a file of {source} too."));
+    let mut untested = Vec::new();
+    if criteria.max_iteration_time.is_some_and(|limit| judge_iterations(inquiry, limit) == 0) {
+        untested.push(("--max-iteration-time", "a stencil"));
+    }
+    for is_rate in [false, true] {
+        let is_given = [false, true].iter().any(|&crosses| criteria.link_limit(is_rate, crosses).is_some());
+        let by_job = group_by(classes, |class| &class.job);
+        if is_given && by_job.iter().map(|job| judge_paths(inquiry, job, is_rate)).sum::<usize>() == 0 {
+            untested.push((Criteria::link_flag(is_rate), "pingpong"));
         }
+    }
+    for (flag, source) in untested {
+        inquiry
+            .doubts
+            .insert(format!("No row has the figure that {flag} limits. Give a file of {source} too."));
     }
 }
 
 /// Returns how many jobs it tested.
 fn judge_iterations(inquiry: &mut Inquiry, limit: f64) -> usize {
-    let results = inquiry.results;
     // Each job's first rank, all its ranks that are known, its size and its time.
     let mut jobs: Vec<(PlaceId, BTreeSet<PlaceId>, usize, f64)> = Vec::new();
-    let launches = group_by(&results.parts.ranks, |row| &row.launch);
-    let places_of =
-        |rows: &[&crate::results::RankRow]| rows.iter().map(|row| row.place).collect::<BTreeSet<_>>();
+    let launches = group_by(inquiry.ranks.clone(), |row| row.log);
+    let places_of = |rows: &[&RankRow]| rows.iter().map(|row| row.place).collect::<BTreeSet<_>>();
     for launches in group_by(launches, |rows| (rows[0].case.clone(), places_of(rows))) {
         let (rows, places) = (launches.concat(), places_of(&launches[0]));
         let by_rank = group_by(rows, |row| row.place).into_iter();
@@ -58,7 +49,7 @@ fn judge_iterations(inquiry: &mut Inquiry, limit: f64) -> usize {
         );
     }
     let with_rank_rows = jobs.len();
-    for case in results.cases.iter().filter(|case| !case.setup.is_pingpong()) {
+    for case in inquiry.jobs() {
         let Some(time) = case.median_us() else { continue };
         let (first, size) = (inquiry.place_of(0, &case.setup[Column::Host]), size_of_job(case));
         let same = jobs[..with_rank_rows].iter().find(|job| (job.0, job.2) == (first, size));
@@ -73,7 +64,10 @@ fn judge_iterations(inquiry: &mut Inquiry, limit: f64) -> usize {
             continue;
         }
         let is_slow = |part: &Part| {
-            inquiry.reasons.get(part).is_some_and(|all| all.iter().any(|it| it.cause == Cause::Slow))
+            inquiry
+                .reasons
+                .get(part)
+                .is_some_and(|all| all.iter().any(|it| [Cause::Slow, Cause::Drift].contains(&it.cause)))
         };
         let mut culprits: Vec<_> = places.iter().map(|&place| Part::Rank(place)).filter(is_slow).collect();
         if culprits.is_empty() {
@@ -87,55 +81,35 @@ fn judge_iterations(inquiry: &mut Inquiry, limit: f64) -> usize {
 }
 
 /// A path counts with the best of its transports. Returns how many it tested.
-fn judge_paths(inquiry: &mut Inquiry, classes: &[&Class], is_rate: bool, limit: f64) -> usize {
+fn judge_paths(inquiry: &mut Inquiry, classes: &[&Class], is_rate: bool) -> usize {
+    struct Tested<'a> {
+        figure: f64,
+        limit: f64,
+        measure: &'a Measure,
+        transport: &'a str,
+    }
     let is_worse = |one: f64, other: f64| if is_rate { one < other } else { one > other };
-    let mut best: BTreeMap<[PlaceId; 2], (f64, &Measure, &str)> = BTreeMap::new();
+    let mut best: BTreeMap<[PlaceId; 2], Tested> = BTreeMap::new();
     for class in classes {
-        for (measure, gauge) in class.measured().filter(|(measure, _)| measure.is_rate == is_rate) {
-            for (&ends, figure) in class.paths.iter().zip(&gauge.figures) {
-                let Some(figure) = *figure else { continue };
-                if best.get(&ends).is_none_or(|known| is_worse(known.0, figure)) {
-                    best.insert(ends, (figure, measure, &class.transport));
-                }
+        let limit = inquiry.criteria.link_limit(is_rate, class.crosses);
+        let Some((limit, (measure, gauge))) = limit.zip(class.measured_by(is_rate)) else { continue };
+        for ((&ends, figure), transport) in class.paths.iter().zip(&gauge.figures).zip(&class.transports) {
+            let Some(figure) = *figure else { continue };
+            if best.get(&ends).is_none_or(|known| is_worse(known.figure, figure)) {
+                best.insert(ends, Tested { figure, limit, measure, transport });
             }
         }
     }
-    inquiry.judged.extend(best.keys().flatten());
-    let misses = |ends: &[PlaceId; 2]| is_worse(best[ends].0, limit);
-
-    // The misses go to the culprits that there are, then to the widest parts that mostly miss, and then to their links.
-    let mut blamed: BTreeMap<Part, Vec<[PlaceId; 2]>> = BTreeMap::new();
-    let mut paths: Vec<_> = best.keys().copied().collect();
-    paths.retain(|&ends| {
-        inquiry.culprit_on(ends).map(|part| blamed.entry(part).or_default().push(ends)).is_none()
-    });
-    for crosses in [false, true] {
-        let is_such =
-            |ends: &[PlaceId; 2]| (inquiry.places[ends[0]].host != inquiry.places[ends[1]].host) == crosses;
-        let such = Vec::from_iter(paths.iter().copied().filter(is_such));
-        let hosts = BTreeSet::from_iter(such.as_flattened().iter().map(|&end| &inquiry.places[end].host));
-        let missed = such.iter().filter(|ends| misses(ends)).count();
-        if missed > MOST_PATHS_NAMED && 10 * missed >= 9 * such.len() && (!crosses || hosts.len() > 2) {
-            paths.retain(|ends| !is_such(ends));
-            blamed.insert(Part::MostLinks { crosses }, such);
-        }
+    let (paths, tested): (Vec<_>, Vec<_>) = best.into_iter().unzip();
+    let is_missed = Vec::from_iter(tested.iter().map(|path| is_worse(path.figure, path.limit)));
+    for (part, own) in suspects::attribute(inquiry, &paths, &is_missed) {
+        let worst = own
+            .iter()
+            .map(|&path| &tested[path])
+            .reduce(|a, b| if is_worse(b.figure, a.figure) { b } else { a });
+        let Some(&Tested { figure, limit, measure, transport }) = worst else { continue };
+        let reason = Reason::beyond_limit(measure, figure, limit).on_path(transport);
+        inquiry.blame(part, reason.qualified(if own.len() > 1 { "at its worst" } else { "" }));
     }
-    let is_missed = Vec::from_iter(paths.iter().map(misses));
-    let mut is_explained = vec![false; paths.len()];
-    for (part, own) in suspects::explaining(&paths, &is_missed, &inquiry.places) {
-        own.iter().for_each(|&path| is_explained[path] = true);
-        blamed.entry(part).or_default().extend(own.iter().map(|&path| paths[path]));
-    }
-    let paths = paths.into_iter().zip(is_explained).filter(|(_, is_explained)| !is_explained).map(|it| it.0);
-    for [a, b] in paths.filter(misses) {
-        blamed.entry(Part::Link([a.min(b), a.max(b)])).or_default().push([a, b]);
-    }
-    for (part, own) in blamed {
-        let missed = own.iter().filter(|ends| misses(ends)).map(|ends| best[ends]);
-        if let Some((figure, measure, path)) = missed.reduce(|a, b| if is_worse(b.0, a.0) { b } else { a }) {
-            let reason = Reason::beyond_limit(measure, figure, limit).on_path(path);
-            inquiry.blame(part, reason.qualified(if own.len() > 1 { "at its worst" } else { "" }));
-        }
-    }
-    best.len()
+    paths.len()
 }

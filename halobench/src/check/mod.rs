@@ -1,89 +1,109 @@
-//! `halobench check`: judges one machine with no baseline, by comparing each of its parts with its like.
+//! `halobench check`: the verdict on a machine. `sweep` and `report` give theirs by the same function, [`judge`].
 //!
-//! Wrong values come first, then slow ranks, then slow links, then the user's limits. A part that has been named
-//! explains every path that touches it, so that the ranks which only wait for it are not named too.
+//! A machine is accepted only if everything expected was measured, to its end, and judged. So each step below may name
+//! a *culprit*, which rejects the machine, or raise a *doubt*, which keeps it from being accepted. A part that has been
+//! named explains every path that touches it, so that the ranks which only wait for it are not named too.
 
+mod acceptances;
+mod assessment;
+mod baseline;
+mod completeness;
+mod coverage;
 mod criteria;
 mod culprit;
-mod gaps;
+mod gauge;
+mod gpus;
+mod incidents;
 mod limits;
 mod links;
-mod omissions;
+mod maps;
 mod paths;
 mod peers;
 mod ranks;
+mod spells;
 mod suspects;
+mod unnumbered;
 mod values;
+mod wiring;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use serde::Serialize;
+use bench_schema::RowKind;
 
-use crate::results::{Place, PlaceId, Results};
-use crate::wording::{count, percent};
+use crate::results::{Case, PairRow, Place, PlaceId, RankRow, Results, RunLog};
 use crate::{Status, console};
+pub use acceptances::{Verdicts, has_acceptance, judge};
+pub use assessment::{Assessment, Comparison, Decision};
 pub use criteria::Criteria;
-pub use culprit::Culprit;
-use culprit::{Part, Reason};
-pub use links::PairMap;
+use culprit::{Culprit, Measure, Part, Reason};
+pub use maps::PairMap;
+use paths::Class;
 pub use ranks::RankPlot;
 
 /// A comparison says too little if a part could take more than this many times as long, and not be named.
-const BLUNTEST_USEFUL: f64 = 2.0;
+const MAX_USEFUL_DETECTION_RATIO: f64 = 2.0;
 /// A part and two peers. Of two parts that differ, nobody can say which is the odd one.
 const FEWEST_ALIKE: usize = 3;
-pub const MOST_CULPRITS_SHOWN: usize = 200;
-const MOST_REMARKS_SHOWN: usize = 20;
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Decision {
-    Accepted,
-    Rejected,
-    CannotTell,
-}
-
-/// One set of like parts that were compared with each other.
-#[derive(Serialize)]
-pub struct Comparison {
-    pub what: String,
-    pub parts: usize,
-    /// The least multiple of its peers' time at which a part is named.
-    pub names_from: f64,
-}
-
-#[derive(Serialize)]
-pub struct Assessment {
-    pub verdict: Decision,
-    pub culprits: Vec<Culprit>,
-    /// What keeps the machine from being accepted, each with its remedy.
-    pub doubts: Vec<String>,
-    /// What the verdict does not cover.
-    pub notes: Vec<String>,
-    pub comparisons: Vec<Comparison>,
-    #[serde(skip)]
-    pub rank_plots: Vec<RankPlot>,
-    #[serde(skip)]
-    pub pair_maps: Vec<PairMap>,
-}
 
 /// An assessment while it is made.
 struct Inquiry<'a> {
     results: &'a Results,
     criteria: &'a Criteria,
-    /// The ranks of the rows, and after them any that only a job's row names.
+    /// The ranks of the rows, and after them any that only a job's row or an incident names.
     places: Vec<Place>,
+    /// The rows whose times count: those of whole repetitions, under a policy that cannot race.
+    ranks: Vec<&'a RankRow>,
+    pairs: Vec<&'a PairRow>,
     reasons: BTreeMap<Part, Vec<Reason>>,
-    /// The ranks whose speed a comparison or a limit has judged.
+    /// The ranks whose own speed a comparison or a limit has judged, and those that a baseline has.
     judged: BTreeSet<PlaceId>,
+    ranks_in_baseline: BTreeSet<PlaceId>,
+    /// The paths that a baseline has judged, each with the key of a measure.
+    paths_in_baseline: HashSet<([PlaceId; 2], &'static str)>,
     doubts: BTreeSet<String>,
     notes: BTreeSet<String>,
     comparisons: Vec<Comparison>,
 }
 
-impl Inquiry<'_> {
+impl<'a> Inquiry<'a> {
+    /// It begins with the doubts about runs that are not whole.
+    fn new(results: &'a Results, criteria: &'a Criteria) -> Self {
+        let mut inquiry = Self {
+            results,
+            criteria,
+            places: results.parts.places.to_vec(),
+            ranks: Vec::new(),
+            pairs: Vec::new(),
+            reasons: BTreeMap::new(),
+            judged: BTreeSet::new(),
+            ranks_in_baseline: BTreeSet::new(),
+            paths_in_baseline: HashSet::new(),
+            doubts: BTreeSet::new(),
+            notes: BTreeSet::new(),
+            comparisons: Vec::new(),
+        };
+        completeness::take_whole_repetitions(&mut inquiry);
+        inquiry
+    }
+
+    /// Whether a run's policy can race, so that it is no evidence about the machine.
+    fn races(&self, log: &RunLog) -> bool {
+        let of_job = || self.results.parts.logs.find(&log.run_id, RowKind::Job)?.can_race;
+        log.can_race.or_else(of_job) == Some(true)
+    }
+
+    /// The runs that are evidence.
+    fn logs(&self) -> Vec<&'a RunLog> {
+        self.results.parts.logs.all.iter().filter(|log| !self.races(log)).collect()
+    }
+
+    /// The stencils' cases that are evidence.
+    fn jobs(&self) -> impl Iterator<Item = &'a Case> + use<'a> {
+        self.results.cases.iter().filter(|case| !case.setup.is_pingpong() && !case.setup.can_race())
+    }
+
     fn blame(&mut self, part: Part, reason: Reason) {
         let reasons = self.reasons.entry(part).or_default();
         if !reasons.iter().any(|known| known.text == reason.text) {
@@ -91,56 +111,67 @@ impl Inquiry<'_> {
         }
     }
 
-    /// Something that could not be judged. It is a doubt, unless other evidence covers it, such as a limit.
-    fn remark(&mut self, remark: String, is_covered: bool) {
-        if is_covered { &mut self.notes } else { &mut self.doubts }.insert(remark);
+    /// The widest culprit that a path runs through.
+    fn culprit_on(&self, ends: [PlaceId; 2]) -> Option<Part> {
+        // Looking through a few culprits is quicker than listing a path's parts.
+        if self.reasons.len() <= 16 && !self.reasons.keys().any(|part| part.carries(ends, &self.places)) {
+            return None;
+        }
+        Part::along(ends, &self.places).into_iter().find(|part| self.reasons.contains_key(part))
     }
 
-    /// The place of a rank that a job's row names. That row knows only rank 0's host.
+    /// Something that could not be judged. It is a doubt, unless other evidence settles it.
+    fn remark(&mut self, remark: String, is_settled: bool) {
+        if is_settled { &mut self.notes } else { &mut self.doubts }.insert(remark);
+    }
+
+    /// A remark on one measure of some links. A limit on that measure there settles it, and so does a baseline.
+    fn remark_on_links(&mut self, remark: &str, class: &Class, measure: &Measure) {
+        let is_in_baseline = |ends: &[PlaceId; 2]| self.paths_in_baseline.contains(&(*ends, measure.key));
+        let is_settled = self.criteria.link_limit(measure.is_rate, class.crosses).is_some()
+            || class.paths.iter().all(is_in_baseline);
+        let flag = Criteria::link_flag(measure.is_rate);
+        let remedy = format!(" Give {flag} or --baseline to settle that.");
+        self.remark(format!("{remark}{}", if is_settled { "" } else { &remedy }), is_settled);
+    }
+
+    /// The place of a rank that a job's row or an incident names. An empty `host` is unknown.
     fn place_of(&mut self, rank: u32, host: &str) -> PlaceId {
-        let is_it = |place: &Place| place.rank == rank && (host.is_empty() || place.host == host);
+        let is_it =
+            |place: &Place| place.rank == rank && (host.is_empty() || place.host.eq_ignore_ascii_case(host));
         self.places.iter().position(is_it).unwrap_or_else(|| {
             self.places.push(Place { rank, host: host.into(), ..Place::default() });
             self.places.len() - 1
         })
     }
 
-    /// Records a comparison of like parts, and returns whether it was sharp enough to judge them.
-    fn compared(&mut self, what: String, parts: usize, names_from: f64, is_limited: bool) -> bool {
-        let is_sharp = names_from <= BLUNTEST_USEFUL.max(1.0 + self.criteria.tolerance()) + 1e-9;
-        if is_sharp {
-            self.comparisons.push(Comparison { what, parts, names_from });
-        } else {
-            let remark = format!(
-                "There is too much noise among {what}: one could take {names_from:.1} times as long as its peers and \
-                 not stand out. Quiet the machine, give each rank a core of its own, or repeat the measurement more often."
-            );
-            self.remark(remark, is_limited);
-        }
-        is_sharp
+    /// Whether a comparison that names a part from this multiple of its peers' time is sharp enough to judge it.
+    fn is_sharp(&self, names_from: f64) -> bool {
+        names_from <= self.gross_multiple() + 1e-9
+    }
+
+    /// No noise explains a larger multiple.
+    fn gross_multiple(&self) -> f64 {
+        MAX_USEFUL_DETECTION_RATIO.max(1.0 + self.criteria.tolerance())
     }
 }
 
-pub fn assess(results: &Results, criteria: &Criteria) -> Assessment {
-    let mut inquiry = Inquiry {
-        results,
-        criteria,
-        places: results.parts.places.clone(),
-        reasons: BTreeMap::new(),
-        judged: BTreeSet::new(),
-        doubts: BTreeSet::new(),
-        notes: BTreeSet::new(),
-        comparisons: Vec::new(),
-    };
+fn assess(results: &Results, criteria: &Criteria, baseline: Option<&Results>) -> Assessment {
+    let mut inquiry = Inquiry::new(results, criteria);
+    completeness::judge_sweeps(&mut inquiry);
     values::judge(&mut inquiry);
+    incidents::judge(&mut inquiry);
+    gpus::judge(&mut inquiry, baseline);
+    baseline.into_iter().for_each(|baseline| baseline::judge(&mut inquiry, baseline));
     let rank_plots = ranks::judge(&mut inquiry);
-    let classes = paths::classes(&results.parts);
-    gaps::judge(&mut inquiry, &classes);
-    links::judge(&mut inquiry, &classes);
-    limits::judge(&mut inquiry, &classes);
-    omissions::judge(&mut inquiry);
+    let measured = paths::classes(&inquiry, paths::Hops::Forgiven);
+    let alike = wiring::like_links(&mut inquiry, &measured);
+    links::judge(&mut inquiry, &alike);
+    limits::judge(&mut inquiry, &measured);
+    incidents::judge_fallbacks(&mut inquiry);
+    let covered = coverage::judge(&mut inquiry, &measured);
 
-    let pair_maps = links::maps(&inquiry, &classes);
+    let pair_maps = maps::all(&inquiry, &alike);
     let Inquiry { places, reasons, doubts, notes, comparisons, .. } = inquiry;
     let mut culprits: Vec<_> =
         reasons.into_iter().map(|(part, reasons)| Culprit::new(&part, reasons, &places)).collect();
@@ -150,69 +181,22 @@ pub fn assess(results: &Results, criteria: &Criteria) -> Assessment {
         (true, false) => Decision::CannotTell,
         (true, true) => Decision::Accepted,
     };
-    let (doubts, notes) = (Vec::from_iter(doubts), Vec::from_iter(notes));
-    Assessment { verdict, culprits, doubts, notes, comparisons, rank_plots, pair_maps }
-}
-
-impl Assessment {
-    pub fn status(&self) -> Status {
-        match self.verdict {
-            Decision::Accepted => Status::Success,
-            Decision::Rejected => Status::WrongOrSlower,
-            Decision::CannotTell => Status::CouldNotRun,
-        }
+    Assessment {
+        verdict,
+        headline: assessment::headline(verdict, culprits.len(), &covered, criteria),
+        source: String::new(),
+        date: covered.last_date.clone(),
+        covered,
+        culprits,
+        doubts: Vec::from_iter(doubts),
+        notes: Vec::from_iter(notes),
+        comparisons,
+        rank_plots,
+        pair_maps,
     }
-
-    pub fn headline(&self) -> String {
-        match self.verdict {
-            Decision::Accepted => {
-                "ACCEPTED: no part gave a wrong value, stood out as slow or missed a limit.".into()
-            }
-            Decision::Rejected => format!("REJECTED: {}.", count(self.culprits.len(), "culprit")),
-            Decision::CannotTell => {
-                "UNDECIDED: no culprit was found, but it cannot tell that there is none.".into()
-            }
-        }
-    }
-
-    pub fn culprit_lines(&self) -> Vec<String> {
-        abridged(self.culprits.iter().map(|culprit| culprit.line.clone()), MOST_CULPRITS_SHOWN)
-    }
-
-    /// Beside a culprit, a doubt decides nothing.
-    pub fn doubt_lines(&self) -> Vec<String> {
-        let doubts = if self.verdict == Decision::CannotTell { &self.doubts[..] } else { &[] };
-        abridged(doubts.iter().cloned(), MOST_REMARKS_SHOWN)
-    }
-
-    /// What was compared, and what was not.
-    pub fn coverage(&self) -> Vec<String> {
-        let compared = self.comparisons.iter().map(|Comparison { what, names_from, .. }| {
-            format!(
-                "Compared {what}: one is named from {} slower than its peers.",
-                percent(100.0 * (names_from - 1.0))
-            )
-        });
-        let doubts = self.doubts.iter().filter(|_| self.verdict == Decision::Rejected);
-        let remarks = self.notes.iter().chain(doubts).cloned().collect::<Vec<_>>().into_iter();
-        [abridged(compared, MOST_REMARKS_SHOWN), abridged(remarks, MOST_REMARKS_SHOWN)].concat()
-    }
-
-    /// The verdict comes last, where it stays on the screen.
-    pub fn text(&self) -> String {
-        [self.coverage(), self.doubt_lines(), self.culprit_lines(), vec![self.headline()]].concat().join("\n")
-    }
-}
-
-fn abridged(lines: impl ExactSizeIterator<Item = String>, most: usize) -> Vec<String> {
-    let rest = lines.len().checked_sub(most).filter(|&rest| rest > 0);
-    let rest = rest.map(|rest| {
-        format!("... and {rest} more, which `halobench report` with the same flags lists in summary.json.")
-    });
-    lines.take(most).chain(rest).collect()
 }
 
 pub fn run(files: &[PathBuf], criteria: &Criteria) -> Result<Status> {
-    let assessment = assess(&Results::load_some(files)?, &criteria.with_stored(files)?);
-    console::print(assessment.text()).map(|()| assessment.status())
+    let verdicts = judge(files, None, criteria)?;
+    console::print(verdicts.text()).map(|()| verdicts.worst().status())
 }

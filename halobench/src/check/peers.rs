@@ -1,125 +1,35 @@
 //! Whether a part stands out from its peers.
 //!
-//! Noise multiplies a time, so all of this is done on logarithms. A part's *slowness* is the logarithm of its time
-//! over the usual one, and its *score* is the median slowness of its repetitions. It stands out if its score is further
-//! above its peers' median than their own spread explains, by Student's test with Bonferroni's correction for the
-//! number of suspects. So a large machine gets no more false alarms than a small one.
+//! It does if its score is further above its peers' median than their own spread explains, by Student's test with
+//! Bonferroni's correction for the number of suspects. So a large machine gets no more false alarms than a small one.
 
-use super::culprit::{Measure, Reason};
+use super::MAX_USEFUL_DETECTION_RATIO;
+use super::culprit::Reason;
+use super::gauge::{Gauge, MEDIAN_ERROR, deviation};
 use crate::stats::{lower_median, student};
 
 /// The chance that one way of looking at healthy parts names any of them.
-const RISK: f64 = 0.005;
+pub const RISK: f64 = 0.005;
 /// A few peers may agree by luck. So the noise that is usual for their kind counts as this many more peers.
 const USUAL_NOISE_WEIGHT: f64 = 4.0;
 /// A peer that is this many standard deviations out is another culprit, or a short cut, and no part of the spread.
 const FARTHEST_PEER: f64 = 4.0;
-/// The standard deviation of normal noise over its median deviation, and the standard error of a median over a mean's.
-const DEVIATION_PER_MEDIAN_DEVIATION: f64 = 1.4826;
-const MEDIAN_ERROR: f64 = 1.2533;
 /// A rate that varies evenly has a longer tail of low values than a normal logarithm, so it must stand out further.
 const RATE_MARGIN: f64 = 1.25;
-/// From this many repetitions, each quarter is judged by itself too. That finds a part that is slow only for a while.
-const FEWEST_REPETITIONS_IN_SOAK: u32 = 20;
-/// Bad luck can slow most of fewer repetitions than this.
-const FEWEST_BEYOND_LUCK: usize = 8;
 /// Among more parts than this, leaving a small suspect out of its peers changes nothing.
 const MANY_PARTS: usize = 400;
 
-/// One measurement of one member of a class.
-#[derive(Clone, Copy)]
-pub struct Reading {
-    pub member: usize,
-    pub rep: u32,
-    pub slowness: f64,
-    /// The figure as it was measured, if it is of the kind that is shown.
-    pub shown: Option<f64>,
+/// The remark on parts whose comparison is not sharp enough.
+pub fn too_noisy(what: &str, names_from: f64) -> String {
+    format!(
+        "There is too much noise among {what}: one could take {names_from:.1} times as long as its peers and not stand \
+         out. Quiet the machine, give each rank a core of its own, or repeat the measurement more often."
+    )
 }
 
-/// Each member's score by one measure, or by all together.
-pub struct Gauge {
-    /// `None` for the mean of all measures, which shows a smaller slowdown than any one of them.
-    pub measure: Option<Measure>,
-    /// The first and the last repetition that count, if not all do.
-    pub reps: Option<[u32; 2]>,
-    pub scores: Vec<Option<f64>>,
-    /// Of a few repetitions, the lower quartile, which a fault reaches and bad luck seldom does. Of more, the score.
-    better_scores: Vec<Option<f64>>,
-    pub figures: Vec<Option<f64>>,
-    /// The standard deviation to expect of healthy scores.
-    noise: f64,
-}
-
-impl Gauge {
-    fn new(
-        measure: &Measure,
-        noise: f64,
-        readings: &[Reading],
-        members: usize,
-        reps: Option<[u32; 2]>,
-    ) -> Self {
-        let (mut scores, mut figures, mut errors) = (vec![None; members], vec![None; members], Vec::new());
-        let mut better_scores = vec![None; members];
-        for own in readings.chunk_by(|a, b| a.member == b.member) {
-            let counted = || {
-                own.iter()
-                    .filter(|reading| reps.is_none_or(|[first, last]| (first..=last).contains(&reading.rep)))
-            };
-            let mut values: Vec<_> = counted().map(|reading| reading.slowness).collect();
-            let Some(score) = lower_median(&mut values) else { continue };
-            let better = (values.len() - 1) / if values.len() < FEWEST_BEYOND_LUCK { 4 } else { 2 };
-            better_scores[own[0].member] = Some(*values.select_nth_unstable_by(better, f64::total_cmp).1);
-            if values.len() >= 3 {
-                errors.push(deviation(&values, score) * MEDIAN_ERROR / (values.len() as f64).sqrt());
-            }
-            // Like the score, the figure is the better of two middle values.
-            let sign = if measure.is_rate { -1.0 } else { 1.0 };
-            let mut shown: Vec<_> = counted().filter_map(|reading| Some(sign * reading.shown?)).collect();
-            (scores[own[0].member], figures[own[0].member]) =
-                (Some(score), lower_median(&mut shown).map(f64::abs));
-        }
-        let noise = lower_median(&mut errors).map_or(noise, |error| error.max(noise));
-        Self { measure: Some(measure.clone()), reps, scores, better_scores, figures, noise }
-    }
-
-    /// The gauges of one class, from each measure with its usual noise and its readings.
-    pub fn all(members: usize, measured: Vec<(Measure, f64, Vec<Reading>)>) -> Vec<Self> {
-        let (mut gauges, mut of_quarters) = (Vec::new(), Vec::new());
-        for (measure, noise, mut readings) in measured {
-            readings.sort_by_key(|reading| reading.member);
-            let Some(last_rep) = readings.iter().map(|reading| reading.rep).max() else { continue };
-            gauges.push(Self::new(&measure, noise, &readings, members, None));
-            if last_rep >= FEWEST_REPETITIONS_IN_SOAK - 1 {
-                let start = |quarter: u64| (u64::from(last_rep) + 1) * quarter / 4;
-                let quarters = (0..4).map(|quarter| [start(quarter) as u32, (start(quarter + 1) - 1) as u32]);
-                of_quarters
-                    .extend(quarters.map(|reps| Self::new(&measure, noise, &readings, members, Some(reps))));
-            }
-        }
-        if gauges.len() > 1 {
-            let mean = |of: fn(&Self) -> &[Option<f64>]| {
-                let sum = |member: usize| gauges.iter().map(|gauge| of(gauge)[member]).sum::<Option<f64>>();
-                (0..members).map(|member| Some(sum(member)? / gauges.len() as f64)).collect()
-            };
-            gauges.push(Self {
-                measure: None,
-                reps: None,
-                scores: mean(|gauge| &gauge.scores),
-                better_scores: mean(|gauge| &gauge.better_scores),
-                figures: Vec::new(),
-                noise: gauges.iter().map(|gauge| gauge.noise).sum::<f64>() / gauges.len() as f64,
-            });
-        }
-        gauges.extend(of_quarters);
-        gauges
-    }
-}
-
-/// The standard deviation, from the median deviation, which a few wild values do not move.
-fn deviation(values: &[f64], centre: f64) -> f64 {
-    let mut distances: Vec<_> = values.iter().map(|value| (value - centre).abs()).collect();
-    let middle = distances.len() / 2;
-    *distances.select_nth_unstable_by(middle, f64::total_cmp).1 * DEVIATION_PER_MEDIAN_DEVIATION
+/// Whether a part that is slow by `excess` is slow in its better repetitions too: by half as much, or past the `limit`.
+pub fn lasts(excess: f64, better_excess: f64, limit: f64) -> bool {
+    better_excess > limit.min(excess / 2.0)
 }
 
 /// What is usual among some peers, by one gauge.
@@ -129,15 +39,14 @@ pub struct Norm {
     /// The standard deviation of a healthy score's distance from the centre, and how well that is known.
     spread: f64,
     degrees_of_freedom: f64,
-    figure: Option<f64>,
 }
 
 impl Norm {
-    fn of(mut scores: Vec<f64>, mut figures: Vec<f64>, noise: f64) -> Option<Self> {
+    fn of(mut scores: Vec<f64>, noise: f64) -> Option<Self> {
         let lower = lower_median(&mut scores).filter(|_| scores.len() >= super::FEWEST_ALIKE - 1)?;
         let upper = scores[scores.len() / 2..].iter().copied().fold(f64::MAX, f64::min);
         let centre = lower.midpoint(upper);
-        // Noise that was seen is believed. Quiet is believed only as far as there are peers to show it.
+        // Shrink the variance towards the usual one, but never below what was observed.
         let believed = |seen: f64, peers: usize| {
             let weight = peers as f64 - 1.0;
             ((weight * seen * seen + USUAL_NOISE_WEIGHT * noise * noise) / (weight + USUAL_NOISE_WEIGHT))
@@ -153,12 +62,11 @@ impl Norm {
             centre,
             spread: believed(seen, scores.len()) * (1.0 + MEDIAN_ERROR.powi(2) / count).sqrt(),
             degrees_of_freedom: count - 1.0 + USUAL_NOISE_WEIGHT,
-            figure: lower_median(&mut figures),
         })
     }
 }
 
-/// One member of a class twice over, or the two directions of a link.
+/// The members whose mean score is compared: the two directions of a link, or else one member in both places.
 pub type Unit = [usize; 2];
 
 /// Units that are each other's peers.
@@ -189,8 +97,7 @@ impl<'a> Population<'a> {
     /// `suspect` is in ascending order.
     fn norm_without(&self, gauge: &Gauge, suspect: &[usize]) -> Option<Norm> {
         let peers = || (0..self.units.len()).filter(|unit| suspect.binary_search(unit).is_err());
-        let of_peers = |values| peers().filter_map(|unit| self.value(values, unit)).collect();
-        Norm::of(of_peers(&gauge.scores), of_peers(&gauge.figures), gauge.noise)
+        Norm::of(peers().filter_map(|unit| self.value(&gauge.scores, unit)).collect(), gauge.noise)
     }
 
     fn norm_for(&self, gauge: usize, suspect: &[usize]) -> Option<Norm> {
@@ -206,15 +113,18 @@ impl<'a> Population<'a> {
         let [cautious, plain] =
             [norm.degrees_of_freedom, f64::MAX].map(|degrees| margin * student(degrees, risk) * norm.spread);
         // With a few peers, Student's test allows for far more noise than they show. That excuses no gross slowness.
-        cautious.min(plain.max(super::BLUNTEST_USEFUL.ln())).max(self.tolerance)
+        // Healthy parts may differ by nearly the tolerance, and noise must not lift one of them past it.
+        cautious.min(plain.max(MAX_USEFUL_DETECTION_RATIO.ln())).max(self.tolerance + 1.5 * norm.spread)
     }
 
-    /// The sharpest gauge of the whole run, with its norm and the multiple of the usual time from which it names a part.
+    /// Each gauge with its norm, and the multiple of the usual time from which it names a part.
+    pub fn sharpness(&self) -> impl Iterator<Item = (&'a Gauge, Norm, f64)> {
+        let all = self.gauges.iter().zip(&self.norms);
+        all.filter_map(|(gauge, norm)| Some((gauge, (*norm)?, self.limit(gauge, norm.as_ref()?).exp())))
+    }
+
     pub fn sharpest(&self) -> Option<(&'a Gauge, Norm, f64)> {
-        let whole = self.gauges.iter().zip(&self.norms).filter(|(gauge, _)| gauge.reps.is_none());
-        let limits = whole
-            .filter_map(|(gauge, norm)| Some((gauge, (*norm)?, self.limit(gauge, norm.as_ref()?).exp())));
-        limits.min_by(|a, b| a.2.total_cmp(&b.2))
+        self.sharpness().min_by(|a, b| a.2.total_cmp(&b.2))
     }
 
     /// Why a suspect is slow; nothing if it is not. Of several units, more than two thirds must stand out.
@@ -232,27 +142,31 @@ impl<'a> Population<'a> {
             self.norm_for(index, suspect).map(|norm| (score - norm.centre, norm))
         };
         // Noise may double the time of one path, but not of most paths of one part.
-        let gross = if suspect.len() >= super::FEWEST_ALIKE { super::BLUNTEST_USEFUL.ln() } else { f64::MAX };
+        let gross =
+            if suspect.len() >= super::FEWEST_ALIKE { MAX_USEFUL_DETECTION_RATIO.ln() } else { f64::MAX };
         let stands_out = |index: &usize| {
             let (gauge, Some((excess, norm))) = (&self.gauges[*index], excess(*index)) else { return false };
-            let lasts = of_most(&gauge.better_scores) > Some(norm.centre + self.tolerance / 2.0);
             // The limit takes a while to work out, and few suspects need it.
-            lasts
-                && excess > self.tolerance.max(2.0 * norm.spread)
-                && excess > self.limit(gauge, &norm).min(gross)
+            if excess <= self.tolerance.max(2.0 * norm.spread) {
+                return false;
+            }
+            let limit = self.limit(gauge, &norm).min(gross);
+            excess > limit
+                && of_most(&gauge.better_scores)
+                    .is_some_and(|better| lasts(excess, better - norm.centre, limit))
         };
-        let Some(decisive) = (0..self.gauges.len()).find(stands_out) else { return Vec::new() };
-        let reps = self.gauges[decisive].reps;
-        let when = reps.map(|[first, last]| format!("in repetitions {first} to {last}")).unwrap_or_default();
-        let telling = self.gauges.iter().enumerate().filter(|(_, gauge)| gauge.reps == reps);
+        if !(0..self.gauges.len()).any(|index| stands_out(&index)) {
+            return Vec::new();
+        }
         let reason = |(index, gauge): (usize, &Gauge)| {
             let (measure, (excess, norm)) = (gauge.measure.as_ref()?, excess(index)?);
+            let mut usual =
+                Vec::from_iter(suspect.iter().map(|&unit| gauge.figure_at(self.units[unit][0], norm.centre)));
+            let peers = lower_median(&mut usual)?;
             // A part that was not measured in the way that is shown gets the figure that its score stands for.
-            let sign = if measure.is_rate { -1.0 } else { 1.0 };
-            let peers = norm.figure?;
-            let figure = lower_median(&mut own(&gauge.figures)).unwrap_or(peers * (sign * excess).exp());
-            (excess > self.tolerance).then(|| Reason::slow(measure, figure, peers).qualified(&when))
+            let figure = lower_median(&mut own(&gauge.figures)).unwrap_or(measure.slowed(peers, excess));
+            (excess > self.tolerance).then(|| Reason::slow(measure, figure, peers))
         };
-        telling.filter_map(reason).collect()
+        self.gauges.iter().enumerate().filter_map(reason).collect()
     }
 }

@@ -5,10 +5,11 @@
 
 use std::collections::BTreeSet;
 
-use super::culprit::{Cause, Measure, Part, Reason, others};
-use super::peers::{Gauge, Population, Reading};
-use super::{BLUNTEST_USEFUL, FEWEST_ALIKE, Inquiry};
-use crate::results::{Case, Column, Place, PlaceId, RankRow, all_except, group_by};
+use super::culprit::{Cause, Measure, Part, Reason};
+use super::gauge::{Gauge, Reading, Readings};
+use super::peers::{Population, too_noisy};
+use super::{Comparison, FEWEST_ALIKE, Inquiry, MAX_USEFUL_DETECTION_RATIO};
+use crate::results::{Case, Column, LogId, Place, PlaceId, RankRow, all_except, group_by};
 use crate::stats::lower_median;
 use crate::wording::count;
 
@@ -21,6 +22,8 @@ const CROWDED_NOISE: f64 = 0.30;
 const SHORTEST_TELLING_US: f64 = 1e5;
 /// Fixed costs and caches weigh differently on a share that is this many times larger or smaller than most.
 const WIDEST_LIKE_SHARE: f64 = 1.5;
+/// The same for the number of blocks in a solo update, and for each of their sides.
+const WIDEST_LIKE_BLOCKS: f64 = 1.34;
 
 /// Each rank of a class beside its peers.
 #[derive(Clone)]
@@ -41,43 +44,55 @@ pub fn iteration_time() -> Measure {
 }
 
 pub(super) fn judge(inquiry: &mut Inquiry) -> Vec<RankPlot> {
-    let parts = &inquiry.results.parts;
-    let mut rows: Vec<_> =
-        parts.ranks.iter().filter(|row| parts.places[row.place].device_name != "cuda-sim").collect();
-    if rows.len() < parts.ranks.len() {
+    let places = &inquiry.results.parts.places;
+    let mut rows = inquiry.ranks.clone();
+    rows.retain(|row| places[row.place].device_name != "cuda-sim");
+    if rows.len() < inquiry.ranks.len() {
         inquiry.notes.insert("A simulated device has no speed to judge.".into());
     }
-    let like = |row: &&RankRow| (row.case.clone(), parts.places[row.place].device_name.clone(), row.threads);
-    rows.sort_by_cached_key(|row| (like(row), parts.places[row.place].clone()));
+    let like = |row: &&RankRow| (row.case.clone(), places[row.place].device_name.clone(), row.threads);
+    rows.sort_by_cached_key(|row| (like(row), places[row.place].clone()));
     let classes = group_by(rows, like);
-    for of_case in group_by(&classes, |rows| &rows[0].case) {
-        let ranks =
-            |rows: &[&RankRow]| BTreeSet::from_iter(rows.iter().map(|row| parts.places[row.place].rank));
-        let is_few = |rows: &&&Vec<&RankRow>| rows.chunk_by(|a, b| a.place == b.place).count() < FEWEST_ALIKE;
-        let odd: Vec<_> = of_case.iter().filter(is_few).flat_map(|rows| ranks(rows)).collect();
-        if of_case.len() > 1 && !odd.is_empty() {
-            let remark = format!(
-                "There are too few peers with the same device and threads to judge {}. Measure more like them, or \
-                 give --max-iteration-time.",
-                others(odd, "")
-            );
-            inquiry.remark(remark, inquiry.criteria.max_iteration_time.is_some());
-        }
-    }
-    let mut plots: Vec<_> = classes.iter().filter_map(|rows| judge_class(inquiry, rows)).collect();
+    let classes = classes.iter().flat_map(|rows| with_like_blocks(rows));
+    let mut plots: Vec<_> = classes.filter_map(|members| judge_class(inquiry, &members)).collect();
     plots.extend(judge_jobs(inquiry));
     plots.sort_by_key(|plot| !plot.ranks.iter().any(|(.., is_named)| *is_named));
     plots
 }
 
-/// `rows` are in the order of their places.
-fn judge_class(inquiry: &mut Inquiry, rows: &[&RankRow]) -> Option<RankPlot> {
-    let members: Vec<_> = rows.chunk_by(|a, b| a.place == b.place).collect();
-    let place = &inquiry.places[rows[0].place];
-    let (is_gpu, is_crowded) = (!place.gpu.is_empty(), rows.iter().any(|row| row.is_crowded));
-    let usual_share = lower_median(&mut rows.iter().filter_map(|row| row.share).collect::<Vec<_>>());
+/// A cell costs more in a small or narrow block, so only ranks with like blocks are peers. `rows` are in the order of
+/// their places, and each member of a class is the rows of one place.
+fn with_like_blocks<'a, 'b>(rows: &'b [&'a RankRow]) -> Vec<Vec<&'b [&'a RankRow]>> {
+    // Rows of an earlier release give only the mean size of a rank's blocks, and after a migration not even that.
+    let blocks = |row: &RankRow| match row.cells.zip(row.chares).filter(|_| !row.has_uneven_load) {
+        Some((cells, chares)) if row.solo_blocks.is_empty() => vec![(cells / chares.max(1.0)) as u32],
+        _ => row.solo_blocks.clone(),
+    };
+    let mut equal = group_by(rows.chunk_by(|a, b| a.place == b.place), |own| blocks(own[0]));
+    equal.sort_by_key(|members| std::cmp::Reverse(members.len()));
+    let mut classes: Vec<Vec<&[&RankRow]>> = Vec::new();
+    for members in equal {
+        let is_near = |(a, b): (u32, u32)| f64::from(a.max(b)) <= WIDEST_LIKE_BLOCKS * f64::from(a.min(b));
+        let is_like = |class: &&mut Vec<&[&RankRow]>| {
+            blocks(class[0][0]).into_iter().zip(blocks(members[0][0])).all(is_near)
+        };
+        match classes.iter_mut().find(is_like) {
+            Some(class) => class.extend(members),
+            None => classes.push(members),
+        }
+    }
+    classes.iter_mut().for_each(|class| class.sort_by_key(|own| own[0].place));
+    classes
+}
+
+/// The gauges of some ranks' own work. Each member is the rows of one rank.
+pub(super) fn gauges(members: &[&[&RankRow]], is_gpu: bool, tolerance: f64) -> Vec<Gauge> {
+    let rows = members.concat();
+    let (is_crowded, share) =
+        (rows.iter().any(|row| row.is_crowded), |row: &RankRow| row.cells.or(row.chares));
+    let usual_share = lower_median(&mut rows.iter().filter_map(|row| share(row)).collect::<Vec<_>>());
     let for_usual_share = |row: &RankRow, time_us: Option<f64>| {
-        let ratio = row.share.zip(usual_share).map_or(1.0, |(own, usual)| own / usual);
+        let ratio = share(row).zip(usual_share).map_or(1.0, |(own, usual)| own / usual);
         (1.0 / WIDEST_LIKE_SHARE..=WIDEST_LIKE_SHARE).contains(&ratio).then_some(time_us? / ratio)
     };
     let has_solo = rows.iter().any(|row| row.solo_ns_per_cell.is_some());
@@ -94,37 +109,57 @@ fn judge_class(inquiry: &mut Inquiry, rows: &[&RankRow]) -> Option<RankPlot> {
     let readings = |figure: &dyn Fn(&RankRow) -> Option<f64>| {
         let all =
             members.iter().enumerate().flat_map(|(member, own)| own.iter().map(move |row| (member, row)));
-        all.filter_map(|(member, row)| reading(member, row.rep, figure(row)?)).collect::<Vec<_>>()
+        all.filter_map(|(member, row)| reading(member, (row.log, row.rep), figure(row)?)).collect::<Vec<_>>()
     };
     let own_noise = if is_gpu { GPU_NOISE } else { CORE_NOISE };
     let shared_noise = if is_crowded { CROWDED_NOISE } else { own_noise };
     let work_noise =
         if rows[0].busy_update_us.is_some() { shared_noise } else { shared_noise.max(CORE_NOISE) };
+    let of = |measure, usual_noise, all| Readings {
+        measure,
+        usual_noise,
+        allowance: 0.0,
+        is_often_disturbed: false,
+        all,
+    };
     let mut measured = vec![
-        (
+        of(
             time("solo_ns_per_cell", "solo update", "ns per cell"),
             own_noise,
             readings(&|row| row.solo_ns_per_cell),
         ),
-        (time("work_us", "time at work", "µs per iteration"), work_noise, readings(&work)),
-        (
+        of(time("work_us", "time at work", "µs per iteration"), work_noise, readings(&work)),
+        of(
             time("floor_us", "copy of its cells", "µs"),
             shared_noise,
             readings(&|row| for_usual_share(row, row.floor_us)),
         ),
     ];
+    // A solo update is so brief that a busy sibling of its core can slow all its samples.
+    measured[0].is_often_disturbed = !is_gpu;
     // Where ranks take turns, only the solo update is short enough to fit in one.
     measured.truncate(if is_crowded && has_solo { 1 } else { measured.len() });
-    let on = if place.device_name.is_empty() { String::new() } else { format!(" on {}", place.device_name) };
-    let label = if rows[0].label.is_empty() { String::new() } else { format!(" ({})", rows[0].label) };
-    let what = format!("{}{on}{label}", count(members.len(), "rank"));
-    let members: Vec<_> =
-        members.iter().map(|own| (Part::Rank(own[0].place), own[0].place, &own[0].transport[..])).collect();
-    compare(inquiry, what, &members, &Gauge::all(members.len(), measured))
+    Gauge::all(members.len(), measured, tolerance)
 }
 
-fn reading(member: usize, rep: u32, time: f64) -> Option<Reading> {
-    (time > 0.0).then(|| Reading { member, rep, slowness: time.ln(), shown: Some(time) })
+/// `4 ranks on NVIDIA H100 (a label)`.
+pub(super) fn describe(ranks: usize, place: &Place, label: &str) -> String {
+    let on = if place.device_name.is_empty() { String::new() } else { format!(" on {}", place.device_name) };
+    let label = if label.is_empty() { String::new() } else { format!(" ({label})") };
+    format!("{}{on}{label}", count(ranks, "rank"))
+}
+
+fn judge_class(inquiry: &mut Inquiry, members: &[&[&RankRow]]) -> Option<RankPlot> {
+    let place = &inquiry.places[members[0][0].place];
+    let what = describe(members.len(), place, &members[0][0].label);
+    let gauges = gauges(members, !place.gpu.is_empty(), inquiry.criteria.tolerance());
+    let members: Vec<_> =
+        members.iter().map(|own| (Part::Rank(own[0].place), own[0].place, &own[0].transport[..])).collect();
+    compare(inquiry, what, &members, &gauges)
+}
+
+fn reading(member: usize, moment: (LogId, u32), time: f64) -> Option<Reading> {
+    (time > 0.0).then(|| Reading { member, moment, slowness: time.ln(), shown: Some(time) })
 }
 
 /// Each member is a part, the place that stands for it, and its transport.
@@ -141,7 +176,11 @@ fn compare(
     let population = Population::new(gauges, units, members.len(), inquiry.criteria.tolerance());
     let (mut named, mut telling) = (BTreeSet::new(), None);
     for (member, (part, _, transport)) in members.iter().enumerate() {
-        for reason in population.reasons_against(&[member]) {
+        let mut reasons = population.reasons_against(&[member]);
+        if reasons.is_empty() {
+            reasons.extend(gauges.iter().filter_map(|gauge| gauge.spell_of(member)));
+        }
+        for reason in reasons {
             named.insert(member);
             telling.get_or_insert(reason.measure);
             inquiry.blame(part.clone(), reason.on_path(transport));
@@ -151,27 +190,33 @@ fn compare(
         (0..members.len()).filter(|member| !named.contains(member)).map(|member| [member; 2]).collect();
     let (sharpest, norm, names_from) =
         Population::new(gauges, healthy, members.len(), inquiry.criteria.tolerance()).sharpest()?;
-    if inquiry.compared(
-        what.clone(),
-        members.len(),
-        names_from,
-        inquiry.criteria.max_iteration_time.is_some(),
-    ) {
+    let is_settled = inquiry.criteria.max_iteration_time.is_some()
+        || members.iter().all(|(_, place, _)| inquiry.ranks_in_baseline.contains(place));
+    if inquiry.is_sharp(names_from) {
+        inquiry.comparisons.push(Comparison {
+            what: what.clone(),
+            parts: members.len(),
+            names_from,
+            against: "peers",
+        });
         let scored =
             (0..members.len()).filter(|&member| gauges.iter().any(|gauge| gauge.scores[member].is_some()));
         inquiry.judged.extend(scored.map(|member| members[member].1));
+    } else {
+        inquiry.remark(too_noisy(&what, names_from), is_settled);
     }
-    let far_faster = norm.centre - BLUNTEST_USEFUL.max(names_from).ln();
+    let far_faster = norm.centre - MAX_USEFUL_DETECTION_RATIO.max(names_from).ln();
     if sharpest.scores.iter().flatten().any(|&score| score < far_faster) {
         let remark = format!(
-            "Of {what}, one is more than twice as fast as most, so most may be slow. Give --max-iteration-time to settle that."
+            "Of {what}, one is more than twice as fast as most, so most may be slow. Give --max-iteration-time or \
+             --baseline to settle that."
         );
-        inquiry.remark(remark, inquiry.criteria.max_iteration_time.is_some());
+        inquiry.remark(remark, is_settled);
     }
     let shows_culprit =
         |gauge: &&Gauge| telling.is_some() && gauge.measure.as_ref().map(|it| it.key) == telling;
     let gauge = gauges.iter().find(shows_culprit).unwrap_or(sharpest);
-    let centre = lower_median(&mut gauge.scores.iter().flatten().copied().collect::<Vec<_>>())?;
+    let centre = gauge.median_score()?;
     let dot = |(member, score): (usize, &Option<f64>)| {
         Some((inquiry.places[members[member].1].clone(), ((*score)? - centre).exp(), named.contains(&member)))
     };
@@ -193,7 +238,8 @@ pub fn size_of_job(case: &Case) -> usize {
 /// that it warned of.
 fn judge_jobs(inquiry: &mut Inquiry) -> Vec<RankPlot> {
     let results = inquiry.results;
-    let cases = || results.cases.iter().filter(|case| !results.parts.has_ranks_of(case));
+    let cases = Vec::from_iter(inquiry.jobs().filter(|case| !results.parts.has_ranks_of(case)));
+    let cases = || cases.iter().copied();
     for case in cases().filter(|case| size_of_job(case) >= FEWEST_ALIKE) {
         for &rank in &case.slow_ranks {
             let is_on_known_host = rank == 0 || case.setup.is_usual(Column::Hosts);
@@ -204,7 +250,7 @@ fn judge_jobs(inquiry: &mut Inquiry) -> Vec<RankPlot> {
         }
     }
     let alike = all_except(&[&[Column::Label, Column::Host, Column::Nic]]);
-    let timed = cases().filter(|case| !case.setup.is_pingpong() && case.time_us.is_some());
+    let timed = cases().filter(|case| case.time_us.is_some());
     let mut plots = Vec::new();
     for class in group_by(timed, |case| case.setup.key(&alike)) {
         let hosts = group_by(class, |case| &case.setup[Column::Host]);
@@ -218,10 +264,17 @@ fn judge_jobs(inquiry: &mut Inquiry) -> Vec<RankPlot> {
         };
         let members: Vec<_> = hosts.iter().map(member).collect();
         let times = hosts.iter().enumerate().flat_map(|(member, cases)| {
-            cases.iter().filter_map(move |case| reading(member, 0, case.median_us()?))
+            cases.iter().filter_map(move |case| reading(member, (0, 0), case.median_us()?))
         });
         let noise = if setup.is(Column::Device, "cuda") { GPU_NOISE } else { CORE_NOISE };
-        let gauges = Gauge::all(members.len(), vec![(iteration_time(), noise, times.collect())]);
+        let readings = Readings {
+            measure: iteration_time(),
+            usual_noise: noise,
+            allowance: 0.0,
+            is_often_disturbed: false,
+            all: times.collect(),
+        };
+        let gauges = Gauge::all(members.len(), vec![readings], inquiry.criteria.tolerance());
         let what = format!("the jobs of {}", count(members.len(), "host"));
         plots.extend(compare(inquiry, what, &members, &gauges));
     }

@@ -2,20 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::FEWEST_ALIKE;
 use super::culprit::Part;
+use super::{FEWEST_ALIKE, Inquiry};
 use crate::results::{Place, PlaceId};
+
+/// If more than this many paths are bad, and nearly all of their kind are, they are one culprit.
+const MOST_PATHS_NAMED: usize = 6;
+
+const ROLES: [&str; 2] = ["as a sender", "as a receiver"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Level {
     Host,
     HostLink,
+    Interior,
     Rank,
 }
 
 /// A single link comes after these. A slow way from one host to another slows most of each rank's paths, so it
 /// comes before the ranks.
-pub const WIDE_LEVELS: [Level; 3] = [Level::Host, Level::HostLink, Level::Rank];
+pub const WIDE_LEVELS: [Level; 4] = [Level::Host, Level::HostLink, Level::Interior, Level::Rank];
 
 pub struct Suspect {
     pub part: Part,
@@ -33,7 +39,7 @@ pub fn at(level: Level, paths: &[[PlaceId; 2]], places: &[Place]) -> Vec<Suspect
         let [one, other] = words;
         Suspect { part, ways: [(String::new(), both), (one, one_way), (other, other_way)] }
     };
-    let in_and_out = || ["as a sender", "as a receiver"].map(String::from);
+    let in_and_out = || ROLES.map(String::from);
     let ends = |ways: &[Vec<usize>; 2], side: usize| {
         let own = |way: usize| ways[way].iter().map(move |&path| paths[path][way ^ side]);
         own(0).chain(own(1)).collect::<BTreeSet<_>>().len()
@@ -61,6 +67,19 @@ pub fn at(level: Level, paths: &[[PlaceId; 2]], places: &[Place]) -> Vec<Suspect
             };
             wide.map(link).collect()
         }
+        Level::Interior => {
+            let mut hosts: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+            for (path, ends) in paths.iter().enumerate().filter(|(_, ends)| host(ends[0]) == host(ends[1])) {
+                hosts.entry(host(ends[0])).or_default().push(path);
+            }
+            let has_peers = hosts.len() > 1;
+            let wide = hosts.into_iter().filter(|(_, own)| has_peers && own.len() > 2);
+            let interior = |(host, own): (&str, _)| Suspect {
+                part: Part::Interior(host.into()),
+                ways: [(String::new(), own), Default::default(), Default::default()],
+            };
+            wide.map(interior).collect()
+        }
         Level::Rank => {
             let mut ranks: BTreeMap<_, [Vec<usize>; 2]> = BTreeMap::new();
             for (path, ends) in paths.iter().enumerate() {
@@ -84,6 +103,46 @@ pub fn links(paths: &[[PlaceId; 2]]) -> Vec<([PlaceId; 2], [usize; 2])> {
 /// `from rank 1 to rank 3`.
 pub fn direction([from, to]: [PlaceId; 2], places: &[Place]) -> String {
     format!("from rank {} to rank {}", places[from].rank, places[to].rank)
+}
+
+/// Puts every path that `is_bad` down to one part: to a culprit that there is, or else to the widest part whose paths are
+/// mostly bad, or else to its link. Each part comes with its bad paths, as indices.
+pub(super) fn attribute(
+    inquiry: &Inquiry,
+    paths: &[[PlaceId; 2]],
+    is_bad: &[bool],
+) -> BTreeMap<Part, Vec<usize>> {
+    let (places, mut blamed) = (&inquiry.places, BTreeMap::<_, Vec<_>>::new());
+    let mut open = Vec::from_iter(0..paths.len());
+    open.retain(|&path| {
+        inquiry.culprit_on(paths[path]).map(|part| blamed.entry(part).or_default().push(path)).is_none()
+    });
+    for crosses in [false, true] {
+        let all = Part::MostLinks { crosses };
+        let such = Vec::from_iter(open.iter().copied().filter(|&path| all.carries(paths[path], places)));
+        let hosts =
+            BTreeSet::from_iter(such.iter().flat_map(|&path| paths[path]).map(|end| &places[end].host));
+        let bad = such.iter().filter(|&&path| is_bad[path]).count();
+        // The links between two hosts have a name of their own.
+        if bad > MOST_PATHS_NAMED && 10 * bad >= 9 * such.len() && (!crosses || hosts.len() > 2) {
+            open.retain(|&path| !all.carries(paths[path], places));
+            blamed.insert(all, such);
+        }
+    }
+    let (open_paths, open_is_bad): (Vec<_>, Vec<_>) =
+        open.iter().map(|&path| (paths[path], is_bad[path])).unzip();
+    let mut unexplained = BTreeSet::from_iter(open.iter().copied().filter(|&path| is_bad[path]));
+    for (part, own) in explaining(&open_paths, &open_is_bad, places) {
+        let own = own.into_iter().map(|index| open[index]).inspect(|path| _ = unexplained.remove(path));
+        blamed.entry(part).or_default().extend(own);
+    }
+    for path in unexplained {
+        let [a, b] = paths[path];
+        blamed.entry(Part::Link([a.min(b), a.max(b)])).or_default().push(path);
+    }
+    blamed.values_mut().for_each(|own| own.retain(|&path| is_bad[path]));
+    blamed.retain(|_, own| !own.is_empty());
+    blamed
 }
 
 /// Puts the bad ones of some `paths` down to the widest parts that explain them, each with its paths. A bad path that
@@ -110,4 +169,22 @@ pub fn explaining(paths: &[[PlaceId; 2]], is_bad: &[bool], places: &[Place]) -> 
         }
     }
     found
+}
+
+/// In words, the one direction in which some `paths` run through a part; nothing if they run in both.
+pub fn way_of(part: &Part, paths: &[[PlaceId; 2]], places: &[Place]) -> String {
+    let is_always = |end: usize, is_it: &dyn Fn(PlaceId) -> bool| paths.iter().all(|ends| is_it(ends[end]));
+    let role = |is_it: &dyn Fn(PlaceId) -> bool| {
+        (0..2).find(|&end| is_always(end, is_it)).map(|end| ROLES[end].into())
+    };
+    let way = match part {
+        Part::Rank(place) => role(&|end| end == *place),
+        Part::Host(host) => role(&|end| places[end].host == *host),
+        Part::HostLink(hosts) => (0..2)
+            .find(|&from| is_always(0, &|end| places[end].host == hosts[from]))
+            .map(|from| format!("from {} to {}", hosts[from], hosts[1 - from])),
+        Part::Link(_) if paths.len() == 1 => Some(direction(paths[0], places)),
+        _ => None,
+    };
+    way.unwrap_or_default()
 }

@@ -22,23 +22,17 @@ struct Seen {
 }
 
 pub(super) fn judge(inquiry: &mut Inquiry) {
-    let results = inquiry.results;
-    for launch in group_by(&results.parts.ranks, |row| &row.launch) {
+    let parts = &inquiry.results.parts;
+    let ranks = Vec::from_iter(parts.ranks.iter().filter(|row| !inquiry.races(&parts.logs.all[row.log])));
+    for launch in group_by(ranks.iter().copied(), |row| row.log) {
         judge_launch(inquiry, &launch);
     }
     judge_pairs(inquiry);
-    let failed_ranks = results.parts.ranks.iter().filter(|row| has_failed(row));
-    let failed_launches = BTreeSet::from_iter(failed_ranks.map(|row| &row.launch));
-    let has_failed_rank = |case: &Case| {
-        results.parts.has_ranks_of(case) && case.run_ids.iter().any(|id| failed_launches.contains(id))
-    };
-    for case in results.cases.iter().filter(|case| !case.setup.is_pingpong()) {
-        if case.verdict == Verdict::Fail && case.setup.can_race() {
-            inquiry.notes.insert(format!(
-                "The {} policy races, so its wrong values are no evidence against the machine. Run with -a.",
-                &case.setup[Column::Reuse]
-            ));
-        }
+    let failed_ranks = ranks.iter().filter(|row| has_failed(row));
+    let failed_launches = BTreeSet::from_iter(failed_ranks.map(|row| &parts.logs.all[row.log].run_id));
+    let has_failed_rank =
+        |case: &Case| parts.has_ranks_of(case) && case.run_ids.iter().any(|id| failed_launches.contains(id));
+    for case in inquiry.jobs() {
         if case.check_missed_a_fault() {
             inquiry.doubts.insert(
                 "A run passed although a halo was corrupted on purpose, so no pass can be trusted.".into(),
@@ -48,8 +42,12 @@ pub(super) fn judge(inquiry: &mut Inquiry) {
             judge_job(inquiry, case);
         }
     }
-    let of_cases = results.cases.iter().map(|case| case.verdict);
-    let verdicts = Vec::from_iter(of_cases.chain(results.parts.ranks.iter().map(|row| row.verdict)));
+    let of_rows = ranks.iter().map(|row| row.verdict).chain(parts.pairs.iter().map(|row| row.verdict));
+    let verdicts = Vec::from_iter(inquiry.jobs().map(|case| case.verdict).chain(of_rows));
+    if verdicts.contains(&Verdict::Inconclusive) {
+        let doubt = "The checks of a run were inconclusive. Its own output says why.";
+        inquiry.doubts.insert(doubt.into());
+    }
     match verdicts.iter().filter(|it| **it == Verdict::Unverified).count() {
         0 => {}
         all if all == verdicts.len() => {

@@ -212,7 +212,7 @@ impl Plot {
                     let ends = cell.ends.map(|end| &map.places[end]);
                     let (ranks, hosts) =
                         (ends.map(|end| end.rank.to_string()), ends.map(|end| end.host.clone()));
-                    let figures = [cell.figure, Some(cell.multiple)].map(number_cell);
+                    let figures = [Some(cell.figure), Some(cell.multiple)].map(number_cell);
                     ranks
                         .into_iter()
                         .chain(hosts)

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::summary;
 use super::topics::Findings;
-use crate::check::Assessment;
-use crate::results::{Case, Column, Results, Verdict};
+use crate::check::{Assessment, Verdicts};
+use crate::results::{Case, Column, FailedLaunch, Results, Verdict};
 
 #[derive(serde::Serialize)]
 struct Summary<'a> {
@@ -15,8 +15,11 @@ struct Summary<'a> {
     halobench: &'static str,
     verified: &'static str,
     verdict: String,
+    /// The worst of `machines`.
     machine: Option<&'a Assessment>,
+    machines: &'a [Assessment],
     failed_launches: Vec<serde_json::Value>,
+    retried_launches: Vec<serde_json::Value>,
     answers: Vec<serde_json::Value>,
     cases: Cases<'a>,
 }
@@ -58,23 +61,31 @@ impl Serialize for Row<'_> {
     }
 }
 
-pub fn summary(results: &Results, findings: &Findings, machine: Option<&Assessment>) -> Result<Vec<u8>> {
+fn failure(
+    FailedLaunch { label, command, outcome, detail, incidents, .. }: &FailedLaunch,
+) -> serde_json::Value {
+    let incidents = Vec::from_iter(
+        incidents
+            .iter()
+            .map(|it| json!({ "kind": it.kind.name(), "rank": it.rank, "host": it.host, "text": it.text })),
+    );
+    json!({ "label": label, "command": command, "outcome": outcome, "detail": detail, "incidents": incidents })
+}
+
+pub fn summary(results: &Results, findings: &Findings, verdicts: Option<&Verdicts>) -> Result<Vec<u8>> {
     let of_ranks = || results.parts.ranks.iter().map(|row| row.verdict);
-    let verdicts = || results.cases.iter().map(|case| case.verdict).chain(of_ranks());
+    let of_rows = || results.cases.iter().map(|case| case.verdict).chain(of_ranks());
     let verified = match () {
         () if results.cases.iter().any(Case::is_alarming) || of_ranks().any(|it| it == Verdict::Fail) => {
             "fail"
         }
-        () if verdicts().next().is_none()
-            || verdicts().any(|it| matches!(it, Verdict::Unverified | Verdict::Inconclusive)) =>
+        () if of_rows().next().is_none()
+            || of_rows().any(|it| matches!(it, Verdict::Unverified | Verdict::Inconclusive)) =>
         {
             "off"
         }
         () => "pass",
     };
-    let failed_launches = results.failed_launches.iter().map(|failed| {
-        json!({ "label": failed.label, "command": failed.command, "outcome": failed.outcome, "detail": failed.detail })
-    });
     let answers = findings.topics.iter().flat_map(|topic| {
         topic.answers.iter().map(|it| {
             json!({ "question": topic.question, "subject": it.subject, "findings": it.findings, "caveats": it.caveats })
@@ -85,8 +96,10 @@ pub fn summary(results: &Results, findings: &Findings, machine: Option<&Assessme
         halobench: env!("CARGO_PKG_VERSION"),
         verified,
         verdict: summary::verdict(results),
-        machine,
-        failed_launches: failed_launches.collect(),
+        machine: verdicts.map(Verdicts::worst),
+        machines: verdicts.map_or(&[], |verdicts| &verdicts.0),
+        failed_launches: results.failed_launches.iter().map(failure).collect(),
+        retried_launches: results.retried_launches.iter().map(failure).collect(),
         answers: answers.collect(),
         cases: Cases(results, findings),
     })?;

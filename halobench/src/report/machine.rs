@@ -19,11 +19,16 @@ pub fn figures(machine: &Assessment) -> impl Iterator<Item = Figure> {
         let per_square = map.places.len().div_ceil(MOST_SQUARES);
         let squares = format!("Each square shows the slowest pair of {per_square} × {per_square} ranks.");
         let marks = "A dot marks a path through a culprit. White was not measured.".into();
+        let [least, most] =
+            [f64::min, f64::max].map(|pick| map.cells.iter().map(|cell| cell.figure).reduce(pick));
+        let range = least
+            .zip(most)
+            .map(|(least, most)| format!("From {} to {} {}.", map.show(least), map.show(most), map.unit()));
         Figure {
             name: "pairs",
-            title: format!("Each pair beside its peers: {}", map.measure),
+            title: format!("Each pair beside its peers: {}, in {}", map.measure, map.unit()),
             subtitle: map.what.clone(),
-            remarks: (per_square > 1).then_some(squares).into_iter().chain([marks]).collect(),
+            remarks: range.into_iter().chain((per_square > 1).then_some(squares)).chain([marks]).collect(),
             plot: Plot::Pairs(map.clone()),
         }
     });

@@ -6,6 +6,7 @@ mod baselines;
 mod draw;
 mod family;
 mod figure;
+mod files;
 mod floors;
 pub mod json;
 mod machine;
@@ -17,14 +18,13 @@ mod warnings;
 
 use std::collections::HashMap;
 use std::fmt::Write;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use minijinja::{Environment, Value, context};
 
-use crate::check::{self, Assessment, Criteria, Decision};
-use crate::results::{self, Case, Results};
+use crate::check::{self, Criteria, Decision, Verdicts};
+use crate::results::{Case, Results};
 use crate::{console, spreadsheet};
 use figure::Figure;
 use topics::{Findings, Topic};
@@ -37,12 +37,12 @@ const COPY_KEY: &str = "× copy: an iteration's time as a multiple of the time t
 /// A file's path below the output directory, and its contents.
 type Output = (String, Vec<u8>);
 
-/// The machine is judged if there are `criteria`, or if the rows can tell its parts apart.
-pub fn run(files: &[PathBuf], out: &Path, criteria: Option<&Criteria>) -> Result<Option<Assessment>> {
+/// The machine is judged if there are `criteria`, given or stored, or if the rows can tell its parts apart.
+pub fn run(files: &[PathBuf], out: &Path, criteria: &Criteria) -> Result<Option<Verdicts>> {
     let mut results = Results::load_some(files)?;
-    let all_criteria = criteria.unwrap_or(&Criteria::default()).with_stored(files)?;
-    let is_asked = criteria.is_some() || all_criteria != Criteria::default();
-    let machine = (is_asked || results.parts.has_several()).then(|| check::assess(&results, &all_criteria));
+    let is_judged =
+        *criteria != Criteria::default() || check::has_acceptance(files) || results.parts.has_several();
+    let machine = is_judged.then(|| check::judge(files, Some(&results), criteria)).transpose()?;
     floors::share(&mut results.cases);
     let mut findings = topics::all(&results.cases);
     styles::deal(findings.topics.iter_mut().flat_map(|topic| &mut topic.figures));
@@ -53,7 +53,7 @@ pub fn run(files: &[PathBuf], out: &Path, criteria: Option<&Criteria>) -> Result
     outputs.push(("summary.json".into(), json::summary(&results, &findings, machine.as_ref())?));
     let page = page(&results, &findings, machine.as_ref(), &mut outputs)?;
     outputs.push((PAGE.into(), page.into_bytes()));
-    write(&outputs, out, files)?;
+    files::write(&outputs, out, files)?;
     console::print(terminal_text(&results, &findings, out)?)?;
     machine.iter().try_for_each(|machine| console::print(format_args!("\n{}", machine.text())))?;
     Ok(machine)
@@ -63,7 +63,7 @@ pub fn run(files: &[PathBuf], out: &Path, criteria: Option<&Criteria>) -> Result
 fn page(
     results: &Results,
     findings: &Findings,
-    machine: Option<&Assessment>,
+    machine: Option<&Verdicts>,
     outputs: &mut Vec<Output>,
 ) -> Result<String> {
     let mut uses: HashMap<&str, usize> = HashMap::new();
@@ -77,74 +77,38 @@ fn page(
         outputs.push((format!("{stem}.csv"), spreadsheet::to_csv(figure.plot.data())?));
         Ok(context! { stem, title => figure.title, svg => Value::from_safe_string(svg) })
     };
-    let machine = machine.map(|machine| -> Result<Value> {
-        Ok(context! {
-            headline => machine.headline(),
-            alarming => machine.verdict != Decision::Accepted,
-            findings => [machine.culprit_lines(), machine.doubt_lines()].concat(),
-            coverage => machine.coverage(),
-            figures => machine::figures(machine).map(|figure| draw(&figure)).collect::<Result<Vec<_>>>()?,
-        })
-    });
-    let machine = machine.transpose()?;
+    let mut machines = Vec::new();
+    for assessment in machine.iter().flat_map(|verdicts| &verdicts.0) {
+        machines.push(context! {
+            source => assessment.source,
+            headline => assessment.headline,
+            alarming => assessment.verdict != Decision::Accepted,
+            findings => assessment.findings(),
+            background => assessment.background(),
+            figures => machine::figures(assessment).map(|figure| draw(&figure)).collect::<Result<Vec<_>>>()?,
+        });
+    }
     let mut sections = Vec::new();
     for topic in &findings.topics {
         let figures = topic.figures.iter().map(&mut draw).collect::<Result<Vec<_>>>()?;
         let Topic { question, answers, is_cut_short, .. } = topic;
         sections.push(context! { question, answers, is_cut_short, figures });
     }
-    let failed_launches = results.failed_launches.iter().take(MOST_ROWS_IN_PAGE);
+    let failed_launches = Vec::from_iter(summary::failures(results).take(MOST_ROWS_IN_PAGE));
     let content = context! {
-        machine,
+        machines,
+        worst_of_several => machine.and_then(Verdicts::summary),
         topics => sections,
         floor_exceptions => floors::exceptions(&results.cases),
         verdict => summary::verdict(results),
-        alarming => !results.failed_launches.is_empty() || results.cases.iter().any(Case::is_alarming),
-        failed_launches => failed_launches.map(|failed| [&failed.command, &failed.detail]).collect::<Vec<_>>(),
+        alarming => !failed_launches.is_empty() || results.cases.iter().any(Case::is_alarming),
+        failed_launches,
         warnings => summary::warnings(&results.cases),
         tables => table::all(&results.cases, findings, MOST_ROWS_IN_PAGE),
         environments => summary::environments(&results.cases).into_iter().take(MOST_ROWS_IN_PAGE).collect::<Vec<_>>(),
     };
     // The name's .html turns escaping on.
     Ok(Environment::new().render_named_str(PAGE, include_str!("../../templates/report.html"), content)?)
-}
-
-fn write(outputs: &[Output], out: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let inputs: Vec<_> = inputs
-        .iter()
-        .flat_map(|input| results::files_of(input))
-        .filter_map(|file| file.canonicalize().ok())
-        .collect();
-    for (name, _) in outputs {
-        let is_input = out.join(name).canonicalize().is_ok_and(|path| inputs.contains(&path));
-        ensure!(
-            !is_input,
-            "the report would overwrite its input {}; choose another --out",
-            out.join(name).display()
-        );
-    }
-    remove_old_plots(out);
-    for (name, contents) in outputs {
-        let path = out.join(name);
-        fs::create_dir_all(path.parent().unwrap_or(out))
-            .and_then(|()| fs::write(&path, contents))
-            .with_context(|| format!("cannot write {}; choose another --out", path.display()))?;
-    }
-    Ok(())
-}
-
-/// Those that an earlier page in `out` names would otherwise pass for part of the new report.
-fn remove_old_plots(out: &Path) {
-    let page = fs::read_to_string(out.join(PAGE)).unwrap_or_default();
-    for plot in fs::read_dir(out.join("plots")).into_iter().flatten().flatten() {
-        let path = plot.path();
-        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let is_ours = path.extension().is_some_and(|kind| kind == "svg" || kind == "csv");
-        // The page's `/` is escaped.
-        if is_ours && page.contains(&format!("<figcaption>plots&#x2f;{stem}.svg")) {
-            let _ = fs::remove_file(path);
-        }
-    }
 }
 
 /// The answers come last, where they stay on the screen.
@@ -169,8 +133,8 @@ fn terminal_text(results: &Results, findings: &Findings, out: &Path) -> Result<S
     if results.cases.iter().any(|case| case.time_us.is_some()) {
         writeln!(text, "Values are medians, with their 95% intervals in brackets.")?;
     }
-    for failed in results.failed_launches.iter().take(MOST_ROWS_IN_TERMINAL) {
-        writeln!(text, "Did not finish: {}\n    {}", failed.command, failed.detail)?;
+    for (command, detail) in summary::failures(results).take(MOST_ROWS_IN_TERMINAL) {
+        writeln!(text, "Did not finish: {command}\n    {detail}")?;
     }
     for topic in findings.topics.iter().filter(|topic| !topic.answers.is_empty()) {
         writeln!(text, "\n{}", topic.question)?;

@@ -68,6 +68,7 @@ pub fn verdict(results: &Results) -> String {
             "PASSED with a halo corrupted on purpose, so the check is broken and no pass can be trusted",
         ),
         (results.failed_launches.len(), "launch", "did not finish"),
+        (results.retried_launches.len(), "launch", "failed at first and ran again"),
         (cases(|case| case.verdict == Verdict::Pass && !case.is_alarming()), "case", "passed verification"),
         (
             cases(|case| case.verdict == Verdict::Fail && !case.is_alarming()),
@@ -91,6 +92,13 @@ pub fn verdict(results: &Results) -> String {
         (true, false) => "These are the rows of ranks. For the job's figures, add the file of --csv.".into(),
         (false, _) => sentences.join(" "),
     }
+}
+
+/// The command and the cause of each launch that did not finish, even if it has run again since.
+pub fn failures(results: &Results) -> impl Iterator<Item = (&str, String)> {
+    let standing = results.failed_launches.iter().map(|failed| (&failed.command[..], failed.detail.clone()));
+    let retried = results.retried_launches.iter();
+    standing.chain(retried.map(|failed| (&failed.command[..], format!("{}; it ran again", failed.detail))))
 }
 
 /// Each warning that any case has: its name and how many have it, and what it means.

@@ -5,8 +5,10 @@ mod cells;
 mod charm_log;
 mod detail;
 mod launches;
+mod logs;
 mod number;
 mod parts;
+mod places;
 mod rank_loads;
 mod rows;
 mod setup;
@@ -22,8 +24,10 @@ pub use bench_schema::Column;
 use case::Run;
 pub use case::{Case, Verdict, fastest};
 pub use detail::DETAILS;
-pub use launches::FailedLaunch;
-pub use parts::{PairRow, Parts, Place, PlaceId, RankRow};
+pub use launches::{FailedLaunch, Sweep};
+pub use logs::{LogId, RunLog};
+pub use parts::{PairRow, Parts, RankRow};
+pub use places::{Place, PlaceId};
 pub use setup::{Setup, all_except, group_by, varying};
 
 /// What a sweep calls its results, inside its directory.
@@ -36,11 +40,18 @@ pub const PER_RANK_FILE: &str = "per-rank.csv";
 pub struct Results {
     pub cases: Vec<Case>,
     pub failed_launches: Vec<FailedLaunch>,
+    /// Failures whose launches `--retry-failed` has run again since.
+    pub retried_launches: Vec<FailedLaunch>,
+    pub sweeps: Vec<Sweep>,
     pub parts: Parts,
 }
 
 /// A sweep's directory stands for its results, and for its per-rank rows if it has any.
 pub fn files_of(path: &Path) -> Vec<PathBuf> {
+    // `DIR/*.csv` takes in the report on those results, too.
+    if path.ends_with("summary.csv") && path.with_file_name(SWEEP_FILE).exists() {
+        return Vec::new();
+    }
     if !path.is_dir() {
         return vec![path.to_owned()];
     }
@@ -93,6 +104,8 @@ impl Results {
 struct Collector {
     runs: HashMap<Setup, Vec<Run>>,
     failed_launches: Vec<FailedLaunch>,
+    retried_launches: Vec<FailedLaunch>,
+    sweeps: Vec<Sweep>,
     parts: Parts,
 }
 
@@ -131,7 +144,7 @@ impl Collector {
         Ok(())
     }
 
-    fn finish(mut self) -> Results {
+    fn finish(self) -> Results {
         let mut repeated = 0;
         let mut cases = Vec::with_capacity(self.runs.len());
         for (setup, mut runs) in self.runs {
@@ -149,8 +162,11 @@ impl Collector {
             console::note(format_args!("warning: skipped {} given twice", wording::count(repeated, "row")));
         }
         cases.sort_unstable_by(|a, b| a.setup.order(&b.setup));
-        self.failed_launches.sort();
-        self.failed_launches.dedup();
-        Results { cases, failed_launches: self.failed_launches, parts: self.parts }
+        let Self { mut failed_launches, mut retried_launches, sweeps, parts, .. } = self;
+        for launches in [&mut failed_launches, &mut retried_launches] {
+            launches.sort();
+            launches.dedup();
+        }
+        Results { cases, failed_launches, retried_launches, sweeps, parts }
     }
 }

@@ -1,14 +1,13 @@
 //! Reads a table of results: each row's setup, and what it measured.
 
 use anyhow::{Result, ensure};
-
 use bench_schema::Column::{self, *};
 use bench_schema::RowKind;
 
 use super::case::{Run, Verdict};
 use super::cells::{self, Row, printable};
 use super::detail::{DETAILS, Details};
-use super::launches::FailedLaunch;
+use super::launches::Launches;
 use super::table::Table;
 use super::{Collector, Setup};
 
@@ -16,13 +15,10 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
     if table.is_per_rank() {
         return collector.parts.read_ranks(table);
     }
-    let (mut setup, mut value) = (Setup::default(), String::new());
+    let (mut setup, mut value, mut launches) = (Setup::default(), String::new(), Launches::default());
     cells::for_each_row(table, |row| {
-        if let Some(launch) = row.failed_launch() {
-            collector.failed_launches.push(launch);
-            if row.text(Verified).is_empty() {
-                return Ok(());
-            }
+        if launches.read(row)? {
+            return Ok(());
         }
         let kind = row.kind()?;
         for &column in Column::OF_CASE {
@@ -33,33 +29,26 @@ pub fn read(table: &Table, collector: &mut Collector) -> Result<()> {
             let default = column.default().filter(|_| value.is_empty() && column.is_in(kind));
             setup.set(column, default.unwrap_or(&value));
         }
+        let host = collector.parts.places.host(&setup[Host]);
+        setup.set(Host, &host);
         setup.set_can_race(row.switch(CanRace)?);
         let mut run = row.run(kind)?;
         if kind == RowKind::Pair {
             collector.parts.read_pair(row, &mut setup, &mut run)?;
+        } else {
+            collector.parts.read_job(row, &setup)?;
         }
         collector.add(&setup, run);
         Ok(())
-    })
+    })?;
+    let (sweeps, failed, retried) = launches.finish();
+    collector.sweeps.extend(sweeps);
+    collector.failed_launches.extend(failed);
+    collector.retried_launches.extend(retried);
+    Ok(())
 }
 
 impl Row<'_> {
-    /// A launch that left no rows, or crashed or hung after those that it left.
-    fn failed_launch(&self) -> Option<FailedLaunch> {
-        let text = |column| printable(self.text(column)).collect();
-        let went_amiss =
-            self.text(Verified).is_empty() || matches!(self.text(LaunchOutcome), "failed" | "timeout");
-        (went_amiss && !self.text(LaunchDetail).is_empty() && !self.text(LaunchId).is_empty()).then(|| {
-            FailedLaunch {
-                launch: text(LaunchId),
-                label: text(Label),
-                command: text(Command),
-                outcome: text(LaunchOutcome),
-                detail: text(LaunchDetail),
-            }
-        })
-    }
-
     /// A row's `benchmark` says what kind it is, and its time must agree.
     fn kind(&self) -> Result<RowKind> {
         let is_pingpong = self.text(Benchmark).eq_ignore_ascii_case("pingpong");

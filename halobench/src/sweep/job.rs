@@ -6,9 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::allocation::Allocation;
 use super::plan::{Case, Need, Plan, Variant, split_words};
 use super::process::Invocation;
 use crate::{console, wording};
+
+/// The benchmark whose `--doctor` a sweep asks.
+const DOCTOR: &str = "jacobi-overdecomp";
 
 /// One case of one variant. Each repetition of it is a launch.
 pub struct Job {
@@ -18,12 +22,23 @@ pub struct Job {
     pub label: String,
     pub invocation: Invocation,
     pub repetitions: u32,
+    /// What its program's `--version` says.
+    pub version: String,
+    /// It asks what as many ranks find, where the launcher puts them.
+    pub doctor: Option<Invocation>,
+}
+
+/// How the user wants the ranks started, and where.
+#[derive(Clone, Copy)]
+pub struct Launching<'a> {
+    pub launcher: Option<&'a str>,
+    pub allocation: &'a Allocation,
 }
 
 /// The variants of a case follow each other, so that drift touches them alike.
 /// The stencils append their ranks' rows to `per_rank_file`.
-pub fn resolve(plan: &Plan, launcher: Option<&str>, per_rank_file: Option<&Path>) -> Result<Vec<Job>> {
-    let sites = plan.variants.iter().map(|variant| Site::new(plan, variant, launcher));
+pub fn resolve(plan: &Plan, launching: Launching, per_rank_file: Option<&Path>) -> Result<Vec<Job>> {
+    let sites = plan.variants.iter().map(|variant| Site::new(plan, variant, launching));
     let mut sites = sites.collect::<Result<Vec<_>>>()?;
     let mut jobs = Vec::new();
     let mut ids = HashSet::new();
@@ -45,8 +60,8 @@ pub fn resolve(plan: &Plan, launcher: Option<&str>, per_rank_file: Option<&Path>
 }
 
 /// The GPUs that a rank sees where the launcher puts it.
-pub fn gpus_per_host(plan: &Plan, launcher: Option<&str>) -> Result<u32> {
-    Site::new(plan, &plan.variants[0], launcher)?.gpus()
+pub fn gpus_per_host(plan: &Plan, launching: Launching) -> Result<u32> {
+    Site::new(plan, &plan.variants[0], launching)?.gpus()
 }
 
 enum Skip {
@@ -59,6 +74,7 @@ enum Skip {
 #[derive(Clone)]
 struct Program {
     path: PathBuf,
+    version: String,
     /// `None` for a program that lists none, such as a wrapper script. It is trusted to have them all.
     features: Option<Vec<String>>,
 }
@@ -73,6 +89,7 @@ impl Program {
 struct Site<'a> {
     plan: &'a Plan,
     variant: &'a Variant,
+    allocation: &'a Allocation,
     /// Empty for none.
     launcher: Vec<String>,
     /// A launcher that the user chose may lead to other nodes, so even one rank goes through it.
@@ -84,7 +101,11 @@ struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    fn new(plan: &'a Plan, variant: &'a Variant, launcher: Option<&str>) -> Result<Self> {
+    fn new(
+        plan: &'a Plan,
+        variant: &'a Variant,
+        Launching { launcher, allocation }: Launching<'a>,
+    ) -> Result<Self> {
         let chosen = variant.launcher.as_deref().or(launcher);
         let is_installed = |program: &str| which::which_in(program, search_path(variant), ".").is_ok();
         let launcher = match chosen {
@@ -98,6 +119,7 @@ impl<'a> Site<'a> {
         Ok(Self {
             plan,
             variant,
+            allocation,
             launcher_is_chosen: chosen.is_some() && !launcher.is_empty(),
             launcher,
             cores: std::thread::available_parallelism().map_or(1, usize::from),
@@ -166,6 +188,8 @@ impl<'a> Site<'a> {
             label: label.clone(),
             invocation: self.launch(&program.path, *ranks, &args),
             repetitions: case.repetitions,
+            version: program.version,
+            doctor: self.doctor(*ranks)?,
         }))
     }
 
@@ -195,11 +219,15 @@ impl<'a> Site<'a> {
             let version = asking.run(self.plan.timeout.min(Duration::from_secs(30)))?.stdout;
             let listed = version.lines().find_map(|line| line.split_once("features:"));
             let features = listed.map(|(_, list)| list.split([',', ' ', ')']).map(str::to_owned).collect());
-            Ok(Program { path, features })
+            Ok(Program { path, features, version })
         });
         let program = program.transpose()?;
         self.programs.insert(benchmark.into(), program.clone());
         Ok(program)
+    }
+
+    fn doctor(&mut self, ranks: u32) -> Result<Option<Invocation>> {
+        Ok(self.program(DOCTOR)?.map(|doctor| self.launch(&doctor.path, ranks, &["--doctor".into()])))
     }
 
     /// The GPUs that the benchmarks would pick from, where the launcher puts them.
@@ -207,9 +235,10 @@ impl<'a> Site<'a> {
         if let Some(known) = self.gpus {
             return Ok(known);
         }
-        let doctor =
-            self.program("jacobi-overdecomp")?.with_context(|| self.not_found("jacobi-overdecomp"))?;
-        let asking = self.launch(&doctor.path, 1, &["--doctor".into()]);
+        // `srun` cannot start one task in a job whose GPUs were asked for as a total over several nodes.
+        let is_srun = self.launcher_is_chosen && self.launcher[0].ends_with("srun");
+        let fewest = self.plan.cases.iter().map(|case| case.ranks).min().filter(|_| is_srun);
+        let asking = self.doctor(fewest.unwrap_or(1))?.with_context(|| self.not_found(DOCTOR))?;
         let answer = asking.run(self.plan.timeout)?;
         let device = answer.stdout.lines().find_map(|line| line.trim_start().strip_prefix("device: "));
         let device = device.with_context(|| {
@@ -232,17 +261,19 @@ impl<'a> Site<'a> {
         // It also gives up in a Slurm job whose environment does not say how many tasks each node may run.
         let is_set = |name| std::env::var_os(name).is_some();
         let lacks_allocation = is_set("SLURM_JOBID") && !is_set("SLURM_TASKS_PER_NODE");
+        let names_hosts = self.launcher[1..]
+            .iter()
+            .any(|word| word == "-H" || ["-host", "-machinefile"].iter().any(|flag| word.contains(flag)));
+        let host_file = self.allocation.host_file.as_deref().filter(|_| !names_hosts).unwrap_or_default();
         let open_mpi_defaults = [
             ("OMPI_MCA_ras", "^slurm", lacks_allocation),
             ("OMPI_MCA_plm", "^slurm", lacks_allocation),
             ("OMPI_ALLOW_RUN_AS_ROOT", "1", is_root),
             ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", is_root),
             ("OMPI_MCA_rmaps_base_oversubscribe", "1", true),
-            (
-                "OMPI_MCA_rmaps_base_mapping_policy",
-                "node",
-                self.plan.fills_allocation && super::allocation::leaves_placement_open(),
-            ),
+            ("OMPI_MCA_rmaps_base_mapping_policy", "node", self.allocation.leaves_placement_open()),
+            ("OMPI_MCA_orte_default_hostfile", host_file, !host_file.is_empty()),
+            ("PRTE_MCA_prte_default_hostfile", host_file, !host_file.is_empty()),
             ("OMPI_MCA_hwloc_base_binding_policy", "none", !is_bound),
         ];
         for (name, value, applies) in open_mpi_defaults {
@@ -280,14 +311,17 @@ fn search_path(variant: &Variant) -> Option<std::ffi::OsString> {
     variant.env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"))
 }
 
-/// FNV-1a, because the id is stored and the standard hasher may change between releases.
 fn identify(case: &Case, variant: &Variant) -> String {
     let ranks = case.ranks.to_string();
     let env = variant.env.iter().flat_map(|(name, value)| [name, value]);
-    let parts = [&variant.label, &case.benchmark, &ranks].into_iter().chain(&case.args).chain(env);
-    let bytes = parts.flat_map(|part| part.bytes().chain([0]));
-    let hash = bytes
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    // The letter keeps a spreadsheet from reading it as a number.
-    format!("c{hash:016x}")
+    id_of('c', [&variant.label, &case.benchmark, &ranks].into_iter().chain(&case.args).chain(env))
+}
+
+/// FNV-1a, because ids are stored and the standard hasher may change between releases. The `letter` keeps a spreadsheet
+/// from reading one as a number.
+pub fn id_of(letter: char, parts: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let add = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    let hash =
+        parts.fold(0xcbf2_9ce4_8422_2325, |hash, part| part.as_ref().bytes().chain([0]).fold(hash, add));
+    format!("{letter}{hash:016x}")
 }

@@ -1,4 +1,5 @@
 //! `results.csv` while a sweep writes it. It is also the only record of what is done, so the two cannot disagree.
+//! No whole launch is ever taken out of it.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
@@ -9,7 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::outcome::{Outcome, Row};
-use crate::results::SWEEP_FILE;
+use super::record::Ticket;
+use crate::results::{Column, SWEEP_FILE};
 use crate::{console, spreadsheet};
 
 /// They come first; the benchmarks' columns follow as they appear.
@@ -20,8 +22,18 @@ const RESUMES: &str = "Once that is mended, the same command resumes";
 pub struct Journal {
     path: PathBuf,
     header: Vec<String>,
-    outcomes: HashMap<String, Outcome>,
+    /// By launch.
+    last_attempts: HashMap<String, Attempt>,
     _lock: File,
+}
+
+#[derive(Clone)]
+pub struct Attempt {
+    /// From 1.
+    number: u32,
+    pub outcome: Outcome,
+    /// Empty if an earlier release made it.
+    pub sweep_id: String,
 }
 
 /// The file as it is on disk. Its rows are copied byte for byte, so whatever wrote them, they stay as they were.
@@ -36,7 +48,7 @@ struct Stored {
 
 struct StoredLaunch {
     id: String,
-    outcome: Outcome,
+    attempt: Attempt,
     expected_rows: usize,
     rows: Vec<Range<usize>>,
 }
@@ -55,8 +67,9 @@ impl Journal {
         }
         let path = directory.join(SWEEP_FILE);
         let stored = Stored::read(&path)?;
-        let outcomes = stored.launches.iter().map(|launch| (launch.id.clone(), launch.outcome)).collect();
-        let journal = Self { path, header: stored.header.clone(), outcomes, _lock: lock };
+        let last_attempts =
+            stored.launches.iter().map(|launch| (launch.id.clone(), launch.attempt.clone())).collect();
+        let journal = Self { path, header: stored.header.clone(), last_attempts, _lock: lock };
         if stored.is_torn {
             console::note(
                 "note: the last launch was recorded only in part; unless it gave wrong values, it runs again",
@@ -66,29 +79,23 @@ impl Journal {
         Ok(journal)
     }
 
-    pub fn outcome(&self, launch: &str) -> Option<Outcome> {
-        self.outcomes.get(launch).copied()
+    /// The last attempt at each launch.
+    pub fn launches(&self) -> &HashMap<String, Attempt> {
+        &self.last_attempts
     }
 
-    pub fn launches(&self) -> usize {
-        self.outcomes.len()
+    pub fn attempts(&self, launch: &str) -> u32 {
+        self.last_attempts.get(launch).map_or(0, |attempt| attempt.number)
     }
 
-    /// Removes the rows of the launches that `is_forgotten` picks, so that they run again.
-    pub fn forget(&mut self, is_forgotten: impl Fn(&str, Outcome) -> bool) -> Result<()> {
-        let before = self.outcomes.len();
-        self.outcomes.retain(|launch, outcome| !is_forgotten(launch, *outcome));
-        if self.outcomes.len() < before { self.rewrite(&Stored::read(&self.path)?, &[]) } else { Ok(()) }
-    }
-
-    pub fn record(&mut self, launch: &str, outcome: Outcome, detail: &str, rows: &[Row]) -> Result<()> {
+    pub fn record(&mut self, ticket: &Ticket, outcome: Outcome, detail: &str, rows: &[Row]) -> Result<()> {
         // A new kind of row widens the one header, so that any CSV reader can open the file.
         let (width, mut known) = (self.header.len(), self.header.iter().cloned().collect::<HashSet<_>>());
         let names = OWN_COLUMNS.into_iter().chain(rows.iter().flatten().map(|(name, _)| name.as_str()));
         self.header.extend(names.map(str::to_owned).filter(|name| known.insert(name.clone())));
 
         let count = rows.len().to_string();
-        let own = [launch, &count, outcome.name(), detail];
+        let own = [&ticket.launch, &count, outcome.name(), detail];
         let text = spreadsheet::to_csv(rows.iter().map(|row| {
             let cells: HashMap<_, _> = row.iter().map(|(name, value)| (name, value.as_str())).collect();
             let theirs =
@@ -100,7 +107,8 @@ impl Journal {
         } else {
             self.append(&text).with_context(|| self.unwritable())?;
         }
-        self.outcomes.insert(launch.into(), outcome);
+        let attempt = Attempt { number: ticket.attempt, outcome, sweep_id: ticket.sweep_id.clone() };
+        self.last_attempts.insert(ticket.launch.clone(), attempt);
         Ok(())
     }
 
@@ -115,13 +123,12 @@ impl Journal {
         file.write_all(text).inspect_err(|_| _ = file.set_len(length))
     }
 
-    /// Writes the header, the stored launches that are not forgotten, and then `added`. It is all or nothing,
+    /// Writes the header, the stored launches, and then `added`. It is all or nothing,
     /// whenever the sweep is killed.
     fn rewrite(&self, stored: &Stored, added: &[u8]) -> Result<()> {
         let mut text = spreadsheet::to_csv([self.header.clone()])?;
         let ending = ",".repeat(self.header.len().saturating_sub(stored.header.len())) + "\n";
-        let kept = stored.launches.iter().filter(|launch| self.outcomes.contains_key(&launch.id));
-        for row in kept.flat_map(|launch| &launch.rows) {
+        for row in stored.launches.iter().flat_map(|launch| &launch.rows) {
             text.extend_from_slice(&stored.text[row.clone()]);
             text.extend_from_slice(ending.as_bytes());
         }
@@ -155,6 +162,8 @@ impl Stored {
             "it is not as a sweep wrote it"
         );
         stored.is_torn = !text.ends_with(b"\n");
+        let [attempt_at, sweep_at] = [Column::Attempt, Column::SweepId]
+            .map(|column| stored.header.iter().position(|name| name == column.name()));
 
         while let Some(spreadsheet::Row { line, span, cells }) = rows.next().transpose()? {
             let outcome = cells.get(2).and_then(Outcome::named);
@@ -168,13 +177,23 @@ impl Stored {
             }
             let outcome = outcome.filter(|_| cells.len() == stored.header.len());
             let outcome = outcome.with_context(|| format!("the launch at line {line} is damaged"))?;
-            match stored.launches.last_mut().filter(|launch| launch.id == cells[0]) {
+            let number =
+                attempt_at.and_then(|at| cells[at].parse::<f64>().ok()).map_or(1, |number| number as u32);
+            match stored
+                .launches
+                .last_mut()
+                .filter(|launch| launch.id == cells[0] && launch.attempt.number == number)
+            {
                 Some(launch) => launch.rows.push(span),
                 None => {
                     let expected_rows = cells[1].parse::<f64>().map_or(0, |rows| rows as usize);
                     stored.launches.push(StoredLaunch {
                         id: cells[0].into(),
-                        outcome,
+                        attempt: Attempt {
+                            number,
+                            outcome,
+                            sweep_id: sweep_at.map_or("", |at| &cells[at]).into(),
+                        },
                         expected_rows,
                         rows: vec![span],
                     });
@@ -182,7 +201,7 @@ impl Stored {
             }
         }
         let is_partial = |launch: &mut StoredLaunch| {
-            launch.rows.len() < launch.expected_rows && launch.outcome != Outcome::Wrong
+            launch.rows.len() < launch.expected_rows && launch.attempt.outcome != Outcome::Wrong
         };
         stored.is_torn |= stored.launches.pop_if(is_partial).is_some();
         Ok(stored)

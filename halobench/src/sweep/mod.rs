@@ -2,29 +2,33 @@
 
 mod allocation;
 mod grid;
+mod incidents;
 mod job;
 mod journal;
 mod outcome;
 mod plan;
 mod process;
+mod record;
+mod resume;
 
 use std::collections::HashSet;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 
 use crate::check::Criteria;
 use crate::cli::SweepArgs;
-use crate::results::PER_RANK_FILE;
+use crate::results::Results;
 use crate::wording::count;
 use crate::{Status, console, report};
-use job::Job;
+use allocation::Allocation;
+use job::{Job, Launching};
 use journal::Journal;
-use outcome::Judgement;
 pub use outcome::Outcome;
 use plan::{Plan, RankChoice};
+use record::{Recorder, Ticket};
 
 /// Marks an error as a fault of the plan, which is bad usage.
 #[derive(Debug)]
@@ -53,6 +57,11 @@ pub fn case_of(launch: &str) -> &str {
     launch.split_once('-').map_or(launch, |(case, _)| case)
 }
 
+/// The part that tells them apart.
+pub fn repetition_of(launch: &str) -> Option<usize> {
+    launch.split_once('-')?.1.parse().ok()
+}
+
 /// Every job once, then every job again: slow drift then widens the intervals instead of favouring a case.
 fn interleaved(jobs: &[Job]) -> impl Iterator<Item = Launch<'_>> {
     let rounds = jobs.iter().map(|job| job.repetitions).max().unwrap_or(0);
@@ -61,98 +70,178 @@ fn interleaved(jobs: &[Job]) -> impl Iterator<Item = Launch<'_>> {
     })
 }
 
-/// The plan, with its cases as commands for this machine.
-fn prepare(args: &SweepArgs) -> Result<(Plan, Vec<Job>)> {
-    let load = |all| {
-        Plan::load(&args.plan, RankChoice { chosen: args.ranks, all }).context(BadPlan(args.plan.clone()))
-    };
-    let (mut plan, launcher) = (load(args.ranks)?, args.launcher.as_deref());
-    process::catch_interrupts()?;
-    if plan.fills_allocation {
-        let (ranks, why) = allocation::ranks(|| job::gpus_per_host(&plan, launcher))?;
-        console::note(format_args!(
-            "note: using {}, {why}; --ranks changes that",
-            count(ranks as usize, "rank")
-        ));
-        plan = load(Some(ranks))?;
-    }
-    plan.checks |= args.criteria != Criteria::default();
-    // Rank 0 writes it, and may be started in another folder.
-    let out = args.out.as_deref().filter(|_| plan.checks).map(std::path::absolute).transpose()?;
-    let jobs = job::resolve(&plan, launcher, out.map(|out| out.join(PER_RANK_FILE)).as_deref())?;
-    Ok((plan, jobs))
+/// A plan, with its cases as commands for this machine.
+struct Sweep {
+    plan: Plan,
+    jobs: Vec<Job>,
+    /// Empty unless the plan is to fill it.
+    allocation: Allocation,
 }
 
 pub fn run(args: &SweepArgs) -> Result<Status> {
-    let prepared = prepare(args);
-    if process::is_interrupted() {
-        return Ok(Status::Interrupted);
-    }
-    let (plan, jobs) = prepared?;
-    let launches: usize = jobs.iter().map(|job| job.repetitions as usize).sum();
-    console::note(format_args!("{}, {}", count(jobs.len(), "case"), count(launches, "launch")));
-    let Some(out) = args.out.as_deref().filter(|_| !args.dry_run) else {
-        let commands: Vec<_> = jobs.iter().map(|job| job.invocation.with_environment()).collect();
-        return console::print(commands.join("\n")).map(|()| Status::Success);
-    };
+    let status = Sweep::prepare(args).and_then(|sweep| {
+        let (jobs, launches) = (&sweep.jobs, interleaved(&sweep.jobs).count());
+        console::note(format_args!("{}, {}", count(jobs.len(), "case"), count(launches, "launch")));
+        match args.out.as_deref().filter(|_| !args.dry_run) {
+            Some(out) => sweep.run(args, out),
+            None => {
+                let commands = Vec::from_iter(jobs.iter().map(|job| job.invocation.with_environment()));
+                console::print(commands.join("\n")).map(|()| Status::Success)
+            }
+        }
+    });
+    // Whatever an interrupt cut short has failed for that reason.
+    if status.is_err() && process::is_interrupted() { Ok(Status::Interrupted) } else { status }
+}
 
-    let mut journal = Journal::open(out)?;
-    let store_criteria = |is_unfinished| {
-        let mut criteria = args.criteria.clone();
-        let nodes = allocation::nodes().filter(|_| plan.fills_allocation);
-        (criteria.hosts, criteria.is_unfinished) =
-            (criteria.hosts.or(nodes.map(|nodes| nodes as usize)), is_unfinished);
-        if plan.checks { criteria.store(out) } else { Ok(()) }
-    };
-    store_criteria(true)?;
-    if args.retry_failed {
-        let planned: HashSet<_> = jobs.iter().map(|job| job.id.as_str()).collect();
-        journal.forget(|launch, outcome| outcome.is_worth_retrying() && planned.contains(case_of(launch)))?;
+impl Sweep {
+    fn prepare(args: &SweepArgs) -> Result<Self> {
+        let load = |all| {
+            Plan::load(&args.plan, RankChoice { chosen: args.ranks, all }).context(BadPlan(args.plan.clone()))
+        };
+        let mut plan = load(args.ranks)?;
+        process::catch_interrupts()?;
+        let allocation = if plan.fills_allocation { Allocation::find()? } else { Allocation::default() };
+        let launching = Launching { launcher: args.launcher.as_deref(), allocation: &allocation };
+        if plan.fills_allocation {
+            // The host that is asked may be the one that lacks a GPU.
+            let expected =
+                args.criteria.gpus_per_host.map(|gpus| gpus as u32).or(allocation.gpus_per_host).unwrap_or(0);
+            let (ranks, why) =
+                allocation.ranks(|| Ok(job::gpus_per_host(&plan, launching)?.max(expected)))?;
+            console::note(format_args!(
+                "note: using {}, {why}; --ranks changes that",
+                count(ranks as usize, "rank")
+            ));
+            plan = load(Some(ranks))?;
+        }
+        plan.checks |= args.criteria != Criteria::default();
+        // Rank 0 writes it, and may be started in another folder.
+        let out = args.out.as_deref().filter(|_| plan.checks).map(std::path::absolute).transpose()?;
+        let jobs = job::resolve(&plan, launching, out.map(|out| out.join(record::RUNNING_RANKS)).as_deref())?;
+        Ok(Self { plan, jobs, allocation })
     }
-    let done_before = interleaved(&jobs).filter(|launch| journal.outcome(&launch.id()).is_some()).count();
-    note_what_is_kept(out, done_before, journal.launches() - done_before);
 
-    let mut progress = Progress { start: Instant::now(), done_before, done_now: 0, launches };
-    let mut refused = HashSet::new();
-    for launch in interleaved(&jobs) {
-        if journal.outcome(&launch.id()).is_some() {
-            continue;
+    /// The flags; where they say nothing, what the directory has kept; and else what the batch job was given.
+    fn criteria(&self, given: &Criteria, out: &Path) -> Result<Criteria> {
+        let mut criteria = given.or(Criteria::stored_in(out)?);
+        let gpus =
+            self.allocation.gpus_per_host.filter(|_| !self.plan.cases.iter().all(plan::Case::is_on_host));
+        criteria.hosts = criteria.hosts.or(self.allocation.hosts.map(|hosts| hosts as usize));
+        criteria.gpus_per_host = criteria.gpus_per_host.or(gpus.map(|gpus| gpus as usize));
+        // A mistake in it must not show only after hours of measuring.
+        criteria.load_baseline()?;
+        Ok(criteria)
+    }
+
+    fn run(&self, args: &SweepArgs, out: &Path) -> Result<Status> {
+        let Self { plan, jobs, .. } = self;
+        let mut criteria = plan.checks.then(|| self.criteria(&args.criteria, out)).transpose()?;
+        let mut recorder = Recorder::open(out)?;
+        let done = recorder.journal.launches();
+        let is_due = |launch: &Launch| {
+            done.get(&launch.id()).is_none_or(|last| args.retry_failed && last.outcome.is_worth_retrying())
+        };
+        let (due, kept): (Vec<_>, Vec<_>) = interleaved(jobs).partition(is_due);
+        let recorded = Vec::from_iter(interleaved(jobs).filter_map(|launch| done.get(&launch.id())));
+        let was_unfinished = criteria.as_ref().is_some_and(|criteria| criteria.is_unfinished);
+        if !recorded.is_empty() {
+            let earlier = Results::load(&[out])?;
+            if plan.checks && due.is_empty() && !was_unfinished {
+                return Err(resume::no_new_verdict(out, &earlier));
+            }
+            resume::ensure_same_machine(out, &earlier, jobs, plan.timeout)?;
         }
-        if refused.contains(&launch.job.id) {
-            progress.launches -= 1;
-            continue;
-        }
-        console::note(format_args!("{progress} {}", launch.job.invocation));
-        let finished = launch.job.invocation.run(plan.timeout)?;
-        let (judgement, is_interrupted) = (outcome::judge(&finished), process::is_interrupted());
-        if !is_interrupted || judgement.outcome == Outcome::Wrong {
-            record(&launch, &finished, judgement, &mut journal, out)?;
-        }
-        if is_interrupted {
+        note_what_is_kept(out, kept.len(), done.len() - recorded.len());
+
+        // An earlier release's rows do not say what their plan had left to do, so only the criteria remember that.
+        let leaves_another_unfinished = was_unfinished
+            && done.values().any(|last| last.sweep_id.is_empty())
+            && recorded.iter().all(|last| !last.sweep_id.is_empty());
+        let mut store_criteria = |is_unfinished| {
+            criteria.iter_mut().try_for_each(|criteria| {
+                criteria.is_unfinished = is_unfinished;
+                criteria.store(out)
+            })
+        };
+        store_criteria(true)?;
+        let refused = self.launch_all(&due, &kept, &mut recorder)?;
+        if process::is_interrupted() {
             console::note("interrupted; the same command resumes");
             return Ok(Status::Interrupted);
         }
-        refused.extend(finished.was_bad_usage().then_some(&launch.job.id));
-        progress.done_now += 1;
+        store_criteria(leaves_another_unfinished)?;
+        self.conclude(out, &recorder.journal, refused)
     }
 
-    store_criteria(false)?;
-    let machine = report::run(&[out.to_owned()], out, plan.checks.then_some(&args.criteria))?;
-    let outcomes = || interleaved(&jobs).filter_map(|launch| journal.outcome(&launch.id()));
-    if outcomes().any(Outcome::is_worth_retrying) {
-        let remedy = match refused.len() {
-            0 => "--retry-failed runs them again".into(),
-            cases => {
-                format!("the benchmark refused the flags of {}, so correct the plan", count(cases, "case"))
-            }
+    /// Returns the number of jobs whose flags were refused. Each of those is tried once.
+    fn launch_all(&self, due: &[Launch], kept: &[Launch], recorder: &mut Recorder) -> Result<usize> {
+        let sweep_id = job::id_of('s', interleaved(&self.jobs).map(|launch| launch.id()));
+        let is_own = |launch: &&Launch| recorder.journal.launches()[&launch.id()].sweep_id == sweep_id;
+        let sweep_launches = due.len() + kept.iter().filter(is_own).count();
+        let mut progress = Progress {
+            start: Instant::now(),
+            done_before: kept.len(),
+            done_now: 0,
+            launches: kept.len() + due.len(),
         };
-        console::note(format_args!("note: see {} for the failures; {remedy}", out.join("logs").display()));
+        let mut refused = HashSet::new();
+        for launch @ Launch { job, rep } in due.iter().take_while(|_| !process::is_interrupted()) {
+            if refused.contains(&job.id) {
+                progress.launches -= 1;
+                continue;
+            }
+            console::note(format_args!("{progress} {}", job.invocation));
+            let ticket = Ticket {
+                launch: launch.id(),
+                attempt: recorder.journal.attempts(&launch.id()).saturating_add(1),
+                rep: *rep,
+                benchmark: job.benchmark.clone(),
+                label: job.label.clone(),
+                command: job.invocation.to_string(),
+                command_with_environment: job.invocation.with_environment(),
+                sweep_id: sweep_id.clone(),
+                sweep_launches,
+                sweep_checks: self.plan.checks,
+            };
+            let finished = recorder.launch(&ticket, &job.invocation, self.plan.timeout)?;
+            refused.extend(finished.was_bad_usage().then_some(&job.id));
+            progress.done_now += 1;
+        }
+        Ok(refused.len())
     }
-    let by_launches = outcomes().max().map_or(Status::Success, Outcome::status);
-    Ok(match machine.filter(|_| plan.checks).map(|machine| machine.status()) {
-        Some(verdict) if verdict == Status::WrongOrSlower || by_launches == Status::Success => verdict,
-        _ => by_launches,
-    })
+
+    /// Those of the last attempts.
+    fn outcomes(&self, journal: &Journal) -> impl Iterator<Item = Outcome> {
+        interleaved(&self.jobs).filter_map(|launch| Some(journal.launches().get(&launch.id())?.outcome))
+    }
+
+    fn has_failures(&self, journal: &Journal) -> bool {
+        self.outcomes(journal).any(Outcome::is_worth_retrying)
+    }
+
+    fn conclude(&self, out: &Path, journal: &Journal, refused: usize) -> Result<Status> {
+        let verdicts = report::run(&[out.to_owned()], out, &Criteria::default())?;
+        if self.has_failures(journal) {
+            let remedy = match refused {
+                0 if self.plan.checks => "once the cause is mended, measure again into another --out".into(),
+                0 => "--retry-failed runs them again".into(),
+                cases => format!(
+                    "the benchmark refused the flags of {}, so correct the plan",
+                    count(cases, "case")
+                ),
+            };
+            console::note(format_args!(
+                "note: see {} for the failures; {remedy}",
+                out.join("logs").display()
+            ));
+        }
+        let by_launches = self.outcomes(journal).max().map_or(Status::Success, Outcome::status);
+        Ok(match verdicts.filter(|_| self.plan.checks).map(|verdicts| verdicts.worst().status()) {
+            Some(verdict) if verdict == Status::WrongOrSlower || by_launches == Status::Success => verdict,
+            _ => by_launches,
+        })
+    }
 }
 
 fn note_what_is_kept(out: &Path, of_this_plan: usize, of_others: usize) {
@@ -169,49 +258,6 @@ fn note_what_is_kept(out: &Path, of_this_plan: usize, of_others: usize) {
             "note: {out} also holds {others} not in this plan, which the report includes"
         ));
     }
-}
-
-fn record(
-    launch: &Launch,
-    finished: &process::Finished,
-    judgement: Judgement,
-    journal: &mut Journal,
-    out: &Path,
-) -> Result<()> {
-    let Launch { job, rep } = launch;
-    let cell = |name: &str, value: String| (name.to_owned(), value);
-    let Judgement { outcome, mut rows, detail } = judgement;
-    let has_failed_check = rows.iter().flatten().any(|(name, value)| name == "verified" && value == "fail");
-    let remark = match outcome {
-        Outcome::Caught => "the check found wrong values, as it should in this unsafe mode",
-        Outcome::Wrong if has_failed_check => "the check found wrong values in a mode that should be safe",
-        Outcome::Wrong if !rows.is_empty() => "the check passed although a halo was corrupted on purpose",
-        _ => "",
-    };
-    if outcome != Outcome::Ok {
-        let separator = if remark.is_empty() || detail.is_empty() { "" } else { "; then " };
-        console::note(format_args!("    {}: {remark}{separator}{detail}", outcome.name()));
-    }
-    if rows.is_empty() {
-        rows.push(vec![
-            cell("benchmark", job.benchmark.clone()),
-            cell("command", job.invocation.to_string()),
-        ]);
-    }
-    for row in &mut rows {
-        // Each launch calls itself repetition 0. Of two cells with one name, the later is kept.
-        row.extend([cell("rep", rep.to_string()), cell("label", job.label.clone())]);
-    }
-    journal.record(&launch.id(), outcome, &detail, &rows)?;
-    if outcome == Outcome::Ok {
-        return Ok(());
-    }
-    let log = out.join("logs").join(format!("{}.log", launch.id()));
-    let text = format!("$ {}\n{}{}", job.invocation.with_environment(), finished.stderr, finished.stdout);
-    fs::create_dir_all(out.join("logs"))
-        .and_then(|()| fs::write(&log, text))
-        .with_context(|| format!("cannot write {}", log.display()))?;
-    Ok(())
 }
 
 struct Progress {

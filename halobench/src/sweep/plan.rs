@@ -125,6 +125,14 @@ pub struct Case {
     pub repetitions: u32,
 }
 
+impl Case {
+    /// Whether its flags keep it off the GPUs.
+    pub fn is_on_host(&self) -> bool {
+        self.args.iter().any(|arg| arg == "--device=host")
+            || self.args.windows(2).any(|pair| pair == ["--device", "host"])
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct RankChoice {
     /// It replaces the number of every case but `pingpong`'s.

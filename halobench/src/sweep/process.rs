@@ -22,7 +22,6 @@ const POLL: Duration = Duration::from_millis(10);
 const GRACE: Duration = Duration::from_secs(3);
 /// A launch that prints without end must not fill the disk.
 const MOST_OUTPUT_BYTES: u64 = 256 << 20;
-const KEPT_ERROR_BYTES: u64 = 1 << 20;
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
@@ -76,7 +75,11 @@ impl Invocation {
         let capture = || {
             tempfile::tempfile().context("cannot create a temporary file; set TMPDIR to a writable directory")
         };
-        let (mut stdout, mut stderr) = (capture()?, capture()?);
+        self.run_into([capture()?, capture()?], timeout)
+    }
+
+    /// The same, with standard output and standard error in these files, which must be readable.
+    pub fn run_into(&self, [stdout, stderr]: [File; 2], timeout: Duration) -> Result<Finished> {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]).envs(&self.env).process_group(0);
         command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
@@ -90,11 +93,7 @@ impl Invocation {
             Ok(child) => Group(child).supervise(timeout, [&stdout, &stderr])?,
             Err(error) => Ending::Broken(format!("cannot start {}: {error}", self.words[0].display())),
         };
-        Ok(Finished {
-            ending,
-            stdout: read(&mut stdout, MOST_OUTPUT_BYTES)?,
-            stderr: read(&mut stderr, KEPT_ERROR_BYTES)?,
-        })
+        Ok(Finished::read(ending, [stdout, stderr])?)
     }
 }
 
@@ -109,14 +108,18 @@ impl fmt::Display for Invocation {
     }
 }
 
-fn read(file: &mut File, most_bytes: u64) -> io::Result<String> {
+fn read(file: &mut File) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(0))?;
-    file.take(most_bytes).read_to_end(&mut bytes)?;
+    file.take(MOST_OUTPUT_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 impl Finished {
+    pub fn read(ending: Ending, [mut stdout, mut stderr]: [File; 2]) -> io::Result<Self> {
+        Ok(Self { ending, stdout: read(&mut stdout)?, stderr: read(&mut stderr)? })
+    }
+
     /// Whether the program refused its flags, as it would again.
     pub fn was_bad_usage(&self) -> bool {
         matches!(self.ending, Ending::Exited(status) if status.code() == Some(crate::Status::BadUsage as i32))

@@ -28,10 +28,21 @@ fn a_missed_limit_is_put_down_to_the_slow_rank() {
 fn only_a_limit_shows_that_the_link_between_two_hosts_is_slow_both_ways() {
     let two = Machine { ranks: 8, ..SMALL };
     let rows = two.pair_rows(slowed(5.0, |at| two.host(at.rank) != two.host(at.peer)));
-    check(&[&rows], "").accepts().says("With two hosts");
+    check(&[&rows], "").accepts().says("all parts may be equally slow");
     check(&[&rows], "--min-bandwidth 20GB/s")
         .names(&[&[0, 1, 2, 3, 4, 5, 6, 7]])
         .says("the link between host node0");
+}
+
+#[test]
+fn links_within_and_between_hosts_have_limits_of_their_own() {
+    let rows = SMALL.pair_rows(slowed(2.0, |at| at.rank / 4 == at.peer / 4));
+    check(&[&rows], "--min-bandwidth within=90GB/s,between=20GB/s --max-latency between=100us,within=25us")
+        .accepts();
+    for limit in ["--min-bandwidth within=150GB/s,between=20GB/s", "--max-latency within=15us"] {
+        check(&[&rows], limit).exits(3).says("nearly all links within hosts").says("REJECTED: 1 culprit.");
+    }
+    check(&[&rows], "--max-latency inside=15us").exits(2).says("within=VALUE,between=VALUE");
 }
 
 #[test]

@@ -42,6 +42,11 @@ pub fn slowed(factor: f64, is_slow: impl Fn(At) -> bool) -> impl Fn(At) -> f64 {
     move |at| if is_slow(at) { factor } else { 1.0 }
 }
 
+/// A standard normal number.
+pub fn normal(random: &mut fastrand::Rng) -> f64 {
+    (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
+}
+
 impl Machine {
     pub fn host(&self, rank: u32) -> u32 {
         rank / self.per_host
@@ -55,11 +60,7 @@ impl Machine {
     /// Factors of normal noise around 1.
     fn noise(&self, stream: u64) -> impl FnMut() -> f64 {
         let (mut random, size) = (fastrand::Rng::with_seed(2 * self.seed + stream), self.noise);
-        move || {
-            let normal =
-                (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos();
-            (1.0 + size * normal).max(0.1)
-        }
+        move || (1.0 + size * normal(&mut random)).max(0.1)
     }
 
     /// A per-rank file. Every rank's iteration takes as long as the slowest's, and it waits for the difference.
@@ -123,4 +124,15 @@ pub fn spoiled(rows: &str, mark: &str, cells: &str) -> String {
         None => format!("{row}\n"),
     };
     rows.lines().map(row).collect()
+}
+
+/// Adds a column, with the `cell` of each row.
+pub fn with_column(rows: &str, name: &str, cell: impl Fn(&str) -> String) -> String {
+    let line = |(index, row)| format!("{row},{}\n", if index == 0 { name.into() } else { cell(row) });
+    rows.lines().enumerate().map(line).collect()
+}
+
+/// Leaves out the rows that have `mark`.
+pub fn without(rows: &str, mark: &str) -> String {
+    rows.split_inclusive('\n').filter(|row| !row.contains(mark)).collect()
 }

@@ -1,13 +1,17 @@
 //! `halobench check`, and the report's part of it, on the rows of made-up machines.
 
+mod baseline;
+mod cluster;
 #[path = "../common/mod.rs"]
 mod common;
+mod evidence;
 mod limits;
 mod machine;
 mod report;
 mod speed;
 mod trials;
 mod values;
+mod wiring;
 
 use std::collections::BTreeSet;
 
@@ -24,6 +28,15 @@ fn check(files: &[&str], flags: &str) -> Outcome {
 }
 
 impl Outcome {
+    /// What it printed, without what every verdict on made-up rows says.
+    fn verdict(&self) -> String {
+        String::from_iter(
+            self.stdout
+                .split_inclusive('\n')
+                .filter(|line| !["Compared", "Some rows"].iter().any(|start| line.starts_with(start))),
+        )
+    }
+
     /// For each line that has the words `rank N`, those ranks.
     fn culprits(&self) -> Vec<Vec<u32>> {
         let ranks = |line: &str| {

@@ -1,10 +1,15 @@
 //! The machine's verdict in the page and in `summary.json`.
 
+use std::collections::BTreeMap;
+use std::process::Command;
+
 use serde_json::{Value, json};
 
-use crate::common::{Scratch, Table, around};
+use crate::cluster::Cluster;
+use crate::common::{Outcome, Scratch, Table, around};
 use crate::machine::{SMALL, slowed};
 use crate::trials::noisy_machine;
+use crate::wiring::described;
 
 fn summary(scratch: &Scratch) -> Value {
     serde_json::from_str(&scratch.read("out/summary.json")).unwrap()
@@ -45,7 +50,7 @@ fn the_summary_has_the_documented_keys() {
     assert_eq!(json!([all["schema"], all["verified"], machine["verdict"]]), json!([1, "pass", "rejected"]));
     assert_eq!(
         culprit["ranks"],
-        json!([{ "rank": 6, "host": "node1", "gpu": "2", "gpu_uuid": "", "device_name": "New GPU", "nic": "mlx5_2" }])
+        json!([{ "rank": 6, "host": "node1", "gpu": "2", "gpu_uuid": "", "gpu_pci": "", "device_name": "New GPU", "nic": "mlx5_2" }])
     );
     assert_eq!(
         json!([culprit["kind"], reason["cause"], reason["measure"]]),
@@ -55,13 +60,61 @@ fn the_summary_has_the_documented_keys() {
     assert_eq!(all["cases"][0]["time_us_median"], 100.0, "{}", all["cases"]);
 
     let manual = include_str!("../../../docs/reports.md");
-    for object in [&all, machine, culprit, &culprit["ranks"][0], reason, &machine["comparisons"][0]] {
+    for object in [
+        &all,
+        machine,
+        culprit,
+        &culprit["ranks"][0],
+        reason,
+        &machine["comparisons"][0],
+        &machine["covered"],
+    ] {
         for key in object.as_object().unwrap().keys() {
             assert!(manual.contains(&format!("`{key}`")), "the manual lacks {key}");
         }
     }
     scratch.run("report jobs.csv --out out").exits(0);
     assert!(summary(&scratch)["machine"].is_null());
+}
+
+#[test]
+fn a_heat_map_gives_each_pairs_figure_in_its_unit() {
+    let scratch = Scratch::new();
+    scratch.write("pairs.csv", Cluster { noise: 0.0, ..described("power9-x3").0 }.rows(1));
+    scratch.run("report pairs.csv --out out").exits(0);
+    let [rates, times] = ["pairs", "pairs-2"].map(|stem| scratch.read(&format!("out/plots/{stem}.svg")));
+    assert!(rates.contains("From 24 to 69.2 GB/s") && rates.matches("\n69.2\n").count() == 6, "{rates}");
+    assert!(times.contains("From 2 to 3.3 µs") && times.matches("\n3.3\n").count() == 96, "{times}");
+    assert!(
+        scratch.read("out/report.html").contains("Measured on 2026-11-02 at 09:30 UTC: 3 hosts, 12 GPUs")
+    );
+    assert_eq!(summary(&scratch)["machine"]["covered"]["links"], 66);
+}
+
+#[test]
+fn a_report_that_cannot_be_written_leaves_the_whole_old_one() {
+    let scratch = Scratch::new();
+    let files = || {
+        let entries =
+            ["out", "out/plots"].into_iter().flat_map(|name| std::fs::read_dir(scratch.path(name)).unwrap());
+        BTreeMap::from_iter(
+            entries.map(|entry| entry.unwrap().path()).map(|path| (path.clone(), std::fs::read(path).ok())),
+        )
+    };
+    scratch.write("ranks.csv", SMALL.rank_rows(|_| 1.0));
+    scratch.run("report ranks.csv --out out").exits(0);
+    let old = files();
+    scratch.write("ranks.csv", SMALL.rank_rows(slowed(2.0, |at| at.rank == 6)));
+    for blocks in [1, 12] {
+        let mut limited = Command::new("sh");
+        limited.args([
+            "-c",
+            &format!("ulimit -f {blocks}; exec \"$0\" report ranks.csv --out out"),
+            env!("CARGO_BIN_EXE_halobench"),
+        ]);
+        Outcome::of(limited.current_dir(scratch.path(""))).exits(1).says("ulimit -f");
+        assert!(files() == old, "{blocks} blocks");
+    }
 }
 
 #[test]

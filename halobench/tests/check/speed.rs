@@ -1,15 +1,15 @@
 //! Which part is slow, and when nobody can tell.
 
 use crate::check;
-use crate::common::{Scratch, Table, around};
+use crate::common::{Table, around};
 use crate::machine::{Machine, SMALL, healthy, slowed};
 
 #[test]
 fn a_healthy_machine_is_accepted_although_its_links_and_gpus_are_of_two_kinds() {
-    let machine = Machine { first_older: 12, ..SMALL };
+    let machine = Machine { first_older: 8, ..SMALL };
     check(&[&machine.rank_rows(healthy), &machine.pair_rows(healthy)], "")
         .accepts()
-        .says("4 ranks on Old GPU")
+        .says("8 ranks on Old GPU")
         .says("links within hosts over ipc")
         .says("links between hosts over verbs");
 }
@@ -21,7 +21,7 @@ fn a_slow_rank_is_named_and_not_those_that_wait_for_it() {
         check(&[&machine.rank_rows(slowed(1.5, |at| at.rank == rank))], "")
             .names(&[&[rank]])
             .says(&format!(
-                "rank {rank} (host node0, GPU {rank}, New GPU, NIC mlx5_{rank}): SLOW (path verbs)"
+                "rank {rank} (host node0, visible GPU {rank}, New GPU, NIC mlx5_{rank}): SLOW (path verbs)"
             ))
             .says("against its peers' 0.");
         check(&[&machine.pair_rows(slowed(1.5, |at| at.touches(rank)))], "").names(&[&[rank]]);
@@ -55,10 +55,10 @@ fn each_kind_of_slow_path_is_one_culprit() {
 #[test]
 fn a_rank_that_is_slow_in_part_of_a_soak_is_named() {
     let rows = Machine { reps: 40, ..SMALL }.rank_rows(slowed(1.5, |at| at.rank == 3 && at.rep >= 30));
-    check(&[&rows], "").names(&[&[3]]).says("in repetitions 30 to 39");
+    check(&[&rows], "").names(&[&[3]]).says("in 10 of 40 repetitions (30 to 39)");
     let rows =
         Machine { reps: 40, ..SMALL }.rank_rows(slowed(3.0, |at| at.rank == 3 && (8..22).contains(&at.rep)));
-    check(&[&rows], "").names(&[&[3]]).says("in repetitions 10 to 19");
+    check(&[&rows], "").names(&[&[3]]).says("in 14 of 40 repetitions (8 to 21)");
 }
 
 #[test]
@@ -100,19 +100,6 @@ fn runs_of_one_command_on_several_hosts_are_peers() {
         hosts.iter().fold(Table::new(), |table, (host, time)| table.case(&[("host", host)], &around(*time)));
     check(&[&table.csv()], "").names(&[&[0]]).says("rank 0 (host c");
     check(&[&table.csv(), &SMALL.rank_rows(healthy)], "").names(&[&[0]]);
-}
-
-#[test]
-fn the_files_of_the_first_release_are_read() {
-    let released = concat!(env!("CARGO_MANIFEST_DIR"), "/../test-support/data/released-6a09937");
-    let scratch = Scratch::new();
-    for file in ["per-rank.csv", "pingpong.csv", "jacobi.csv"] {
-        std::fs::copy(format!("{released}/{file}"), scratch.path(file)).unwrap();
-        scratch.run(&format!("check {file}")).cannot_tell("too few peers");
-    }
-    scratch.run("check per-rank.csv pingpong.csv --max-iteration-time 1s --max-latency 1s").accepts();
-    scratch.run("check per-rank.csv --max-iteration-time 1us").exits(3);
-    scratch.run("report per-rank.csv --out report").exits(0);
 }
 
 #[test]
@@ -160,16 +147,5 @@ fn a_rank_that_fell_back_to_a_slower_transport_is_named() {
         )
     };
     fallen_back(&["4,5", "5,6", "5,7"]).names(&[&[5]]).says("(path mpi): where its peers use ipc");
-    fallen_back(&["4,5"]).cannot_tell("--doctor");
-}
-
-#[test]
-fn the_rows_of_a_run_that_was_cut_short_are_not_accepted() {
-    let rows = SMALL.pair_rows(healthy);
-    let without = |mark: &str| {
-        String::from_iter(rows.lines().filter(|row| !row.contains(mark)).map(|row| format!("{row}\n")))
-    };
-    check(&[&without("node3")], "").cannot_tell("only 12 of its 16 ranks");
-    let with_hosts = without("verbs").replacen("schema,", "hosts,", 1).replace("\n1,", "\n4,");
-    check(&[&with_hosts], "").cannot_tell("no pair between its hosts");
+    fallen_back(&["4,5"]).names(&[&[4, 5]]);
 }

@@ -19,10 +19,17 @@ fn trials(ranks: u32, count: u64) {
         let by_ranks = check(&[&machine.rank_rows(&slowdown)], "").culprits();
         let by_pairs = check(&[&machine.pair_rows(&slowdown)], "").culprits();
         let other = noisy_machine(ranks, count + seed);
-        let is_accepted = check(&[&other.rank_rows(healthy), &other.pair_rows(healthy)], "").code == 0;
+        let of_healthy = check(&[&other.rank_rows(healthy), &other.pair_rows(healthy)], "");
+        let is_accepted = of_healthy.code == 0;
 
         found += u64::from(by_ranks.contains(&rank) && by_pairs.contains(&rank) && by_pairs.contains(&link));
         let names_another = by_ranks.iter().chain(&by_pairs).any(|named| ![&rank, &link].contains(&named));
+        if names_another || !is_accepted {
+            println!(
+                "seed {seed}: {rank:?} and {link:?} are slow; named {by_ranks:?} and {by_pairs:?}\n{}",
+                of_healthy.verdict()
+            );
+        }
         false_alarms += u64::from(names_another || !is_accepted);
     }
     println!("{ranks} ranks, {count} trials: both found in {found}, a false alarm in {false_alarms}");

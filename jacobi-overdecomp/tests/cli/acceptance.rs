@@ -120,12 +120,9 @@ fn the_acceptance_sweep_measures_the_allocation_and_ends_with_its_verdict() {
         ["ranks", "pairs"].iter().all(|plot| read(&format!("plots/{plot}.svg")).contains("beside its peers"))
     );
     sweep("check out").exits(3).says(&["LIMIT MISSED"]);
-    // The finished sweep resumes, in a job that claims another node.
-    let lenient = "--min-bandwidth 1B/s --max-iteration-time 1h --tolerance 100000";
-    let in_larger_job =
-        sweep(&format!("sweep plan.toml --out out {lenient}")).env("SLURM_JOB_NUM_NODES", "2");
-    in_larger_job.exits(1).says(&["Only 1 of 2 hosts", "UNDECIDED"]);
-    sweep(&format!("check out {lenient} --hosts 1")).exits(0).says(&["ACCEPTED"]);
+    let lenient = "--min-bandwidth 1B/s --max-latency 1h --max-iteration-time 1h --tolerance 100000";
+    sweep(&format!("check out {lenient} --hosts 2")).exits(1).says(&["Only 1 of 2 hosts", "UNDECIDED"]);
+    sweep(&format!("check out {lenient}")).exits(0).says(&["ACCEPTED"]);
     fs::write(folder.path().join("out/criteria.json"), r#"{"is_unfinished": true}"#).unwrap();
     sweep(&format!("check out {lenient}")).exits(1).says(&["did not finish"]);
 }

@@ -6,6 +6,7 @@ mod bundles;
 mod cluster;
 mod corruption;
 mod deep_halos;
+mod evidence;
 mod fabric;
 mod faults;
 mod files;

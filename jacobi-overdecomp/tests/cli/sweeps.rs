@@ -152,7 +152,7 @@ fn a_sweep_runs_in_the_shell_of_a_slurm_step() {
     assert_eq!(rows.iter().map(|row| row.text("verified")).collect::<Vec<_>>(), ["pass"; 2]);
 }
 
-fn write_script(path: &Path, commands: &str) {
+pub fn write_script(path: &Path, commands: &str) {
     fs::write(path, format!("#!/bin/sh\n{commands}\n")).unwrap();
     fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
 }

@@ -2,13 +2,15 @@
 
 use anyhow::Result;
 use plotters::prelude::*;
-use plotters::style::text_anchor::HPos;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::{Area, Drawing, INK, LINE_HEIGHT, MARGIN, WIDTH, label, upright_label};
+use super::{Area, CHARACTER_WIDTH, Drawing, INK, LINE_HEIGHT, MARGIN, WIDTH, font, label, upright_label};
 use crate::check::PairMap;
 
 /// Along each side. More could not be told apart, and would make the page large.
 pub const MOST_SQUARES: usize = 64;
+/// In pixels. That is a map of 16 ranks.
+const SMALLEST_WITH_FIGURE: i32 = 24;
 const MOST_TICKS: usize = 8;
 const LEFT: i32 = 84;
 const TOP: i32 = 2 * LINE_HEIGHT + 4;
@@ -58,14 +60,20 @@ impl Drawing for Layout<'_> {
     }
 
     fn draw(&self, area: &Area) -> Result<()> {
-        let mut worst = vec![(0.0, false); self.squares * self.squares];
+        let mut worst = vec![(0.0, 0.0, false); self.squares * self.squares];
         for cell in &self.map.cells {
             let [row, column] = cell.ends.map(|end| end / self.ranks_per_square);
-            let (multiple, is_named) = &mut worst[row * self.squares + column];
-            (*multiple, *is_named) = (cell.multiple.max(*multiple), *is_named || cell.is_named);
+            let (multiple, figure, is_named) = &mut worst[row * self.squares + column];
+            *is_named |= cell.is_named;
+            if cell.multiple > *multiple {
+                (*multiple, *figure) = (cell.multiple, cell.figure);
+            }
         }
         let (size, gap) = (self.square, i32::from(self.square >= 12));
-        for (index, &(multiple, is_named)) in worst.iter().enumerate().filter(|(_, square)| square.0 > 0.0) {
+        let has_figures = size >= SMALLEST_WITH_FIGURE;
+        for (index, &(multiple, figure, is_named)) in
+            worst.iter().enumerate().filter(|(_, square)| square.0 > 0.0)
+        {
             let (left, top) =
                 (LEFT + (index % self.squares) as i32 * size, TOP + (index / self.squares) as i32 * size);
             let shade = SHADES.iter().position(|shade| multiple <= shade.0).unwrap_or(0);
@@ -73,13 +81,18 @@ impl Drawing for Layout<'_> {
                 [(left, top), (left + size - gap, top + size - gap)],
                 SHADES[shade].2.filled(),
             ))?;
+            let (ink, middle) = (if shade >= 3 { WHITE } else { INK }, (left + size / 2, top + size / 2));
+            if has_figures {
+                let text = self.map.show(figure);
+                let scale = (f64::from(size - 3) / (CHARACTER_WIDTH * text.len().max(4) as f64)).min(1.0);
+                let mut style = font(&ink).pos(Pos::new(HPos::Center, VPos::Center));
+                style.font = style.font.resize(style.font.get_size() * scale);
+                area.draw(&Text::new(text, middle, style))?;
+            }
             if is_named {
-                let ink = if shade >= 3 { WHITE } else { INK };
-                area.draw(&Circle::new(
-                    (left + size / 2, top + size / 2),
-                    (size / 4).clamp(1, 4),
-                    ink.filled(),
-                ))?;
+                let (centre, radius) =
+                    if has_figures { ((middle.0, top + size / 6), size / 12) } else { (middle, size / 4) };
+                area.draw(&Circle::new(centre, radius.clamp(1, 4), ink.filled()))?;
             }
         }
         for square in (0..self.squares).step_by(self.squares.div_ceil(MOST_TICKS).next_power_of_two()) {
