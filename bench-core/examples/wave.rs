@@ -5,7 +5,7 @@
 //! The rule reads four cells each way in the present pressure, and only the cell itself in the past one.
 //! So the halo is four deep, has no corners, and carries one of the two fields.
 
-use bench_core::{Benchmark, HaloOptions, Number, Options, Precision, Rule, RuntimeOptions};
+use bench_core::{Benchmark, HaloOptions, Number, Options, Precision, Rule, RuntimeOptions, TuningOptions};
 
 const PRESENT: usize = 0;
 const PAST: usize = 1;
@@ -56,13 +56,15 @@ struct Cli {
     halo: HaloOptions,
     #[command(flatten)]
     runtime: RuntimeOptions,
+    #[command(flatten)]
+    tuning: TuningOptions,
 }
 
 fn main() -> std::process::ExitCode {
-    bench_core::main(|Cli { side, iters, options, halo, runtime }| {
+    bench_core::main(|Cli { side, iters, options, halo, runtime, tuning }| {
         let mut benchmark = Benchmark::with_rule(Wave { courant: 0.4 }, options);
         (benchmark.grid, benchmark.iterations) = ([side; 3], iters);
-        (benchmark.halo, benchmark.runtime) = (halo, runtime);
+        (benchmark.halo, benchmark.runtime, benchmark.tuning) = (halo, runtime, tuning);
         Ok(benchmark)
     })
 }

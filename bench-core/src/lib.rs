@@ -38,6 +38,7 @@ mod benchmark;
 mod failure;
 #[doc(hidden)]
 pub mod harness;
+mod kernel_shape;
 #[doc(hidden)]
 pub mod micro;
 mod rule;
@@ -49,7 +50,7 @@ use std::process::ExitCode;
 pub use benchmark::Benchmark;
 pub use config::flags::{
     Balancer, BasicOptions, Coalesce, DeviceKind, Exchange, Fault, HaloOptions, Init, Map, NetworkOptions,
-    Options, Precision, RegistrationMode, Reuse, RuntimeOptions, TransportKind, Verify, imply,
+    Options, Precision, RegistrationMode, Reuse, RuntimeOptions, TransportKind, TuningOptions, Verify, imply,
 };
 pub use failure::{Failure, Result};
 pub use rule::{Number, Rule};

@@ -164,6 +164,10 @@ columns! {
         RegistrationLimit = column("registration_limit", Whole, JOB),
         /// Whether messages travelled in bundles: `on` or `off`. The first release had none.
         Coalesce = column("coalesce", Keyword, JOB).default("off"),
+        /// `--tune`.
+        Tune = column("tune", Whole, JOB).default("0"),
+        /// What `--kernel-shape` gave; empty unless given.
+        ForcedShape = column("forced_shape", Keyword, JOB).default("none"),
         /// Whether the sender waited for source completions.
         Completions = column("completions", Whole, PAIR),
         /// Of a job with many pairs: `within hosts` or `between hosts`.
@@ -247,6 +251,8 @@ columns! {
         Ended = column("ended", Whole, ALL),
         /// Whether the reuse policy can overwrite an unread message of this halo.
         CanRace = column("can_race", Whole, JOB | RANK),
+        /// The shape that ran, or `fixed`. Like the code, it may differ between two runs of one command line.
+        KernelShape = column("kernel_shape", Keyword, JOB),
         /// The names of the warnings, joined by `+`.
         Warnings = column("warnings", Text, ALL),
 

@@ -54,6 +54,8 @@ fn an_option_that_a_release_lacked_parts_cases_only_when_it_is_used() {
         ("imbalance", "0", "32"),
         ("balancer", "none", "refine"),
         ("balance_every", "10", "5"),
+        ("tune", "0", "1"),
+        ("forced_shape", "", "groups=2"),
     ] {
         for (cell, cases) in [(default, 2), (other, 4)] {
             scratch.write("new.csv", widened("jacobi.csv", column, cell));

@@ -1,8 +1,8 @@
 //! 2D Jacobi on chares, with every policy, engine and fault as a flag.
 
 use bench_core::{
-    Benchmark, Exchange, HaloOptions, Jacobi2d, Options, RegistrationMode, Reuse, RuntimeOptions, Upwind,
-    imply,
+    Benchmark, Exchange, HaloOptions, Jacobi2d, Options, RegistrationMode, Reuse, RuntimeOptions,
+    TuningOptions, Upwind, imply,
 };
 
 const EXAMPLES: &str = "\
@@ -88,6 +88,8 @@ struct Cli {
     halo: HaloOptions,
     #[command(flatten)]
     runtime: RuntimeOptions,
+    #[command(flatten)]
+    tuning: TuningOptions,
 }
 
 fn main() -> std::process::ExitCode {
@@ -112,7 +114,7 @@ fn main() -> std::process::ExitCode {
             (_, true) => Exchange::Empty,
             _ => Exchange::Halo,
         };
-        (benchmark.halo, benchmark.runtime) = (cli.halo, cli.runtime);
+        (benchmark.halo, benchmark.runtime, benchmark.tuning) = (cli.halo, cli.runtime, cli.tuning);
         Ok(benchmark)
     })
 }

@@ -1,6 +1,8 @@
 //! 3D Jacobi: six faces, or any halo, on the same chares, engines, transports and checks.
 
-use bench_core::{Benchmark, HaloOptions, Jacobi3d, Options, RegistrationMode, Reuse, RuntimeOptions, imply};
+use bench_core::{
+    Benchmark, HaloOptions, Jacobi3d, Options, RegistrationMode, Reuse, RuntimeOptions, TuningOptions, imply,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,6 +51,8 @@ struct Cli {
     halo: HaloOptions,
     #[command(flatten)]
     runtime: RuntimeOptions,
+    #[command(flatten)]
+    tuning: TuningOptions,
 }
 
 fn main() -> std::process::ExitCode {
@@ -62,7 +66,7 @@ fn main() -> std::process::ExitCode {
         benchmark.grid = [cli.grid_width, cli.grid_height, cli.grid_depth];
         (benchmark.chares, benchmark.print) = (cli.chares, cli.print);
         (benchmark.iterations, benchmark.warmup) = (cli.iters, cli.warmup);
-        (benchmark.halo, benchmark.runtime) = (cli.halo, cli.runtime);
+        (benchmark.halo, benchmark.runtime, benchmark.tuning) = (cli.halo, cli.runtime, cli.tuning);
         Ok(benchmark)
     })
 }

@@ -14,9 +14,9 @@ use crate::failure::require;
 use crate::{Benchmark, Failure, Map, Options, Result};
 
 const MAX_PES: u32 = 1024;
-/// A PE's chares are cut into this many groups, and each has its own bundles. Fewer groups cost less,
-/// and more let one group's transfers overlap the next one's updates.
-pub(super) const GROUPS: u32 = 4;
+/// Unless its shape says otherwise, a PE's chares are cut into this many groups, and each has its own bundles.
+/// Fewer groups cost less, and more let one group's transfers overlap the next one's updates.
+pub(crate) const GROUPS: u32 = 4;
 
 /// The same, but with one block for each rank unless it asks for other blocks.
 pub(super) fn one_block_by_default(benchmark: &Benchmark, ranks: u32) -> Benchmark {

@@ -16,18 +16,21 @@ mod refusals;
 mod repetitions;
 mod rounds;
 mod thickness;
+mod tuning;
 
 pub(crate) use balancing::Balancing;
 pub(crate) use cell_rule::CellRule;
 pub(crate) use checks::{Checks, Lag};
-pub(crate) use decomposition::Decomposition;
+pub(crate) use decomposition::{Decomposition, GROUPS};
 pub(crate) use execution::{Execution, Gate, Messaging};
 pub(crate) use output::Output;
 pub(crate) use placement::{Move, Placement};
 pub(crate) use problem::{Iteration, Problem};
 pub use repetitions::Repetitions;
 pub(crate) use rounds::Rounds;
+pub(crate) use tuning::Tuning;
 
+use crate::kernel_shape::Knob;
 use crate::{Benchmark, Result};
 
 /// What the job found that it has.
@@ -46,6 +49,7 @@ pub(crate) struct Settings {
     pub balancing: Balancing,
     pub checks: Checks,
     pub output: Output,
+    pub tuning: Tuning,
 }
 
 impl Settings {
@@ -61,7 +65,8 @@ impl Settings {
             Problem::resolve(benchmark, machine.on_gpu, u64::from(pes_per_rank) * u64::from(machine.ranks))?;
         let mut decomposition =
             Decomposition::new(&problem, benchmark.options.map, machine.ranks, pes_per_rank);
-        decomposition.groups = if has_gets { decomposition::GROUPS } else { 1 };
+        let tuning = Tuning::resolve(benchmark)?;
+        decomposition.groups = if has_gets { tuning.forced.get(Knob::Groups).unwrap_or(GROUPS) } else { 1 };
         let settings = Self {
             execution: Execution::resolve(benchmark, machine, pes_per_rank)?,
             checks: Checks::resolve(&benchmark.options, &problem, &decomposition),
@@ -69,15 +74,23 @@ impl Settings {
             output: Output::resolve(benchmark),
             problem,
             decomposition,
+            tuning,
         };
         refusals::refuse_contradictions(&settings)?;
         refusals::refuse_impossible_fault(&settings)?;
         Ok(settings)
     }
 
+    /// The groups of each PE's chares, if their messages travel in bundles of gets.
+    pub fn bundle_groups(&self) -> Option<u32> {
+        let Self { decomposition, execution, .. } = self;
+        (execution.has_gets && execution.bundles && decomposition.pes() > 1).then_some(decomposition.groups)
+    }
+
     /// Whether each repetition ends with a solo update, by which ranks are compared. It spoils the field.
     pub fn times_solo_updates(&self) -> bool {
         (self.decomposition.ranks > 1 || self.output.per_rank_csv.is_some())
+            && !self.tuning.is_trial
             && !(self.execution.is_simulated || self.problem.rule.exchange_only || self.output.needs_field())
     }
 }

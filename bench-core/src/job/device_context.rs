@@ -18,17 +18,29 @@ pub(super) struct DeviceContext {
 impl DeviceContext {
     /// Opens the rank's devices, and spreads its PEs evenly over them.
     pub fn open_all(settings: &Settings, resources: &Resources, rank: Rank) -> Result<Vec<Self>> {
-        let Settings { problem, decomposition, execution, checks, .. } = settings;
+        let Settings { decomposition, execution, .. } = settings;
         let devices = resources.open(decomposition.pes_per_rank, execution.threads)?;
         let count = devices.len();
         let context = |(index, device)| {
             let on_it =
                 |pe: &Address| usize::from(pe.port) * count / decomposition.pes_per_rank as usize == index;
-            let pes: Vec<_> = decomposition.pes_of(rank).filter(on_it).collect();
-            let cover = checks.verify.field().then(|| Cover::new(problem, decomposition, &pes)).flatten();
-            Self { device, pes, cover }
+            Self::new(settings, device, decomposition.pes_of(rank).filter(on_it).collect())
         };
         Ok(devices.into_iter().enumerate().map(context).collect())
+    }
+
+    /// The same device and PEs, for a run of another length or with other checks.
+    pub fn for_settings(&self, settings: &Settings) -> Self {
+        Self::new(settings, self.device.clone(), self.pes.clone())
+    }
+
+    fn new(
+        Settings { problem, decomposition, checks, .. }: &Settings,
+        device: Device,
+        pes: Vec<Address>,
+    ) -> Self {
+        let cover = checks.verify.field().then(|| Cover::new(problem, decomposition, &pes)).flatten();
+        Self { device, pes, cover }
     }
 }
 

@@ -66,7 +66,7 @@ impl Measurement<'_> {
         self.shared.device.set_measuring(false);
         // This also touches every page, so that the floor pays for no first use.
         self.pe.start()?;
-        let floor_us = self.floor_us()?;
+        let floor_us = if self.settings.tuning.is_trial { Default::default() } else { self.floor_us()? };
         self.pe.start()?;
         self.balancer.map(RankBalancer::start).transpose()?;
         self.barrier.wait()?;

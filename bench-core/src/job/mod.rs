@@ -19,6 +19,8 @@ mod resources;
 mod run;
 mod simulate;
 mod solo;
+mod strip_variable;
+mod tune;
 mod watchdog;
 
 pub use binding::Binding;

@@ -17,23 +17,24 @@ use super::inject::Injector;
 use super::launch::Job;
 use super::measure::Measurement;
 use super::resources::Resources;
-use super::{doctor, memory};
+use super::tune::Tuner;
+use super::{doctor, memory, strip_variable};
 use crate::config::{Machine, Settings};
 use crate::failure::require;
-use crate::kernels::{self, KernelSpec, Program, Storage};
+use crate::kernels::{self, KernelSpec, Modules, Program, Storage};
 use crate::output::reports::{DeviceSetup, PeReport, RankReport, RankSetup};
 use crate::output::{Field, Progress, Writer};
-use crate::runtime::{DeviceResources, Pe, kernel_spec};
+use crate::runtime::{DeviceResources, Pe, kernel_shape, kernel_spec};
 use crate::verify::{Outcome, Reference};
 use crate::{Benchmark, DeviceKind, Failure, Options, Result};
 
 /// A device with its kernels built and its reference computed.
-struct ReadyDevice<'run> {
-    context: &'run DeviceContext,
-    spec: &'run KernelSpec,
-    program: &'run dyn Program,
-    reference: Option<Reference>,
-    reference_time: Duration,
+pub(super) struct ReadyDevice<'run> {
+    pub context: &'run DeviceContext,
+    pub spec: &'run KernelSpec,
+    pub program: &'run dyn Program,
+    pub reference: Option<&'run Reference>,
+    pub reference_time: Duration,
 }
 
 /// Returns the exit status.
@@ -47,6 +48,7 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
         Machine { ranks: job.world.size() as u32, on_gpu: resources.on_gpu(), cores: resources.cores };
     let settings = job.agree(Settings::resolve(benchmark, machine));
     let spec = job.agree(kernel_spec(benchmark, &settings));
+    job.agree(strip_variable::refuse(job, &kernel_shape(&settings, &spec)));
     job.agree(same_on_all_ranks(job, &settings));
     let contexts = job.agree(DeviceContext::open_all(&settings, &resources, job.world.rank()));
     let claims = job.agree(memory::claims(&settings, &spec, &contexts, &job.world));
@@ -56,18 +58,46 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
         Writer::open(&job.console, &settings, identity)
     };
     let mut writer = job.agree(job.is_root().then(open).transpose());
-    let programs: Vec<_> =
-        job.agree(contexts.iter().map(|context| kernels::build(&spec, &context.device)).collect());
+    let modules = Vec::from_iter(contexts.iter().map(|context| Modules::new(&context.device)));
+    // A source that does not compile is reported once, here. The programs below find the modules ready.
+    job.agree(build_programs(&spec, &modules));
 
     let mut config = settings.execution.endpoint.clone();
     config.other_gpus = contexts[1..].iter().filter_map(|context| context.device.ordinal()).collect();
     let ranks = job.agree_to_connect(&contexts[0].device, config);
     let setups = ranks.or_fail(set_up(&ranks, &settings, &resources, &contexts));
-    writer.iter_mut().for_each(|writer| writer.announce(&setups, &resources.core_limits()));
-
-    let devices = compute_references(&ranks, &settings, &spec, &contexts, &programs);
     let ports = settings.decomposition.pes_of(job.world.rank()).map(|pe| Ok(ranks.endpoint.port(pe.port)?));
     let mut ports: Vec<_> = ranks.or_fail(ports.collect());
+
+    let mut benchmark = benchmark.clone();
+    if settings.tuning.is_on {
+        let mut tuner = Tuner {
+            ranks: &ranks,
+            setups: &setups,
+            contexts: &contexts,
+            modules: &modules,
+            ports: &mut ports,
+        };
+        let Some(tuned) = ranks.or_fail(tuner.tune(&benchmark, &settings, machine)) else {
+            return Status::WrongOrSlower;
+        };
+        benchmark = tuned;
+    }
+    // The writer keeps the settings that were asked for. These differ from them at most in their shape.
+    let settings = ranks.or_fail(Settings::resolve(&benchmark, machine));
+    let spec = ranks.or_fail(kernel_spec(&benchmark, &settings));
+    let (shape, programs) = (kernel_shape(&settings, &spec), ranks.or_fail(build_programs(&spec, &modules)));
+    writer.iter_mut().for_each(|writer| writer.announce(&shape, &setups, &resources.core_limits()));
+
+    let references = compute_references(&ranks, &settings, &spec, &contexts, &programs);
+    let devices = contexts.iter().zip(&programs).zip(&references);
+    let devices = Vec::from_iter(devices.map(|((context, program), (reference, time))| ReadyDevice {
+        context,
+        spec: &spec,
+        program: program.as_ref(),
+        reference: reference.as_ref(),
+        reference_time: *time,
+    }));
     let alarm = Alarm::new(&ranks, &settings);
     writer.iter_mut().for_each(Writer::begin);
     let started = Instant::now();
@@ -104,12 +134,12 @@ fn threads_suit_the_device(options: &Options) -> Result<()> {
 
 /// A launcher can give ranks different command lines, and they would then wait for each other for ever.
 fn same_on_all_ranks(job: &Job, settings: &Settings) -> Result<()> {
-    let Settings { problem, decomposition, execution: how, balancing, checks, output } = settings;
+    let Settings { problem, decomposition, execution: how, balancing, checks, output, tuning } = settings;
     let path = (how.reuse, how.transport, how.registration, how.endpoint.latency, how.endpoint.timeout);
     let mode = (how.engine, how.one_stream, how.nonblocking, how.synchronous, how.repetitions, how.bundles);
     let field = (output.print, output.dump.is_some(), output.profile, settings.times_solo_updates());
     let all = job.all_gather(&format!(
-        "{problem:?} {decomposition:?} {balancing:?} {checks:?} {path:?} {mode:?} {field:?}"
+        "{problem:?} {decomposition:?} {balancing:?} {checks:?} {path:?} {mode:?} {field:?} {tuning:?}"
     ));
     let odd = all.iter().position(|other| *other != all[0]);
     require!(
@@ -174,14 +204,19 @@ fn in_parallel<T: Send, R: Send>(
     })
 }
 
-/// Computes each device's reference, once for all repetitions.
-fn compute_references<'run>(
+/// A program for each device.
+pub(super) fn build_programs(spec: &KernelSpec, modules: &[Modules]) -> Result<Vec<Arc<dyn Program>>> {
+    modules.iter().map(|modules| kernels::build_from(spec, modules)).collect()
+}
+
+/// Computes each device's reference, once for all repetitions, and says how long that took.
+pub(super) fn compute_references(
     ranks: &Connected,
     settings: &Settings,
-    spec: &'run KernelSpec,
-    contexts: &'run [DeviceContext],
-    programs: &'run [Arc<dyn Program>],
-) -> Vec<ReadyDevice<'run>> {
+    spec: &KernelSpec,
+    contexts: &[DeviceContext],
+    programs: &[Arc<dyn Program>],
+) -> Vec<(Option<Reference>, Duration)> {
     let iterations = settings.problem.updates();
     let progress = Progress::new(
         ranks.job.is_root() && settings.checks.verify.field(),
@@ -197,19 +232,19 @@ fn compute_references<'run>(
         };
         let compute = |cover| Reference::compute(spec.initial, &context.device, program, cover, &on_step);
         let reference = ranks.or_fail(context.cover.as_ref().map(compute).transpose());
-        ReadyDevice { context, spec, program, reference, reference_time: started.elapsed() }
+        (reference, started.elapsed())
     })
 }
 
 /// Rank 0 gets the reports, and after the last repetition the field, if it is wanted.
-struct Repetition<'run> {
-    reports: Vec<RankReport>,
+pub(super) struct Repetition<'run> {
+    pub reports: Vec<RankReport>,
     field: Option<Field<'run>>,
     is_last: bool,
 }
 
 /// One repetition, in memory of its own. The first one began at `started`.
-fn repeat<'run>(
+pub(super) fn repeat<'run>(
     ranks: &Connected,
     settings: &'run Settings,
     (contexts, devices): (&[DeviceContext], &[ReadyDevice]),
@@ -218,8 +253,11 @@ fn repeat<'run>(
     (rep, started): (u32, Instant),
 ) -> Result<Repetition<'run>> {
     let (Settings { problem, decomposition, .. }, repetitions) = (settings, settings.execution.repetitions);
-    let progress =
-        Progress::new(ranks.job.is_root(), repetitions.name_of(rep), problem.total_iterations().into());
+    let progress = Progress::new(
+        ranks.job.is_root() && !settings.tuning.is_trial,
+        repetitions.name_of(rep),
+        problem.total_iterations().into(),
+    );
     let barrier = PeBarrier::new(ranks, decomposition.pes_per_rank);
     let pools: Vec<_> = devices.iter().map(|ready| Pool::new(&ready.context.device)).collect();
     let places = devices
@@ -259,7 +297,7 @@ fn repeat<'run>(
                 balancing: Duration::ZERO,
             };
             // A failure ends the job from here, while the memory that the device may be using still stands.
-            let mut report = ranks.or_fail(measurement.run(ready.reference.as_ref()));
+            let mut report = ranks.or_fail(measurement.run(ready.reference));
             report.verify_s += ready.reference_time.as_secs_f64();
             (report, pe.kernels.storage.clone())
         });

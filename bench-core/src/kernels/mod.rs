@@ -7,6 +7,7 @@ pub(crate) mod halos;
 mod hash;
 mod host;
 pub(crate) mod layout;
+mod modules;
 mod storage;
 
 use std::cell::Cell;
@@ -20,6 +21,7 @@ use halo_pattern::{BlockId, Direction, Grid};
 use halos::MessageSizes;
 pub(crate) use host::AnyStencil;
 use layout::{DataflowBatch, InitialField, Layout, ReferenceBox, SlotRange};
+pub(crate) use modules::Modules;
 pub(crate) use storage::{Storage, upload};
 
 use crate::{Failure, Result};
@@ -171,10 +173,16 @@ pub(crate) trait Launcher: Send {
 }
 
 pub(crate) fn build(spec: &KernelSpec, device: &Device) -> Result<Arc<dyn Program>> {
+    build_from(spec, &Modules::new(device))
+}
+
+/// The same, but it compiles only what is not among the device's `modules` yet.
+pub(crate) fn build_from(spec: &KernelSpec, modules: &Modules) -> Result<Arc<dyn Program>> {
+    let device = &modules.device;
     Ok(match (&spec.general, &spec.stencil, device.is_cuda()) {
-        (Some(general), _, true) => Arc::new(general::cuda::GeneralProgram::compile(spec, general, device)?),
+        (Some(general), _, true) => Arc::new(general::cuda::GeneralProgram::compile(spec, general, modules)?),
         (Some(general), _, false) => general::host::build(spec, general, device)?,
-        (None, Some(stencil), true) => Arc::new(cuda::CudaProgram::compile(spec, stencil.as_ref(), device)?),
+        (None, Some(stencil), true) => Arc::new(cuda::CudaProgram::compile(spec, stencil.as_ref(), modules)?),
         (None, Some(stencil), false) => Arc::new(host::HostProgram::new(stencil, device)?),
         (None, None, _) => return Err(Failure::internal("the fused kernels need a stencil")),
     })

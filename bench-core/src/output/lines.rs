@@ -38,7 +38,10 @@ pub(super) fn configuration(problem: &Problem, row: &Row) -> String {
             ("Registration", Registration)
         ]),
     );
-    if problem.is_fused() { text } else { format!("{text}\n{}", halo_line(problem)) }
+    let halo = (!problem.is_fused()).then(|| halo_line(problem));
+    let is_chosen = &row[Tune] == "1" || !row[ForcedShape].is_empty();
+    let shape = is_chosen.then(|| listed(&[("Kernel shape", KernelShape)]));
+    Vec::from_iter([text].into_iter().chain(halo).chain(shape)).join("\n")
 }
 
 fn halo_line(problem: &Problem) -> String {

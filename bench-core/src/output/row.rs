@@ -26,7 +26,7 @@ fn transports<'a>(setups: impl IntoIterator<Item = &'a RankSetup>) -> String {
 
 /// What the job was asked to do, and what it found to do that with.
 pub(super) fn set_configuration(row: &mut Row, settings: &Settings, setups: &[RankSetup]) {
-    let Settings { problem, decomposition, execution, balancing, checks, output } = settings;
+    let Settings { problem, decomposition, execution, balancing, checks, output, tuning } = settings;
     let (rule, grid, streams) = (&problem.rule, problem.grid(), engines::streams_per_chare(execution));
     let devices = setups.iter().flat_map(|setup| &setup.devices).map(|device| &device.identity);
     for (columns, sides) in [([GridW, GridH, GridD], grid.size()), ([BlockW, BlockH, BlockD], grid.block())] {
@@ -47,6 +47,8 @@ pub(super) fn set_configuration(row: &mut Row, settings: &Settings, setups: &[Ra
         .set(Registration, execution.registration_word())
         .set(RegistrationLimit, execution.endpoint.registration_limit)
         .set(Coalesce, if execution.bundles { "on" } else { "off" })
+        .set(Tune, tuning.is_on)
+        .set(ForcedShape, (!tuning.forced.is_empty()).then(|| tuning.forced.to_string()))
         .set(Stencil, &rule.traced.name)
         .set(Radius, rule.radius())
         .set(Corners, rule.traced.reads_diagonals())

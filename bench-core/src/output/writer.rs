@@ -20,6 +20,7 @@ use super::warnings::{self, MeasurementWarning};
 use super::{lines, row, slow_ranks, trace};
 use crate::config::Settings;
 use crate::failure::require;
+use crate::kernel_shape::KernelShape;
 use crate::verify::{Outcome, Verdict};
 use crate::{Failure, Result, Reuse};
 
@@ -95,7 +96,8 @@ impl<'run> Writer<'run> {
     }
 
     /// Prints the configuration as it was resolved, and warns of what is doubtful in it.
-    pub fn announce(&mut self, setups: &[RankSetup], core_limits: &[CoreLimit]) {
+    pub fn announce(&mut self, shape: &KernelShape, setups: &[RankSetup], core_limits: &[CoreLimit]) {
+        self.common_cells.set(Column::KernelShape, shape.to_string());
         row::set_configuration(&mut self.common_cells, self.settings, setups);
         self.console.say(&lines::configuration(&self.settings.problem, &self.common_cells));
         self.warn_at_start(setups, core_limits);

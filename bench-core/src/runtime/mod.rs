@@ -23,4 +23,4 @@ mod work;
 pub(crate) use driver::Goal;
 pub(crate) use migration::{Census, Migration};
 pub(crate) use pe::{DeviceResources, Pe};
-pub(crate) use spec::kernel_spec;
+pub(crate) use spec::{kernel_shape, kernel_spec, pass_shapes};

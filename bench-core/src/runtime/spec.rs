@@ -4,7 +4,10 @@ use halo_pattern::volume;
 
 use super::engines;
 use crate::config::Settings;
+use crate::failure::require;
+use crate::kernel_shape::{KernelShape, Knob};
 use crate::kernels::KernelSpec;
+use crate::kernels::general::cuda::Shapes;
 use crate::kernels::general::{self, GeneralLayout, GeneralSpec, Levels};
 use crate::kernels::layout::{Block, Counts, InitialField, Layout};
 use crate::rule::Form;
@@ -17,7 +20,7 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
     let grid = *problem.grid();
     let layout = Layout::new(grid, problem.dimensions, execution.on_gpu, settings.checks.verify.messages())?;
     let general = (!problem.is_fused()).then(|| general_spec(benchmark, settings)).transpose()?;
-    Ok(KernelSpec {
+    let spec = KernelSpec {
         stencil: benchmark.rule.stencil.clone(),
         grid,
         layout,
@@ -48,13 +51,37 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
         threads: execution.threads,
         pes_per_rank: settings.decomposition.pes_per_rank,
         is_simulated: execution.is_simulated,
+    };
+    let shape = kernel_shape(settings, &spec);
+    let stray = settings.tuning.forced.knobs().find(|&knob| shape.get(knob).is_none());
+    require!(
+        stray.is_none(),
+        "--kernel-shape gives {0}, which this case does not have: its shape is {shape}; drop {0}",
+        stray.map_or("", Knob::name)
+    );
+    Ok(spec)
+}
+
+/// The shapes of the CUDA kernel that applies the rule, if the run has one that takes a shape.
+pub(crate) fn pass_shapes(Settings { problem, execution, .. }: &Settings) -> Option<Shapes<'_>> {
+    (execution.on_gpu && !problem.is_fused() && !problem.rule.exchange_only).then(|| Shapes {
+        rule: &problem.rule.traced,
+        round_levels: problem.rounds().every(),
+        value_bytes: problem.rule.precision.bytes(),
     })
+}
+
+/// Every knob that the run has, with its value.
+pub(crate) fn kernel_shape(settings: &Settings, spec: &KernelSpec) -> KernelShape {
+    let of_pass = spec.general.iter().flat_map(|general| general.pass_shape.clone());
+    of_pass.chain(settings.bundle_groups().map(|groups| (Knob::Groups, groups))).collect()
 }
 
 fn general_spec(
     benchmark: &Benchmark,
-    Settings { problem, execution, checks, .. }: &Settings,
+    settings @ Settings { problem, execution, checks, tuning, .. }: &Settings,
 ) -> Result<GeneralSpec> {
+    let pass_shape = pass_shapes(settings).map(|shapes| shapes.forced(&tuning.forced)).transpose()?;
     let (rule, rounds) = (&problem.rule, problem.rounds());
     let exchanged = rule.exchanged_fields(rounds.every());
     let last_rounds = [rounds.warmup().saturating_sub(1), rounds.total() - 1];
@@ -81,6 +108,7 @@ fn general_spec(
                     && general::host::is_one_pass(&rule.traced, rule.precision, rounds.every())
             }
         },
+        pass_shape: pass_shape.unwrap_or_default(),
         exchange_only: rule.exchange_only,
     })
 }

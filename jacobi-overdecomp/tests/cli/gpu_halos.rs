@@ -73,7 +73,7 @@ fn blocks_of_many_strips_match_the_host_on_cuda() {
         matches_the_host(dimensions, &format!("{problem} --periodic -a"), |launch| launch);
         matches_the_host(dimensions, problem, plain_mpi);
     }
-    matches_the_host(2, flat, |launch| launch.env("HALOBENCH_STRIP", "4,9,1"));
+    matches_the_host(2, flat, |launch| launch.arg("--kernel-shape=cells=4+rows=9+ahead=1"));
 }
 
 #[test]
@@ -85,13 +85,4 @@ fn a_round_takes_one_pass_that_also_packs_or_else_one_for_each_level_on_cuda() {
             .number("launches")
     };
     assert_eq!([launches(""), launches("--radius 2 --corners")], [2.0 * 2.0, 2.0 * (2.0 + 4.0)]);
-}
-
-#[test]
-fn a_strip_of_no_possible_shape_is_refused_on_cuda() {
-    need!(Need::Cuda);
-    for shape in ["3,128,3", "18,128,3", "2,0,3", "2,128,9", "2,128", "wide"] {
-        let launch = on("cuda", "-W 8 -H 8 --exchange-every 2").env("HALOBENCH_STRIP", shape);
-        launch.exits(2).says(&["HALOBENCH_STRIP is", "give CELLS,ROWS,AHEAD"]);
-    }
 }

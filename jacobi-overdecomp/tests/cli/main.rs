@@ -29,6 +29,8 @@ mod stand_ins;
 mod start_up;
 mod sweeps;
 mod trace;
+mod tuned_halos;
+mod tuning;
 mod unusable_gpus;
 mod values;
 

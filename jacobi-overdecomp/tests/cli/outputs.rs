@@ -23,14 +23,14 @@ fn every_row_has_the_columns_of_schema_1() {
 
 #[test]
 fn every_option_that_can_change_a_result_changes_a_column() {
-    // These only say where results go, need a network that is not here, or write no row at all.
-    let exempt = "csv per-rank-csv dump print label reps doctor simulate schedules completions help version device nic nic-port nic-gid transport";
+    // These only say where results go, need a network that is not here, or write no row at all. `tuning.rs` has the last.
+    let exempt = "csv per-rank-csv dump print label reps doctor simulate schedules completions help version device nic nic-port nic-gid transport kernel-shape";
     let changes = "grid-width=34 grid-height=18 block-width=5 block-height=4 iters=8 warmup=2 sync zero-copy callback-safe no-exchange \
         empty-messages one-stream nonblocking register-once stencil=upwind reuse=callback registration=per-message registration-limit=9 \
         engine=per-chare coalesce=off profile charm periodic map=scatter init=classic seed=2 verify=field lag=1us latency=1us fault=corrupt:0@1 total-pes=2 \
         pes=2 threads=3 trace=/dev/null placement timeout=9s mpi-device-pointers \
         mpi-device-pointers=off gpudirect=off nic-pkey=0x8012 nic-service-level=1 nic-traffic-class=4 \
-        block=5 radius=2 corners fields=2 precision=f32 exchange-only exchange-every=2 imbalance=3 balancer=rotate balance-every=2 duration=1ms";
+        block=5 radius=2 corners fields=2 precision=f32 exchange-only exchange-every=2 imbalance=3 balancer=rotate balance-every=2 duration=1ms tune";
     let configuration = |change: &str| {
         let base =
             ["grid-width=33", "grid-height=17", "block-width=6", "block-height=3", "iters=9", "warmup=3"];
@@ -42,7 +42,7 @@ fn every_option_that_can_change_a_result_changes_a_column() {
         let added =
             ["gpudirect", "nic_pkey", "nic_service_level", "nic_traffic_class", "coalesce", "profile"];
         let of_halo = ["radius", "corners", "fields", "precision", "exchange_only", "exchange_every"];
-        let added = added.into_iter().chain(["imbalance", "balancer", "balance_every", "duration"]);
+        let added = added.into_iter().chain(["imbalance", "balancer", "balance_every", "duration", "tune"]);
         columns.chain(added).chain(of_halo).map(|column| row.text(column).to_owned()).collect::<Vec<_>>()
     };
     let unchanged = configuration("pool");

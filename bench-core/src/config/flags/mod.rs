@@ -4,6 +4,7 @@ pub(crate) mod charm;
 mod halo;
 mod network;
 mod runtime;
+mod tuning;
 mod values;
 
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ pub use halo::{HaloOptions, Precision};
 pub(crate) use halo::{MAX_EXCHANGE_EVERY, MAX_FIELDS, MAX_RADIUS};
 pub use network::NetworkOptions;
 pub use runtime::{Balancer, Coalesce, RuntimeOptions};
+pub use tuning::TuningOptions;
 pub(crate) use values::FaultKind;
 pub use values::{DeviceKind, Exchange, Fault, Init, Map, RegistrationMode, Reuse, TransportKind, Verify};
 pub use values::{time, word};

@@ -4,13 +4,13 @@ mod parameters;
 
 use std::sync::Arc;
 
-use device_buffer::{CudaKernel, Device, Stream, Transfer};
+use device_buffer::{CudaKernel, Stream, Transfer};
 pub(super) use parameters::{Batch, Divisor, PeTables, RANGES, THREADS, WARPS, size_assertions};
 use parameters::{DataflowLaunch, GET_WORDS, Launch, ReferenceLaunch, Tables};
 
 use super::layout::{DataflowBatch, InitialField, ReferenceBox, SlotRange, field_words};
 use super::storage::Storage;
-use super::{AnyStencil, KernelSpec, Launcher, Part, Program, Task};
+use super::{AnyStencil, KernelSpec, Launcher, Modules, Part, Program, Task};
 use crate::{Failure, Result};
 
 pub(super) const MAX_GRID_Y: u32 = 65_535;
@@ -49,7 +49,7 @@ pub(super) struct CudaProgram {
 }
 
 impl CudaProgram {
-    pub fn compile(spec: &KernelSpec, stencil: &dyn AnyStencil, device: &Device) -> Result<Self> {
+    pub fn compile(spec: &KernelSpec, stencil: &dyn AnyStencil, modules: &Modules) -> Result<Self> {
         let flows = spec.dataflow_phases.is_some();
         // The most thread blocks for each multiprocessor that leave the kernels enough registers.
         let (update_blocks, dataflow_blocks) = match (stencil.dimensions(), spec.layout.sealed) {
@@ -75,10 +75,10 @@ impl CudaProgram {
             include_str!("verify.cu"),
             if flows { include_str!("dataflow.cu") } else { "" },
         ];
-        let module = device.compile("stencil.cu", &source.join("\n"))?;
+        let module = modules.compile("stencil.cu", source.join("\n"))?;
         let optional = |name, is_compiled: bool| is_compiled.then(|| module.kernel(name)).transpose();
         Ok(Self {
-            resident_blocks: dataflow_blocks * device.info()?.multiprocessors as u32,
+            resident_blocks: dataflow_blocks * modules.device.info()?.multiprocessors as u32,
             fill: module.kernel("fill")?,
             pack: module.kernel("pack")?,
             update: module.kernel("update")?,

@@ -25,6 +25,7 @@ pub(crate) use layout::{GeneralLayout, HOST_PIECE_VALUES, MessageBox, PaddedArra
 
 use super::Storage;
 use super::layout::Block;
+use crate::kernel_shape::KernelShape;
 use crate::rule::TracedRule;
 use crate::{Precision, Result};
 
@@ -58,6 +59,8 @@ pub(crate) struct GeneralSpec {
     pub levels: Levels,
     /// Whether one kernel does all the levels of a round, so that no level needs an array of its own.
     pub one_pass: bool,
+    /// That of the CUDA kernel that applies the rule. It is empty where there is none.
+    pub pass_shape: KernelShape,
     /// No sweep runs, and only `Block.field[0]` is used. So that messages still change, message `i`
     /// carries the bits of each value plus `i`, as a wrapping integer of the value's size.
     pub exchange_only: bool,

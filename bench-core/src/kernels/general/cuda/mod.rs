@@ -7,6 +7,7 @@ mod launcher;
 mod parameters;
 mod pass;
 mod rule;
+mod shapes;
 
 use std::sync::Arc;
 
@@ -17,11 +18,12 @@ use parameters::ReferenceLaunch;
 use pass::PassKernel;
 pub(crate) use pass::is_one_pass;
 use rule::Schedule;
+pub(crate) use shapes::Shapes;
 
 use super::GeneralSpec;
 use crate::kernels::cuda::{MAX_GRID_Y, THREADS, shared_source};
 use crate::kernels::layout::{InitialField, ReferenceBox};
-use crate::kernels::{KernelSpec, Launcher, Program, Storage, upload};
+use crate::kernels::{KernelSpec, Launcher, Modules, Program, Storage, upload};
 use crate::rule::Form;
 use crate::{Failure, Precision, Result};
 
@@ -70,9 +72,10 @@ fn preamble(shared: String, precision: Precision) -> String {
 }
 
 impl RuleKernels {
-    fn compile(spec: &KernelSpec, general: &GeneralSpec, device: &Device) -> Result<Self> {
+    fn compile(spec: &KernelSpec, general: &GeneralSpec, modules: &Modules) -> Result<Self> {
         let rule = &general.rule;
-        let shape = PassKernel::new(rule, general.levels.most, general.layout.value_bytes)?;
+        let shape =
+            PassKernel::new(rule, general.levels.most, general.layout.value_bytes, &general.pass_shape);
         let stencil = spec.stencil.as_deref().filter(|_| rule.form == Form::Stencil);
         let source = [
             &preamble(shared_source(stencil, spec.load_stride > 0), general.precision),
@@ -82,22 +85,23 @@ impl RuleKernels {
             include_str!("reference.cu"),
             &shape.source,
         ];
-        let module = device.compile("rule.cu", &source.join("\n"))?;
+        let module = modules.compile("rule.cu", source.join("\n"))?;
         Ok(Self { pass: module.kernel(shape.name)?, reference: module.kernel("reference")?, shape })
     }
 }
 
 impl GeneralProgram {
-    pub fn compile(spec: &KernelSpec, general: &GeneralSpec, device: &Device) -> Result<Self> {
+    pub fn compile(spec: &KernelSpec, general: &GeneralSpec, modules: &Modules) -> Result<Self> {
+        let device = &modules.device;
         let rule =
-            (!general.exchange_only).then(|| RuleKernels::compile(spec, general, device)).transpose()?;
+            (!general.exchange_only).then(|| RuleKernels::compile(spec, general, modules)).transpose()?;
         let source = [
             &preamble(shared_source(None, false), general.precision),
             include_str!("messages.cu"),
             include_str!("exchange.cu"),
             include_str!("verify.cu"),
         ];
-        let module = device.compile("exchange.cu", &source.join("\n"))?;
+        let module = modules.compile("exchange.cu", source.join("\n"))?;
         Ok(Self(Arc::new(Compiled {
             general: general.clone(),
             device: device.clone(),

@@ -1,65 +1,25 @@
-//! Which kernel applies the rule, its shape, and how a launch of it is cut into tiles.
+//! Which kernel applies the rule, its source for a shape, and how a launch of it is cut into tiles.
 //!
 //! A *pass* is one launch that reads the cells and writes them again. `sweep.cu` does one level of any rule in
 //! a pass, and `strips.cu` several levels of a five-point or seven-point rule.
 
 use super::parameters::Tiling;
 use super::rule::Schedule;
+use crate::kernel_shape::{KernelShape, Knob};
 use crate::kernels::cuda::Divisor;
 use crate::rule::TracedRule;
-use crate::{Failure, Result};
 
-/// The variable that replaces the default [`StripShape`], as `CELLS,ROWS,AHEAD`.
-const SHAPE_VARIABLE: &str = "HALOBENCH_STRIP";
 /// The most levels in a pass, in 2D and in 3D. More would not fit in registers.
 const MOST_LEVELS: [u32; 2] = [16, 4];
 /// The warps that share a tile of a 3D strip.
 const TEAM_WARPS: u32 = 8;
 /// Tiles begin at a multiple of this many bytes, so that no two store to one sector.
 const SECTOR_BYTES: u32 = 32;
-/// The most planes in a tile of a sweep.
-const SWEEP_PLANES: u32 = 64;
 /// A launch takes shorter tiles rather than fill the GPU fewer times than this.
 const FEWEST_WAVES: u64 = 2;
 
-/// What `scripts/bench cuda strips` searches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct StripShape {
-    /// For each lane. In 2D they lie in one row, and in 3D in rows of two.
-    cells: u32,
-    /// The most rows, or in 3D planes, in a strip.
-    rows: u32,
-    /// How many of those a lane loads before it needs them.
-    ahead: u32,
-}
-
-impl StripShape {
-    fn default_for(dimensions: usize, value_bytes: u32) -> Self {
-        match dimensions {
-            2 => Self { cells: 16 / value_bytes, rows: 128, ahead: 3 },
-            _ => Self { cells: 6, rows: 128, ahead: 2 },
-        }
-    }
-
-    fn parse(text: &str, dimensions: usize) -> Result<Self> {
-        let fewest_cells = if dimensions == 2 { 2 } else { 4 };
-        let numbers: Option<Vec<u32>> = text.split(',').map(|number| number.parse().ok()).collect();
-        match numbers.as_deref() {
-            Some(&[cells @ 2..=16, rows @ 1..=u32::MAX, ahead @ 1..=8])
-                if cells >= fewest_cells && cells % 2 == 0 =>
-            {
-                Ok(Self { cells, rows, ahead })
-            }
-            _ => Err(Failure::Usage(format!(
-                "{SHAPE_VARIABLE} is {text:?}; give CELLS,ROWS,AHEAD as in 4,128,3: an even number of cells for \
-                 each lane from {fewest_cells} to 16, the rows for each strip, and 1 to 8 loads ahead"
-            ))),
-        }
-    }
-}
-
 /// The levels of one pass of `strips.cu`, if that kernel suits the rule. A round's passes share its levels evenly.
-fn strip_levels(rule: &TracedRule, round_levels: u32) -> Option<u32> {
+pub(super) fn strip_levels(rule: &TracedRule, round_levels: u32) -> Option<u32> {
     let is_a_cross =
         rule.reach()[..rule.dimensions].iter().all(|&reach| reach == [1, 1]) && !rule.reads_diagonals();
     let passes = round_levels.div_ceil(MOST_LEVELS[rule.dimensions - 2]);
@@ -71,6 +31,12 @@ pub(crate) fn is_one_pass(rule: &TracedRule, round_levels: u32) -> bool {
     strip_levels(rule, round_levels) == Some(round_levels)
 }
 
+/// About as many registers as a thread of `strips.cu` needs.
+pub(super) fn strip_registers(shape: &KernelShape, levels: u32, value_bytes: u32) -> u32 {
+    let layers = 2 * levels + shape[Knob::Ahead] + 2;
+    layers * shape[Knob::Cells] * value_bytes / 4 + 2 * levels + 52
+}
+
 /// The thread blocks that fit on a multiprocessor if each thread has about this many registers.
 fn resident_blocks(threads: u32, registers: u32) -> u32 {
     ((64 << 10) / (threads * registers.next_multiple_of(8))).max(1)
@@ -80,6 +46,7 @@ fn resident_blocks(threads: u32, registers: u32) -> u32 {
 enum Kind {
     Sweep {
         most_lanes: u32,
+        most_planes: u32,
         patch_rows: u32,
         warm_up: u32,
     },
@@ -107,35 +74,18 @@ pub(super) struct PassKernel {
 }
 
 impl PassKernel {
-    pub fn new(rule: &TracedRule, round_levels: u32, value_bytes: u32) -> Result<Self> {
-        let Some(levels) = strip_levels(rule, round_levels) else {
-            return Ok(Self::sweep(rule, value_bytes));
-        };
-        let shape = match std::env::var_os(SHAPE_VARIABLE) {
-            Some(text) => StripShape::parse(&text.to_string_lossy(), rule.dimensions)?,
-            None => StripShape::default_for(rule.dimensions, value_bytes),
-        };
-        Ok(Self::strips(rule, levels, value_bytes, shape))
+    /// `shape` is one of the rule's [`Shapes`](super::Shapes).
+    pub fn new(rule: &TracedRule, round_levels: u32, value_bytes: u32, shape: &KernelShape) -> Self {
+        match strip_levels(rule, round_levels) {
+            Some(levels) => Self::strips(rule, levels, value_bytes, shape),
+            None => Self::sweep(rule, value_bytes, shape),
+        }
     }
 
-    fn sweep(rule: &TracedRule, value_bytes: u32) -> Self {
-        // Each value that a patch holds for a row is a vector of four registers.
-        const MOST_HELD_VECTORS: u32 = 20;
-        const MOST_CARRIED: u32 = 32;
-        let schedule = Schedule::streamed(rule, MOST_CARRIED);
-        let held = schedule.carried() + rule.coupled_fields();
-        let tallest = if rule.dimensions == 2 { 8 } else { 4 };
-        let patch_rows = 1 << (MOST_HELD_VECTORS / held).clamp(1, tallest).ilog2();
-        let (threads, blocks) = (128, if held <= MOST_HELD_VECTORS { 3 } else { 2 });
-        // A tile also loads the cells around it, mostly from the L2 cache. Long rows suit memory best, so take
-        // the widest tile that loads at most a sixth more than the squarest.
-        let [across, down, _] = rule.reach().map(|[low, high]| f64::from(low + high));
-        let loaded = |lanes: u32| {
-            1.0 + across / f64::from(lanes * 16 / value_bytes)
-                + down / f64::from(threads / lanes * patch_rows)
-        };
-        let least = [8, 16, 32].map(loaded).into_iter().fold(f64::MAX, f64::min);
-        let most_lanes = [32, 16].into_iter().find(|&lanes| loaded(lanes) <= least * 7.0 / 6.0).unwrap_or(8);
+    fn sweep(rule: &TracedRule, value_bytes: u32, shape: &KernelShape) -> Self {
+        let schedule = Schedule::of_sweep(rule);
+        let (patch_rows, threads, blocks) = (shape[Knob::Patch], shape[Knob::Threads], shape[Knob::Blocks]);
+        let (most_lanes, most_planes) = (shape[Knob::Lanes], shape.get(Knob::Planes).unwrap_or(1));
         let farthest_plane = |field| {
             let planes = rule.points().filter(|point| point.field == field).map(|point| point.offset[2]);
             planes.max().unwrap_or(0).to_string()
@@ -152,16 +102,17 @@ impl PassKernel {
             &schedule.function("streamed_rule"),
             include_str!("sweep.cu"),
         ];
-        let kind = Kind::Sweep { most_lanes, patch_rows, warm_up: schedule.warm_up };
+        let kind = Kind::Sweep { most_lanes, most_planes, patch_rows, warm_up: schedule.warm_up };
         let (dimensions, reach, source) = (rule.dimensions, rule.reach(), String::new());
         Self { name: "sweep", source, levels: 1, threads, blocks, kind, dimensions, reach, value_bytes }
             .with_source(&constants, &code)
     }
 
-    fn strips(rule: &TracedRule, levels: u32, value_bytes: u32, shape: StripShape) -> Self {
-        let (columns, team_warps) = if rule.dimensions == 2 { (shape.cells, 1) } else { (2, TEAM_WARPS) };
+    fn strips(rule: &TracedRule, levels: u32, value_bytes: u32, shape: &KernelShape) -> Self {
+        let cells = shape[Knob::Cells];
+        let (columns, team_warps) = if rule.dimensions == 2 { (cells, 1) } else { (2, TEAM_WARPS) };
         let vector_cells = if (columns * value_bytes).is_multiple_of(16) { 16 / value_bytes } else { 2 };
-        let (lane_rows, margin) = (shape.cells / columns, levels.next_multiple_of(vector_cells));
+        let (lane_rows, margin) = (cells / columns, levels.next_multiple_of(vector_cells));
         let sector = SECTOR_BYTES / value_bytes;
         let most_cells = [
             (32 * columns - 2 * margin) / sector * sector,
@@ -171,14 +122,13 @@ impl PassKernel {
             ("VECTOR_CELLS", vector_cells),
             ("LANE_COLUMNS", columns),
             ("LANE_ROWS", lane_rows),
-            ("LOADS_AHEAD", shape.ahead),
+            ("LOADS_AHEAD", shape[Knob::Ahead]),
             ("TEAM_WARPS", team_warps),
             ("MARGIN", margin),
         ];
-        let kind = Kind::Strips { most_cells, rows: shape.rows, team_warps };
+        let kind = Kind::Strips { most_cells, rows: shape[Knob::Rows], team_warps };
         let threads = 32 * team_warps.max(4);
-        let layers = 2 * levels + shape.ahead + 2;
-        let blocks = resident_blocks(threads, layers * shape.cells * value_bytes / 4 + 2 * levels + 52);
+        let blocks = resident_blocks(threads, strip_registers(shape, levels, value_bytes));
         let (dimensions, reach, source) = (rule.dimensions, rule.reach(), String::new());
         Self { name: "strips", source, levels, threads, blocks, kind, dimensions, reach, value_bytes }
             .with_source(&constants, &[include_str!("messages.cu"), include_str!("strips.cu")])
@@ -209,12 +159,12 @@ impl PassKernel {
         let evenly = |axis: usize, most: u32| extent[axis].div_ceil(extent[axis].div_ceil(most));
         // `shortest` is the length along the last axis at which a tile spends half its steps getting started.
         let (mut size, lanes, threads, shortest) = match self.kind {
-            Kind::Sweep { most_lanes, patch_rows, warm_up } => {
+            Kind::Sweep { most_lanes, most_planes, patch_rows, warm_up } => {
                 let vector_cells = 16 / self.value_bytes;
                 let lanes = extent[0].div_ceil(vector_cells).next_power_of_two().min(most_lanes);
                 let patches_down = extent[1].div_ceil(patch_rows).min(self.threads).next_power_of_two();
                 let threads = (lanes * patches_down).clamp(32, self.threads);
-                let size = [lanes * vector_cells, threads / lanes * patch_rows, evenly(2, SWEEP_PLANES)];
+                let size = [lanes * vector_cells, threads / lanes * patch_rows, evenly(2, most_planes)];
                 (size, lanes, threads, (self.dimensions == 3).then_some(warm_up.max(2)))
             }
             Kind::Strips { most_cells: [columns, team_rows], rows, team_warps } => {

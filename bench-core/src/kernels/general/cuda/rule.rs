@@ -43,8 +43,14 @@ impl Schedule {
         Self::new(rule, Keep::Nothing)
     }
 
+    /// The one that `sweep.cu` follows.
+    pub fn of_sweep(rule: &TracedRule) -> Self {
+        const MOST_CARRIED: u32 = 32;
+        Self::streamed(rule, MOST_CARRIED)
+    }
+
     /// The one that keeps the fewest values, or the plain one if that is still more than `most`.
-    pub fn streamed(rule: &TracedRule, most: u32) -> Self {
+    fn streamed(rule: &TracedRule, most: u32) -> Self {
         let schedules = [Keep::PartialResults, Keep::Cells].map(|keep| Self::new(rule, keep));
         let fewest = schedules.into_iter().min_by_key(Self::carried);
         fewest.filter(|schedule| schedule.carried() <= most).unwrap_or_else(|| Self::plain(rule))
