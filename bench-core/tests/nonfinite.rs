@@ -111,3 +111,12 @@ fn a_simulated_field_that_is_not_finite_is_inconclusive() {
     let Some(launch) = odd_rules("any-nan --simulate 2 --schedules 3") else { return };
     launch.exits(1).says(&["0 passed, 0 read a wrong value", "3 were inconclusive", "cells are not finite"]);
 }
+
+#[test]
+fn candidates_that_cannot_be_checked_have_no_winner() {
+    let Some(launch) = odd_rules("unstable --device host --pes 2 --tune") else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let ran = launch.env("HALOBENCH_TUNING", "tuning.json").within(&folder).measured(1);
+    assert_eq!(ran.says(&["--tune cannot check its candidates"]).rows()[0].text("kernel_shape"), "groups=4");
+    assert!(!folder.path().join("tuning.json").exists());
+}

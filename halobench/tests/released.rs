@@ -66,6 +66,14 @@ fn an_option_that_a_release_lacked_parts_cases_only_when_it_is_used() {
 }
 
 #[test]
+fn a_command_line_matches_its_old_rows_whatever_its_built_in_shape() {
+    let scratch = Scratch::new();
+    scratch.write("old.csv", fs::read(released("jacobi.csv")).unwrap());
+    scratch.write("new.csv", widened("jacobi.csv", "tune,forced_shape,kernel_shape", "0,,groups=4"));
+    scratch.run("compare old.csv new.csv").exits(0).says("2 matched cases");
+}
+
+#[test]
 fn the_default_of_coalesce_follows_the_engine_and_the_registration() {
     let scratch = Scratch::new();
     for (was, is) in [(",batched,", ",per-chare,"), (",pool,", ",once,")] {

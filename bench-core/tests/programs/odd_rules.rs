@@ -2,7 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use bench_core::{Benchmark, Cells, Faces, HaloOptions, Number, Options, Rule, RuntimeOptions, Stencil};
+use bench_core::{
+    Benchmark, Cells, Faces, HaloOptions, Number, Options, Rule, RuntimeOptions, Stencil, TuningOptions,
+};
 
 /// Three coupled fields, every operation, and a footprint that differs on each side and has diagonals.
 struct Lopsided;
@@ -117,10 +119,12 @@ struct Cli {
     halo: HaloOptions,
     #[command(flatten)]
     runtime: RuntimeOptions,
+    #[command(flatten)]
+    tuning: TuningOptions,
 }
 
 fn main() -> std::process::ExitCode {
-    bench_core::main(|Cli { rule, options, halo, runtime }| {
+    bench_core::main(|Cli { rule, options, halo, runtime, tuning }| {
         let mut benchmark = match Vec::from_iter(rule.split(',').flat_map(str::parse::<i32>))[..] {
             [field, dx, dy, dz] => Benchmark::with_rule(Shift(field as usize, [dx, dy, dz]), options),
             _ if rule == "drift" => Benchmark::new(Drift, options),
@@ -130,7 +134,7 @@ fn main() -> std::process::ExitCode {
             _ => Benchmark::with_rule(Lopsided, options),
         };
         (benchmark.grid, benchmark.halo, benchmark.runtime) = ([Some(37), Some(23), Some(64)], halo, runtime);
-        (benchmark.warmup, benchmark.iterations) = (1, 4);
+        (benchmark.warmup, benchmark.iterations, benchmark.tuning) = (1, 4, tuning);
         Ok(benchmark)
     })
 }

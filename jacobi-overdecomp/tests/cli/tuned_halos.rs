@@ -1,4 +1,6 @@
-//! `--tune` and `--kernel-shape` on the CUDA kernels. The rules are those of `gpu_halos.rs`, whose modules they share.
+//! `--tune` and `--kernel-shape` on the CUDA kernels.
+//!
+//! Each candidate takes seconds to compile, so these tests share a few kernels.
 
 use test_support::{Launch, Need, built, need};
 
@@ -6,7 +8,7 @@ use crate::gpu_aware_mpi::is_simulated;
 use crate::tuning::{plant, shape_of, stored, timed, tuned};
 use crate::{PROGRAM, on};
 
-const STRIPS: &str = "-W 16 -H 16 --block 8 -u 0 -i 7 -a --exchange-every 4";
+const STRIPS: &str = "-W 16 -H 16 --block 8 -u 0 -i 7 -a --exchange-every 3";
 
 /// Each trial is checked against the reference, so a run that ends well has shown that all its candidates are right.
 fn tunes(program: &str, problem: &str, candidates: usize) {
@@ -29,8 +31,9 @@ fn every_candidate_of_a_sweep_gives_the_references_bits_on_cuda() {
 #[test]
 fn every_candidate_of_the_strips_gives_the_references_bits_on_cuda() {
     need!(Need::Cuda);
-    tunes(PROGRAM, "-W 10 -H 260 --block 10,260 --periodic --exchange-every 4", 10);
+    tunes(PROGRAM, "-W 10 -H 260 --block 10,260 --periodic --exchange-every 3", 10);
     let Some(program) = built("jacobi3d") else { return };
+    // Long strips are slow to simulate in 3D, so these four are the candidates whose sources differ.
     tunes(program.to_str().unwrap(), "-x 6 -y 12 -z 4 -c 1 --exchange-every 3", 4);
 }
 
@@ -94,4 +97,17 @@ fn a_forced_shape_reaches_the_kernel_on_cuda() {
     let Some(program) = built("jacobi3d") else { return };
     let too_few = "--device cuda -x 8 -y 8 -z 8 --exchange-every 2 --kernel-shape cells=2";
     Launch::new(program, too_few).exits(2).says(&["in 3D it must be at least 4"]);
+}
+
+#[test]
+fn a_grid_with_no_room_for_the_reference_is_not_tuned_on_cuda() {
+    need!(Need::Cuda);
+    if !is_simulated() {
+        return;
+    }
+    // Two fields of 8 MiB fit, and a third does not.
+    let launch = on("cuda", "-W 1024 -H 1024 --block 1024 -i 3 -u 0 -a --exchange-every 3 --verify messages");
+    let store = tempfile::NamedTempFile::new().unwrap();
+    let ran = tuned(launch.env("CUDA_SIM_MEMORY_MB", "22"), store.path()).exits(1);
+    ran.says(&["--tune checks each candidate against a reference, and there is not enough memory on GPU 0"]);
 }

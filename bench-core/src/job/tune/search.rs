@@ -8,7 +8,7 @@ use crate::kernel_shape::{KernelShape, Knob};
 use crate::output::reports::RankSetup;
 use crate::runtime::pass_shapes;
 
-const OTHER_GROUPS: [u32; 3] = [1, 2, 8];
+const CANDIDATE_GROUPS: [u32; 4] = [1, 2, 4, 8];
 
 /// A choice among the values of some knobs, while the others stay as they are.
 pub(super) struct Search {
@@ -30,7 +30,8 @@ impl Search {
         let of_groups = settings.bundle_groups().map(|_| {
             // With a group for each chare, more change nothing.
             let most = settings.decomposition.chares().div_ceil(settings.decomposition.pes());
-            let others = OTHER_GROUPS.into_iter().filter(|&groups| groups.min(GROUPS) < most);
+            let others =
+                CANDIDATE_GROUPS.into_iter().filter(|&groups| groups != GROUPS && groups.min(GROUPS) < most);
             let candidates = [GROUPS].into_iter().chain(others);
             Self {
                 name: "bundle groups".into(),

@@ -125,8 +125,9 @@ impl Shapes<'_> {
             // A lower patch leaves registers for more threads, which hide more of memory's latency.
             _ => modules.extend([self.sweep(patch / 2, 128, 4), self.sweep(patch / 2, 256, 2)]),
         }
-        // A higher one loads fewer rows twice.
-        if patch < 8 && patch * self.held_vectors() <= MOST_HELD_VECTORS {
+        // A higher one loads fewer rows twice. It has about one more vector in flight for each point of the rule.
+        let vectors = 2 * patch * self.held_vectors() + self.rule.points().count() as u32;
+        if patch < 8 && 4 * vectors <= MOST_REGISTERS {
             modules.push(self.sweep(2 * patch, 128, 2));
         }
         let of_two_widths = |shape: KernelShape| {
@@ -143,11 +144,14 @@ impl Shapes<'_> {
         let cells = estimate[Cells];
         // A wider or longer strip overlaps its neighbours less. A narrower or shorter one fills the GPU more evenly.
         let (modules, other_rows, extreme_rows) = match self.rule.dimensions {
-            2 => ([(cells, 3), (cells, 6), (2 * cells, 2), (2 * cells, 3)], 256, &[64, 512][..]),
+            2 => ([(cells, 3), (cells, 6), (2 * cells, 2), (2 * cells, 4)], 256, &[64, 512][..]),
             _ => ([(6, 2), (6, 1), (4, 2), (8, 1)], 64, &[32][..]),
         };
         let modules = modules.map(|(cells, ahead)| estimate.with([(Cells, cells), (Ahead, ahead)]));
-        let fits = |shape: &KernelShape| strip_registers(shape, levels, self.value_bytes) <= MOST_REGISTERS;
+        // In 3D the compiler takes up to this many more, for the rows that warps trade.
+        let spare = if self.rule.dimensions == 3 { 24 } else { 0 };
+        let fits =
+            |shape: &KernelShape| strip_registers(shape, levels, self.value_bytes) + spare <= MOST_REGISTERS;
         let of_two_lengths = |shape: KernelShape| [shape.clone(), shape.with([(Rows, other_rows)])];
         let extremes = extreme_rows.iter().map(|&rows| estimate.with([(Rows, rows)]));
         modules.into_iter().filter(fits).flat_map(of_two_lengths).chain(extremes).collect()
