@@ -62,14 +62,17 @@ fn a_bad_message_outlives_a_sweep_that_is_killed_outright() {
 fn a_lost_rank_is_named_whoever_reports_it() {
     for (complaint, status) in [
         (
-            "error: rank 0: lost rank 2 on host n7: it fell silent\nerror: rank 3: lost rank 0 on host n1: it ended",
+            "j: error on rank 3 (n1): lost rank 0 on host n1: it ended\nj: error on rank 0 (n1): lost rank 2 on host n7: it fell silent",
             0,
         ),
         ("mpirun noticed that process rank 2 with PID 0 on node n7 exited on signal 9 (Killed).", 137),
         ("srun: error: n7: task 2: Killed\nsrun: error: n1: tasks 0-1: Killed", 137),
     ] {
         let scratch = install(true);
-        Outcome::of(&mut complaining(&scratch, complaint, status)).exits(4).says("UNDECIDED");
+        Outcome::of(&mut complaining(&scratch, complaint, status))
+            .exits(4)
+            .says("UNDECIDED")
+            .says("Launched on 2");
         assert!(column(&scratch, "detail")[0].starts_with("lost rank 2 on host n7: "), "{complaint}");
         let incident = &summary(&scratch)["failed_launches"][0]["incidents"][0];
         assert_eq!(
@@ -78,7 +81,7 @@ fn a_lost_rank_is_named_whoever_reports_it() {
         );
         assert!(scratch.read("out/report.html").contains("lost rank 2 on host n7"));
     }
-    let after_an_error = "error: rank 0: out of memory\nsrun: error: n7: task 2: Killed";
+    let after_an_error = "j: error on rank 0 (n1): out of memory\nsrun: error: n7: task 2: Killed";
     Outcome::of(&mut complaining(&install(true), after_an_error, 137)).exits(1).says("out of memory");
 }
 
@@ -127,6 +130,28 @@ fn a_sweep_resumes_only_on_the_machine_that_it_began_on() {
 }
 
 #[test]
+fn an_acceptance_on_fewer_ranks_does_not_join_an_earlier_one() {
+    let scratch = install(true);
+    let on = |ranks| Outcome::of(command(&scratch, "acceptance").env("SLURM_NTASKS", ranks));
+    on("4").says("Measured");
+    let before = scratch.read("out/results.csv");
+    on("3").exits(1).says("another number of ranks");
+    assert_eq!(scratch.read("out/results.csv"), before);
+}
+
+#[test]
+fn a_misspelt_limit_in_the_stored_criteria_is_refused() {
+    let scratch = install(true);
+    sweep(&scratch, "check = true\nrepetitions = 1\n[[case]]");
+    for (criteria, message) in
+        [(r#"{"min-bandwidth": 1}"#, "`min-bandwidth`"), (r#"{"max_latency": {"withn": 1}}"#, "`within`")]
+    {
+        scratch.write("out/criteria.json", criteria);
+        scratch.run("check out").exits(1).says("criteria.json").says(message);
+    }
+}
+
+#[test]
 fn a_baseline_that_cannot_be_read_is_refused_before_anything_runs() {
     let scratch = install(true);
     Outcome::of(command(&scratch, "acceptance").args(["--baseline", "nowhere"]))
@@ -165,6 +190,8 @@ fn an_acceptance_covers_the_whole_job_of_any_scheduler() {
     Outcome::of(command(&scratch, "acceptance").env("PBS_NODEFILE", "gone"))
         .exits(1)
         .says("correct PBS_NODEFILE");
+    scratch.write("empty", "\n");
+    Outcome::of(command(&scratch, "acceptance").env("PBS_NODEFILE", "empty")).exits(1).says("empty is empty");
 }
 
 #[test]

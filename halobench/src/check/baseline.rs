@@ -3,7 +3,7 @@
 //! That needs no peers and knows the wiring, so it finds what they cannot, such as a machine that has slowed all over.
 //! A part is known by its host and its GPU's slot, since ranks are numbered anew in each job.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bench_schema::Column::{self, *};
 use bench_schema::RowKind;
@@ -16,7 +16,7 @@ use super::wiring::Slots;
 use super::{Comparison, Criteria, Inquiry, ranks, suspects};
 use crate::results::{PlaceId, RankRow, Results, group_by};
 use crate::stats::student;
-use crate::wording::count;
+use crate::wording::{count, hosts as host_list};
 
 /// What a rank's own work depends on, besides its share of the grid.
 const OF_THE_WORK: [Column; 10] =
@@ -48,13 +48,28 @@ pub(super) fn judge(inquiry: &mut Inquiry, baseline: &Results) {
         inquiry.doubts.insert(doubt.into());
         return;
     }
-    for (Matches { all, matched }, noun) in [(ranks, "rank"), (links, "path")] {
+    let hosts =
+        |side: &Results| BTreeSet::from_iter(side.parts.places.iter().map(|place| place.host.to_lowercase()));
+    let (earlier_hosts, hosts) = (hosts(baseline), hosts(now));
+    let absent = Vec::from_iter(earlier_hosts.difference(&hosts).map(String::as_str));
+    inquiry.notes.extend(
+        (!absent.is_empty())
+            .then(|| format!("The baseline also has {}, not measured now.", host_list(&absent))),
+    );
+    // A baseline may be of only ranks, or of only links.
+    for (Matches { all, matched }, noun, has_none) in
+        [(ranks, "rank", before.ranks.is_empty()), (links, "path", before.pairs.is_empty())]
+    {
         if matched < all {
-            inquiry.notes.insert(format!(
+            let remark = format!(
                 "The baseline has nothing to compare with {} of {}.",
                 all - matched,
                 count(all, noun)
-            ));
+            );
+            let is_enough = has_none || 2 * matched >= all;
+            let remedy =
+                if is_enough { "" } else { " Give one of the same hosts by the same plan, or none." };
+            inquiry.remark(remark + remedy, is_enough);
         }
     }
     let date = baseline.parts.logs.all.iter().filter_map(|log| Some(log.dates?[1])).max();
@@ -74,7 +89,15 @@ struct Matches {
 fn names(side: &Inquiry, by_address: bool) -> Vec<String> {
     let places = &side.results.parts.places;
     let slots = Slots::new(0..places.len(), places);
+    let is_shared = |id: PlaceId| {
+        let mut others = slots.by_host[&places[id].host[..]].iter().map(|&other| &places[other]);
+        others.any(|other| other.gpu_pci == places[id].gpu_pci && other.gpu_uuid != places[id].gpu_uuid)
+    };
     let name = |id: PlaceId| match (&places[id].host, by_address) {
+        // The slices of a GPU under MIG share its address.
+        (host, true) if is_shared(id) => {
+            format!("{} {}", host.to_lowercase(), places[id].gpu_uuid)
+        }
         (host, true) => format!("{} {}", host.to_lowercase(), places[id].gpu_pci),
         (host, false) => {
             format!("{} {} of {}", host.to_lowercase(), slots.of[&id], slots.by_host[&host[..]].len())

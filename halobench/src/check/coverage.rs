@@ -24,10 +24,15 @@ pub struct Covered {
     pub ranks: usize,
     /// The ranks whose own speed was judged.
     pub ranks_timed: usize,
+    /// Those with a link that was measured.
+    pub ranks_linked: usize,
     pub links: usize,
     pub link_rates: Vec<LinkRates>,
     /// The ranks' median solo update.
     pub solo_ns_per_cell: Option<f64>,
+    /// Whether a baseline has judged every rank that was timed.
+    #[serde(skip)]
+    are_ranks_in_baseline: bool,
 }
 
 /// The range of one kind of link.
@@ -39,6 +44,9 @@ pub struct LinkRates {
     /// The least and the most.
     pub bandwidth_mb_s: Option<[f64; 2]>,
     pub latency_us: Option<[f64; 2]>,
+    /// Whether a baseline has judged all of them.
+    #[serde(skip)]
+    are_in_baseline: bool,
 }
 
 pub(super) fn judge(inquiry: &mut Inquiry, classes: &[Class]) -> Covered {
@@ -80,7 +88,16 @@ pub(super) fn judge(inquiry: &mut Inquiry, classes: &[Class]) -> Covered {
 
 fn count_all(inquiry: &Inquiry, classes: &[Class]) -> Covered {
     let parts = &inquiry.results.parts;
-    let dates = || parts.logs.all.iter().flat_map(|log| log.dates).flatten();
+    let failures = || inquiry.results.failed_launches.iter().chain(&inquiry.results.retried_launches);
+    let dates = || {
+        parts
+            .logs
+            .all
+            .iter()
+            .flat_map(|log| log.dates)
+            .flatten()
+            .chain(failures().filter_map(|failed| failed.date))
+    };
     let [first_date, last_date] =
         [dates().min(), dates().max()].map(|date| Some(humantime::format_rfc3339_seconds(date?).to_string()));
     let ids = BTreeSet::from_iter(inquiry.logs().iter().flat_map(|log| log.places.values().copied()));
@@ -99,13 +116,15 @@ fn count_all(inquiry: &Inquiry, classes: &[Class]) -> Covered {
         gpus: hosts.iter().filter_map(|host| host.measured).sum(),
         ranks: inquiry.jobs().map(size_of_job).fold(ranks, usize::max),
         ranks_timed: inquiry.judged.len(),
+        ranks_linked: BTreeSet::from_iter(links.clone().flatten()).len(),
         links: BTreeSet::from_iter(links).len(),
-        link_rates: link_rates(classes),
+        link_rates: link_rates(inquiry, classes),
+        are_ranks_in_baseline: inquiry.ranks.iter().all(|row| inquiry.ranks_in_baseline.contains(&row.place)),
         solo_ns_per_cell: lower_median(&mut solo),
     }
 }
 
-fn link_rates(classes: &[Class]) -> Vec<LinkRates> {
+fn link_rates(inquiry: &Inquiry, classes: &[Class]) -> Vec<LinkRates> {
     let members = classes.iter().flat_map(|class| (0..class.paths.len()).map(move |member| (class, member)));
     let rates = |alike: Vec<(&Class, usize)>| {
         let range = |is_rate| {
@@ -119,6 +138,11 @@ fn link_rates(classes: &[Class]) -> Vec<LinkRates> {
             transport: class.transports[member].into(),
             bandwidth_mb_s: range(true),
             latency_us: range(false),
+            are_in_baseline: alike.iter().all(|(class, member)| {
+                class.measured().all(|(measure, _)| {
+                    inquiry.paths_in_baseline.contains(&(class.paths[*member], measure.key))
+                })
+            }),
         }
     };
     group_by(members, |(class, member)| (class.crosses, class.transports[*member]))
@@ -141,18 +165,31 @@ impl Covered {
         let counts = [(self.hosts, "host"), (self.gpus, "GPU"), (self.ranks, "rank"), (self.links, "link")];
         let counted =
             list(counts.iter().filter(|(many, _)| *many > 0).map(|&(many, noun)| count(many, noun)));
+        let of_some = |some: usize, what: &str| {
+            (1..self.ranks)
+                .contains(&some)
+                .then(|| format!(" Only {some} of the ranks {what}."))
+                .unwrap_or_default()
+        };
         let left_out = match (self.ranks_timed, self.links) {
             (0, 1..) => " Only the links' speed was judged, not the ranks' own.",
             (1.., 0) if self.ranks > 1 => " Only the ranks' own speed was judged, not the links'.",
             _ => "",
         };
-        format!("Measured {when}: {}.{left_out}", if counted.is_empty() { "nothing" } else { &counted })
+        let in_part = of_some(self.ranks_timed, "had their own speed judged")
+            + &of_some(self.ranks_linked, "had a link measured");
+        match counted.is_empty() {
+            true => format!("Launched {when}, and nothing was measured."),
+            false => format!("Measured {when}: {counted}.{left_out}{in_part}"),
+        }
     }
 
     /// Peers cannot show a machine that is slow all over. This gives the figures that nothing else has judged.
     pub fn what_only_peers_judged(&self, criteria: &Criteria) -> Option<String> {
         let mut figures = Vec::new();
-        for LinkRates { span, transport, bandwidth_mb_s, latency_us } in &self.link_rates {
+        for LinkRates { span, transport, bandwidth_mb_s, latency_us, .. } in
+            self.link_rates.iter().filter(|it| !it.are_in_baseline)
+        {
             let open = |is_rate| criteria.link_limit(is_rate, *span == "between").is_none();
             let range =
                 |[least, most]: [String; 2]| if least == most { least } else { format!("{least} to {most}") };
@@ -162,9 +199,11 @@ impl Covered {
             let over = if transport.is_empty() { String::new() } else { format!(" over {transport}") };
             figures.extend((!both.is_empty()).then(|| format!("{span} hosts{over}, {both}")));
         }
-        let solo = self.solo_ns_per_cell.filter(|_| criteria.max_iteration_time.is_none());
+        let solo = self
+            .solo_ns_per_cell
+            .filter(|_| criteria.max_iteration_time.is_none() && !self.are_ranks_in_baseline);
         figures.extend(solo.map(|ns| format!("a rank's update, {} ns per cell", number(ns))));
-        (criteria.baseline.is_none() && !figures.is_empty()).then(|| {
+        (!figures.is_empty()).then(|| {
             format!(
                 "No limit or baseline was given for these, so all parts may be equally slow: {}.",
                 figures.join("; ")

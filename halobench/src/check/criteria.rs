@@ -16,7 +16,7 @@ const FILE: &str = "criteria.json";
 const USUAL_TOLERANCE_PERCENT: f64 = 15.0;
 
 #[derive(Args, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "What the machine must meet")]
 pub struct Criteria {
     /// Name no part that is less than this much slower than its peers or its baseline [default: 15%]
@@ -51,7 +51,11 @@ pub struct Criteria {
 
 /// A limit on links, in the unit of the CSV.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "a limit is a number, or has the keys `within` and `between`"
+)]
 enum LinkLimit {
     All(f64),
     BySpan { within: Option<f64>, between: Option<f64> },

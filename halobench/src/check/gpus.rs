@@ -50,6 +50,16 @@ pub(super) fn judge(inquiry: &mut Inquiry, baseline: Option<&Results>) {
         None => judge_against_like_hosts(inquiry, &hosts),
     }
     judge_sharing(inquiry);
+    for host in &hosts {
+        if let Some((fewest, most)) = host.visible.zip(host.measured).filter(|(fewest, most)| fewest < most)
+            && inquiry.criteria.gpus_per_host.is_none()
+        {
+            inquiry.doubts.insert(format!(
+                "The rows name {most} GPUs on host {}, but one run saw only {fewest}. Say with --gpus-per-host how many it should have.",
+                host.name
+            ));
+        }
+    }
     let earlier = baseline.map(|baseline| by_host(&baseline.parts.places)).unwrap_or_default();
     let earlier = BTreeMap::from_iter(
         earlier.iter().filter_map(|host| Some((host.name.to_lowercase(), host.visible?))),

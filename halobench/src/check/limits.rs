@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bench_schema::RowKind;
+
 use super::culprit::{Cause, Measure, Part, Reason};
 use super::paths::Class;
 use super::ranks::{iteration_time, size_of_job};
@@ -12,21 +14,38 @@ use crate::stats::median;
 
 pub(super) fn judge(inquiry: &mut Inquiry, classes: &[Class]) {
     let criteria = inquiry.criteria;
-    let mut untested = Vec::new();
+    let has_rows = |kind| inquiry.results.parts.logs.all.iter().any(|log| log.kind == kind);
+    // If the rows are there but were left out, another doubt says why.
+    let remedy =
+        |source, is_there| if is_there { String::new() } else { format!(" Give a file of {source} too.") };
+    let [of_stencil, of_pingpong] = [
+        remedy("a stencil", has_rows(RowKind::Job) || has_rows(RowKind::Rank)),
+        remedy("pingpong", has_rows(RowKind::Pair)),
+    ];
     if criteria.max_iteration_time.is_some_and(|limit| judge_iterations(inquiry, limit) == 0) {
-        untested.push(("--max-iteration-time", "a stencil"));
+        inquiry.doubts.insert(format!("No row has the figure that --max-iteration-time limits.{of_stencil}"));
     }
+    let hosts = BTreeSet::from_iter(inquiry.places.iter().map(|place| &place.host)).len();
     for is_rate in [false, true] {
-        let is_given = [false, true].iter().any(|&crosses| criteria.link_limit(is_rate, crosses).is_some());
-        let by_job = group_by(classes, |class| &class.job);
-        if is_given && by_job.iter().map(|job| judge_paths(inquiry, job, is_rate)).sum::<usize>() == 0 {
-            untested.push((Criteria::link_flag(is_rate), "pingpong"));
+        let (flag, [within, between]) = (
+            Criteria::link_flag(is_rate),
+            [false, true].map(|crosses| criteria.link_limit(is_rate, crosses)),
+        );
+        if within.or(between).is_none() {
+            continue;
         }
-    }
-    for (flag, source) in untested {
-        inquiry
-            .doubts
-            .insert(format!("No row has the figure that {flag} limits. Give a file of {source} too."));
+        let by_job = group_by(classes, |class| &class.job);
+        if by_job.iter().map(|job| judge_paths(inquiry, job, is_rate)).sum::<usize>() == 0 {
+            inquiry.doubts.insert(format!("No row has the figure that {flag} limits.{of_pingpong}"));
+        } else if between.is_some()
+            && (hosts > 1 || between != within)
+            && !classes.iter().any(|class| class.crosses)
+        {
+            inquiry.remark(
+                format!("No link between hosts was measured, so {flag} has tested none."),
+                hosts == 1,
+            );
+        }
     }
 }
 

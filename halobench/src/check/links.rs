@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::culprit::{Culprit, Part, Reason, blaming_nobody};
+use super::culprit::{Culprit, Measure, Part, Reason, blaming_nobody};
 use super::gauge::quantile;
 use super::paths::{Class, Naming};
 use super::peers::{Population, too_noisy};
@@ -10,6 +10,7 @@ use super::suspects::{self, Level, WIDE_LEVELS};
 use super::wiring::lone;
 use super::{Comparison, FEWEST_ALIKE, Inquiry};
 use crate::results::PlaceId;
+use crate::wording::hosts as host_list;
 
 /// A part that stands out in a class.
 struct Suspicion {
@@ -74,6 +75,15 @@ pub(super) fn judge(inquiry: &mut Inquiry, classes: &[Class]) {
 
 /// Blames the suspects, unless wiring could explain them. Then it raises a doubt, and returns false.
 fn accuse(inquiry: &mut Inquiry, class: &Class, suspicions: Vec<Suspicion>) -> bool {
+    if let Some((hosts, measure)) = unmeasured_island(inquiry, class, &suspicions) {
+        let remark = format!(
+            "The {} of {hosts} to the other hosts is equally poor, and no link among them was measured. That cannot be told \
+             from a switch of their own with a narrow uplink; measure them by themselves.",
+            measure.name
+        );
+        inquiry.remark_on_links(&remark, class, measure);
+        return false;
+    }
     let is_certain = match class.naming {
         Naming::Freely => true,
         Naming::OnlyLinks => {
@@ -105,6 +115,34 @@ fn accuse(inquiry: &mut Inquiry, class: &Class, suspicions: Vec<Suspicion>) -> b
         );
     }
     false
+}
+
+/// Several whole hosts that are slow in just the same way, where a sample of the pairs has none between two of them.
+fn unmeasured_island<'a>(
+    inquiry: &Inquiry,
+    class: &'a Class,
+    suspicions: &[Suspicion],
+) -> Option<(String, &'a Measure)> {
+    let places = &inquiry.places;
+    let whole_host = |suspicion: &Suspicion| match &suspicion.part {
+        Part::Host(host) => places.iter().find(|place| place.host == *host).map(|place| &place.host[..]),
+        Part::Rank(id) => Some(&places[*id].host[..])
+            .filter(|host| places.iter().filter(|it| it.host == *host).count() == 1),
+        _ => None,
+    };
+    let hosts: BTreeSet<_> =
+        suspicions.iter().map(whole_host).collect::<Option<_>>().filter(|_| class.crosses)?;
+    let is_among_them = |ends: &[PlaceId; 2]| ends.iter().all(|&end| hosts.contains(&places[end].host[..]));
+    if hosts.len() < 2 || class.paths.iter().any(is_among_them) {
+        return None;
+    }
+    let (measure, _) =
+        class.measured().find(|(measure, _)| measure.key == suspicions[0].reasons[0].measure)?;
+    let figure = |it: &Suspicion| it.reasons.iter().find(|reason| reason.measure == measure.key)?.value;
+    let figures: Vec<_> = suspicions.iter().map(figure).collect::<Option<_>>()?;
+    let [least, most] = [0.0, 1.0].map(|share| quantile(figures.iter().copied(), share));
+    (most? <= least? * (1.0 + inquiry.criteria.tolerance()))
+        .then(|| (host_list(&Vec::from_iter(hosts)), measure))
 }
 
 fn are_unlike_wiring(inquiry: &Inquiry, class: &Class, suspicions: &[Suspicion]) -> bool {

@@ -20,6 +20,7 @@ mod maps;
 mod paths;
 mod peers;
 mod ranks;
+mod sittings;
 mod spells;
 mod suspects;
 mod unnumbered;
@@ -70,10 +71,21 @@ struct Inquiry<'a> {
 impl<'a> Inquiry<'a> {
     /// It begins with the doubts about runs that are not whole.
     fn new(results: &'a Results, criteria: &'a Criteria) -> Self {
-        let mut inquiry = Self {
+        let mut inquiry = Self::without_rows(results, criteria, results.parts.places.to_vec());
+        completeness::take_whole_repetitions(&mut inquiry);
+        inquiry
+    }
+
+    /// One of the same machine, with no rows and no findings.
+    fn blank(&self) -> Self {
+        Self::without_rows(self.results, self.criteria, self.places.clone())
+    }
+
+    fn without_rows(results: &'a Results, criteria: &'a Criteria, places: Vec<Place>) -> Self {
+        Self {
             results,
             criteria,
-            places: results.parts.places.to_vec(),
+            places,
             ranks: Vec::new(),
             pairs: Vec::new(),
             reasons: BTreeMap::new(),
@@ -83,9 +95,7 @@ impl<'a> Inquiry<'a> {
             doubts: BTreeSet::new(),
             notes: BTreeSet::new(),
             comparisons: Vec::new(),
-        };
-        completeness::take_whole_repetitions(&mut inquiry);
-        inquiry
+        }
     }
 
     /// Whether a run's policy can race, so that it is no evidence about the machine.
@@ -156,18 +166,28 @@ impl<'a> Inquiry<'a> {
     }
 }
 
+/// Returns the ranks' plots, and the paths: as they were measured, and in classes of like ones.
+fn judge_speed<'a>(
+    inquiry: &mut Inquiry<'a>,
+    baseline: Option<&Results>,
+) -> (Vec<RankPlot>, Vec<Class<'a>>, Vec<Class<'a>>) {
+    baseline.into_iter().for_each(|baseline| baseline::judge(inquiry, baseline));
+    let rank_plots = ranks::judge(inquiry);
+    let measured = paths::classes(inquiry, paths::Hops::Forgiven);
+    let alike = wiring::like_links(inquiry, &measured);
+    links::judge(inquiry, &alike);
+    limits::judge(inquiry, &measured);
+    (rank_plots, measured, alike)
+}
+
 fn assess(results: &Results, criteria: &Criteria, baseline: Option<&Results>) -> Assessment {
     let mut inquiry = Inquiry::new(results, criteria);
     completeness::judge_sweeps(&mut inquiry);
     values::judge(&mut inquiry);
     incidents::judge(&mut inquiry);
     gpus::judge(&mut inquiry, baseline);
-    baseline.into_iter().for_each(|baseline| baseline::judge(&mut inquiry, baseline));
-    let rank_plots = ranks::judge(&mut inquiry);
-    let measured = paths::classes(&inquiry, paths::Hops::Forgiven);
-    let alike = wiring::like_links(&mut inquiry, &measured);
-    links::judge(&mut inquiry, &alike);
-    limits::judge(&mut inquiry, &measured);
+    let (rank_plots, measured, alike) = judge_speed(&mut inquiry, baseline);
+    sittings::judge(&mut inquiry, baseline);
     incidents::judge_fallbacks(&mut inquiry);
     let covered = coverage::judge(&mut inquiry, &measured);
 

@@ -1,6 +1,7 @@
 //! What a sweep records of its launches: which it set out to make, which it made, and which went amiss.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
 
 use anyhow::Result;
 use bench_schema::Column::{self, *};
@@ -18,6 +19,7 @@ pub struct FailedLaunch {
     pub outcome: String,
     pub detail: String,
     pub incidents: Vec<Incident>,
+    pub date: Option<SystemTime>,
 }
 
 /// The launches that one plan added to one directory.
@@ -60,7 +62,16 @@ impl Launches {
             return Ok(false);
         }
         let (label, command, detail) = (text(Label)?, text(Command)?, text(LaunchDetail)?);
-        let failed = FailedLaunch { launch, attempt, label, command, outcome, detail, incidents: Vec::new() };
+        let failed = FailedLaunch {
+            launch,
+            attempt,
+            label,
+            command,
+            outcome,
+            detail,
+            incidents: Vec::new(),
+            date: row.date(),
+        };
         let failed = self.failed.entry((failed.launch.clone(), attempt)).or_insert(failed);
         if let Some(kind) = bench_schema::IncidentKind::named(&text(IncidentKind)?) {
             let (rank, host, text) = (row.index(IncidentRank)?, text(IncidentHost)?, text(IncidentText)?);

@@ -64,8 +64,7 @@ impl RunLogs {
             }
         };
         let log = &mut self.all[id];
-        // A spreadsheet may have rewritten it in any form. The date is then unknown.
-        if let Ok(date) = humantime::parse_rfc3339_weak(row.text(Timestamp)) {
+        if let Some(date) = row.date() {
             log.dates = Some(log.dates.map_or([date; 2], |[first, last]| [first.min(date), last.max(date)]));
         }
         let number = row.index(RowNumber)?;
@@ -76,6 +75,13 @@ impl RunLogs {
         log.warnings.extend(row.warnings().filter_map(Warning::named));
         log.warnings.extend((row.measure(Reconnects)? > Some(0.0)).then_some(Warning::Reconnected));
         Ok(id)
+    }
+}
+
+impl Row<'_> {
+    /// `None` if a spreadsheet has rewritten it in a form that is not UTC.
+    pub(super) fn date(&self) -> Option<SystemTime> {
+        humantime::parse_rfc3339_weak(self.text(Timestamp)).ok()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::text_file;
 
@@ -103,12 +103,13 @@ fn listed_hosts() -> Result<Vec<(String, u32)>> {
     };
     let files = HOST_FILE_VARIABLES.into_iter().chain(["PE_HOSTFILE"]);
     if let Some((variable, file)) = files.filter_map(|name| Some((name, text_in(name)?))).next() {
-        let text = text_file::read(Path::new(&file))
-            .with_context(|| format!("the job's hosts are unknown; correct {variable}, or give --ranks"))?;
-        return Ok(text
-            .lines()
-            .filter_map(|line| with_slots(&Vec::from_iter(line.split_whitespace())))
-            .collect());
+        let unknown = || format!("the job's hosts are unknown; correct {variable}, or give --ranks");
+        let text = text_file::read(Path::new(&file)).with_context(unknown)?;
+        let hosts = Vec::from_iter(
+            text.lines().filter_map(|line| with_slots(&Vec::from_iter(line.split_whitespace()))),
+        );
+        ensure!(!hosts.is_empty(), "{}: {file} is empty", unknown());
+        return Ok(hosts);
     }
     let lists = [("LSB_MCPU_HOSTS", 2), ("LSB_HOSTS", 1)].into_iter();
     let (list, words_each) =

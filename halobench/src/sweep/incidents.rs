@@ -1,10 +1,14 @@
 //! What the ranks and the launcher said of a launch that went amiss.
 
+use std::collections::HashSet;
+
 use bench_schema::{Incident, IncidentKind};
 
 use super::process::{Ending, Finished};
 
 const LONGEST_TEXT: usize = 300;
+/// What comes before the number of a rank that reports an error of its own.
+const REPORTER: &str = "error on rank ";
 
 /// The first bad message and the first unusable GPU of each rank, and the first rank that was lost.
 pub fn of(finished: &Finished) -> Vec<Incident> {
@@ -21,20 +25,35 @@ pub fn of(finished: &Finished) -> Vec<Incident> {
     found
 }
 
-/// Ranks that end after another's error or loss only follow it, so only the first report counts.
+/// The rank that was lost first. One that has itself reported an error only followed it, and so did any that a launcher
+/// ended after an error of another kind.
 fn lost_rank(finished: &Finished) -> Option<Incident> {
+    let lines = || finished.stderr.lines();
+    let of_rank = |line| Incident::in_line(line).filter(|incident| incident.kind == IncidentKind::LostRank);
     // If the sweep ended the launch, then it is what the launcher reports.
     let heeds_launcher = matches!(finished.ending, Ending::Exited(_));
-    for line in finished.stderr.lines() {
-        let of_rank = Incident::in_line(line).filter(|incident| incident.kind == IncidentKind::LostRank);
-        let lost = of_rank.or_else(|| of_open_mpi(line).or_else(|| of_srun(line)).filter(|_| heeds_launcher));
-        if lost.is_some()
-            || line.contains("error: ") && !line.starts_with("srun") && !line.contains("slurmstepd")
-        {
-            return lost;
-        }
+    let of_launcher =
+        |read: fn(&str) -> Option<Incident>| lines().filter_map(read).filter(move |_| heeds_launcher);
+    let is_loss = |line| of_rank(line).or_else(|| of_open_mpi(line)).or_else(|| of_srun(line)).is_some();
+    let is_error = |line: &str| {
+        (line.contains("error: ") || line.contains(REPORTER))
+            && !line.starts_with("srun")
+            && !line.contains("slurmstepd")
+    };
+    if lines().take_while(|line| !is_loss(line)).any(is_error) {
+        return None;
     }
-    of_hydra(&finished.stdout).filter(|_| heeds_launcher)
+    let reporter = |line| after(line, REPORTER)?.parse::<u32>().ok();
+    let reporters = HashSet::<_>::from_iter(lines().filter_map(reporter));
+    let of_hydra = of_hydra(&finished.stdout).filter(|_| heeds_launcher);
+    let mut named = of_launcher(of_open_mpi)
+        .chain(lines().filter_map(of_rank))
+        .chain(of_launcher(of_srun))
+        .chain(of_hydra);
+    // Ranks that are cut off from each other each report the other.
+    let of_each_other =
+        lines().find_map(of_rank).filter(|_| lines().all(|line| reporter(line).is_none() || is_loss(line)));
+    named.find(|lost| lost.rank.is_none_or(|rank| !reporters.contains(&rank))).or(of_each_other)
 }
 
 fn lost(rank: Option<&str>, host: &str, text: &str) -> Incident {

@@ -16,7 +16,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::check::Criteria;
 use crate::cli::SweepArgs;
@@ -145,6 +145,17 @@ impl Sweep {
         let (due, kept): (Vec<_>, Vec<_>) = interleaved(jobs).partition(is_due);
         let recorded = Vec::from_iter(interleaved(jobs).filter_map(|launch| done.get(&launch.id())));
         let was_unfinished = criteria.as_ref().is_some_and(|criteria| criteria.is_unfinished);
+        if plan.checks {
+            let planned = HashSet::<_>::from_iter(jobs.iter().map(|job| &job.id[..]));
+            let mut others = done.iter().filter(|(launch, _)| !planned.contains(case_of(launch)));
+            // An earlier release let plans share a directory. But a job that has lost a GPU has other cases too.
+            ensure!(
+                !others.any(|(_, last)| !last.sweep_id.is_empty() || plan.fills_allocation),
+                "{} holds launches of another plan, or of another number of ranks, and a verdict must not rest on those. \
+                 Give another --out",
+                out.display()
+            );
+        }
         if !recorded.is_empty() {
             let earlier = Results::load(&[out])?;
             if plan.checks && due.is_empty() && !was_unfinished {

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use bench_schema::Column::{self, *};
@@ -150,7 +150,11 @@ fn cell(column: Column, value: impl ToString) -> (String, String) {
 fn rows_of(ticket: &Ticket, Judgement { mut rows, incidents, .. }: Judgement) -> Vec<Row> {
     // A launch calls itself repetition 0, unless it is a soak, which has repetitions of its own.
     let is_soak = rows.iter().any(|row| outcome::cell_of(row, Rep).is_some_and(|rep| rep != "0"));
-    let bare = vec![cell(Benchmark, &ticket.benchmark), cell(Command, &ticket.command)];
+    let bare = vec![
+        cell(Benchmark, &ticket.benchmark),
+        cell(Timestamp, humantime::format_rfc3339_seconds(SystemTime::now())),
+        cell(Command, &ticket.command),
+    ];
     for bench_schema::Incident { kind, rank, host, text } in incidents {
         let rank = rank.map(|rank| rank.to_string()).unwrap_or_default();
         let told = [

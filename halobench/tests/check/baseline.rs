@@ -2,7 +2,7 @@
 
 use crate::cluster::Cluster;
 use crate::common::{Outcome, Scratch};
-use crate::machine::{Machine, SMALL, healthy, slowed};
+use crate::machine::{Machine, SMALL, healthy, slowed, with_column};
 use crate::wiring::described;
 
 fn against(earlier: &str, now: &str) -> Outcome {
@@ -62,4 +62,23 @@ fn one_that_shows_nothing_is_no_reason_to_accept() {
     against(&cluster.rows(1).replace("node", "other"), &cluster.rows(2))
         .cannot_tell("has none of these ranks and links");
     against("", &cluster.rows(2)).exits(1).says("cannot read the baseline");
+}
+
+#[test]
+fn one_that_has_few_of_the_links_is_no_reason_to_accept() {
+    let cluster = described("power9-x3").0;
+    let renamed = cluster.rows(1).replace("node1", "other1").replace("node2", "other2");
+    against(&renamed, &cluster.rows(2))
+        .cannot_tell("nothing to compare with 120 of 132 paths")
+        .says("also has hosts other1");
+}
+
+#[test]
+fn the_slices_of_one_gpu_are_told_apart() {
+    let sliced = |seed| {
+        let rows = Machine { ranks: 2, seed, ..SMALL }.rank_rows(slowed(2.0, |at| at.rank == 0));
+        let rows = with_column(&rows, "gpu_uuid", |row| format!("MIG-{}", row.split(',').nth(3).unwrap()));
+        with_column(&rows, "gpu_pci", |_| "0000:1b:00.0".into())
+    };
+    against(&sliced(1), &sliced(2)).accepts();
 }

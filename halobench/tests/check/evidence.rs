@@ -3,8 +3,10 @@
 use test_support::{RELEASES, released};
 
 use crate::check;
+use crate::cluster::Cluster;
 use crate::common::Scratch;
 use crate::machine::{Machine, SMALL, healthy, slowed, spoiled, with_column, without};
+use crate::wiring::described;
 
 #[test]
 fn a_host_with_fewer_gpus_than_its_like_is_a_culprit() {
@@ -154,4 +156,33 @@ fn cores_whose_solo_updates_are_often_disturbed_are_still_judged() {
     };
     check(&[&rows(1)], "").accepts();
     check(&[&rows(3)], "").names(&[&[2]]);
+}
+
+#[test]
+fn a_healthy_run_does_not_outvote_a_slow_one() {
+    let mut cluster = Cluster { reps: 3, ..described("power9-x3").0 };
+    let healthy = [1, 2].map(|seed| cluster.rows(seed));
+    cluster.change([0, 1], |link| link.gb_s /= 10.0);
+    let slow = cluster.rows(20);
+    for files in [[&healthy[0][..], &healthy[1], &slow], [&slow, &healthy[0], &healthy[1]]] {
+        check(&files, "").names(&[&[0, 1]]);
+    }
+    cluster.links.iter_mut().flatten().for_each(|link| link.gb_s = 2.0);
+    check(&[&cluster.rows(20), &healthy[0], &healthy[1]], "--min-bandwidth 20GB/s")
+        .exits(3)
+        .says("in the rows of 2026-11-21");
+    check(&[&healthy[0], &healthy[1]], "--min-bandwidth 20GB/s").accepts();
+}
+
+#[test]
+fn the_verdict_line_says_when_only_some_ranks_were_covered() {
+    let few = Machine { ranks: 4, ..SMALL };
+    check(&[&SMALL.rank_rows(healthy), &few.pair_rows(healthy)], "")
+        .accepts()
+        .says("Only 4 of the ranks had a link measured");
+    check(&[&few.rank_rows(healthy), &SMALL.pair_rows(healthy)], "")
+        .accepts()
+        .says("Only 4 of the ranks had their own speed");
+    check(&[&SMALL.rank_rows(healthy), &few.pair_rows(healthy)], "--min-bandwidth 1GB/s")
+        .cannot_tell("No link between hosts");
 }

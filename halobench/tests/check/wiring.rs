@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::check;
 use crate::cluster::{Cluster, Link};
+use crate::machine::{with_column, without};
 
 /// A machine of `machines.json`, and the ranks of each of its bad parts.
 pub fn described(name: &str) -> (Cluster, Vec<Vec<u32>>) {
@@ -82,6 +83,25 @@ fn a_pair_that_fell_back_is_named_although_other_pairs_always_use_that_transport
     check(&[&described("dgx1-x4-pair-lost").0.rows(1)], "")
         .names(&[&[8, 9]])
         .says("(path mpi): where its peers use ipc");
+}
+
+#[test]
+fn the_doubt_about_a_lopsided_host_points_at_no_healthy_link() {
+    let checked = check(&[&described("dgx1-two-links-halved").0.rows(1)], "").cannot_tell("rank no. 3");
+    assert!(!checked.stdout.contains("latency"), "{}", checked.stdout);
+}
+
+#[test]
+fn hosts_under_their_own_switch_are_no_culprits_when_a_sample_misses_their_link() {
+    let link = |[a, _]: [usize; 2], [b, _]: [usize; 2]| Link {
+        gb_s: if (a < 2) == (b < 2) { 24.0 } else { 12.0 },
+        us: 2.0,
+        transport: "verbs",
+    };
+    let rows =
+        with_column(&Cluster::new(vec![(0, "GPU"); 20], |_| 1, link).rows(1), "sample", |_| "18".into());
+    check(&[&without(&without(&rows, ",node0,node1,"), ",node1,node0,")], "")
+        .cannot_tell("hosts node0 and node1");
 }
 
 fn healthy_trials(count: u64) {

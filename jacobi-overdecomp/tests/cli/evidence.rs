@@ -147,7 +147,9 @@ fn an_acceptance_that_is_cut_short_anywhere_is_not_accepted() {
     let unfinished = String::from_iter(before.split_inclusive('\n').take_while(|row| !row.contains("-1,")));
     copy_files(&bench.path("out"), &bench.path("whole"));
     fs::write(bench.path("out/results.csv"), unfinished).unwrap();
-    bench.sweep(&format!("{SMALL} --seed 2")).exits(1).says(&["it has 3 of its 6 launches"]);
+    bench.sweep(&format!("{SMALL} --seed 2")).exits(1).says(&["holds launches of another plan"]);
+    bench.run("sweep plan.toml --out out").exits(0);
+    bench.run("check out").exits(1).says(&["it has 3 of its 6 launches"]);
 
     // Each gets its own verdict, so the whole one does not cover for the other.
     bench

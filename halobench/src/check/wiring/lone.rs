@@ -54,9 +54,10 @@ impl Lists {
 
 /// Finds out whether the class is symmetric, and if so, takes its wiring out of its scores.
 pub(super) fn class<'a>(mut class: Class<'a>, places: &[Place], tolerance: f64) -> Class<'a> {
-    let mut has_tiers = false;
+    // The measures by which it is symmetric, and has links of several speeds.
+    let mut tiered = Vec::new();
     for (measure, gauge) in class.gauges.iter().filter_map(|gauge| Some((gauge.measure.as_ref()?, gauge))) {
-        let (gap, mut odd) = (gauge.clear_gap(tolerance), BTreeSet::new());
+        let (gap, mut odd, mut has_tiers) = (gauge.clear_gap(tolerance), BTreeSet::new(), false);
         for end in [0, 1] {
             let lists = Lists::new(&class, gauge, end, places);
             has_tiers |=
@@ -77,19 +78,21 @@ pub(super) fn class<'a>(mut class: Class<'a>, places: &[Place], tolerance: f64) 
                 devices(&odd, places)
             );
             class.unevenness.push((measure.clone(), remark));
+        } else if has_tiers {
+            tiered.push(Some(measure.clone()));
         }
     }
     let models = BTreeSet::from_iter(class.paths.as_flattened().iter().map(|&end| &places[end].device_name));
-    let is_wired_unevenly = has_tiers && class.unevenness.is_empty();
-    if is_wired_unevenly {
-        class.subtract(|class, gauge| {
-            let mut offsets = vec![0.0; class.paths.len()];
+    let is_wired_unevenly = !tiered.is_empty() && class.unevenness.is_empty();
+    class.subtract(|class, gauge| {
+        let mut offsets = vec![0.0; class.paths.len()];
+        if is_wired_unevenly || tiered.contains(&gauge.measure) {
             Lists::new(class, gauge, 0, places)
                 .expected(gauge)
                 .for_each(|(member, usual)| offsets[member] = usual);
-            offsets
-        });
-    }
+        }
+        offsets
+    });
     if is_wired_unevenly || models.len() > 1 {
         class.naming = Naming::Never;
     }
