@@ -175,7 +175,10 @@ fn driver_calls_per_iteration(side: u32, mode: &str) -> f64 {
             .unwrap()
             .map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap());
         let text: String = files.collect();
-        let counts = text.lines().map(|line| line.split_once(' ').unwrap());
+        let counts = text
+            .lines()
+            .filter(|line| !line.starts_with("kernel "))
+            .map(|line| line.split_once(' ').unwrap());
         counts
             .filter(|(name, _)| !POLLS.contains(name))
             .map(|(_, count)| count.parse::<f64>().unwrap())
