@@ -1,5 +1,6 @@
 //! What the suite's tests share.
 
+mod cuda_sim;
 pub mod halo_model;
 mod launch;
 pub mod model;
@@ -8,6 +9,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use cuda_sim::{share_of_seed, simulator, simulator_report};
 pub use launch::{Launch, Ran, Row};
 
 /// Something that not every machine has. `scripts/test` provides each, and says so in the environment.

@@ -2,18 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use test_support::{Launch, Need, cuda_seed, need, preloadable, say_skipped};
+use test_support::{Launch, Need, cuda_seed, need, preloadable, simulator, simulator_report};
 
 use crate::{SMALL, on, small_digest};
-
-/// The folder of cuda-sim's libraries.
-fn simulator() -> Option<PathBuf> {
-    let home = std::env::var_os("CUDA_SIM_HOME").map(PathBuf::from);
-    if home.is_none() {
-        say_skipped("needs cuda-sim, since a real GPU cannot pose as another or count calls");
-    }
-    home
-}
 
 #[test]
 fn no_gpu_is_shared_while_another_idles_on_cuda() {
@@ -166,23 +157,10 @@ fn driver_calls_per_iteration(side: u32, mode: &str) -> f64 {
     // How often a rank polls depends on how long the simulated GPU takes.
     const POLLS: [&str; 2] = ["cuEventQuery", "cuCtxSetCurrent"];
     let [short, long] = [2, 6].map(|iterations| {
-        let folder = tempfile::tempdir().unwrap();
         let flags = format!("-W {side} -H {side} -w 1 -h 1 -u 0 -i {iterations} -a --verify off {mode}");
-        on("cuda", &flags).env("CUDA_SIM_CALLS", folder.path().to_str().unwrap()).ranks(2).exits(0);
-        let files = folder
-            .path()
-            .read_dir()
-            .unwrap()
-            .map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap());
-        let text: String = files.collect();
-        let counts = text
-            .lines()
-            .filter(|line| !line.starts_with("kernel "))
-            .map(|line| line.split_once(' ').unwrap());
-        counts
-            .filter(|(name, _)| !POLLS.contains(name))
-            .map(|(_, count)| count.parse::<f64>().unwrap())
-            .sum::<f64>()
+        let (_, mut calls) = simulator_report(on("cuda", &flags).ranks(2), "CUDA_SIM_CALLS", 0);
+        calls.retain(|name, _| name.starts_with("cu") && !POLLS.contains(&name.as_str()));
+        calls.values().sum::<u64>() as f64
     });
     (long - short) / 4.0
 }
@@ -196,4 +174,14 @@ fn driver_calls_grow_with_the_chares_only_without_bundles_on_cuda() {
     let (mode, grows) = modes[cuda_seed() as usize % modes.len()];
     let [few, many] = [16, 40].map(|side| driver_calls_per_iteration(side, mode));
     assert!(few > 0.0 && (many > 2.0 * few) == grows, "{mode}: {few} calls for 256 chares, {many} for 1,600");
+}
+
+#[test]
+fn the_simulator_counts_the_launches_of_every_kernel_that_is_loaded_on_cuda() {
+    need!(Need::Cuda);
+    let Some(_) = simulator() else { return };
+    let (_, calls) = simulator_report(on("cuda", "-W 8 -H 8 --block 8 -u 2 -i 3 -a"), "CUDA_SIM_CALLS", 0);
+    assert_eq!([calls["kernel update"], calls["kernel flip"]], [5, 0]);
+    let kernels = calls.iter().filter(|(name, _)| name.starts_with("kernel "));
+    assert_eq!(kernels.map(|(_, count)| count).sum::<u64>(), calls["cuLaunchKernel"]);
 }

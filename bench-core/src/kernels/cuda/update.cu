@@ -12,7 +12,7 @@ enum Mode {
 
 // Starts to bring memory into the L2 cache. Older GPUs do without.
 __device__ __forceinline__ void prefetch(const void* address, u32 bytes) {
-#if __CUDA_ARCH__ >= 900 && !defined(__CUDA_SIM__)
+#if __CUDA_ARCH__ >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
 #endif
 }

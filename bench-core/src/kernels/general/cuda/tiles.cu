@@ -85,9 +85,7 @@ __device__ __forceinline__ real cell_of(const Vector& vector, int nth) { return 
 
 // Starts to bring a cell and those beside it into the L2 cache.
 __device__ __forceinline__ void prefetch_sector(const real* cell) {
-#ifndef __CUDA_SIM__
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(cell)));
-#endif
 }
 
 // A bit for each of the cells from x on that lie in the tile.
