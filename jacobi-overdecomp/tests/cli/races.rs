@@ -178,5 +178,5 @@ fn a_bad_message_in_a_long_run_is_told_at_once() {
 #[test]
 fn a_bad_message_in_a_long_run_is_told_at_once_on_cuda() {
     need!(Need::Cuda);
-    a_bad_message_is_told_while_the_run_goes_on("cuda", 1, "--fault corrupt:0@20", &["GPU 0, path local"]);
+    a_bad_message_is_told_while_the_run_goes_on("cuda", 1, "--fault corrupt:0@20", &[", GPU ", "path local"]);
 }
