@@ -1,6 +1,11 @@
 // Each kernel runs as two blocks of 64 threads, on 1,024 bytes of memory. Its arguments decide whether it is legal.
 #define KERNEL(name) extern "C" __global__ void name(int* memory, int a, int b)
 
+KERNEL(store) {
+  assert(b == 0);
+  *(int*)((char*)memory + a) = 0;
+}
+
 KERNEL(bulk_prefetch) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((char*)memory + a), "r"(b));
 }

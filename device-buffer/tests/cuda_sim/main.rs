@@ -80,6 +80,16 @@ fn judges(cases: &[(&str, [i32; 2], &str)]) {
 }
 
 #[test]
+fn a_bad_access_or_a_failed_assertion_is_caught_on_cuda() {
+    judges(&[
+        ("store", [1020, 0], LEGAL),
+        ("store", [2, 0], "misaligned address at faults.cu:"),
+        ("store", [1024, 0], "illegal address"),
+        ("store", [0, 1], "assertion failed: b == 0"),
+    ]);
+}
+
+#[test]
 fn an_illegal_prefetch_is_caught_on_cuda() {
     let outside = "a prefetch that does not lie within one allocation";
     judges(&[
