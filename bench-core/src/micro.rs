@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use device_buffer::{Device, Endpoint, Pool, Port, World};
 
 use crate::config::{Machine, Placement, Settings};
-use crate::runtime::balance::Situation;
 use crate::runtime::balance::synthetic::GivenLoads;
 use crate::runtime::{DeviceResources, Goal, Pe, kernel_spec};
 use crate::{Balancer, Benchmark, Result, kernels};
@@ -57,10 +56,10 @@ pub fn choosing_owners(benchmark: &Benchmark, ranks: u32) -> Result<impl Fn() ->
     let settings = Settings::resolve(benchmark, Machine { ranks, on_gpu: false, cores: 1 })?;
     let placement = Placement::at_home(settings.decomposition);
     let loads = GivenLoads::new(&placement, |_| 1.0, |rank| if rank.0 % 20 == 0 { 3.0 } else { 1.0 });
-    let gathered = loads.proposals(&Situation::new(Balancer::Refine, &loads.devices, &placement, 1000));
+    let gathered = loads.proposals(&loads.situation(Balancer::Refine, &placement, 1000));
     Ok(move || {
-        let situation = Situation::new(Balancer::Refine, &loads.devices, &placement, 1000);
-        std::hint::black_box(situation.propose(0, &loads.chares[0]));
+        let situation = loads.situation(Balancer::Refine, &placement, 1000);
+        std::hint::black_box(situation.propose(0, &loads.chares[0], &|_| loads.path));
         placement.after(&situation.decide(gathered.clone())).homecoming().len()
     })
 }

@@ -36,6 +36,7 @@ warnings! {
     NoGpuVisible "no-gpu-visible" "There was a CUDA driver but no GPU, so the cores were measured. Check nvidia-smi, or give --device host.",
     Oversubscribed "oversubscribed" "There were more busy threads than cores. Use fewer ranks or threads, or allow more cores.",
     TimeSliced "time-sliced" "Ranks took turns on one GPU. Start NVIDIA's MPS, or give each rank a GPU.",
+    BusyTimeWithheld "busy-time-withheld" "Ranks shared a GPU, whose timers count every rank's kernels, so there is no profile and no load for a balancer. Give each rank a GPU.",
     VerbsFallback "verbs-fallback" "There were RDMA devices, but they could not be used, so MPI carried the gets. Run --doctor to see why.",
     GpuDirectFallback "gpudirect-fallback" "The NICs could not read GPU memory, so gets passed through host memory. Run --doctor to see why.",
     IdlePes "idle-pes" "Some scheduler threads (PEs) had no block to work on. Use more blocks, or fewer ranks or PEs.",

@@ -2,13 +2,16 @@
 //!
 //! All PEs of the job go through the same steps. Between steps they meet, and the last of each rank to arrive does
 //! the rank's share of the thinking and of the talking to other ranks, while the devices are idle.
+//!
+//! Where ranks share a GPU, no load can be measured. `refine` then never looks for moves, and for `greedy` a chare's
+//! load is its cells.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use device_buffer::{Port, Stats};
-use halo_pattern::BlockId;
+use device_buffer::{Path, Port, Rank, Stats};
+use halo_pattern::{BlockId, volume};
 use parking_lot::Mutex;
 
 use super::barrier::PeBarrier;
@@ -19,7 +22,8 @@ use crate::kernels::{KernelSpec, Storage};
 use crate::output::complain;
 use crate::output::reports::{BalancingReport, RankReport};
 use crate::runtime::balance::history::LoadHistory;
-use crate::runtime::balance::{ChareLoad, DeviceLoad, Situation, Trigger};
+use crate::runtime::balance::prices::{Prices, Timing, Traffic};
+use crate::runtime::balance::{ChareLoad, Costs, DeviceLoad, Situation, Trigger};
 use crate::runtime::{Census, DeviceResources, Migration, Pe};
 use crate::{Balancer, Result};
 
@@ -36,15 +40,16 @@ struct PeState {
     neighbours: Vec<u32>,
     cells_tried: u64,
     census: Census,
+    /// Its seconds in the two steps of the last migration.
+    travel_s: f64,
+    rebuild_s: f64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct DeviceState {
     /// Its busy seconds at the last look.
     busy: f64,
     seconds_per_cell: Option<f64>,
-    /// The ranks that use its memory.
-    sharers: usize,
 }
 
 struct RankState {
@@ -55,6 +60,7 @@ struct RankState {
     /// The round at which this epoch began.
     epoch_start: Iteration,
     trigger: Trigger,
+    prices: Prices,
     /// The load of each of this rank's devices, if moves are to be looked for.
     loads: Option<Vec<f64>>,
     moves: Arc<Vec<Move>>,
@@ -70,6 +76,10 @@ pub(super) struct RankBalancer<'run> {
     settings: &'run Settings,
     barrier: &'run PeBarrier<'run>,
     contexts: &'run [DeviceContext],
+    spec: &'run KernelSpec,
+    can_meter: bool,
+    /// To each rank.
+    paths: Vec<Path>,
     bytes_per_chare: u64,
     everyone: Census,
     state: Mutex<RankState>,
@@ -80,24 +90,21 @@ impl<'run> RankBalancer<'run> {
     pub fn new(
         ranks: &'run Connected<'run>,
         settings: &'run Settings,
-        spec: &KernelSpec,
+        spec: &'run KernelSpec,
         barrier: &'run PeBarrier<'run>,
         contexts: &'run [DeviceContext],
     ) -> Result<Self> {
         let decomposition = settings.decomposition;
-        let own: Vec<_> =
-            contexts.iter().map(|context| Ok(context.device.info()?.identity)).collect::<Result<_>>()?;
-        let all = ranks.all_gather(&own)?.concat();
-        let device = |identity| DeviceState {
-            sharers: all.iter().filter(|other| *other == identity).count(),
-            ..Default::default()
-        };
+        let hosts = ranks.all_gather(&ranks.job.world.host_name())?;
+        let path_to = |rank| Ok(ranks.endpoint.path(Rank(rank))?);
+        let paths = (0..decomposition.ranks).map(path_to).collect::<Result<_>>()?;
         let state = RankState {
             placement: Arc::new(Placement::at_home(decomposition)),
             pes: (0..decomposition.pes_per_rank).map(|_| PeState::default()).collect(),
-            devices: own.iter().map(device).collect(),
+            devices: vec![DeviceState::default(); contexts.len()],
             epoch_start: 0,
             trigger: Trigger::default(),
+            prices: Prices::assumed(spec.on_gpu, hosts.iter().any(|host| *host != hosts[0])),
             loads: None,
             moves: Arc::default(),
             history: LoadHistory::default(),
@@ -107,7 +114,18 @@ impl<'run> RankBalancer<'run> {
         };
         let everyone = Census::of((0..decomposition.chares()).map(BlockId));
         let bytes_per_chare = Storage::most_bytes_per_chare(spec);
-        Ok(Self { ranks, settings, barrier, contexts, bytes_per_chare, everyone, state: Mutex::new(state) })
+        Ok(Self {
+            ranks,
+            settings,
+            barrier,
+            contexts,
+            spec,
+            can_meter: contexts[0].sharing.can_meter(),
+            paths,
+            bytes_per_chare,
+            everyone,
+            state: Mutex::new(state),
+        })
     }
 
     fn meet(&self, work: impl FnOnce(&mut RankState) -> Result<()>) -> Result<()> {
@@ -130,7 +148,7 @@ impl<'run> RankBalancer<'run> {
     /// Every PE calls it before the first iteration.
     pub fn start(&self) -> Result<()> {
         self.meet(|state| {
-            self.contexts.iter().for_each(|context| context.device.set_measuring(true));
+            self.contexts.iter().for_each(|context| context.device.set_measuring(self.can_meter));
             self.take_busy(state).map(drop)
         })
     }
@@ -143,7 +161,7 @@ impl<'run> RankBalancer<'run> {
         let own: Vec<_> =
             self.take_busy(state)?.iter().map(|seconds| seconds / f64::from(iterations)).collect();
         let all = self.ranks.all_gather(&own)?;
-        if self.ranks.job.is_root() {
+        if self.ranks.job.is_root() && self.can_meter {
             state.history.add(first, &all);
         }
         Ok((all, iterations))
@@ -165,7 +183,7 @@ impl<'run> RankBalancer<'run> {
             let (first, all) =
                 (all[..self.ranks.endpoint.rank().index()].iter().map(Vec::len).sum::<usize>(), all.concat());
             let loads = if balancer == Balancer::Refine {
-                state.trigger.uneven_loads(&all, iterations)
+                state.trigger.uneven_loads(&all, iterations).filter(|_| self.can_meter)
             } else {
                 Some(all)
             };
@@ -178,7 +196,7 @@ impl<'run> RankBalancer<'run> {
         }
         let (chares, neighbours) = (pe.tallied_loads()?, pe.neighbouring_pes());
         self.tell(pe, |own| (own.chares, own.neighbours) = (chares, neighbours));
-        for trial in (0..SPEED_TRIALS).filter(|_| balancer != Balancer::Rotate) {
+        for trial in (0..SPEED_TRIALS).filter(|_| balancer != Balancer::Rotate && self.can_meter) {
             let cells = pe.update_some_again(round - 1)?;
             self.tell(pe, |own| own.cells_tried = cells);
             self.meet(|state| self.note_speeds(state, trial == 0))?;
@@ -202,6 +220,10 @@ impl<'run> RankBalancer<'run> {
         Ok(())
     }
 
+    fn size_of(&self, chare: BlockId) -> [u32; 3] {
+        self.spec.grid.extent(chare).1
+    }
+
     /// One of the rank's devices, and its chares.
     fn describe(&self, state: &RankState, device: usize) -> Result<(DeviceLoad, Vec<ChareLoad>)> {
         let (context, own) = (&self.contexts[device], &state.devices[device]);
@@ -214,11 +236,21 @@ impl<'run> RankBalancer<'run> {
         let mut chares: Vec<_> = reports().flat_map(|pe| pe.chares.iter().copied()).collect();
         let tallied = chares.iter().map(|(_, tally)| tally).sum::<f64>().max(f64::MIN_POSITIVE);
         chares.iter_mut().for_each(|(_, tally)| *tally = *tally / tallied * seconds);
+        let mut seconds_per_cell = own.seconds_per_cell;
+        if !self.can_meter {
+            // Every GPU counts as equally fast, and each of its ranks as an equal part of it.
+            let slowness = context.sharing.ranks as f64;
+            chares
+                .iter_mut()
+                .for_each(|(chare, load)| *load = slowness * volume(self.size_of(*chare)) as f64);
+            seconds_per_cell = Some(slowness);
+        }
         let neighbours: BTreeSet<_> =
             reports().flat_map(|pe| &pe.neighbours).filter(|pe| !pes.contains(pe)).copied().collect();
-        let free_bytes = USABLE_MEMORY * context.device.available_memory()? as f64 / own.sharers as f64;
+        let free_bytes =
+            USABLE_MEMORY * context.device.available_memory()? as f64 / context.sharing.ranks as f64;
         let load = DeviceLoad {
-            seconds_per_cell: own.seconds_per_cell,
+            seconds_per_cell,
             chares: chares.len() as u32,
             most_chares: (chares.len() as f64 + free_bytes / self.bytes_per_chare as f64) as u32,
             neighbours: neighbours.into_iter().collect(),
@@ -235,9 +267,13 @@ impl<'run> RankBalancer<'run> {
         let devices = self.ranks.all_gather(&own)?.concat();
         let first = devices.partition_point(|device| device.pes.start < own[0].pes.start);
         let iterations_left = problem.total_iterations() - problem.rounds().iterations_before(round);
-        let situation = Situation::new(balancing.balancer, &devices, &state.placement, iterations_left);
-        let proposed: Vec<_> =
-            (first..).zip(&chares).flat_map(|(device, chares)| situation.propose(device, chares)).collect();
+        let bytes_of = &|chare| self.spec.field_bytes(self.size_of(chare));
+        let costs = Costs { prices: &state.prices, bytes_of, iterations_left };
+        let situation = Situation::new(balancing.balancer, &devices, &state.placement, costs);
+        let proposed: Vec<_> = (first..)
+            .zip(&chares)
+            .flat_map(|(device, chares)| situation.propose(device, chares, &|rank| self.paths[rank.index()]))
+            .collect();
         let moves = situation.decide(self.ranks.all_gather(&proposed)?.concat());
         let rank = self.ranks.endpoint.rank();
         state.departures +=
@@ -262,6 +298,7 @@ impl<'run> RankBalancer<'run> {
         if moves.is_empty() {
             return Ok(());
         }
+        let (before, started) = (pe.placement.clone(), Instant::now());
         // A failure ends the job from here, while the fields that a peer or the device may be using still stand.
         let mut migration = self.ranks.or_fail(Migration::begin(
             pe,
@@ -277,11 +314,19 @@ impl<'run> RankBalancer<'run> {
                 self.ranks.or_fail(patience().map_err(Into::into));
             }
         }
+        let travel = started.elapsed();
         let census = migration.finish(pe, port, self.settings, shared, |_| {})?;
-        self.tell(pe, |own| own.census = census);
+        let (travel_s, rebuild_s) = (travel.as_secs_f64(), (started.elapsed() - travel).as_secs_f64());
+        self.tell(pe, |own| (own.census, own.travel_s, own.rebuild_s) = (census, travel_s, rebuild_s));
         self.meet(|state| {
             let own: Census = state.pes.iter().map(|pe| pe.census).sum();
-            let census: Census = self.ranks.all_gather(&own)?.into_iter().sum();
+            let timings = Vec::from_iter(self.contexts.iter().map(|context| self.timing(state, context, &before)));
+            let (censuses, timings): (Vec<_>, Vec<_>) = self.ranks.all_gather(&(own, timings))?.into_iter().unzip();
+            // The way home is not timed, and no balancing follows it.
+            if round < self.settings.problem.rounds().total() {
+                state.prices.learn(&timings.concat());
+            }
+            let census: Census = censuses.into_iter().sum();
             census.require_all(self.everyone)?;
             if census.digest_gained != 0 && self.ranks.job.is_root() {
                 state.spoilt_migrations += 1;
@@ -290,6 +335,22 @@ impl<'run> RankBalancer<'run> {
             }
             self.take_busy(state).map(drop)
         })
+    }
+
+    /// A device's part in the migration that has just ended, and that began at this placement.
+    fn timing(&self, state: &RankState, context: &DeviceContext, before: &Placement) -> Timing {
+        let mut traffic = Traffic::new();
+        for &Move { chare, to } in state.moves.iter() {
+            let ends = [before.pe_of(chare), before.home.address(to)];
+            if let Some(own) = ends.iter().position(|pe| context.pes.contains(pe)) {
+                *traffic.entry(self.paths[ends[1 - own].rank.index()]).or_default() +=
+                    self.spec.field_bytes(self.size_of(chare));
+            }
+        }
+        let longest = |step: fn(&PeState) -> f64| {
+            context.pes.iter().map(|pe| step(&state.pes[usize::from(pe.port)])).fold(0.0, f64::max)
+        };
+        Timing { traffic, travel_s: longest(|pe| pe.travel_s), rebuild_s: longest(|pe| pe.rebuild_s) }
     }
 
     /// Every PE calls it after the timed iterations. The reference lies where the chares began, and no rank could
@@ -308,12 +369,12 @@ impl<'run> RankBalancer<'run> {
 
     /// The endpoint's counts leave out the way home.
     pub fn add_to(self, report: &mut RankReport) {
-        let RankState { departures, history, spoilt_migrations, stats, .. } = self.state.into_inner();
+        let RankState { departures, history, prices, spoilt_migrations, stats, .. } = self.state.into_inner();
         let still_registered = report.stats.registrations_live;
         report.stats = stats.unwrap_or(report.stats);
         report.stats.registrations_live = still_registered;
         report.pes[0].verdict.bad_messages += spoilt_migrations;
-        report.balancing = Some(BalancingReport { departures, history });
+        report.balancing = Some(BalancingReport { departures, history, prices });
     }
 }
 

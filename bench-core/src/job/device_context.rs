@@ -3,6 +3,7 @@
 use device_buffer::{Address, Device, Rank};
 
 use super::resources::Resources;
+use super::sharing::Sharing;
 use crate::Result;
 use crate::config::Settings;
 use crate::verify::Cover;
@@ -13,6 +14,8 @@ pub(super) struct DeviceContext {
     pub pes: Vec<Address>,
     /// The boxes of its reference, if it needs one.
     pub cover: Option<Cover>,
+    /// Unknown until [`Sharing::find`].
+    pub sharing: Sharing,
 }
 
 impl DeviceContext {
@@ -26,7 +29,7 @@ impl DeviceContext {
                 |pe: &Address| usize::from(pe.port) * count / decomposition.pes_per_rank as usize == index;
             let pes: Vec<_> = decomposition.pes_of(rank).filter(on_it).collect();
             let cover = checks.verify.field().then(|| Cover::new(problem, decomposition, &pes)).flatten();
-            Self { device, pes, cover }
+            Self { device, pes, cover, sharing: Sharing::default() }
         };
         Ok(devices.into_iter().enumerate().map(context).collect())
     }

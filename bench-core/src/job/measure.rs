@@ -9,6 +9,7 @@ use super::balancing::RankBalancer;
 use super::barrier::PeBarrier;
 use super::device_context::busy_seconds;
 use super::inject::Injector;
+use super::sharing::Sharing;
 use super::solo;
 use crate::config::{Iteration, Settings};
 use crate::output::Progress;
@@ -51,6 +52,7 @@ pub(super) struct Measurement<'run> {
     /// Only one PE moves it.
     pub progress: Option<&'run Progress>,
     pub shared: &'run DeviceResources<'run>,
+    pub sharing: Sharing,
     pub balancer: Option<&'run RankBalancer<'run>>,
     pub injector: Injector<'run>,
     /// What the trace's times count from.
@@ -131,20 +133,26 @@ impl Measurement<'_> {
         })
     }
 
-    /// All PEs take it together, after their verdicts.
+    /// All PEs take it together, after their verdicts. Only ranks that share a GPU take turns.
     fn solo_update(&self) -> Result<Option<SoloUpdate>> {
         if !self.settings.times_solo_updates() {
             return Ok(None);
         }
-        self.barrier.wait()?;
-        self.shared.device.set_measuring(false);
-        solo::time_update(self.pe, self.settings)
+        let (turns, mut update) = (self.sharing.most_on_a_gpu.max(1), None);
+        for turn in 0..turns {
+            self.barrier.wait()?;
+            if turn == self.sharing.place % turns {
+                self.shared.device.set_measuring(false);
+                update = solo::time_update(self.pe, self.settings)?;
+            }
+        }
+        Ok(update)
     }
 
     /// With `--profile`: the seconds that the device has spent in updates and in copies since the first call.
     /// Every PE must have passed a barrier, so that the device is idle; another keeps it so meanwhile.
     fn profile(&self) -> Result<Option<[f64; 2]>> {
-        if !self.settings.output.profile {
+        if !(self.settings.output.profile && self.sharing.can_meter()) {
             return Ok(None);
         }
         let device = self.pe.stream.device();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::device_context::DeviceContext;
 use crate::config::Settings;
-use crate::kernels::{KernelSpec, Storage};
+use crate::kernels::{KernelSpec, Storage, Workspace};
 use crate::runtime::engines;
 use crate::{Failure, Result, Verify};
 
@@ -51,7 +51,9 @@ pub(super) fn bytes_of_chare(
             * if spec.bundles { BYTES_PER_BUNDLED_EDGE } else { alone };
     }
     let halo = Storage::halo_bytes(spec, pattern, chare, remote);
-    let streams = u64::from(engines::streams_per_chare(execution).unwrap_or(0)) * BYTES_PER_STREAM;
+    let streams = usize::from(engines::streams_per_chare(execution).unwrap_or(0));
+    let streams =
+        if spec.migrates() { Workspace::with_spare(streams) } else { streams } as u64 * BYTES_PER_STREAM;
     let records = if remote.is_empty() || spec.bundles { 0 } else { BYTES_PER_BOUNDARY_CHARE };
     // A staged message from another PE has a buffer at each end, which a pool rounds up.
     let rounding = if spec.bundles { 0 } else { 192 * u64::from(remote.len()) };
@@ -66,7 +68,7 @@ pub(super) fn claims(
     world: &World,
 ) -> Result<Vec<Claim>> {
     let (mut claims, mut on_host, host_name) = (Vec::new(), 0, world.host_name());
-    for DeviceContext { device, pes, cover } in contexts {
+    for DeviceContext { device, pes, cover, .. } in contexts {
         let chares = || pes.iter().flat_map(|&pe| settings.decomposition.chares_of(pe));
         let add = |[a, b]: [u64; 2], [c, d]: [u64; 2]| [a + c, b + d];
         let [own, runtime] = chares().map(|chare| bytes_of_chare(settings, spec, chare)).fold([0; 2], add);

@@ -17,6 +17,7 @@ mod measure;
 mod memory;
 mod resources;
 mod run;
+mod sharing;
 mod simulate;
 mod solo;
 mod watchdog;

@@ -17,6 +17,7 @@ use super::inject::Injector;
 use super::launch::Job;
 use super::measure::Measurement;
 use super::resources::Resources;
+use super::sharing::Sharing;
 use super::{doctor, memory};
 use crate::config::{Machine, Settings};
 use crate::failure::require;
@@ -48,7 +49,8 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
     let settings = job.agree(Settings::resolve(benchmark, machine));
     let spec = job.agree(kernel_spec(benchmark, &settings));
     job.agree(same_on_all_ranks(job, &settings));
-    let contexts = job.agree(DeviceContext::open_all(&settings, &resources, job.world.rank()));
+    let mut contexts = job.agree(DeviceContext::open_all(&settings, &resources, job.world.rank()));
+    Sharing::find(job, &mut contexts);
     let claims = job.agree(memory::claims(&settings, &spec, &contexts, &job.world));
     job.agree(memory::check(settings.checks.verify, job.all_gather(&claims).into_iter().flatten()));
     let open = || {
@@ -253,6 +255,7 @@ fn repeat<'run>(
                 port,
                 progress: leads.then_some(&progress),
                 shared: &shared,
+                sharing: ready.context.sharing,
                 balancer: balancer.as_ref(),
                 origin: Instant::now(),
                 waiting: Duration::ZERO,

@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 
-use device_buffer::{Buffer, Device, Pool};
+use device_buffer::{Buffer, Pool};
 use halo_pattern::{BlockId, Table};
 use parking_lot::Mutex;
 
-use super::KernelSpec;
-use super::halos::filled;
+use super::{KernelSpec, Workspace};
 use crate::{Failure, Result};
 
 /// Between fields, and at both ends: host kernels read a little past a row. Three cache lines also
@@ -50,11 +49,12 @@ impl Fields {
     pub fn new(
         spec: &KernelSpec,
         table: &Table,
-        (device, pool): (&Device, &Pool),
+        pool: &Pool,
+        workspace: &Workspace,
         kept: Option<MovableFields>,
     ) -> Result<(Self, Vec<[u64; 2]>)> {
         if spec.migrates() {
-            let movable = kept.map_or_else(|| MovableFields::new(spec, table, pool), Ok)?;
+            let movable = kept.map_or_else(|| MovableFields::new(spec, table, pool, workspace), Ok)?;
             let addresses =
                 table.blocks().iter().map(|&id| Ok(movable.of(id)?.each_ref().map(Buffer::address)));
             let addresses = addresses.collect::<Result<_>>()?;
@@ -64,7 +64,7 @@ impl Fields {
             ));
         }
         let one_each = table.blocks().iter().map(|&id| stride(spec, id)).sum::<usize>();
-        let memory = device.allocate(2 * (GPU_GAP + one_each))?;
+        let memory = workspace.stream.device().allocate(2 * (GPU_GAP + one_each))?;
         let mut next = memory.address() + GPU_GAP as u64;
         // A GPU gets all first fields and then all second ones; the host, each chare's side by side.
         let place = |&id: &BlockId| {
@@ -122,10 +122,10 @@ pub(crate) struct MovableFields {
 }
 
 impl MovableFields {
-    fn new(spec: &KernelSpec, table: &Table, pool: &Pool) -> Result<Self> {
+    fn new(spec: &KernelSpec, table: &Table, pool: &Pool, workspace: &Workspace) -> Result<Self> {
         let (chares, mut fields) =
             (table.blocks(), Self { by_chare: HashMap::new(), free: Vec::new(), span: [0; 2], count: 0 });
-        fields.make_room(spec, chares.len() + spare(spec) - 1, pool)?;
+        fields.make_room(spec, chares.len() + spare(spec) - 1, pool, workspace)?;
         // They are dealt in the order that fixed fields have.
         let mut dealt: Vec<_> = fields.free.drain(..2 * chares.len()).map(Some).collect();
         for (slot, &id) in chares.iter().enumerate() {
@@ -136,13 +136,19 @@ impl MovableFields {
         Ok(fields)
     }
 
-    /// Allocates what this many chares and one more lack.
-    pub fn make_room(&mut self, spec: &KernelSpec, chares: usize, pool: &Pool) -> Result<()> {
+    /// Allocates what this many chares and one more lack. The new fields are filled on the workspace's stream.
+    pub fn make_room(
+        &mut self,
+        spec: &KernelSpec,
+        chares: usize,
+        pool: &Pool,
+        workspace: &Workspace,
+    ) -> Result<()> {
         let (lacking, stride) = ((2 * (chares + 1)).saturating_sub(self.count), stride(spec, BlockId(0)));
         if lacking == 0 {
             return Ok(());
         }
-        let mut memory = filled(pool.allocate(2 * GPU_GAP + lacking * stride)?)?;
+        let mut memory = workspace.with_ones(pool.allocate(2 * GPU_GAP + lacking * stride)?)?;
         if self.count == 0 {
             self.span = span_of(&memory);
         }

@@ -9,17 +9,16 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use device_buffer::{Buffer, Device, Pool};
+use device_buffer::{Buffer, Pool};
 use halo_pattern::{BlockId, Bundle, Direction, Directions, Edge, Owners, Shape, Table};
 
 use super::KernelSpec;
 use super::layout::{NO_SLOT, ROW_ALIGNMENT};
+use super::workspace::{Purpose, Workspace};
 use crate::Result;
 
 /// On a GPU, a message in a slab begins on a multiple of this many bytes. On the host it follows the last.
 const GPU_SLAB_ALIGNMENT: u64 = 32;
-/// Memory is given its first contents this many words at a time.
-const FILL_WORDS: usize = 128 << 10;
 
 /// What the kernels need of their messages' memory.
 #[derive(Clone, Copy, Debug)]
@@ -114,7 +113,7 @@ pub(crate) struct Halos {
 }
 
 impl Halos {
-    pub fn new(spec: &KernelSpec, table: &Table, device: &Device) -> Result<Self> {
+    pub fn new(spec: &KernelSpec, table: &Table, workspace: &mut Workspace) -> Result<Self> {
         let (mut set_bytes, mut ghost_bytes) = (0, 0);
         for (&id, around) in table.blocks().iter().zip(table.neighbours()) {
             let remote = (around.receives | around.sends).without(around.local);
@@ -123,9 +122,9 @@ impl Halos {
             (set_bytes, ghost_bytes) = (set_bytes + bytes.send, ghost_bytes + bytes.ghosts);
         }
         let sets = spec.send_sets * set_bytes as usize;
-        let staging = spec.is_staged.then(|| device.allocate_staging(sets)).transpose()?;
-        let private = filled(device.allocate(sets + ghost_bytes as usize)?)?;
-        Ok(Self { private, staging, set_bytes, used: [0; 2] })
+        let staging = spec.is_staged.then(|| workspace.take(Purpose::StagedMessages, sets)).transpose()?;
+        let private = workspace.take(Purpose::Messages, sets + ghost_bytes as usize)?;
+        Ok(Self { private: workspace.with_ones(private)?, staging, set_bytes, used: [0; 2] })
     }
 
     /// Appends the next chare's addresses, by direction. Those in slabs are left to [`Slabs::new`].
@@ -159,16 +158,6 @@ impl Halos {
             own[direction.index()].neighbour_slot = other
         });
     }
-}
-
-/// Every word becomes 1, the value outside the grid. That also maps the pages before anything is timed.
-pub(super) fn filled(mut buffer: Buffer) -> Result<Buffer> {
-    let ones = vec![1f64; FILL_WORDS.min(buffer.len() / 8)];
-    let ones: &[u8] = bytemuck::cast_slice(&ones);
-    for offset in (0..buffer.len()).step_by(8 * FILL_WORDS) {
-        buffer.write(offset, &ones[..ones.len().min(buffer.len() - offset)])?;
-    }
-    Ok(buffer)
 }
 
 /// Names a bundle to both its PEs: the reader of its first message, and the direction that this comes from.
@@ -211,6 +200,7 @@ impl Slabs {
         table: &Table,
         owners: &impl Owners,
         pool: &Pool,
+        workspace: &Workspace,
         addresses: &mut [MessageAddresses],
     ) -> Result<Self> {
         let (pattern, stride) = (table.pattern(), spec.messages.stride());
@@ -231,7 +221,7 @@ impl Slabs {
         };
         let allocate = |bundles: &[Bundle], copies: usize| -> Result<Vec<Buffer>> {
             let bytes: u64 = bundles.iter().map(|bundle| bundle.bytes).sum();
-            (0..copies).map(|_| filled(pool.allocate(bytes as usize)?)).collect()
+            (0..copies).map(|_| workspace.with_ones(pool.allocate(bytes as usize)?)).collect()
         };
         let by_parity =
             |copies: &[Buffer], offset| [0, 1 % copies.len()].map(|copy| copies[copy].address() + offset);

@@ -8,6 +8,7 @@ mod hash;
 mod host;
 pub(crate) mod layout;
 mod storage;
+mod workspace;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -21,6 +22,7 @@ use halos::MessageSizes;
 pub(crate) use host::AnyStencil;
 use layout::{DataflowBatch, InitialField, Layout, ReferenceBox, SlotRange};
 pub(crate) use storage::{Storage, upload};
+pub(crate) use workspace::Workspace;
 
 use crate::{Failure, Result};
 

@@ -11,6 +11,7 @@ use super::KernelSpec;
 use super::fields::{Fields, MovableFields};
 use super::halos::{HaloBytes, Halos, MessageAddresses, Slabs};
 use super::layout::{Block, CheckResults, FINDINGS_KEPT, Finding, Findings, LOAD_TALLIES, Layout, NO_SLOT};
+use super::workspace::{Purpose, Workspace};
 use crate::Result;
 
 pub(crate) struct Storage {
@@ -28,6 +29,8 @@ pub(crate) struct Storage {
     pub findings: Buffer,
     /// For each slot, [`LOAD_TALLIES`] sums of the time of its updates, if [`KernelSpec::load_stride`] is not 0.
     pub loads: Buffer,
+    /// For the general kernels on a GPU: a word for each field of each message that a chare sends, and that it receives.
+    pub message_tallies: Buffer,
     load_stride: u32,
     _halos: Halos,
     /// Keeps the arenas for as long as a kernel might run.
@@ -49,7 +52,7 @@ impl Storage {
         let for_direction =
             size_of::<u32>() + usize::from(spec.lists_addresses) * size_of::<MessageAddresses>();
         let tables = size_of::<Block>() + spec.messages.stride() * for_direction;
-        // A migration builds the new messages and tables before it frees the old.
+        // Where chares move, tables have room to spare, and new slabs are built before the old are freed.
         (messages + tables as u64) * (1 + u64::from(spec.migrates())) + Fields::bytes_per_chare(spec, chare)
     }
 
@@ -59,17 +62,19 @@ impl Storage {
         Self::bytes_per_chare(spec, BlockId(0), HaloBytes::of(&spec.messages, 0, [directions; 3]))
     }
 
-    /// Also returns the memory of the messages to and from other PEs. After a migration, `kept` has the chares' cells.
+    /// Also returns the memory of the messages to and from other PEs. After a migration, `kept` has the chares' cells,
+    /// and the workspace's memory is taken from the storage before this one.
     pub fn new(
         spec: &KernelSpec,
         table: &Table,
         owners: &impl Owners,
-        (device, pool): (&Device, &Pool),
+        pool: &Pool,
+        workspace: &mut Workspace,
         kept: Option<MovableFields>,
     ) -> Result<(Self, Slabs)> {
         let (count, stride) = (table.blocks().len(), spec.messages.stride());
-        let (fields, field_addresses) = Fields::new(spec, table, (device, pool), kept)?;
-        let mut halos = Halos::new(spec, table, device)?;
+        let (fields, field_addresses) = Fields::new(spec, table, pool, workspace, kept)?;
+        let mut halos = Halos::new(spec, table, workspace)?;
         let mut addresses = Vec::with_capacity(if spec.lists_addresses { count * stride } else { stride });
 
         let describe = |(slot, field)| {
@@ -80,19 +85,22 @@ impl Storage {
             block
         };
         let blocks: Vec<_> = field_addresses.into_iter().enumerate().map(describe).collect();
-        let slabs = Slabs::new(spec, table, owners, pool, &mut addresses)?;
-        let for_gpu = |bytes| upload(device, if spec.on_gpu { bytes } else { &[] });
-        let mut findings = device.allocate_staging(size_of::<Findings>())?;
-        findings.write(0, bytemuck::bytes_of(&Findings::zeroed()))?;
+        let slabs = Slabs::new(spec, table, owners, pool, workspace, &mut addresses)?;
+        let mut for_gpu = |purpose, bytes| workspace.upload(purpose, if spec.on_gpu { bytes } else { &[] });
+        let tallied_fields =
+            spec.general.as_ref().filter(|_| spec.on_gpu).map_or(0, |general| general.layout.exchanged.len());
         let tallies = if spec.load_stride > 0 { count * LOAD_TALLIES } else { 0 };
         let storage = Self {
-            device_blocks: for_gpu(bytemuck::cast_slice(&blocks))?,
-            device_addresses: for_gpu(bytemuck::cast_slice(&addresses))?,
-            results: upload(device, &vec![0; size_of::<CheckResults>() + count * stride * size_of::<u32>()])?,
-            loads: upload(device, &vec![0; tallies * size_of::<u64>()])?,
+            device_blocks: for_gpu(Purpose::Blocks, bytemuck::cast_slice(&blocks))?,
+            device_addresses: for_gpu(Purpose::Addresses, bytemuck::cast_slice(&addresses))?,
+            findings: workspace.upload(Purpose::Findings, bytemuck::bytes_of(&Findings::zeroed()))?,
+            results: workspace
+                .zeroed(Purpose::Results, size_of::<CheckResults>() + count * stride * size_of::<u32>())?,
+            loads: workspace.zeroed(Purpose::Loads, tallies * size_of::<u64>())?,
+            message_tallies: workspace
+                .zeroed(Purpose::MessageTallies, count * stride * tallied_fields * 2 * size_of::<u64>())?,
             load_stride: spec.load_stride,
             layout: spec.layout,
-            findings,
             blocks,
             addresses,
             stride,
@@ -100,6 +108,7 @@ impl Storage {
             _halos: halos,
             _pool: pool.clone(),
         };
+        workspace.stream.synchronize()?;
         Ok((storage, slabs))
     }
 

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use bench_schema::Column::{self, *};
 use bench_schema::Row;
 
+use super::reports::BalancingReport;
 use crate::RegistrationMode;
 use crate::config::flags::word;
 use crate::config::{Problem, Settings};
@@ -73,22 +74,29 @@ pub(super) fn times(row: &Row) -> String {
     text
 }
 
-/// A line for `--profile`, and one for a balancer.
-pub(super) fn profile_and_balancing(row: &Row) -> impl Iterator<Item = String> + use<> {
+/// A line for `--profile`, and up to two for a balancer.
+pub(super) fn profile_and_balancing(
+    row: &Row,
+    balancing: Option<&BalancingReport>,
+) -> impl Iterator<Item = String> + use<> {
     let numbers = |[a, b, c]: [Column; 3]| Some([row.number(a)?, row.number(b)?, row.number(c)?]);
     let profile = numbers([BusyUpdateUs, BusyCopyUs, IdleUs]).map(|[update, copy, idle]| {
         format!(
             "Device time per iteration: {update:.3} us in updates, {copy:.3} us in copies, {idle:.3} us idle"
         )
     });
-    let balancing = numbers([MigrationUs, LoadRatioBefore, LoadRatioAfter]).map(|[time, before, after]| {
+    let loads = row.number(LoadRatioBefore).zip(row.number(LoadRatioAfter)).map(|(before, after)| {
+        format!("; the busiest device had {before:.2} x the mean load at first, and {after:.2} x at the end")
+    });
+    let moves = balancing.and(row.number(MigrationUs)).map(|time| {
         format!(
-            "Balancing: {} moves; {time:.3} us of the timed iterations; the busiest device had {before:.2} x the mean \
-             load at first, and {after:.2} x at the end",
-            &row[Migrations]
+            "Balancing: {} moves; {time:.3} us of the timed iterations{}",
+            &row[Migrations],
+            loads.unwrap_or_default()
         )
     });
-    profile.into_iter().chain(balancing)
+    let prices = balancing.and_then(|balancing| balancing.prices.in_words());
+    profile.into_iter().chain(moves).chain(prices.map(|prices| format!("Price of a move: {prices}")))
 }
 
 /// The line that Charm++'s benchmark prints for scripts.

@@ -4,6 +4,7 @@ use device_buffer::Stats;
 use serde::{Deserialize, Serialize};
 
 use crate::runtime::balance::history::LoadHistory;
+use crate::runtime::balance::prices::Prices;
 use crate::runtime::observers::tracer::Mark;
 use crate::verify::Verdict;
 
@@ -85,6 +86,8 @@ pub(crate) struct BalancingReport {
     pub departures: u64,
     /// Of the whole job; only rank 0 keeps it.
     pub history: LoadHistory,
+    /// At the end. Every rank has the same.
+    pub prices: Prices,
 }
 
 /// What stays the same about a rank for the whole launch.

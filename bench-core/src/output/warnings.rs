@@ -7,7 +7,7 @@ use bench_schema::warning::{HIGHEST_TRUSTED_TAIL, SHORTEST_TRUSTED_US, WIDEST_TR
 use device_buffer::Fallback;
 
 use super::core_limit::CoreLimit;
-use super::reports::{RankReport, RankSetup};
+use super::reports::{DeviceSetup, RankReport, RankSetup};
 use crate::config::Settings;
 use crate::{Balancer, Exchange};
 
@@ -24,6 +24,11 @@ pub(crate) enum MeasurementWarning {
          microseconds; run `nvidia-cuda-mps-control -d` first, or one rank for each GPU"
     )]
     TimeSliced { host: String, ranks: usize },
+    #[error(
+        "{ranks} ranks share a GPU on {host}, and each one's timers would count the others' kernels. So {consequences}; \
+         run one rank for each GPU, with --pes for more schedulers"
+    )]
+    BusyTimeWithheld { host: String, ranks: usize, consequences: String },
     #[error("only {chares} of the {pes} PEs have a chare; use more chares, or fewer ranks or PEs")]
     IdlePes { chares: u32, pes: u32 },
     #[error("the timed iterations took only {:.2} ms, too short to trust; raise -i", .0 / 1e3)]
@@ -72,6 +77,7 @@ impl MeasurementWarning {
             Self::SimulatedDevice => Warning::SimulatedDevice,
             Self::Oversubscribed(_) => Warning::Oversubscribed,
             Self::TimeSliced { .. } => Warning::TimeSliced,
+            Self::BusyTimeWithheld { .. } => Warning::BusyTimeWithheld,
             Self::IdlePes { .. } => Warning::IdlePes,
             Self::TooShort(_) => Warning::TooShort,
             Self::LongTail(_) => Warning::LongTail,
@@ -166,17 +172,35 @@ pub(crate) fn before_running(
     };
     warnings.extend(core_limits.iter().find_map(complaint).map(MeasurementWarning::Oversubscribed));
 
-    let mut gpus: Vec<_> =
-        devices().filter(|(_, device)| device.ordinal.is_some() && !device.under_mps).collect();
+    let mut gpus: Vec<_> = devices().filter(|(_, device)| device.ordinal.is_some()).collect();
     gpus.sort_by_key(|(_, device)| &device.identity);
-    let shared = gpus.chunk_by(|(_, a), (_, b)| a.identity == b.identity).find(|users| users.len() > 1);
-    warnings.extend(
-        shared.map(|users| MeasurementWarning::TimeSliced {
-            host: users[0].0.host.clone(),
-            ranks: users.len(),
-        }),
-    );
+    // The host of a shared GPU, and its ranks.
+    let shared = |gpus: &[(&RankSetup, &DeviceSetup)]| {
+        let users = gpus.chunk_by(|(_, a), (_, b)| a.identity == b.identity).find(|users| users.len() > 1)?;
+        Some((users[0].0.host.clone(), users.len()))
+    };
+    let withheld = shared(&gpus).zip(without_busy_times(settings));
+    gpus.retain(|(_, device)| !device.under_mps);
+    warnings.extend(shared(&gpus).map(|(host, ranks)| MeasurementWarning::TimeSliced { host, ranks }));
+    warnings.extend(withheld.map(|((host, ranks), consequences)| MeasurementWarning::BusyTimeWithheld {
+        host,
+        ranks,
+        consequences,
+    }));
     warnings
+}
+
+/// What a run loses if no device's busy time can be measured; `None` if it needs none.
+fn without_busy_times(Settings { balancing, output, .. }: &Settings) -> Option<String> {
+    let of_balancer = match balancing.balancer {
+        Balancer::None => None,
+        Balancer::Refine => Some("no load is measured and refine moves nothing"),
+        Balancer::Greedy => Some("no load is measured and greedy only gives each GPU as many cells"),
+        Balancer::Rotate => Some("no load is measured"),
+    };
+    let losses =
+        Vec::from_iter(output.profile.then_some("--profile gives no times").into_iter().chain(of_balancer));
+    (!losses.is_empty()).then(|| losses.join(", and "))
 }
 
 /// From the least and the most time per iteration of any repetition, and the largest ratio of p99 to p50.

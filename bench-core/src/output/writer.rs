@@ -145,7 +145,8 @@ impl<'run> Writer<'run> {
         if self.soak.is_none() || is_last {
             self.print_places(ranks);
             self.console.say(&format!("{}\n{}", lines::times(&job), lines::charm_result(settings, &job)));
-            lines::profile_and_balancing(&job).for_each(|line| self.console.say(&line));
+            lines::profile_and_balancing(&job, ranks[0].balancing.as_ref())
+                .for_each(|line| self.console.say(&line));
         }
         self.print_verdict(rep, is_last, &verdict);
 

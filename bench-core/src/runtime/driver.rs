@@ -7,6 +7,7 @@ use device_buffer::{Device, Endpoint, Port, World};
 use halo_pattern::Table;
 
 use super::observers::Observers;
+use super::streams::Streams;
 use crate::Result;
 use crate::config::{Iteration, Settings};
 use crate::kernels::Kernels;
@@ -31,6 +32,8 @@ pub(super) struct PeParts<'a> {
     pub table: Rc<Table>,
     pub kernels: Rc<Kernels>,
     pub device: &'a Device,
+    /// An engine that moves chares takes its streams from here.
+    pub streams: &'a mut Streams,
     pub slabs: Slabs,
     /// The updates that every chare has done. Each has packed the messages that follow them.
     pub first: Iteration,

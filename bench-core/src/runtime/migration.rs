@@ -64,6 +64,8 @@ pub(crate) struct Migration {
     /// Their offers that wait for free fields, and the other field of each whose get is in flight.
     offers: VecDeque<Offer>,
     other_fields: HashMap<BlockId, Buffer>,
+    /// From the field that each arrival came into, to its other one. They share launches at the end.
+    duplications: Vec<Transfer>,
     /// The arrivals and the departures that are not complete.
     unfinished: usize,
     digest_departed: u64,
@@ -88,6 +90,7 @@ impl Migration {
             shared.spec,
             pe.table.blocks().len() + arrivals.len() - departures.len(),
             shared.pool,
+            &pe.workspace,
         )?;
 
         for &&Move { chare, to } in &departures {
@@ -111,6 +114,7 @@ impl Migration {
             next: next.clone(),
             offers: VecDeque::new(),
             other_fields: HashMap::new(),
+            duplications: Vec::new(),
             round,
             fields,
             stream,
@@ -162,8 +166,7 @@ impl Migration {
                 // A padded field holds the cells outside the grid too, and updates expect those in both.
                 let both =
                     Transfer { from: current.address(), to: other.address(), len: current.len() as u64 };
-                // SAFETY: the fields are of one length, and are kept until the stream is idle.
-                unsafe { self.stream.copy(&[both])? };
+                self.duplications.push(both);
                 self.fields.insert(chare, [current, other]);
                 self.unfinished -= 1;
             }
@@ -182,6 +185,10 @@ impl Migration {
         shared: &DeviceResources,
         equip: impl FnOnce(&mut Kernels),
     ) -> Result<Census> {
+        if !self.duplications.is_empty() {
+            // SAFETY: a chare's fields are of one length, and are kept until the stream is idle.
+            unsafe { self.stream.copy(&self.duplications)? };
+        }
         self.stream.synchronize()?;
         pe.rebuild(settings, shared, self.next, self.fields, self.round, equip)?;
         for peer in pe.neighbouring_ranks() {

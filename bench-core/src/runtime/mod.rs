@@ -16,6 +16,7 @@ pub(crate) mod observers;
 mod pe;
 mod scheduler;
 mod spec;
+mod streams;
 #[cfg(test)]
 mod swapped_fields;
 mod work;

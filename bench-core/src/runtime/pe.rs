@@ -9,10 +9,11 @@ use halo_pattern::{BlockId, Directions, Owners, Table, volume};
 use super::balance::ChareLoad;
 use super::driver::{Driver, PeParts};
 use super::spec::{counts_of_comparison, counts_of_exchanges};
+use super::streams::Streams;
 use crate::Result;
 use crate::config::{Iteration, Placement, Settings};
 use crate::kernels::layout::{CheckResults, Counts, LOAD_TALLIES, ReferenceBox, SlotRange};
-use crate::kernels::{KernelSpec, Kernels, MovableFields, Part, Program, Storage};
+use crate::kernels::{KernelSpec, Kernels, MovableFields, Part, Program, Storage, Workspace};
 use crate::verify::{LocatedFinding, Reference, Verdict};
 
 /// A device's speed is tried on this part of a PE's even share of the chares. With as many on every device, the
@@ -38,6 +39,8 @@ pub(crate) struct Pe {
     pub kernels: Rc<Kernels>,
     /// For the work before, between and after the iterations.
     pub stream: Stream,
+    pub(super) workspace: Workspace,
+    driver_streams: Streams,
     /// The round at which a migration last built its tables, and what the checks found and the launches made before that.
     first: Iteration,
     earlier: Verdict,
@@ -48,6 +51,14 @@ pub(crate) struct Pe {
     interim: CellTotals,
     /// The chare and the round of `--fault corrupt`, on whichever PE. All PEs work out the same.
     corruption: Option<(BlockId, Iteration)>,
+}
+
+/// What a PE is built from. All but the first time, a migration has left it.
+struct Inheritance {
+    /// The chares' cells and their round, unless they have yet to start.
+    cells: Option<(MovableFields, Iteration)>,
+    workspace: Workspace,
+    driver_streams: Streams,
 }
 
 /// What a comparison adds to the results even without a reference.
@@ -80,23 +91,28 @@ impl Pe {
     ) -> Result<Self> {
         let placement = Placement::at_home(settings.decomposition);
         let corruption = settings.checks.corruption(&settings.problem, &placement, 0);
-        Self::build(settings, address, shared, placement, None, corruption, equip)
+        let nothing = Inheritance {
+            cells: None,
+            workspace: Workspace::new(shared.spec, shared.device.stream(Default::default())?),
+            driver_streams: Streams::new(shared.device),
+        };
+        Self::build(settings, address, shared, placement, nothing, corruption, equip)
     }
 
-    /// `kept` is the chares' cells and their round, unless they have yet to start.
     fn build(
         settings: &Settings,
         address: Address,
         shared: &DeviceResources,
         placement: Placement,
-        kept: Option<(MovableFields, Iteration)>,
+        Inheritance { cells, mut workspace, mut driver_streams }: Inheritance,
         corruption: Option<(BlockId, Iteration)>,
         equip: impl FnOnce(&mut Kernels),
     ) -> Result<Self> {
-        let (home, device, (fields, first)) = (&settings.decomposition, shared.device, kept.unzip());
+        let (home, device, (fields, first)) = (&settings.decomposition, shared.device, cells.unzip());
         let (table, first) =
             (Rc::new(Table::new(home.pattern, &placement, home.number(address))), first.unwrap_or(0));
-        let (storage, slabs) = Storage::new(shared.spec, &table, &placement, (device, shared.pool), fields)?;
+        let (storage, slabs) =
+            Storage::new(shared.spec, &table, &placement, shared.pool, &mut workspace, fields)?;
         let mut kernels = Kernels::new(shared.spec, shared.program, storage, corruption);
         equip(&mut kernels);
         let kernels = Rc::new(kernels);
@@ -105,13 +121,16 @@ impl Pe {
             table: table.clone(),
             kernels: kernels.clone(),
             device,
+            streams: &mut driver_streams,
             slabs,
             first,
             ranks: shared.ranks,
         };
         Ok(Self {
             driver: settings.execution.engine.engine().driver(parts)?,
-            stream: device.stream(Default::default())?,
+            stream: workspace.stream.clone(),
+            workspace,
+            driver_streams,
             spec: shared.spec.clone(),
             earlier: Verdict::default(),
             earlier_launches: 0,
@@ -139,10 +158,17 @@ impl Pe {
         // A fault that has yet to strike stays with its rank, and so needs another chare.
         let struck = self.corruption.filter(|&(_, due)| due < round);
         let corruption = struck.or_else(|| settings.checks.corruption(&settings.problem, &placement, round));
+        // The new tables overwrite these results.
+        let earlier = self.verdict(round, Counts::default())?;
+        let inheritance = Inheritance {
+            cells: Some((fields, round)),
+            workspace: self.workspace.hand_on(),
+            driver_streams: self.driver_streams.hand_on(),
+        };
         let mut next =
-            Self::build(settings, self.address, shared, placement, Some((fields, round)), corruption, equip)?;
+            Self::build(settings, self.address, shared, placement, inheritance, corruption, equip)?;
         next.earlier_read_off_rank = self.has_read_off_rank();
-        (next.earlier, next.earlier_launches) = (self.verdict(round, Counts::default())?, self.launches());
+        (next.earlier, next.earlier_launches) = (earlier, self.launches());
         next.driver.observers().continue_from(self.driver.observers(), round);
         *self = next;
         self.kernels.pack(&self.stream, round)?;

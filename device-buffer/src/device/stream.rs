@@ -170,6 +170,23 @@ impl Stream {
         }
     }
 
+    /// See [`Buffer::fill`](crate::Buffer::fill) for what it does, and what the caller promises.
+    pub(crate) unsafe fn fill(&self, address: u64, words: usize, word: u64) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match &self.0.queue {
+                Queue::Cuda(queue) => {
+                    queue.metered(self.0.id, true, || queue.fill(address, words as u64, word))
+                }
+                Queue::Host(queue) => {
+                    queue.synchronize()?;
+                    std::slice::from_raw_parts_mut(address as *mut u64, words).fill(word);
+                    Ok(())
+                }
+            }
+        }
+    }
+
     /// The kernels that `launch` enqueues here count as copies in [`Device::busy`].
     #[doc(hidden)]
     #[inline]

@@ -9,7 +9,7 @@ use super::drop_log::DropWatchers;
 use super::pool::Arenas;
 use super::quarantine::{Access, Quarantines};
 use crate::device::fresh_id;
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Result, Stream};
 
 /// The right to a range of a block, until it is dropped.
 pub(crate) struct Lease {
@@ -163,6 +163,29 @@ impl Buffer {
         self.permit(Access::Write)?;
         // SAFETY: the range is inside this buffer, which is borrowed mutably and not in quarantine.
         unsafe { self.copy_now(bytes.as_ptr() as u64, self.address + offset as u64, bytes.len()) }
+    }
+
+    /// Sets every 8 bytes to `word`, after the work already on `stream`, which must be of the buffer's device.
+    ///
+    /// A GPU does that by itself, and the call does not wait. On the host the calling thread does it at once.
+    ///
+    /// # Safety
+    /// Until the stream has got that far, the buffer must stay allocated, and only later work on that stream may use it.
+    #[doc(hidden)]
+    pub unsafe fn fill(&mut self, stream: &Stream, word: u64) -> Result<()> {
+        if !(self.address | self.len as u64).is_multiple_of(8) {
+            return Err(Error::Misuse(format!(
+                "{self:?} cannot be filled, since it is not whole words of 8 bytes"
+            )));
+        }
+        if stream.device().ordinal() != self.device().ordinal() {
+            return Err(Error::Misuse("a buffer is filled only on a stream of its own device".into()));
+        }
+        self.permit(Access::Write).and_then(|()| match self.len / 8 {
+            0 => Ok(()),
+            // SAFETY: the range is this buffer, which is not in quarantine, and the caller promises the rest.
+            words => unsafe { stream.fill(self.address, words, word) },
+        })
     }
 
     /// Copies the bytes at `offset` out. It is ordered with no stream.

@@ -131,10 +131,28 @@ fn measured_load_leaves_the_busier_rank() {
 }
 
 #[test]
+fn the_price_of_a_move_is_measured_on_the_path_that_it_took() {
+    need!(Need::Mpi);
+    let price = |flags: &str| {
+        let ran = host(&format!("{SMALL} -a --balancer rotate {flags}")).ranks(2).exits(0);
+        ran.stdout.lines().find_map(|line| Some(line.strip_prefix("Price of a move: ")?.to_owned()))
+    };
+    let over_ipc = price("-l 6 --transport ipc").unwrap();
+    assert!(over_ipc.contains(" GB/s over ipc, and "), "{over_ipc}");
+    // With this latency, no move is quick enough to leave the price near the 4 GB/s that is assumed.
+    let delayed = price("-l 6 --transport mpi --latency 10ms").unwrap();
+    let (rate, _) = delayed.split_once(" GB/s over mpi, and ").unwrap();
+    assert!(rate.parse::<f64>().unwrap() < 0.2, "{delayed}");
+    assert_eq!(price("-l 100"), None);
+}
+
+#[test]
 fn load_is_measured_on_cuda() {
     need!(Need::Mpi, Need::Cuda);
     let (row, _) = balanced("cuda", &format!("{SMALL} -m 3 -l 4 --fault slow:1@0 --balancer greedy"));
     assert!(row.text("digest") == small_digest() && row.number("migrations") > 0.0, "{row:?}");
+    // Ranks that share the only GPU have none.
+    assert_eq!(row.text("rank_loads").is_empty(), row.number("devices") < 2.0, "{row:?}");
     assert!(
         row.text("rank_loads").split([';', ' ']).all(|load| !load.ends_with(":0.0") && load != "0.0"),
         "{row:?}"

@@ -20,6 +20,11 @@ fn the_parts_add_up_for_the_job_and_each_rank(device: &str, modes: &[&str]) {
         let folder = tempfile::tempdir().unwrap();
         let flags = format!("{SMALL} {mode} --profile --latency 5ms --per-rank-csv ranks.csv");
         let ran = on(device, &flags).ranks(2).within(&folder).measured(0);
+        if device == "cuda" && ran.rows()[0].number("devices") < 2.0 {
+            // Ranks that share the only GPU get no profile, so one rank must do.
+            parts_of(&on(device, &flags).within(&folder).measured(0).rows()[0]);
+            continue;
+        }
         let ranks = Row::parse(&std::fs::read_to_string(folder.path().join("ranks.csv")).unwrap());
         assert_eq!(ranks.len(), 2);
         for row in ran.says(&["us in updates"]).rows().iter().chain(&ranks) {

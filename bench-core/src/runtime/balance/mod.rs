@@ -6,6 +6,7 @@
 
 mod greedy;
 pub(crate) mod history;
+pub(crate) mod prices;
 mod refine;
 pub(crate) mod synthetic;
 #[cfg(test)]
@@ -14,7 +15,9 @@ mod trigger;
 
 use std::ops::Range;
 
+use device_buffer::{Path, Rank};
 use halo_pattern::{BlockId, Owners};
+use prices::Prices;
 use serde::{Deserialize, Serialize};
 pub(crate) use trigger::Trigger;
 
@@ -47,13 +50,25 @@ pub(crate) struct Proposal {
     to: u32,
     /// The chare's load where it is.
     seconds: f64,
+    /// The way that it would go. Only its own rank knows that, and only `refine` asks.
+    path: Path,
+}
+
+/// What `refine` weighs a gain against.
+#[derive(Clone, Copy)]
+pub(crate) struct Costs<'a> {
+    pub prices: &'a Prices,
+    /// The bytes that travel when a chare moves.
+    pub bytes_of: &'a dyn Fn(BlockId) -> u64,
+    /// The iterations that are left to repay the moves.
+    pub iterations_left: u32,
 }
 
 pub(crate) struct Situation<'a> {
     balancer: Balancer,
     devices: &'a [DeviceLoad],
     placement: &'a Placement,
-    iterations_left: u32,
+    costs: Costs<'a>,
     /// Each device's time for one cell; where that is unknown, the mean of the others'.
     seconds_per_cell: Vec<f64>,
     flows: Vec<refine::Flow>,
@@ -65,7 +80,7 @@ impl<'a> Situation<'a> {
         balancer: Balancer,
         devices: &'a [DeviceLoad],
         placement: &'a Placement,
-        iterations_left: u32,
+        costs: Costs<'a>,
     ) -> Self {
         let known =
             || devices.iter().filter_map(|device| device.seconds_per_cell.filter(|&seconds| seconds > 0.0));
@@ -73,8 +88,7 @@ impl<'a> Situation<'a> {
         let of_device =
             |device: &DeviceLoad| device.seconds_per_cell.filter(|&seconds| seconds > 0.0).unwrap_or(usual);
         let seconds_per_cell = devices.iter().map(of_device).collect();
-        let mut situation =
-            Self { balancer, devices, placement, iterations_left, seconds_per_cell, flows: Vec::new() };
+        let mut situation = Self { balancer, devices, placement, costs, seconds_per_cell, flows: Vec::new() };
         if balancer == Balancer::Refine {
             situation.flows = situation.plan_flows();
         }
@@ -95,16 +109,27 @@ impl<'a> Situation<'a> {
     }
 
     /// What one device would do with its chares. Under `refine` that names only those that it would send away.
-    pub fn propose(&self, device: usize, chares: &[ChareLoad]) -> Vec<Proposal> {
+    /// `path_to` gives the path from the device's rank to another.
+    pub fn propose(
+        &self,
+        device: usize,
+        chares: &[ChareLoad],
+        path_to: &dyn Fn(Rank) -> Path,
+    ) -> Vec<Proposal> {
         let all = |shift: u32| {
             let pe = |chare| (self.placement.owner(chare) + shift) % self.placement.home.pes();
             chares
                 .iter()
-                .map(|&(chare, seconds)| Proposal { chare: chare.0, to: pe(chare), seconds })
+                .map(|&(chare, seconds)| Proposal {
+                    chare: chare.0,
+                    to: pe(chare),
+                    seconds,
+                    path: Path::Local,
+                })
                 .collect()
         };
         match self.balancer {
-            Balancer::Refine => self.fill_flows(device, chares),
+            Balancer::Refine => self.fill_flows(device, chares, path_to),
             Balancer::Greedy => all(0),
             Balancer::Rotate => all(1),
             Balancer::None => Vec::new(),

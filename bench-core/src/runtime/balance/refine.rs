@@ -7,19 +7,16 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
+use device_buffer::{Path, Rank};
 use halo_pattern::{BlockId, Directions, Owners, volume};
 
-use super::{ChareLoad, Proposal, Situation};
+use super::prices::Traffic;
+use super::{ChareLoad, Costs, Proposal, Situation};
 
 /// A device sheds load only if it has this much more than its share.
 const TOLERANCE: f64 = 1.02;
 /// Moves must shorten an iteration by this part of it, since measured loads are not more exact.
 const LEAST_GAIN: f64 = 0.03;
-/// What a migration is taken to cost a device: this long, plus so many updates of each cell that it holds, for
-/// building its tables anew, plus so many of each cell that comes or goes.
-const FIXED_SECONDS: f64 = 100e-6;
-const UPDATES_PER_HELD_CELL: f64 = 2.0;
-const UPDATES_PER_MOVED_CELL: f64 = 10.0;
 
 pub(super) struct Flow {
     from: usize,
@@ -70,7 +67,12 @@ impl Situation<'_> {
         flows
     }
 
-    pub(super) fn fill_flows(&self, device: usize, chares: &[ChareLoad]) -> Vec<Proposal> {
+    pub(super) fn fill_flows(
+        &self,
+        device: usize,
+        chares: &[ChareLoad],
+        path_to: &dyn Fn(Rank) -> Path,
+    ) -> Vec<Proposal> {
         let own_flows = self.flows[self.flows.partition_point(|flow| flow.from < device)..].iter();
         let (grid, mut proposals) = (self.placement.home.pattern.grid(), Vec::new());
         let mut staying: HashMap<_, _> = chares.iter().copied().collect();
@@ -78,6 +80,7 @@ impl Situation<'_> {
         let around = |chare| Directions::FACES.iter().filter_map(move |face| grid.neighbour(chare, face));
         for flow in own_flows.take_while(|flow| flow.from == device) {
             let pes = &self.devices[flow.to].pes;
+            let path = path_to(self.placement.home.address(pes.start).rank);
             let owner = |chare, proposed: &HashMap<_, _>| {
                 proposed.get(&chare).copied().unwrap_or_else(|| self.placement.owner(chare))
             };
@@ -106,7 +109,7 @@ impl Situation<'_> {
                 let beside =
                     around(chare).map(|other| owner(other, &proposed_pes)).find(|pe| pes.contains(pe));
                 let to = beside.unwrap_or(pes.start + device as u32 % pes.len() as u32);
-                proposals.push(Proposal { chare: chare.0, to, seconds });
+                proposals.push(Proposal { chare: chare.0, to, seconds, path });
                 staying.remove(&chare);
                 proposed_pes.insert(chare, to);
                 (seconds_left, room) = (seconds_left - seconds, room - 1);
@@ -120,21 +123,26 @@ impl Situation<'_> {
     pub(super) fn repays(&self, proposals: &[Proposal]) -> bool {
         let cells_per_chare = volume(self.placement.home.pattern.grid().block()) as f64;
         let mut after: Vec<_> = self.devices.iter().map(|device| device.seconds).collect();
-        let mut updates: Vec<_> =
-            self.devices.iter().map(|device| UPDATES_PER_HELD_CELL * f64::from(device.chares)).collect();
-        for &Proposal { chare, to, seconds } in proposals {
+        let Costs { prices, bytes_of, iterations_left } = self.costs;
+        // For each device: the chares that come or go, and their bytes.
+        let mut moved = vec![(0, Traffic::new()); self.devices.len()];
+        for &Proposal { chare, to, seconds, path } in proposals {
             let (from, to) = (self.device_with(BlockId(chare)), self.device_of(to));
             after[from] -= seconds;
             after[to] += self.seconds_after_move(seconds, from, to);
-            [from, to].into_iter().for_each(|device| updates[device] += UPDATES_PER_MOVED_CELL);
+            for device in [from, to] {
+                moved[device].0 += 1;
+                *moved[device].1.entry(path).or_default() += bytes_of(BlockId(chare));
+            }
         }
         let longest = |seconds: &mut dyn Iterator<Item = f64>| seconds.fold(0.0, f64::max);
         let before = longest(&mut self.devices.iter().map(|device| device.seconds));
         let gain = before - longest(&mut after.into_iter());
-        let cost = longest(
-            &mut updates.iter().zip(&self.seconds_per_cell).map(|(updates, seconds)| updates * seconds),
-        );
-        gain > LEAST_GAIN * before
-            && gain * f64::from(self.iterations_left) > FIXED_SECONDS + cost * cells_per_chare
+        let travel_s = longest(&mut moved.iter().map(|(_, traffic)| prices.travel_s(traffic)));
+        let rebuild_s = longest(&mut (0..self.devices.len()).map(|device| {
+            let update_s = self.seconds_per_cell[device] * cells_per_chare;
+            prices.rebuild_s(self.devices[device].chares, moved[device].0, update_s)
+        }));
+        gain > LEAST_GAIN * before && gain * f64::from(iterations_left) > travel_s + rebuild_s
     }
 }

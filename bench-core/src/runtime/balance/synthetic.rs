@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use device_buffer::Rank;
+use device_buffer::{Path, Rank};
 use halo_pattern::{BlockId, Owners, volume};
 
-use super::{ChareLoad, DeviceLoad, Proposal, Situation};
+use super::prices::Prices;
+use super::{ChareLoad, Costs, DeviceLoad, Proposal, Situation};
 use crate::Balancer;
 use crate::config::{Move, Placement};
 
@@ -16,6 +17,10 @@ const SECONDS_PER_CELL: f64 = 1e-6;
 pub(crate) struct GivenLoads {
     pub devices: Vec<DeviceLoad>,
     pub chares: Vec<Vec<ChareLoad>>,
+    /// The path between any two ranks. Nothing is timed, so the same loads always give the same moves.
+    pub path: Path,
+    pub prices: Prices,
+    bytes_of: Box<dyn Fn(BlockId) -> u64>,
 }
 
 impl GivenLoads {
@@ -45,7 +50,24 @@ impl GivenLoads {
                 pes,
             }
         };
-        Self { devices: (0..).zip(&chares).map(device).collect(), chares }
+        let grid = *pattern.grid();
+        Self {
+            devices: (0..).zip(&chares).map(device).collect(),
+            chares,
+            path: Path::Ipc,
+            prices: Prices::assumed(false, false),
+            bytes_of: Box::new(move |chare| 8 * volume(grid.extent(chare).1)),
+        }
+    }
+
+    pub fn situation<'a>(
+        &'a self,
+        balancer: Balancer,
+        placement: &'a Placement,
+        iterations_left: u32,
+    ) -> Situation<'a> {
+        let costs = Costs { prices: &self.prices, bytes_of: &self.bytes_of, iterations_left };
+        Situation::new(balancer, &self.devices, placement, costs)
     }
 
     /// What the ranks would gather.
@@ -53,12 +75,12 @@ impl GivenLoads {
         self.chares
             .iter()
             .enumerate()
-            .flat_map(|(device, chares)| situation.propose(device, chares))
+            .flat_map(|(device, chares)| situation.propose(device, chares, &|_| self.path))
             .collect()
     }
 
     pub fn moves(&self, balancer: Balancer, placement: &Placement, iterations_left: u32) -> Vec<Move> {
-        let situation = Situation::new(balancer, &self.devices, placement, iterations_left);
+        let situation = self.situation(balancer, placement, iterations_left);
         situation.decide(self.proposals(&situation))
     }
 }

@@ -1,16 +1,21 @@
-use device_buffer::Rank;
+use device_buffer::{Path, Rank};
 use halo_pattern::{BlockId, Owners};
 
 use super::history::LoadHistory;
+use super::prices::{Prices, Timing, Traffic};
 use super::synthetic::GivenLoads;
-use super::{Situation, Trigger, load_ratio};
+use super::{Trigger, load_ratio};
 use crate::config::{Machine, Placement, Settings};
 use crate::{Balancer, Benchmark, Jacobi2d, Options};
 
 /// `across` by `across` chares of 16 by 16 cells.
 fn at_home(across: u64, ranks: u32, pes: u32) -> Placement {
+    of_blocks(across, 16, ranks, pes)
+}
+
+fn of_blocks(across: u64, side: u64, ranks: u32, pes: u32) -> Placement {
     let mut benchmark = Benchmark::new(Jacobi2d, Options { pes: Some(pes), ..Options::default() });
-    (benchmark.grid, benchmark.block) = ([Some(16 * across); 3], [Some(16); 3]);
+    (benchmark.grid, benchmark.block) = ([Some(side * across); 3], [Some(side); 3]);
     Placement::at_home(
         Settings::resolve(&benchmark, Machine { ranks, on_gpu: false, cores: 1 }).unwrap().decomposition,
     )
@@ -63,6 +68,83 @@ fn refine_moves_nothing_that_would_not_repay() {
     );
 }
 
+/// The times of one update of a cell that follow from the manual's floors: on an H100, and on a core.
+const GPU_CELL_S: f64 = 5.3e-12;
+const CORE_CELL_S: f64 = 0.5e-9;
+
+/// Two ranks, of which the second is three times as slow.
+fn with_a_slow_rank(placement: &Placement, cell_s: f64, path: Path) -> GivenLoads {
+    let mut loads = GivenLoads::new(placement, |_| 1.0, |rank| rank_1_is_slow(rank) * cell_s / 1e-6);
+    (loads.path, loads.prices) = (path, Prices::assumed(cell_s == GPU_CELL_S, false));
+    loads
+}
+
+/// The fewest iterations for which `refine` moves anything.
+fn break_even(loads: &GivenLoads, placement: &Placement) -> usize {
+    Vec::from_iter(0..100_000)
+        .partition_point(|&left| loads.moves(Balancer::Refine, placement, left).is_empty())
+}
+
+fn timing(traffic: &[(Path, u64)], travel_s: f64) -> Timing {
+    Timing { traffic: traffic.iter().copied().collect(), travel_s, rebuild_s: 1e-3 }
+}
+
+#[test]
+fn the_first_move_is_priced_by_its_path() {
+    // 64 chares of 2 MiB move, and an iteration gains 267 us.
+    let placement = of_blocks(16, 512, 2, 1);
+    let over = |path| with_a_slow_rank(&placement, GPU_CELL_S, path);
+    let [ipc, verbs, mpi] =
+        [Path::Ipc, Path::Verbs, Path::Mpi].map(|path| break_even(&over(path), &placement));
+    assert!(ipc < verbs && verbs < mpi && (100..120).contains(&mpi), "{ipc} {verbs} {mpi}");
+    let mut between_hosts = over(Path::Mpi);
+    between_hosts.prices = Prices::assumed(true, true);
+    assert!(break_even(&between_hosts, &placement) > 4 * mpi);
+}
+
+#[test]
+fn it_pays_to_balance_the_cases_of_the_manual() {
+    for (side, cell_s) in [(64, CORE_CELL_S), (512, GPU_CELL_S)] {
+        let placement = of_blocks(16, side, 2, 1);
+        let imbalance_32 = |chare: BlockId| f64::from(1 + chare.0 % 16 + chare.0 / 16);
+        for path in [Path::Ipc, Path::Verbs, Path::Mpi] {
+            let slow = with_a_slow_rank(&placement, cell_s, path);
+            let mut uneven = GivenLoads::new(&placement, imbalance_32, |_| cell_s / 1e-6);
+            (uneven.path, uneven.prices) = (path, slow.prices.clone());
+            let needed = [slow, uneven].map(|loads| break_even(&loads, &placement));
+            assert!(needed[0] < 120 && needed[1] < 50, "{side} over {path}: {needed:?}");
+        }
+    }
+}
+
+#[test]
+fn a_timed_move_sets_the_price_of_its_own_path() {
+    let placement = of_blocks(16, 512, 2, 1);
+    let after_mpi_took = |seconds: f64, path| {
+        let mut loads = with_a_slow_rank(&placement, GPU_CELL_S, path);
+        loads.prices.learn(&[timing(&[(Path::Mpi, 128 << 20)], seconds)]);
+        break_even(&loads, &placement)
+    };
+    // The same move again must repay that time, and the rebuild's millisecond.
+    assert!((3700..3800).contains(&after_mpi_took(1.0, Path::Mpi)));
+    assert!((7..10).contains(&after_mpi_took(1e-3, Path::Mpi)));
+    assert_eq!(after_mpi_took(1.0, Path::Ipc), after_mpi_took(1e-3, Path::Ipc));
+}
+
+#[test]
+fn waiting_and_latency_do_not_count_as_a_slow_path() {
+    let rate_after = |timings: &[Timing]| {
+        let mut prices = Prices::assumed(false, false);
+        prices.learn(timings);
+        1.0 / prices.travel_s(&Traffic::from([(Path::Ipc, 1_000_000_000)]))
+    };
+    // The first device sent one chare to the second, which was busy with many. The third only made room.
+    let (few, many) = ([(Path::Ipc, 1 << 20)], [(Path::Ipc, 2_000_000_000)]);
+    let rate = rate_after(&[timing(&few, 1.01), timing(&many, 1.0), timing(&[], 9.0)]);
+    assert!((rate - 2.0).abs() < 0.01, "{rate}");
+    assert!(rate_after(&[timing(&[(Path::Ipc, 2048)], 50e-6)]) > 5.0);
+}
+
 #[test]
 fn every_balancer_keeps_each_chare_once_and_within_the_memory() {
     let mut random = fastrand::Rng::with_seed(1);
@@ -105,7 +187,7 @@ fn on_many_ranks_refine_tells_only_of_the_chares_that_move() {
     let before = at_home(256, 256, 1);
     let slowness = |rank: Rank| if rank.0 % 20 == 7 { 3.0 } else { 1.0 };
     let loads = GivenLoads::new(&before, |_| 1.0, slowness);
-    let situation = Situation::new(Balancer::Refine, &loads.devices, &before, 1000);
+    let situation = loads.situation(Balancer::Refine, &before, 1000);
     let proposals = loads.proposals(&situation);
     // Each of the 13 slow ranks must shed two thirds of its 256 chares.
     assert!((2000..2400).contains(&proposals.len()), "{}", proposals.len());

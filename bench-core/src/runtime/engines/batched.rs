@@ -43,7 +43,7 @@ impl Engine for Batched {
         let dispatcher = OneStream {
             kernels: parts.kernels.clone(),
             imbalance: Imbalance::new(parts.settings, &parts.table),
-            stream: parts.device.stream(Default::default())?,
+            stream: parts.streams.take(Default::default())?,
             in_flight: VecDeque::new(),
             has_get_after_last_event: false,
             has_boundary: !parts.table.boundary().is_empty(),

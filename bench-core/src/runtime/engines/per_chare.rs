@@ -9,8 +9,8 @@ use device_buffer::{Event, Stream, StreamOptions};
 use super::Engine;
 use crate::Result;
 use crate::config::Execution;
-use crate::kernels::Kernels;
 use crate::kernels::layout::SlotRange;
+use crate::kernels::{Kernels, Workspace};
 use crate::runtime::driver::{Driver, PeParts};
 use crate::runtime::imbalance::Imbalance;
 use crate::runtime::scheduler::{Dispatcher, Finished, Scheduler};
@@ -33,16 +33,23 @@ pub(super) struct PerChare;
 impl Engine for PerChare {
     fn driver(&self, parts: PeParts) -> Result<Box<dyn Driver>> {
         let Execution { one_stream, nonblocking, .. } = parts.settings.execution;
-        let stream = |high_priority| {
+        let mut stream = |high_priority| {
             let mut options = StreamOptions::default();
             (options.high_priority, options.blocking) = (high_priority, !nonblocking);
-            parts.device.stream(options)
+            parts.streams.take(options)
         };
         let pair = |_| -> Result<_> {
             let compute = stream(false)?;
             Ok([if one_stream { compute.clone() } else { stream(true)? }, compute])
         };
-        let streams = parts.table.blocks().iter().map(pair).collect::<Result<_>>()?;
+        // A migration creates no stream. Chares that outnumber the spare ones share.
+        let (chares, home) = (parts.table.blocks().len(), &parts.settings.decomposition);
+        let pairs = match parts.settings.balancing.is_on() {
+            true => Workspace::with_spare(home.chares().div_ceil(home.pes()) as usize),
+            false => chares,
+        };
+        let pairs: Vec<_> = (0..pairs).map(pair).collect::<Result<_>>()?;
+        let streams = pairs.iter().cycle().take(chares).cloned().collect();
         let dispatcher = OwnStreams {
             kernels: parts.kernels.clone(),
             imbalance: Imbalance::new(parts.settings, &parts.table),

@@ -26,3 +26,13 @@ extern "C" __global__ void __launch_bounds__(256) gather(Transfers transfers) {
   else if (alignment % 8 == 0) copy<u64>(transfer);
   else copy<char>(transfer);
 }
+
+// The driver's own fills repeat at most four bytes.
+struct Fill {
+  u64 *to, words, word;
+};
+
+extern "C" __global__ void __launch_bounds__(256) fill(Fill range) {
+  for (u64 i = blockIdx.x * blockDim.x + threadIdx.x; i < range.words; i += gridDim.x * blockDim.x)
+    range.to[i] = range.word;
+}

@@ -142,6 +142,7 @@ pub(crate) struct Gpu {
     ordinal: usize,
     context: Arc<Context>,
     gather: CudaKernel,
+    fill: CudaKernel,
     pub(super) meter: meter::Meter,
     /// The other GPUs that were tried, and whether kernels here can read their memory.
     peers: Mutex<Vec<(usize, bool)>>,
@@ -162,9 +163,9 @@ impl Gpu {
             return Err(Error::Unavailable(format!("there is no GPU {ordinal}: {count} are visible")));
         }
         let context = Arc::new(retain(ordinal)?);
-        let gather =
-            CudaModule::compile(&context, "gather.cu", include_str!("gather.cu"))?.kernel("gather")?;
-        Ok(Self { ordinal, context, gather, meter: Default::default(), peers: Mutex::default() })
+        let module = CudaModule::compile(&context, "gather.cu", include_str!("gather.cu"))?;
+        let (gather, fill) = (module.kernel("gather")?, module.kernel("fill")?);
+        Ok(Self { ordinal, context, gather, fill, meter: Default::default(), peers: Mutex::default() })
     }
 
     pub fn ordinal(&self) -> usize {

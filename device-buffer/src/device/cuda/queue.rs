@@ -12,7 +12,7 @@ use crate::{Result, StreamOptions, Transfer};
 
 /// As many transfers as fit in a kernel's 4 KiB of parameters; `gather.cu` agrees.
 const GATHER_BATCH: usize = 160;
-/// The bytes that one block of `gather` moves in one pass.
+/// The bytes that one block of `gather` moves in one pass, and that one of `fill` writes at least.
 const GATHER_BLOCK_BYTES: u64 = 8 << 10;
 /// Events are recycled when a mark is found reached. Past this many, a stream that nobody asks about asks itself.
 const MAX_UNASKED_MARKS: usize = 1024;
@@ -177,6 +177,13 @@ impl Queue {
             }
         }
         Ok(())
+    }
+
+    /// Writes `word` this many times, from `address` on. The caller vouches for that range.
+    pub unsafe fn fill(&self, address: u64, words: u64, word: u64) -> Result<()> {
+        let grid = [(8 * words).div_ceil(GATHER_BLOCK_BYTES).clamp(1, 1024) as u32, 1, 1];
+        // SAFETY: the array is the kernel's parameter, and the caller vouches for the range.
+        unsafe { self.launch(&self.gpu.fill, grid, [256, 1, 1], &[address, words, word]) }
     }
 
     /// As `copy`, by a copy engine, which also reaches GPUs that kernels cannot.

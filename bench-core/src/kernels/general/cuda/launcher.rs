@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use bytemuck::NoUninit;
-use device_buffer::{Buffer, CudaKernel, Stream, Transfer};
+use device_buffer::{CudaKernel, Stream, Transfer};
 use halo_pattern::{Direction, Directions};
 
 use super::parameters::{ExchangeLaunch, PIECE_VALUES, PassLaunch, Share, Tables, VerifyLaunch};
@@ -21,8 +21,6 @@ use crate::{Failure, Result};
 pub(super) struct GeneralLauncher {
     program: Arc<Compiled>,
     tables: Tables,
-    /// A failure to allocate them fails the first launch.
-    tallies: device_buffer::Result<Buffer>,
     start: InitialField,
     /// The size of the largest block.
     block: [u32; 3],
@@ -37,11 +35,6 @@ impl GeneralLauncher {
     pub fn new(program: Arc<Compiled>, spec: &KernelSpec, storage: &Arc<Storage>) -> Self {
         let (general, layout, directions) =
             (&program.general, &program.general.layout, spec.messages.stride());
-        // A chare has one for each field of each message that it sends, and of each that it receives.
-        let zeros =
-            vec![0; storage.blocks.len() * directions * layout.exchanged.len() * 2 * size_of::<u64>()];
-        let tallies = program.device.allocate(zeros.len());
-        let tallies = tallies.and_then(|mut tallies| tallies.write(0, &zeros).map(|()| tallies));
         let mut first_piece = [0; Direction::COUNT + 1];
         for from in Directions::ALL.iter().map(Direction::index) {
             first_piece[from + 1] =
@@ -54,7 +47,7 @@ impl GeneralLauncher {
                 pe: PeTables::of(storage),
                 shapes: program.shapes.address(),
                 exchanged: program.exchanged.address(),
-                tallies: tallies.as_ref().map_or(0, Buffer::address),
+                tallies: storage.message_tallies.address(),
                 directions: directions as u32,
                 fields: layout.fields,
                 exchanged_fields: layout.exchanged.len() as u32,
@@ -64,7 +57,6 @@ impl GeneralLauncher {
                 thickness: layout.depth.map(|[low, high]| low.max(high)),
                 levels: general.levels,
             },
-            tallies,
             start: spec.initial,
             block: spec.grid.block(),
             first_piece,
@@ -91,7 +83,7 @@ impl Launches<'_> {
         threads: [u32; 3],
         parameter: &impl NoUninit,
     ) -> Result<u64> {
-        // SAFETY: the parameter mirrors the kernel's. Freeing the storage or the tallies waits for the GPU.
+        // SAFETY: the parameter mirrors the kernel's. Freeing the storage waits for the GPU.
         unsafe { self.stream.launch_cuda(kernel, grid, threads, parameter)? };
         Ok(1)
     }
@@ -196,7 +188,6 @@ impl Launches<'_> {
 
 impl Launcher for GeneralLauncher {
     fn launch(&self, stream: &Stream, task: Task, ranges: &[SlotRange]) -> Result<u64> {
-        self.tallies.as_ref().map_err(Clone::clone)?;
         Batch::split(ranges).map(|batch| Launches { launcher: self, stream, batch }.task(task)).sum()
     }
 

@@ -38,7 +38,6 @@ pub(crate) struct GeneralProgram(Arc<Compiled>);
 
 struct Compiled {
     general: GeneralSpec,
-    device: Device,
     multiprocessors: u32,
     /// The GPU's copies of `GeneralLayout::shapes` and `GeneralLayout::exchanged`.
     shapes: Buffer,
@@ -100,7 +99,6 @@ impl GeneralProgram {
         let module = device.compile("exchange.cu", &source.join("\n"))?;
         Ok(Self(Arc::new(Compiled {
             general: general.clone(),
-            device: device.clone(),
             multiprocessors: device.info()?.multiprocessors as u32,
             shapes: upload(device, bytemuck::bytes_of(&general.layout.shapes))?,
             exchanged: upload(device, bytemuck::cast_slice(&general.layout.exchanged))?,
