@@ -1,6 +1,6 @@
 //! What a migration asks of a GPU's driver. cuda-sim counts the calls.
 
-use test_support::{Need, Row, cuda_seed, need, say_skipped};
+use test_support::{Need, Row, cuda_seed, need, simulator};
 
 use crate::{SMALL, on, rank_rows, small_digest};
 
@@ -22,14 +22,6 @@ impl Calls {
             streams: self.streams - other.streams,
         }
     }
-}
-
-fn is_on_simulator() -> bool {
-    let is_simulated = std::env::var_os("CUDA_SIM_HOME").is_some();
-    if !is_simulated {
-        say_skipped("needs cuda-sim, since a real GPU neither counts calls nor poses as two");
-    }
-    is_simulated
 }
 
 /// A run on two GPUs with this many balancings, and the chares that each rank ends with. No chare has to go home.
@@ -68,7 +60,7 @@ const MOST_SOLO_SAMPLES: i64 = 16;
 #[test]
 fn a_migration_asks_as_little_for_many_chares_as_for_few_on_cuda() {
     need!(Need::Mpi, Need::Cuda);
-    if !is_on_simulator() {
+    if simulator().is_none() {
         return;
     }
     let mode = ["--radius 2 --corners --fields 2", "--engine per-chare", ""][cuda_seed() as usize % 3];
@@ -87,7 +79,7 @@ fn a_migration_asks_as_little_for_many_chares_as_for_few_on_cuda() {
 #[test]
 fn a_rank_that_grows_fills_its_new_memory_on_the_device_on_cuda() {
     need!(Need::Mpi, Need::Cuda);
-    if !is_on_simulator() {
+    if simulator().is_none() {
         return;
     }
     let engine = ["per-chare", "batched", "batched"][cuda_seed() as usize % 3];
@@ -106,7 +98,7 @@ fn a_rank_that_grows_fills_its_new_memory_on_the_device_on_cuda() {
 #[test]
 fn a_rank_that_outgrows_all_that_it_has_spare_keeps_the_bits_on_cuda() {
     need!(Need::Mpi, Need::Cuda);
-    if !is_on_simulator() {
+    if simulator().is_none() {
         return;
     }
     let see = r#"CUDA_VISIBLE_DEVICES=$((${OMPI_COMM_WORLD_RANK:-$PMI_RANK} > 0)) exec "$@""#;
@@ -122,7 +114,7 @@ fn a_rank_that_outgrows_all_that_it_has_spare_keeps_the_bits_on_cuda() {
 #[test]
 fn the_start_makes_no_more_blocking_copies_for_more_memory_on_cuda() {
     need!(Need::Mpi, Need::Cuda);
-    if !is_on_simulator() {
+    if simulator().is_none() {
         return;
     }
     let [small, large] = [16, 512].map(|side| {
