@@ -1,8 +1,8 @@
 //! The example against what Charm++'s `jacobi2d` (commit 2ff9e1559) printed for the same flags.
 
-use test_support::{Launch, Need, need};
+use test_support::{Launch, Need, Program, need};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_jacobi2d");
+const PROGRAM: Program = Program("jacobi2d");
 const CHARM: &str = include_str!("data/jacobi2d-W12-H8-w4-h4-i7-u2.txt");
 
 /// The blocks as they were printed, but for ghosts from a neighbour, which are stale in Charm++'s.

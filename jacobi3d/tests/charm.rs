@@ -1,6 +1,6 @@
 //! Charm++'s command lines for its 3D program.
 
-use test_support::{Launch, Need, need};
+use test_support::{Launch, Need, Program, need};
 
 #[test]
 fn charm_means_one_chare_for_each_pe() {
@@ -13,7 +13,7 @@ fn charm_means_one_chare_for_each_pe() {
         (1, "", "64"),
     ] {
         let flags = format!("-x 12 -y 12 -z 12 -i 2 -w 0 -d --device host {flags}");
-        let row = Launch::new(env!("CARGO_BIN_EXE_jacobi3d"), &flags).ranks(ranks).passes();
+        let row = Launch::new(Program("jacobi3d"), &flags).ranks(ranks).passes();
         assert_eq!(row.text("chares"), chares, "{ranks} ranks: {flags}");
     }
 }

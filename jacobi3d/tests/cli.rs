@@ -1,9 +1,9 @@
 //! The 3D benchmark against a plain model.
 
-use test_support::{Launch, Need, cuda_seed, model, need};
+use test_support::{Launch, Need, Program, cuda_seed, model, need};
 
 fn jacobi3d(flags: &str) -> Launch {
-    Launch::new(env!("CARGO_BIN_EXE_jacobi3d"), flags)
+    Launch::new(Program("jacobi3d"), flags)
 }
 
 fn cuts_match_the_model(device: &str, seed: u64, cases: usize, max_ranks: u32) {

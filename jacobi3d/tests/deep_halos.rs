@@ -1,10 +1,10 @@
 //! `--exchange-every` in 3D, against a plain model.
 
-use test_support::{Launch, Need, cuda_seed, model, need};
+use test_support::{Launch, Need, Program, cuda_seed, model, need};
 
 fn jacobi3d(size: [u32; 3], block: [u32; 3], flags: &str) -> Launch {
     let ([x, y, z], [w, h, d]) = (size, block);
-    Launch::new(env!("CARGO_BIN_EXE_jacobi3d"), &format!("-x {x} -y {y} -z {z} --block {w},{h},{d} {flags}"))
+    Launch::new(Program("jacobi3d"), &format!("-x {x} -y {y} -z {z} --block {w},{h},{d} {flags}"))
 }
 
 /// K goes round from 2 to 8, and the ranks and the modes go round too.

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 
-use test_support::{Launch, Need, Row, need, signal};
+use test_support::{Launch, Need, Program, Row, need, signal};
 
 fn pingpong(flags: &str) -> Launch {
-    Launch::new(env!("CARGO_BIN_EXE_pingpong"), flags)
+    Launch::new(Program("pingpong"), flags)
 }
 
 /// Returns the modes that ran.

@@ -9,6 +9,9 @@ source "$root/scripts/lib/packages.sh"
 source "$root/scripts/lib/rust.sh"
 source "$root/scripts/lib/libclang.sh"
 
+# shellcheck disable=SC2034 # For the scripts that source this one.
+last_release=70106f5
+
 # What a build with no features needs.
 set_up_base() {
     need "a C compiler" "gcc libc6-dev" "On a cluster, load a GCC module." can_compile_c && set_up_rust

@@ -3,12 +3,14 @@
 pub mod halo_model;
 mod launch;
 pub mod model;
+mod program;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use launch::{Launch, Ran, Row};
+pub use program::{Program, built};
 
 /// Something that not every machine has. `scripts/test` provides each, and says so in the environment.
 #[derive(Clone, Copy, Debug)]
@@ -96,16 +98,6 @@ pub fn preloadable(folder: impl AsRef<Path>, name: &str, source: &str) -> String
 /// The seed that cuda-sim runs under, so that each seed also tries different cases; 1 on a real GPU.
 pub fn cuda_seed() -> u64 {
     std::env::var("CUDA_SIM_SEED").map_or(1, |seed| seed.parse().unwrap())
-}
-
-/// Another program of the same build, such as `halobench` or `examples/heat`.
-pub fn built(name: &str) -> Option<PathBuf> {
-    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
-    if !path.exists() {
-        assert!(std::env::var_os("HALOBENCH_TEST_MPI").is_none(), "{} was not built", path.display());
-        say_skipped(&format!("{name} is not built; test the whole workspace"));
-    }
-    path.exists().then_some(path)
 }
 
 /// Whether `mpirun` is Open MPI 4's, which can let survivors live.

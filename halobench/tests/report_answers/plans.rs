@@ -25,7 +25,8 @@ fn another_engine_or_registration_has_a_twin_with_the_same_bundling() {
     let scratch = install(true);
     let plans = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/plans")).unwrap();
     let mut twins = 0;
-    for plan in plans.map(|plan| plan.unwrap().path().file_stem().unwrap().to_str().unwrap().to_owned()) {
+    let built_in = plans.map(|plan| plan.unwrap().path()).filter(|path| path.is_file());
+    for plan in built_in.map(|path| path.file_stem().unwrap().to_str().unwrap().to_owned()) {
         if plan == "acceptance" {
             continue;
         }

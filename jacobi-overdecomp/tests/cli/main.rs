@@ -32,9 +32,9 @@ mod trace;
 mod unusable_gpus;
 mod values;
 
-use test_support::{Launch, Ran, Row, built, model};
+use test_support::{Launch, Program, Ran, Row, built, model};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_jacobi-overdecomp");
+const PROGRAM: Program = Program("jacobi-overdecomp");
 
 /// 64 chares of 32 x 32, with a lag that makes an unsafe policy fail.
 const RACE: &str = "-W 256 -H 256 -w 32 -h 32 -i 20 --lag 5ms";

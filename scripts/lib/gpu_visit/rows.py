@@ -1,0 +1,49 @@
+"""Reads the rows of a sweep."""
+
+from __future__ import annotations
+
+import csv
+import shlex
+from pathlib import Path
+
+Row = dict[str, str]
+
+
+def read(file: Path) -> list[Row]:
+    with file.open(newline="", errors="replace") as text:
+        return list(csv.DictReader(text, restval=""))
+
+
+def flags(row: Row) -> list[str]:
+    return telling(shlex.split(row["command"])[1:])
+
+
+def telling(flags: list[str]) -> list[str]:
+    """The flags that say what was measured."""
+    words = iter(flags)
+    kept = []
+    for word in words:
+        if word in ("--csv", "--label", "--device"):
+            next(words, None)
+        elif not word.startswith(("--label=", "--per-rank-csv=")):
+            kept.append(word)
+    return kept
+
+
+def problems(rows: list[Row]) -> list[str]:
+    """The launches that went amiss, and those that left their field unchecked.
+
+    A wrong kernel seals wrong cells as well as right ones, so a check of the messages
+    alone would pass it.
+    """
+    found = []
+    for row in rows:
+        if row["outcome"] not in ("ok", "caught"):
+            why = row["detail"] or "verification failed"
+            found.append(f"{row['outcome']}: `{row['command']}`: {why}")
+        elif row.get("grid_w") and not int(row["cells_compared"] or 0):
+            found.append(
+                f"the field of `{row['command']}` was not checked;"
+                " take `--verify` out of the plan"
+            )
+    return list(dict.fromkeys(found))
