@@ -19,9 +19,9 @@ LEAST_ITERATION_S = 200e-6
 PINGPONG_SIZE_S = 0.9
 # The longest that NVRTC has taken for a module.
 COMPILE_S = 1.6
-# Counted under cuda-sim, with the tests that need cuda-sim left out.
-TEST_LAUNCHES = 700
-TEST_COMPILES = 300
+# Twice what the source of the tests has, without those that need cuda-sim.
+TEST_LAUNCHES = 360
+TEST_COMPILES = 180
 # At most, by docs/tuning.md: 11 candidates in three turns.
 TRIALS = 33
 TRIAL_EXCHANGES = 26
