@@ -94,7 +94,9 @@ pack() {
     commit=$("$kit/bin/jacobi-overdecomp" --version | grep -o 'commit [0-9a-z]*')
     sum=$(cd "$kit" && find . -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum)
     echo "$commit (pack ${sum:0:12})" >"$kit/id"
-    git -C "$root" diff --quiet HEAD 2>/dev/null || say "warning: the rows will name $commit, but the checkout has changes"
+    # A mistake in a plan must not show only on the GPU machine.
+    "$kit/gpu-visit" run --dry-run >/dev/null
+    git -C "$root" diff --quiet HEAD 2>/dev/null || say "warning: the checkout has changes that no commit in the rows will name"
 
     XZ_OPT=${XZ_OPT:--9} tar -cJf "$work/archive" -C "$work" --owner=0 --group=0 gpu-visit
     bytes=$(stat -c %s "$work/archive")

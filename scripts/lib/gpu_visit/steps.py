@@ -117,8 +117,9 @@ class Steps:
     def path(self, plan: Plan, folder: Path) -> Outcome:
         outcome = self.sweep(plan, folder)
         if outcome.state == DONE and (folder / "sweep/criteria.json").exists():
-            summary = json.loads((folder / "sweep/summary.json").read_text())
-            outcome.notes.append(summary["machine"]["headline"])
+            verdict = json.loads((folder / "sweep/summary.json").read_text())["machine"]
+            outcome.notes.append(verdict["headline"])
+            outcome.notes += [culprit["line"] for culprit in verdict["culprits"]]
         return outcome
 
     def baseline(self, plan: Plan, folder: Path) -> Outcome:
