@@ -123,12 +123,7 @@ impl Cluster {
             // No two healthy links are quite the same.
             Link { gb_s: link.gb_s * (0.01 * normal(&mut variation)).exp(), ..link }
         };
-        Self {
-            reps: 3,
-            noise,
-            interrupted: 0.01,
-            ..Self::new(hosts.clone(), |host| build_of(host).len(), link)
-        }
+        Self { noise, interrupted: 0.01, ..Self::new(hosts.clone(), |host| build_of(host).len(), link) }
     }
 }
 

@@ -32,7 +32,7 @@ struct Fill {
   u64 *to, words, word;
 };
 
-extern "C" __global__ void __launch_bounds__(256) fill(Fill range) {
+extern "C" __global__ void __launch_bounds__(256) fill_range(Fill range) {
   for (u64 i = blockIdx.x * blockDim.x + threadIdx.x; i < range.words; i += gridDim.x * blockDim.x)
     range.to[i] = range.word;
 }

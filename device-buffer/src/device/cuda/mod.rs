@@ -164,7 +164,7 @@ impl Gpu {
         }
         let context = Arc::new(retain(ordinal)?);
         let module = CudaModule::compile(&context, "gather.cu", include_str!("gather.cu"))?;
-        let (gather, fill) = (module.kernel("gather")?, module.kernel("fill")?);
+        let (gather, fill) = (module.kernel("gather")?, module.kernel("fill_range")?);
         Ok(Self { ordinal, context, gather, fill, meter: Default::default(), peers: Mutex::default() })
     }
 
