@@ -3,6 +3,7 @@
 use device_buffer::{Address, Device, Rank};
 
 use super::resources::Resources;
+use super::sharing::Sharing;
 use crate::Result;
 use crate::config::Settings;
 use crate::verify::Cover;
@@ -13,6 +14,8 @@ pub(super) struct DeviceContext {
     pub pes: Vec<Address>,
     /// The boxes of its reference, if it needs one.
     pub cover: Option<Cover>,
+    /// Unknown until [`Sharing::find`].
+    pub sharing: Sharing,
 }
 
 impl DeviceContext {
@@ -31,7 +34,7 @@ impl DeviceContext {
 
     /// The same device and PEs, for a run of another length or with other checks.
     pub fn for_settings(&self, settings: &Settings) -> Self {
-        Self::new(settings, self.device.clone(), self.pes.clone())
+        Self { sharing: self.sharing, ..Self::new(settings, self.device.clone(), self.pes.clone()) }
     }
 
     fn new(
@@ -40,7 +43,7 @@ impl DeviceContext {
         pes: Vec<Address>,
     ) -> Self {
         let cover = checks.verify.field().then(|| Cover::new(problem, decomposition, &pes)).flatten();
-        Self { device, pes, cover }
+        Self { device, pes, cover, sharing: Sharing::default() }
     }
 }
 

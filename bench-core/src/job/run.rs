@@ -17,6 +17,7 @@ use super::inject::Injector;
 use super::launch::Job;
 use super::measure::Measurement;
 use super::resources::Resources;
+use super::sharing::Sharing;
 use super::tune::Tuner;
 use super::{doctor, memory, strip_variable};
 use crate::config::{Machine, Settings};
@@ -50,7 +51,8 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
     let spec = job.agree(kernel_spec(benchmark, &settings));
     job.agree(strip_variable::refuse(job, &kernel_shape(&settings, &spec)));
     job.agree(same_on_all_ranks(job, &settings));
-    let contexts = job.agree(DeviceContext::open_all(&settings, &resources, job.world.rank()));
+    let mut contexts = job.agree(DeviceContext::open_all(&settings, &resources, job.world.rank()));
+    Sharing::find(job, &mut contexts);
     let claims = job.agree(memory::claims(&settings, &spec, &contexts, &job.world));
     job.agree(memory::check(settings.checks.verify, job.all_gather(&claims).into_iter().flatten()));
     let open = || {
@@ -291,6 +293,7 @@ pub(super) fn repeat<'run>(
                 port,
                 progress: leads.then_some(&progress),
                 shared: &shared,
+                sharing: ready.context.sharing,
                 balancer: balancer.as_ref(),
                 origin: Instant::now(),
                 waiting: Duration::ZERO,

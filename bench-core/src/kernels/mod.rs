@@ -9,6 +9,7 @@ mod host;
 pub(crate) mod layout;
 mod modules;
 mod storage;
+mod workspace;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -23,6 +24,7 @@ pub(crate) use host::AnyStencil;
 use layout::{DataflowBatch, InitialField, Layout, ReferenceBox, SlotRange};
 pub(crate) use modules::Modules;
 pub(crate) use storage::{Storage, upload};
+pub(crate) use workspace::Workspace;
 
 use crate::{Failure, Result};
 
