@@ -2,6 +2,8 @@
 //!
 //! Each candidate takes seconds to compile, so these tests share a few kernels.
 
+use std::path::Path;
+
 use test_support::{Launch, Need, built, need};
 
 use crate::gpu_aware_mpi::is_simulated;
@@ -11,9 +13,9 @@ use crate::{PROGRAM, on};
 const STRIPS: &str = "-W 16 -H 16 --block 8 -u 0 -i 7 -a --exchange-every 3";
 
 /// Each trial is checked against the reference, so a run that ends well has shown that all its candidates are right.
-fn tunes(program: &str, problem: &str, candidates: usize) {
+fn tunes(program: impl AsRef<Path>, problem: &str, candidates: usize) {
     let store = tempfile::NamedTempFile::new().unwrap();
-    let launch = |device| Launch::new(program, &format!("--device {device} -i 2 -a {problem}"));
+    let launch = |device| Launch::new(&program, &format!("--device {device} -i 2 -a {problem}"));
     let ran = tuned(launch("cuda"), store.path()).measured(0);
     assert_eq!(timed(&ran).len(), candidates, "{ran}");
     assert_eq!(stored(store.path()), [shape_of(&ran)]);
@@ -25,7 +27,7 @@ fn every_candidate_of_a_sweep_gives_the_references_bits_on_cuda() {
     need!(Need::Cuda);
     let Some(program) = built("jacobi3d") else { return };
     // The block is just large enough for all candidates to differ.
-    tunes(program.to_str().unwrap(), "-x 35 -y 5 -z 66 -c 1 --corners", 10);
+    tunes(program, "-x 35 -y 5 -z 66 -c 1 --corners", 10);
 }
 
 #[test]
@@ -34,7 +36,7 @@ fn every_candidate_of_the_strips_gives_the_references_bits_on_cuda() {
     tunes(PROGRAM, "-W 10 -H 260 --block 10,260 --periodic --exchange-every 3", 10);
     let Some(program) = built("jacobi3d") else { return };
     // Long strips are slow to simulate in 3D, so these four are the candidates whose sources differ.
-    tunes(program.to_str().unwrap(), "-x 6 -y 12 -z 4 -c 1 --exchange-every 3", 4);
+    tunes(program, "-x 6 -y 12 -z 4 -c 1 --exchange-every 3", 4);
 }
 
 #[test]
