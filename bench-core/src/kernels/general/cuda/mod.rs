@@ -11,7 +11,7 @@ mod shapes;
 
 use std::sync::Arc;
 
-use device_buffer::{Buffer, CudaKernel, Device, Stream};
+use device_buffer::{Buffer, CudaKernel, Stream};
 use halo_pattern::volume;
 use launcher::GeneralLauncher;
 use parameters::ReferenceLaunch;
