@@ -165,11 +165,9 @@ impl Covered {
         let counts = [(self.hosts, "host"), (self.gpus, "GPU"), (self.ranks, "rank"), (self.links, "link")];
         let counted =
             list(counts.iter().filter(|(many, _)| *many > 0).map(|&(many, noun)| count(many, noun)));
-        let of_some = |some: usize, what: &str| {
-            (1..self.ranks)
-                .contains(&some)
-                .then(|| format!(" Only {some} of the ranks {what}."))
-                .unwrap_or_default()
+        let of_some = |some: usize, what: &str| match (1..self.ranks).contains(&some) {
+            true => format!(" Only {some} of the ranks {what}."),
+            false => String::new(),
         };
         let left_out = match (self.ranks_timed, self.links) {
             (0, 1..) => " Only the links' speed was judged, not the ranks' own.",
