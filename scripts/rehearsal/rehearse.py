@@ -49,6 +49,8 @@ BARE = {
     "OMPI_MCA_mpi_yield_when_idle": "1",
 }
 WITH_TOOLS = f"{HERE / 'tools'}{os.pathsep}{BARE['PATH']}"
+# cuda-sim has no MPS, so only with these do two ranks give rows for the manual.
+TWO_GPUS = {"CUDA_SIM_DEVICES": "2"}
 
 
 def call(status: int, *command: str | Path, **env: str) -> str:
@@ -146,7 +148,7 @@ class Visit(unittest.TestCase):
         second, tested = machine("second"), WORK / "tested"
         intercept(second.parent / "tests/jacobi2d", f"touch '{tested}'")
         resume = ["run", "--resume", "gpu-results.tar.gz", "--results", "second.tgz"]
-        call(3, second, *resume, CUDA_SIM_DRIVER_VERSION="13000")
+        call(3, second, *resume, CUDA_SIM_DRIVER_VERSION="13000", **TWO_GPUS)
         resumed = Results("second.tgz")
         self.assertEqual(resumed.named("unfinished"), [])
         self.assertEqual(resumed.named("failed"), ["1-paths/planted"])
@@ -165,7 +167,7 @@ class Visit(unittest.TestCase):
                 self.assertIn(task, resumed.named("skipped"))
                 self.assertEqual(resumed.notes(task), f"{tool} is not on PATH")
 
-        call(3, second, *resume, PATH=WITH_TOOLS)
+        call(3, second, *resume, PATH=WITH_TOOLS, **TWO_GPUS)
         self.check_whole(Results("second.tgz"))
         self.check_import("second.tgz")
 
@@ -183,7 +185,9 @@ class Visit(unittest.TestCase):
         self.assertIn("meets", results.notes("5-manual/met"))
         profiles = [name for name in results.files if name.endswith(".ncu-rep")]
         self.assertEqual(profiles, ["6-profile/missed/kernels.ncu-rep"])
-        self.assertIn("--map scatter --tune", results.files[profiles[0]])
+        profiled = results.files[profiles[0]]
+        self.assertIn(f"--kernel-shape {tuned['kernel_shape']}", profiled)
+        self.assertNotIn("--tune", profiled)
 
     def check_import(self, results: str) -> None:
         self.assertIn("cuda-sim's", call(1, SCRIPT, "import", results))
@@ -199,6 +203,21 @@ class Visit(unittest.TestCase):
         for figure, part in zip(shown, ("median", "low", "high")):
             ratio = float(figure.replace(",", "")) / case[f"times_copy_{part}"]
             self.assertAlmostEqual(ratio, 1, delta=0.006)
+
+        # A retry on one GPU, which has no rows fit for the manual.
+        def read(name: str) -> str:
+            return (WORK / "stored" / name).read_text()
+
+        before = {name: read(name) for name in stored}
+        tasks = ["4-tuning", "5-manual/missed"]
+        call(0, machine("retry"), "run", "--results", "retry.tgz", *tasks)
+        self.assertIn("took turns", Results("retry.tgz").notes(tasks[1]))
+        call(0, SCRIPT, "import", "retry.tgz", "--into", "stored")
+        self.assertEqual(read("missed.csv"), before["missed.csv"])
+        self.assertIn(before["visit.md"].partition("\n## ")[2], read("visit.md"))
+        self.assertIn("== 6-profile/missed", read("kernels.txt"))
+        old, new = (json.loads(it) for it in (before[stored[3]], read(stored[3])))
+        self.assertLessEqual(set(old["winners"]), set(new["winners"]))
 
     def test_a_sanitizers_error_fails_a_case_that_is_meant_to_exit_3(self) -> None:
         command = ["run", "--results", "errors.tgz", "3-checks/memcheck/kernels-02"]

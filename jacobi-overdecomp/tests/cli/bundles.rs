@@ -96,6 +96,7 @@ fn a_race_between_ranks_is_caught_and_named_either_way() {
 #[test]
 fn chares_that_share_bundles_still_run_apart() {
     need!(Need::Mpi);
-    let row = host(&format!("{RACE} -a --map scatter --coalesce on")).ranks(2).passes();
-    assert!(row.number("max_skew") >= 2.0, "{row:?}");
+    let rows = host(&format!("{RACE} -a --map scatter --coalesce on --reps 10")).ranks(2).measured(0).rows();
+    // A rank that loses its core can sit the lag out, so no single repetition has to show it.
+    assert!(rows.iter().any(|row| row.number("max_skew") >= 2.0), "{rows:?}");
 }

@@ -89,7 +89,7 @@ fn a_forced_shape_reaches_the_kernel_on_cuda() {
     let row = launch.env("CUDA_SIM_SOURCES", folder.path().to_str().unwrap()).passes();
     assert_eq!(row.text("forced_shape"), "rows=5+ahead=6");
     assert!(row.text("kernel_shape").ends_with("+rows=5+ahead=6"), "{row:?}");
-    if is_simulated() {
+    if std::env::var_os("CUDA_SIM_HOME").is_some() {
         assert!(std::fs::read_to_string(folder.path().join("rule.cu")).unwrap().contains("LOADS_AHEAD = 6;"));
     }
 

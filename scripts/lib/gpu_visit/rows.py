@@ -47,3 +47,14 @@ def problems(rows: list[Row]) -> list[str]:
                 " take `--verify` out of the plan"
             )
     return list(dict.fromkeys(found))
+
+
+def unfit_for_manual(rows: list[Row]) -> str | None:
+    """Why these times do not show what their plan asks, if they do not."""
+    for row in rows:
+        warnings = row.get("warnings", "").split("+")
+        if "time-sliced" in warnings:
+            return "its ranks took turns on a GPU; it needs MPS, or a GPU for each rank"
+        if "busy-time-withheld" in warnings and row.get("balancer") == "refine":
+            return "`refine` moves nothing between ranks that share a GPU; it needs two"
+    return None

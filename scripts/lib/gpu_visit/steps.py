@@ -6,7 +6,7 @@ import json
 import re
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -184,6 +184,9 @@ class Steps:
         cases = tables.measure(self.kit.halobench, folder / "sweep/results.csv")
         text = f"{tables.table(cases)}\n{tables.answers(folder / 'sweep')}"
         (folder / "table.md").write_text(text)
+        measured = rows.read(folder / "sweep/results.csv")
+        if outcome.state == DONE and (flaw := rows.unfit_for_manual(measured)):
+            return Outcome(SKIPPED, [flaw])
         best = tables.fastest(cases)
         if best and plan.target is not None:
             misses = best.summary["times_copy_median"] > plan.target
@@ -193,13 +196,14 @@ class Steps:
             )
             row = best.rows[0]
             found = {"misses": misses, "ranks": row["ranks"], "flags": rows.flags(row)}
+            found["shape"] = row["kernel_shape"]
             (folder / "fastest.json").write_text(json.dumps(found))
         return outcome
 
     def profile(self, plan: Plan, folder: Path) -> Outcome:
         measured = folder.parent.parent / "5-manual" / plan.name / "fastest.json"
         if not measured.exists():
-            return Outcome(SKIPPED, ["step 5 has no time for it"])
+            return Outcome(SKIPPED, [f"5-manual/{plan.name} has no time for it"])
         best = json.loads(measured.read_text())
         if not best["misses"]:
             return Outcome(DONE)
@@ -211,6 +215,12 @@ class Steps:
             if rows.telling(case.flags) == best["flags"]
             and case.ranks == int(best["ranks"])
         )
+        if "--tune" in case.flags:
+            # Without MPS it would tune anew, and ncu would see a trial.
+            flags = [flag for flag in case.flags if flag != "--tune"]
+            if best["shape"] != "fixed":
+                flags += ["--kernel-shape", best["shape"]]
+            case = replace(case, flags=flags)
         ending = self.runner.run(under_ncu(case), folder / "log", LIMIT_S)
         barred = "ERR_NVGPUCTRPERM|Failed to initialize the profiler.*"
         if refusal := re.search(barred, ending.output):

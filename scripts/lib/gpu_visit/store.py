@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 import shutil
 from pathlib import Path
 
@@ -14,9 +16,23 @@ def is_simulated(record: Record) -> bool:
     return any(it.machine.startswith("cuda-sim,") for it in record.outcomes.values())
 
 
+def merged(file: Path, marker: str, sections: dict[str, str]) -> str:
+    """The sections of some tasks, among those that the file has of others."""
+    text = file.read_text() if file.exists() else ""
+    pieces = re.split(rf"(?m)^{marker} (\d-\S+)\n", text)
+    all_sections = {**dict(zip(pieces[1::2], pieces[2::2])), **sections}
+    return "".join(f"{marker} {name}\n{it}" for name, it in all_sections.items())
+
+
+def store_winners(found: Path, file: Path) -> None:
+    earlier = json.loads(file.read_text())["winners"] if file.exists() else {}
+    winners = {**earlier, **json.loads(found.read_text())["winners"]}
+    file.write_text(json.dumps({"winners": winners}, indent=2, sort_keys=True) + "\n")
+
+
 def store(record: Record, into: Path) -> str:
-    """Returns the manual's tables. Only a whole, verified plan replaces stored rows."""
-    sections, logs = [record.summary()], []
+    """Returns the manual's tables. Only a task that is done replaces what is stored."""
+    tables, logs = {}, {}
     try:
         into.mkdir(parents=True, exist_ok=True)
         for name, outcome in record.outcomes.items():
@@ -33,17 +49,15 @@ def store(record: Record, into: Path) -> str:
                 if plot.exists() and (into / plot.name).exists():
                     shutil.copyfile(plot, into / plot.name)
             if (folder / "table.md").exists():
-                sections.append(f"## {name}\n\n{(folder / 'table.md').read_text()}")
+                tables[name] = f"\n{(folder / 'table.md').read_text()}\n"
             if step in ("4-tuning", "6-profile") and (folder / "log").exists():
-                logs.append(
-                    f"== {name}\n{(folder / 'log').read_text(errors='replace')}"
-                )
+                logs[name] = f"{(folder / 'log').read_text(errors='replace')}\n"
         if (record.folder / TUNING).exists():
-            shutil.copyfile(record.folder / TUNING, into / TUNING)
+            store_winners(record.folder / TUNING, into / TUNING)
         if logs:
-            (into / "kernels.txt").write_text("\n".join(logs))
-        text = "\n".join(sections)
+            (into / "kernels.txt").write_text(merged(into / "kernels.txt", "==", logs))
+        text = f"{record.summary()}\n{merged(into / 'visit.md', '##', tables)}"
         (into / "visit.md").write_text(f"# A visit to a GPU\n\n{text}")
-    except OSError as error:
+    except (OSError, ValueError, KeyError) as error:
         raise Refusal(f"cannot store the results in {into}: {error}") from error
     return text

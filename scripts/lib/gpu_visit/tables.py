@@ -118,6 +118,7 @@ def answers(sweep: Path) -> str:
     """What the sweep's own report concluded, such as the ratios between its cases."""
     found = json.loads((sweep / "summary.json").read_text())["answers"]
     return "".join(
-        f"- {it['question']} ({it['subject']}) {' '.join(it['findings'])}\n"
+        f"- {it['question']} ({it['subject']}) "
+        f"{' '.join(it['findings'] + it['caveats'])}\n"
         for it in found
     )
