@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use test_support::source::{named_after, without_comments};
+
 /// The lowest first.
 const LAYERS: [&str; 13] = [
     "address",
@@ -33,18 +35,7 @@ fn code(module: &Path) -> String {
             .map(|file| code(&file))
             .collect();
     }
-    let text = std::fs::read_to_string(module.with_extension("rs")).unwrap();
-    text.lines().filter(|line| !line.trim_start().starts_with("//")).flat_map(|line| [line, "\n"]).collect()
-}
-
-/// The words of the path that follows each `prefix`: its first, or all of a list in braces.
-fn named_after<'a>(code: &'a str, prefix: &str) -> BTreeSet<&'a str> {
-    let is_break = |letter: char| !letter.is_alphanumeric() && letter != '_';
-    let words = |rest: &'a str| match rest.strip_prefix('{') {
-        Some(list) => list.split(';').next().unwrap().split(is_break).take(usize::MAX),
-        None => rest.split(is_break).take(1),
-    };
-    code.split(prefix).skip(1).flat_map(words).filter(|word| !word.is_empty()).collect()
+    without_comments(&std::fs::read_to_string(module.with_extension("rs")).unwrap())
 }
 
 fn transports() -> Vec<String> {

@@ -4,13 +4,14 @@
 # Usage: run_plain_tests CARGO_FLAG...
 # Runs every test but those whose names say that they need a special environment.
 run_plain_tests() {
+    build_tests "$@" || return
     cargo test --workspace --locked --no-fail-fast "$@" -- --skip on_cuda --skip on_two_hosts --skip on_verbs
 }
 
 # Usage: build_tests CARGO_FLAG...
-# Also builds the programs. `cargo build` would choose other features for their dependencies, and so build those again.
+# Also builds the programs that the tests run. `cargo test` and the tests themselves then find nothing left to build.
 build_tests() {
-    cargo test --workspace --locked --no-run --quiet "$@"
+    cargo build --workspace --locked --bins --examples --tests --quiet "$@"
 }
 
 # Usage: find_tests FILTER CARGO_FLAG...

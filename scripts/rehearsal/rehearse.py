@@ -1,6 +1,6 @@
 """Tests scripts/gpu-visit and scripts/bench. `scripts/test visit` runs it in cuda-sim.
 
-PROGRAMS and TESTS name what to pack. The plans beside this file are small, and the
+PROGRAMS, TESTS and TEST_FILTER name what to pack. The plans here are small, and the
 tools are stand-ins.
 """
 

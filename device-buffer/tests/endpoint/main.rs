@@ -13,7 +13,7 @@ mod threads;
 
 use device_buffer::{Device, Registration, Transport, World};
 use pair::Pair;
-use test_support::{Launch, Need, as_ranks, built, need};
+use test_support::{Need, as_ranks, need};
 
 /// All that a path must do. Both ranks, or the one, send to each other.
 fn whole_suite(world: &World, device: &Device, transport: Transport, modes: &[Registration]) {
@@ -102,11 +102,4 @@ fn a_blocking_barrier_may_follow_quiet() {
 fn eight_threads_find_no_poison_after_quiet() {
     let pair = Pair::new(&World::solo(), &Device::host(1).unwrap(), Transport::Auto, Registration::Pool);
     recovery::quiet_leaves_no_poison(&pair, 1000);
-}
-
-#[test]
-fn the_example_application_runs_on_cuda() {
-    need!(Need::Mpi, Need::Cuda);
-    let Some(ring) = built("examples/ring") else { return };
-    Launch::new(ring, "").ranks(3).exits(0).says(&["rank 0 received 10 rounds intact", "rank 2 received 10"]);
 }

@@ -129,10 +129,11 @@ class Kit:
 
     def tests(self) -> list[tuple[Path, str]]:
         """The program and the name of each test that needs a GPU."""
+        name_part = (self.folder / "tests/filter").read_text().strip()
         return [
             (program, line[: -len(": test")])
             for program in sorted((self.folder / "tests/deps").iterdir())
-            for line in ask([str(program), "--list", "on_cuda"]).stdout.splitlines()
+            for line in ask([str(program), "--list", name_part]).stdout.splitlines()
             if line.endswith(": test")
         ]
 

@@ -3,7 +3,7 @@
 #
 #   gpu-visit, lib/   This script
 #   bin/, baseline/   Today's programs, and the last release's
-#   tests/            The tests in deps/, and the programs that they start, laid out as Cargo does
+#   tests/            The tests in deps/, the programs that they start, and in `filter` which tests to run
 #   plans/            A folder for each step
 #   id                The commit and a checksum, by which `run` knows its own results
 
@@ -11,6 +11,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../setup.sh"
 source "$root/scripts/lib/tests.sh"
 
 most_mib=50
+test_filter=${TEST_FILTER:-on_cuda}
 benchmarks=(jacobi-overdecomp jacobi3d pingpong)
 started_by_tests=("${benchmarks[@]}" jacobi2d halobench)
 declare -A packed
@@ -38,7 +39,7 @@ build_what_is_missing() {
     [[ ${BASELINE:-} ]] || build_last_release
     read -ra tests <<<"${TESTS:-}"
     ((${#tests[@]} == 0)) || return 0
-    find_tests on_cuda --manifest-path "$root/Cargo.toml" --features mpi
+    find_tests "$test_filter" --manifest-path "$root/Cargo.toml" --features mpi
     local at
     for ((at = 1; at < ${#found_tests[@]}; at += 2)); do tests+=("${found_tests[at]}"); done
 }
@@ -67,6 +68,7 @@ add_programs() {
     for program in "$build"/examples/*; do
         [[ ! -x $program || $program =~ -[0-9a-f]{16}$ ]] || add "$program" "tests/examples/${program##*/}"
     done
+    echo "$test_filter" >"$kit/tests/filter"
     # Several packages have tests of one name.
     for program in "${tests[@]}"; do
         name=${program##*/}

@@ -135,6 +135,7 @@ class Steps:
         skips = folder / "skips"
         skips.unlink(missing_ok=True)
         env = {"HALOBENCH_TEST_CUDA": "1", "HALOBENCH_TEST_MPI": "1"}
+        env["HALOBENCH_TEST_PROGRAMS"] = str(self.kit.folder / "tests")
         env["HALOBENCH_TEST_SKIPS"] = str(skips)
         # What a test tunes must not pass for the visit's winners.
         env["HALOBENCH_TUNING"] = str(self.kit.scratch / "tuning-of-tests")
