@@ -46,7 +46,7 @@ impl Benchmark {
 
     /// The same for a [`Rule`], whose footprint decides what is exchanged.
     pub fn with_rule<const FIELDS: usize>(rule: impl Rule<FIELDS>, options: Options) -> Self {
-        Self::of(AnyRule::of_rule(rule, Form::Other), options)
+        Self::of(AnyRule::of_rule(rule, Form::Rule), options)
     }
 
     fn of(rule: AnyRule, options: Options) -> Self {

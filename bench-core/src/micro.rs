@@ -23,13 +23,8 @@ impl Rig {
         let (spec, device) = (kernel_spec(benchmark, &settings)?, Device::host(0)?);
         let port = Endpoint::new(&World::solo(), &device, settings.execution.endpoint.clone())?.port(0)?;
         let (program, pool) = (kernels::build(&spec, &device)?, Pool::new(&device));
-        let shared = DeviceResources {
-            device: &device,
-            spec: &spec,
-            program: program.as_ref(),
-            pool: &pool,
-            ranks: None,
-        };
+        let shared =
+            DeviceResources { device: &device, spec: &spec, program: &program, pool: &pool, ranks: None };
         let pe = Pe::new(&settings, port.address(), &shared, |_| {})?;
         pe.start()?;
         Ok(Self { pe, port, done: 0 })

@@ -2,6 +2,10 @@
 
 use halo_pattern::Directions;
 
+use crate::Rule;
+use crate::rule::built_in::{FivePoint, OneWay, SevenPoint};
+use crate::rule::{Form, TracedRule, nearest};
+
 /// A set of a block's faces. Join them with `|`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Faces(pub(crate) Directions);
@@ -76,59 +80,53 @@ pub trait Stencil: Send + Sync + 'static {
 /// `(left + right + up + down + centre) * 0.2`.
 pub struct Jacobi2d;
 
-impl Stencil for Jacobi2d {
-    fn name(&self) -> String {
-        "jacobi".into()
-    }
-
-    #[inline]
-    fn update(&self, c: Cells) -> f64 {
-        (c.left + c.right + c.up + c.down + c.centre) * 0.2
-    }
-
-    fn cuda(&self) -> String {
-        "(left + right + up + down + centre) * 0.2".into()
-    }
-}
-
 /// `(left + up) * 0.25 + centre * 0.5`, whose traffic goes one way.
 pub struct Upwind;
-
-impl Stencil for Upwind {
-    fn name(&self) -> String {
-        "upwind".into()
-    }
-
-    fn reads(&self) -> Faces {
-        Faces::LEFT | Faces::UP
-    }
-
-    #[inline]
-    fn update(&self, c: Cells) -> f64 {
-        (c.left + c.up) * 0.25 + c.centre * 0.5
-    }
-
-    fn cuda(&self) -> String {
-        "(left + up) * 0.25 + centre * 0.5".into()
-    }
-}
 
 /// `(centre + left + right + up + down + front + back) * 0.142857`.
 pub struct Jacobi3d;
 
-impl Stencil for Jacobi3d {
-    const DIMENSIONS: usize = 3;
+macro_rules! stencil_of_rule {
+    ($($stencil:ident: $rule:ident),*) => {$(
+        impl Stencil for $stencil {
+            const DIMENSIONS: usize = $rule::DIMENSIONS;
 
-    fn name(&self) -> String {
-        "jacobi".into()
-    }
+            fn name(&self) -> String {
+                $rule.name()
+            }
 
-    #[inline]
-    fn update(&self, c: Cells) -> f64 {
-        (c.centre + c.left + c.right + c.up + c.down + c.front + c.back) * 0.142857
-    }
+            fn reads(&self) -> Faces {
+                let faces = TracedRule::of(&$rule, Form::Rule).nearest_faces();
+                faces.filter(|faces| faces.0.len() < 2 * Self::DIMENSIONS as u32).unwrap_or(Faces::ALL)
+            }
 
-    fn cuda(&self) -> String {
-        "(centre + left + right + up + down + front + back) * 0.142857".into()
+            #[inline]
+            fn update(&self, cells: Cells) -> f64 {
+                nearest::update_cell(&$rule, cells)
+            }
+
+            fn cuda(&self) -> String {
+                nearest::cuda(&$rule)
+            }
+        }
+    )*};
+}
+
+stencil_of_rule!(Jacobi2d: FivePoint, Upwind: OneWay, Jacobi3d: SevenPoint);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users' own stencils may call these.
+    #[test]
+    fn the_built_in_stencils_do_what_they_say() {
+        let [centre, left, right, up, down, front, back] = [0.1, 0.27, 0.33, 0.49, 0.51, 0.68, 0.73];
+        let cells = Cells { centre, left, right, up, down, front, back };
+        assert_eq!(Jacobi2d.update(cells), (left + right + up + down + centre) * 0.2);
+        assert_eq!(Upwind.update(cells), (left + up) * 0.25 + centre * 0.5);
+        assert_eq!(Jacobi3d.update(cells), (centre + left + right + up + down + front + back) * 0.142857);
+        let reads = [Jacobi2d.reads(), Upwind.reads(), Jacobi3d.reads()];
+        assert_eq!(reads, [Faces::ALL, Faces::LEFT | Faces::UP, Faces::ALL]);
     }
 }

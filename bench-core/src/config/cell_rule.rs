@@ -18,8 +18,8 @@ pub(crate) struct CellRule {
     /// All of them: a multiple of those that the rule couples.
     pub fields: u32,
     pub exchange_only: bool,
-    /// Whether it is a `Stencil` on one field of `f64`, as the fused kernels need.
-    suits_fused: bool,
+    /// Whether it reads only the nearest neighbours within one field, and runs in `f64`.
+    pub is_nearest: bool,
 }
 
 impl CellRule {
@@ -58,24 +58,19 @@ impl CellRule {
         } else {
             own.clone()
         };
-        let suits_fused = rule.stencil.is_some()
-            && !is_star
-            && fields == 1
-            && precision == Precision::F64
-            && !halo.exchange_only;
         Ok(Self {
             reach: traced.reach(),
             traced,
             precision,
             fields,
             exchange_only: halo.exchange_only,
-            suits_fused,
+            is_nearest: rule.stencil.is_some() && !is_star && precision == Precision::F64,
         })
     }
 
     /// Whether the fused kernels run it, with this many updates for each exchange. The general ones run all else.
     pub fn is_fused(&self, levels: u32) -> bool {
-        self.suits_fused && levels == 1
+        self.is_nearest && self.fields == 1 && !self.exchange_only && levels == 1
     }
 
     /// The farthest that it reads along any axis.

@@ -29,7 +29,7 @@ pub(super) fn gather_field<'run>(
             .flat_map(move |field| (0..rows).step_by(step).map(move |row| (field, row)));
         starts.map(move |(field, first_row)| -> Result<Piece> {
             let rows = first_row..rows.min(first_row + step);
-            let cells = spec.read_rows(storage, slot, problem.rounds().total(), field, rows)?;
+            let cells = spec.arrays.read_rows(storage, slot, problem.rounds().total(), field, rows)?;
             Ok(Piece { block: block.id, field, first_row, cells })
         })
     });

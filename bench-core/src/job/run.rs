@@ -33,7 +33,7 @@ use crate::{Benchmark, DeviceKind, Failure, Options, Result};
 pub(super) struct ReadyDevice<'run> {
     pub context: &'run DeviceContext,
     pub spec: &'run KernelSpec,
-    pub program: &'run dyn Program,
+    pub program: &'run Program,
     pub reference: Option<&'run Reference>,
     pub reference_time: Duration,
 }
@@ -91,12 +91,12 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
     let (shape, programs) = (kernel_shape(&settings, &spec), ranks.or_fail(build_programs(&spec, &modules)));
     writer.iter_mut().for_each(|writer| writer.announce(&shape, &setups, &resources.core_limits()));
 
-    let references = compute_references(&ranks, &settings, &spec, &contexts, &programs);
+    let references = compute_references(&ranks, &settings, &contexts, &programs);
     let devices = contexts.iter().zip(&programs).zip(&references);
     let devices = Vec::from_iter(devices.map(|((context, program), (reference, time))| ReadyDevice {
         context,
         spec: &spec,
-        program: program.as_ref(),
+        program,
         reference: reference.as_ref(),
         reference_time: *time,
     }));
@@ -207,7 +207,7 @@ fn in_parallel<T: Send, R: Send>(
 }
 
 /// A program for each device.
-pub(super) fn build_programs(spec: &KernelSpec, modules: &[Modules]) -> Result<Vec<Arc<dyn Program>>> {
+pub(super) fn build_programs(spec: &KernelSpec, modules: &[Modules]) -> Result<Vec<Program>> {
     modules.iter().map(|modules| kernels::build_from(spec, modules)).collect()
 }
 
@@ -215,9 +215,8 @@ pub(super) fn build_programs(spec: &KernelSpec, modules: &[Modules]) -> Result<V
 pub(super) fn compute_references(
     ranks: &Connected,
     settings: &Settings,
-    spec: &KernelSpec,
     contexts: &[DeviceContext],
-    programs: &[Arc<dyn Program>],
+    programs: &[Program],
 ) -> Vec<(Option<Reference>, Duration)> {
     let iterations = settings.problem.updates();
     let progress = Progress::new(
@@ -226,13 +225,13 @@ pub(super) fn compute_references(
         iterations.into(),
     );
     in_parallel(ranks, contexts.iter().zip(programs), |(context, program)| {
-        let (started, program) = (Instant::now(), program.as_ref());
+        let started = Instant::now();
         let on_step = |step| {
             progress.set(step);
             // This may take minutes, and a peer that is lost meanwhile must not go unnoticed for so long.
             ranks.or_fail(ranks.check_peers());
         };
-        let compute = |cover| Reference::compute(spec.initial, &context.device, program, cover, &on_step);
+        let compute = |cover| Reference::compute(&context.device, program, cover, &on_step);
         let reference = ranks.or_fail(context.cover.as_ref().map(compute).transpose());
         (reference, started.elapsed())
     })

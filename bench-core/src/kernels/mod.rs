@@ -1,48 +1,80 @@
 //! The device work of a run, behind one interface for the host and for CUDA.
+//!
+//! A run is timed on one of two *families* of kernels, [`fused`] or [`general`]. Each has a folder for each device.
+//! [`common`] has what they share, which includes all that runs outside the timed loop.
 
-mod cuda;
-mod fields;
+pub(crate) mod common;
+pub(crate) mod fused;
 pub(crate) mod general;
-pub(crate) mod halos;
-mod hash;
-mod host;
-pub(crate) mod layout;
-mod modules;
-mod storage;
-mod workspace;
 
 use std::cell::Cell;
-use std::ops::Range;
 use std::sync::Arc;
 
-use device_buffer::{Device, HostKernel, Stream};
-pub(crate) use fields::MovableFields;
+use common::arrays::FieldArrays;
+pub(crate) use common::fields::MovableFields;
+pub(crate) use common::halos;
+pub(crate) use common::modules::Modules;
+pub(crate) use common::storage::{Storage, upload};
+pub(crate) use common::tables::{
+    Block, CheckResults, Counts, FINDINGS_KEPT, Finding, InitialField, LOAD_TALLIES, ReferenceBox, SlotRange,
+};
+pub(crate) use common::workspace::Workspace;
+use device_buffer::{Device, HostKernel, Stream, Transfer};
+use fused::{AnyStencil, DataflowBatch, FusedSpec};
 use general::GeneralSpec;
 use halo_pattern::{BlockId, Direction, Grid};
 use halos::MessageSizes;
-pub(crate) use host::AnyStencil;
-use layout::{DataflowBatch, InitialField, Layout, ReferenceBox, SlotRange};
-pub(crate) use modules::Modules;
-pub(crate) use storage::{Storage, upload};
-pub(crate) use workspace::Workspace;
 
+use crate::rule::TracedRule;
 use crate::{Failure, Result};
+
+/// The timed kernels of a run.
+#[derive(Clone)]
+pub(crate) enum Family {
+    Fused(Box<FusedSpec>),
+    General(Box<GeneralSpec>),
+}
+
+impl Family {
+    pub fn arrays(&self) -> FieldArrays {
+        match self {
+            Self::Fused(fused) => fused.layout.arrays(),
+            Self::General(general) => general.arrays(),
+        }
+    }
+
+    /// Whether messages are checked.
+    pub fn is_sealed(&self) -> bool {
+        match self {
+            Self::Fused(fused) => fused.layout.sealed,
+            Self::General(general) => general.layout.sealed,
+        }
+    }
+
+    /// The seals of the message that a block receives from a direction.
+    pub fn seals(&self, block: &Block, from: Direction) -> u32 {
+        match self {
+            Self::Fused(fused) => fused.layout.message(block, from).seals,
+            Self::General(general) => general.layout.seals(block.shape as usize, from),
+        }
+    }
+}
 
 /// All that the kernels need to know of a run.
 #[derive(Clone)]
 pub(crate) struct KernelSpec {
-    /// `None` for a `Rule`, which only the general kernels run.
+    pub family: Family,
+    pub rule: Arc<TracedRule>,
+    /// The same rule, if it reads only nearest neighbours and runs in `f64`. The reference then has compiled loops.
     pub stencil: Option<Arc<dyn AnyStencil>>,
     pub grid: Grid,
-    /// That of the fused kernels, which run unless there is a `general`.
-    pub layout: Layout,
-    pub general: Option<GeneralSpec>,
+    pub arrays: FieldArrays,
     pub messages: MessageSizes,
     /// Whether kernels find messages by a table of addresses, as they must when any leave the PE.
     pub lists_addresses: bool,
     /// Whether the messages to another PE travel in bundles.
     pub bundles: bool,
-    /// Whether [`Part::Interior`] and [`Part::Rim`] are wanted, and whether [`Part::Cells`] is.
+    /// Whether [`UpdatePart::Interior`] and [`UpdatePart::Rim`] are wanted, and whether [`UpdatePart::Cells`] is.
     pub splits_updates: bool,
     pub repeats_updates: bool,
     /// Updates add their time to `Storage::loads` in each iteration that is a multiple of this; with 0, in none.
@@ -70,26 +102,14 @@ impl KernelSpec {
     /// The bytes of one of the two fields of a block of this size.
     pub fn field_bytes(&self, size: [u32; 3]) -> u64 {
         let shape = (0..3).map(|axis| usize::from(size[axis] != self.grid.block()[axis]) << axis).sum();
-        self.general.as_ref().map_or(8 * layout::field_words(size), |general| general.field_bytes(shape))
+        self.arrays.bytes(shape)
     }
 
-    /// Some rows of one of a chare's fields after `iteration` updates, without their padding.
-    pub fn read_rows(
-        &self,
-        storage: &Storage,
-        slot: usize,
-        iteration: u32,
-        field: u32,
-        rows: Range<usize>,
-    ) -> Result<Vec<f64>> {
-        if let Some(general) = &self.general {
-            return general.read_rows(storage, slot, iteration, field, rows);
+    pub fn general(&self) -> Option<&GeneralSpec> {
+        match &self.family {
+            Family::Fused(_) => None,
+            Family::General(general) => Some(general),
         }
-        let size = storage.blocks[slot].size;
-        let pitch = layout::pitch(size) as usize;
-        let mut padded = vec![0.0; rows.len() * pitch];
-        storage.read_field(slot, iteration, 8 * rows.start * pitch, bytemuck::cast_slice_mut(&mut padded))?;
-        Ok(padded.chunks(pitch).flat_map(|row| &row[..size[0] as usize]).copied().collect())
     }
 
     /// Whether chares may move to other PEs.
@@ -97,18 +117,14 @@ impl KernelSpec {
         self.load_stride > 0
     }
 
-    /// Which of a chare's fields has all its state after this many rounds. Without updates only the first is used.
-    pub fn field_with_state(&self, round: u32) -> usize {
-        if self.general.as_ref().is_some_and(|general| general.exchange_only) {
-            0
-        } else {
-            round as usize % 2
-        }
-    }
-
     /// The most chares that a PE begins with.
     pub fn chares_per_pe(&self) -> usize {
         self.grid.blocks().div_ceil(self.pes) as usize
+    }
+
+    /// On the host, the threads that each PE can count on.
+    pub fn threads_per_pe(&self) -> u64 {
+        self.threads.div_ceil(self.pes_per_rank).into()
     }
 
     /// The slabs in which each bundle from another PE lands in turn.
@@ -119,7 +135,7 @@ impl KernelSpec {
 
 /// How much of an update a launch does.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Part {
+pub(crate) enum UpdatePart {
     Whole,
     /// All that needs no message from another PE and packs none for it.
     Interior,
@@ -129,74 +145,102 @@ pub(crate) enum Part {
     Cells,
 }
 
-/// What a launch does to each chare of its slot ranges.
-#[derive(Clone, Copy)]
+/// What a launch of a timed kernel does to each chare of its slot ranges.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Task {
-    /// Writes the start into both fields.
-    Fill,
     /// Packs and seals the message that follows this iteration, and changes no cell. At iteration -1 that is message 0.
     Pack,
     /// Checks the ghosts, updates the cells, and packs and seals the next message.
-    Update(Part),
+    Update(UpdatePart),
     /// Copies the message that an update packed to host memory, for neighbours on this PE.
     Stage,
     /// Copies messages from neighbours on this PE into the ghosts.
     Get,
-    /// Adds the field to the digest, and compares it with the box of the reference, if there is one.
-    Compare(ReferenceBox),
 }
 
-/// A stencil, built for one device.
-pub(crate) trait Program: Send + Sync {
+/// A run's kernels, built for one device.
+pub(crate) struct Program {
+    timed: Box<dyn TimedKernels>,
+    pub untimed: Arc<dyn UntimedKernels>,
+}
+
+/// One family on one device.
+pub(crate) trait TimedKernels: Send + Sync {
     fn bind(&self, spec: &KernelSpec, storage: &Arc<Storage>) -> Box<dyn Launcher>;
+}
+
+/// The timed kernels, bound to one PE's storage, which they keep. Each call returns its number of launches.
+pub(crate) trait Launcher: Send {
+    fn launch(&self, stream: &Stream, task: Task, ranges: &[SlotRange]) -> Result<u64>;
+
+    /// The kernel that runs many iterations in one launch, if the family has one.
+    fn dataflow(&self) -> Option<&dyn DataflowLauncher> {
+        None
+    }
+}
+
+pub(crate) trait DataflowLauncher {
+    /// The tasks and counters must outlive the work.
+    unsafe fn launch_dataflow(&self, stream: &Stream, batch: DataflowBatch) -> Result<u64>;
+    /// The tickets that a launch takes for this many tasks.
+    fn tickets(&self, tasks: u32) -> u32;
+}
+
+/// The work outside the timed loop, on one device. It is the same for both families.
+pub(crate) trait UntimedKernels: Send + Sync {
+    /// Writes the start into both fields of every chare.
+    fn fill(&self, stream: &Stream, storage: &Arc<Storage>) -> Result<()>;
+
+    /// Adds these chares' fields to the digest, and compares them with the reference if that has an address. It
+    /// must then hold their cells, and outlive the work.
+    ///
+    /// A run that only exchanges then also compares each ghost that it received with what the last message must
+    /// have brought, and counts it as a cell.
+    unsafe fn compare(
+        &self,
+        stream: &Stream,
+        storage: &Arc<Storage>,
+        ranges: &[SlotRange],
+        reference: ReferenceBox,
+    ) -> Result<()>;
+
     /// Enqueues the plain reference: the start if `from` is `None`, and else one update of it.
     ///
     /// Both must be allocations of the box's size that outlive the work.
-    unsafe fn reference(
-        &self,
-        stream: &Stream,
-        start: InitialField,
-        from: Option<u64>,
-        to: ReferenceBox,
-    ) -> Result<()>;
+    unsafe fn reference(&self, stream: &Stream, from: Option<u64>, to: ReferenceBox) -> Result<()>;
+
+    /// Flips the highest bit of a value's mantissa, so that rounding does not hide the fault from the field check.
+    /// The value must outlive the work.
+    unsafe fn flip(&self, stream: &Stream, address: u64) -> Result<()>;
+
+    /// Copies as fast as the device can. Both ranges must outlive the work.
+    unsafe fn copy(&self, stream: &Stream, transfer: Transfer) -> Result<()>;
 }
 
-/// A program bound to one PE's storage, which it keeps. Each call returns its number of launches.
-pub(crate) trait Launcher: Send {
-    fn launch(&self, stream: &Stream, task: Task, ranges: &[SlotRange]) -> Result<u64>;
-    /// The tasks and counters must outlive the work.
-    unsafe fn flow(&self, stream: &Stream, flow: DataflowBatch) -> Result<u64>;
-    /// The tickets that `flow` takes for this many tasks.
-    fn tickets(&self, tasks: u32) -> u32;
-    /// Flips a high bit of the cell at `address`, which must be in the storage.
-    unsafe fn flip(&self, stream: &Stream, address: u64) -> Result<u64>;
-    /// Copies within the storage's fields, as fast as the device can.
-    unsafe fn copy(&self, stream: &Stream, transfer: device_buffer::Transfer) -> Result<()>;
-}
-
-pub(crate) fn build(spec: &KernelSpec, device: &Device) -> Result<Arc<dyn Program>> {
+pub(crate) fn build(spec: &KernelSpec, device: &Device) -> Result<Program> {
     build_from(spec, &Modules::new(device))
 }
 
 /// The same, but it compiles only what is not among the device's `modules` yet.
-pub(crate) fn build_from(spec: &KernelSpec, modules: &Modules) -> Result<Arc<dyn Program>> {
+pub(crate) fn build_from(spec: &KernelSpec, modules: &Modules) -> Result<Program> {
     let device = &modules.device;
-    Ok(match (&spec.general, &spec.stencil, device.is_cuda()) {
-        (Some(general), _, true) => Arc::new(general::cuda::GeneralProgram::compile(spec, general, modules)?),
-        (Some(general), _, false) => general::host::build(spec, general, device)?,
-        (None, Some(stencil), true) => Arc::new(cuda::CudaProgram::compile(spec, stencil.as_ref(), modules)?),
-        (None, Some(stencil), false) => Arc::new(host::HostProgram::new(stencil, device)?),
-        (None, None, _) => return Err(Failure::internal("the fused kernels need a stencil")),
-    })
+    let on_host = |timed| Program { timed, untimed: common::host::untimed::build(spec) };
+    match (&spec.family, device.is_cuda()) {
+        (Family::Fused(fused), false) => fused::host::build(fused, device).map(on_host),
+        (Family::General(general), false) => general::host::build(general, device).map(on_host),
+        (Family::Fused(fused), true) => fused::cuda::compile(spec, fused, modules),
+        (Family::General(general), true) => general::cuda::compile(spec, general, modules),
+    }
 }
 
-fn first_received(block: &layout::Block) -> Option<Direction> {
+fn first_received(block: &Block) -> Option<Direction> {
     block.receives().iter().next()
 }
 
 /// What engines launch.
 pub(crate) struct Kernels {
     launcher: Box<dyn Launcher>,
+    untimed: Arc<dyn UntimedKernels>,
     pub storage: Arc<Storage>,
     stages: bool,
     moves_cells: bool,
@@ -216,7 +260,7 @@ impl Kernels {
     /// `corruption` is the chare and the message of `--fault corrupt`. The chare may be another PE's.
     pub fn new(
         spec: &KernelSpec,
-        program: &dyn Program,
+        program: &Program,
         storage: Storage,
         corruption: Option<(BlockId, u32)>,
     ) -> Self {
@@ -225,17 +269,15 @@ impl Kernels {
         let stages = spec.is_staged && moves_cells && storage.blocks.iter().any(|block| block.local != 0);
         let is_checked_by_get = |&(slot, _): &(u32, u32)| {
             let block = &storage.blocks[slot as usize];
-            spec.general.is_some() && first_received(block).is_some_and(|from| block.local().contains(from))
+            spec.general().is_some() && first_received(block).is_some_and(|from| block.local().contains(from))
         };
         let corruption = corruption.and_then(|(id, message)| {
             Some((storage.blocks.iter().position(|block| block.id == id.0)? as u32, message))
         });
         Self {
-            launcher: program.bind(spec, &storage),
-            cell_bytes: spec
-                .general
-                .as_ref()
-                .map_or(8, |general| (general.layout.fields * general.layout.value_bytes).into()),
+            launcher: program.timed.bind(spec, &storage),
+            untimed: program.untimed.clone(),
+            cell_bytes: spec.arrays.cell_bytes(),
             corrupted_get: corruption.filter(is_checked_by_get),
             corruption,
             flips: Cell::new(0),
@@ -262,7 +304,7 @@ impl Kernels {
 
     /// Enqueues the start: the field, and message 0.
     pub fn begin(&self, stream: &Stream) -> Result<()> {
-        self.launcher.launch(stream, Task::Fill, &[SlotRange::all(self.storage.blocks.len(), u32::MAX)])?;
+        self.untimed.fill(stream, &self.storage)?;
         self.pack(stream, 0)?;
         self.launches.set(0);
         Ok(())
@@ -295,12 +337,12 @@ impl Kernels {
     }
 
     pub fn update(&self, stream: &Stream, ranges: &[SlotRange]) -> Result<()> {
-        self.update_part(stream, Part::Whole, ranges)?;
+        self.update_part(stream, UpdatePart::Whole, ranges)?;
         self.after_pack(stream, ranges)
     }
 
     /// Unlike `update`, it neither stages nor is witnessed.
-    pub fn update_part(&self, stream: &Stream, part: Part, ranges: &[SlotRange]) -> Result<()> {
+    pub fn update_part(&self, stream: &Stream, part: UpdatePart, ranges: &[SlotRange]) -> Result<()> {
         self.count(self.launcher.launch(stream, Task::Update(part), ranges))
     }
 
@@ -314,14 +356,19 @@ impl Kernels {
         Ok(())
     }
 
-    /// The tasks and counters must outlive the work.
-    pub unsafe fn flow(&self, stream: &Stream, flow: DataflowBatch) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.count(unsafe { self.launcher.flow(stream, flow) })
+    fn dataflow(&self) -> Result<&dyn DataflowLauncher> {
+        self.launcher.dataflow().ok_or_else(|| Failure::internal("these kernels have no dataflow form"))
     }
 
-    pub fn tickets(&self, tasks: u32) -> u32 {
-        self.launcher.tickets(tasks)
+    /// The tasks and counters must outlive the work.
+    pub unsafe fn launch_dataflow(&self, stream: &Stream, batch: DataflowBatch) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.count(unsafe { self.dataflow()?.launch_dataflow(stream, batch) })
+    }
+
+    /// The tickets that `launch_dataflow` takes for this many tasks.
+    pub fn tickets(&self, tasks: u32) -> Result<u32> {
+        Ok(self.dataflow()?.tickets(tasks))
     }
 
     /// Flips one bit of the first ghost cell that the chare receives in a message: in its ghosts, or else
@@ -346,7 +393,7 @@ impl Kernels {
         };
         self.flips.set(self.flips.get() + 1);
         // SAFETY: the address is a message's first cell.
-        self.count(unsafe { self.launcher.flip(stream, address) })
+        self.count(unsafe { self.untimed.flip(stream, address) }.map(|()| 1))
     }
 
     /// Enqueues the digest of these chares' fields, and their comparison with `reference`.
@@ -358,7 +405,8 @@ impl Kernels {
         ranges: &[SlotRange],
         reference: ReferenceBox,
     ) -> Result<()> {
-        self.launcher.launch(stream, Task::Compare(reference), ranges).map(drop)
+        // SAFETY: the caller's promise.
+        unsafe { self.untimed.compare(stream, &self.storage, ranges, reference) }
     }
 
     /// Enqueues a bare copy of as many cells as the PE owns, which spoils the fields.
@@ -367,8 +415,6 @@ impl Kernels {
         let halves = [start, start + (end - start) / 512 * 256];
         let (from, to) = (halves[usize::from(backwards)], halves[usize::from(!backwards)]);
         // SAFETY: the fields hold every cell twice, and more than the rounding in padding.
-        unsafe {
-            self.launcher.copy(stream, device_buffer::Transfer { from, to, len: self.cell_bytes * cells })
-        }
+        unsafe { self.untimed.copy(stream, Transfer { from, to, len: self.cell_bytes * cells }) }
     }
 }

@@ -9,6 +9,7 @@ use super::reports::BalancingReport;
 use crate::RegistrationMode;
 use crate::config::flags::word;
 use crate::config::{Problem, Settings};
+use crate::rule::Form;
 
 /// The configuration as it was resolved.
 pub(super) fn configuration(problem: &Problem, row: &Row) -> String {
@@ -39,7 +40,8 @@ pub(super) fn configuration(problem: &Problem, row: &Row) -> String {
             ("Registration", Registration)
         ]),
     );
-    let halo = (!problem.is_fused()).then(|| halo_line(problem));
+    let is_classic = problem.is_fused() && problem.rule.traced.form != Form::Rule;
+    let halo = (!is_classic).then(|| halo_line(problem));
     let is_chosen = &row[Tune] == "1" || !row[ForcedShape].is_empty();
     let shape = is_chosen.then(|| listed(&[("Kernel shape", KernelShape)]));
     Vec::from_iter([text].into_iter().chain(halo).chain(shape)).join("\n")

@@ -7,7 +7,7 @@ use halo_pattern::BlockId;
 
 use crate::Verify;
 use crate::config::{Problem, Settings};
-use crate::kernels::layout::{FINDINGS_KEPT, Finding};
+use crate::kernels::{FINDINGS_KEPT, Finding};
 use crate::verify::{LocatedFinding, Outcome, Verdict};
 
 pub(crate) fn describe(verdict: &Verdict, settings: &Settings) -> String {

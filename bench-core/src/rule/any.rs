@@ -5,48 +5,60 @@ use std::sync::Arc;
 
 use super::built_in::{FivePoint, OneWay, SevenPoint};
 use super::{Form, Rule, TracedRule};
-use crate::kernels::AnyStencil;
-use crate::kernels::general::{CompiledRule, HostRule};
-use crate::{Jacobi2d, Jacobi3d, Precision, Stencil, Upwind};
+use crate::kernels::fused::AnyStencil;
+use crate::kernels::general::HostRule;
+use crate::{Faces, Jacobi2d, Jacobi3d, Precision, Stencil, Upwind};
 
 #[derive(Clone)]
 pub(crate) struct AnyRule {
     pub traced: Arc<TracedRule>,
     /// Its loops for the general path on the host.
     pub compiled: Arc<dyn HostRule>,
-    /// If it is a `Stencil`, which the fused kernels can run.
+    /// If it reads only nearest neighbours, its loops for the fused kernels and the reference.
     pub stencil: Option<Arc<dyn AnyStencil>>,
     /// That of a run which names none.
     pub precision: Precision,
 }
 
+/// A [`Rule`], for the host's loops to be compiled for.
+pub(crate) struct CompiledRule<R, const FIELDS: usize> {
+    pub rule: R,
+    /// See [`TracedRule::nearest_faces`].
+    pub nearest_faces: Option<Faces>,
+}
+
+#[cold]
+pub(crate) fn strayed() -> ! {
+    panic!("the rule read a cell that it did not read when it was first called; every call must do the same")
+}
+
 impl AnyRule {
     pub fn of_rule<const FIELDS: usize, R: Rule<FIELDS>>(rule: R, form: Form) -> Self {
         let traced = Arc::new(TracedRule::of(&rule, form));
-        Self { traced, compiled: Arc::new(CompiledRule(rule)), stencil: None, precision: R::PRECISION }
+        let compiled = Arc::new(CompiledRule { rule, nearest_faces: traced.nearest_faces() });
+        // The first test saves compiling the fused loops for a rule that can never use them.
+        let stencil = if const { FIELDS == 1 } && compiled.nearest_faces.is_some() {
+            Some(compiled.clone() as _)
+        } else {
+            None
+        };
+        Self { traced, compiled, stencil, precision: R::PRECISION }
     }
 
     pub fn of_stencil<S: Stencil>(stencil: S) -> Self {
-        let stencil = Arc::new(stencil);
-        let rule = Self::built_in(TypeId::of::<S>()).unwrap_or_else(|| Self {
-            traced: Arc::new(TracedRule::of_stencil(
-                Stencil::name(&*stencil),
-                S::DIMENSIONS,
-                Stencil::reads(&*stencil),
-            )),
-            compiled: stencil.clone(),
-            stencil: None,
-            precision: Precision::F64,
-        });
-        Self { stencil: Some(stencil), ..rule }
+        Self::built_in(TypeId::of::<S>()).unwrap_or_else(|| {
+            let traced = Arc::new(TracedRule::of_stencil(stencil.name(), S::DIMENSIONS, stencil.reads()));
+            let stencil = Arc::new(stencil);
+            Self { traced, compiled: stencil.clone(), stencil: Some(stencil), precision: Precision::F64 }
+        })
     }
 
-    /// The suite's own stencils are also rules, so that they run in either precision.
+    /// The suite's own stencils are written as rules, so that they run in either precision.
     fn built_in(stencil: TypeId) -> Option<Self> {
         match stencil {
             _ if stencil == TypeId::of::<Jacobi2d>() => Some(Self::of_rule(FivePoint, Form::Jacobi)),
             _ if stencil == TypeId::of::<Jacobi3d>() => Some(Self::of_rule(SevenPoint, Form::Jacobi)),
-            _ if stencil == TypeId::of::<Upwind>() => Some(Self::of_rule(OneWay, Form::Other)),
+            _ if stencil == TypeId::of::<Upwind>() => Some(Self::of_rule(OneWay, Form::Upwind)),
             _ => None,
         }
     }

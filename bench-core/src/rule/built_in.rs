@@ -1,4 +1,4 @@
-//! The suite's own rules, over any number: `star`, and the stencils of `stencil.rs` for any precision.
+//! The suite's own rules, over any number: `star`, and those behind the stencils of `stencil.rs`.
 
 use super::trace::read;
 use super::{Form, Number, Rule, TracedRule};

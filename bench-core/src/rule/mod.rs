@@ -2,11 +2,14 @@
 
 mod any;
 pub(crate) mod built_in;
+mod cuda;
+pub(crate) mod nearest;
 mod trace;
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-pub(crate) use any::AnyRule;
+pub(crate) use any::{AnyRule, CompiledRule, strayed};
+pub(crate) use nearest::{LANES, Lanes, NearestRule};
 pub(crate) use trace::{Form, Operation, Point, TracedRule};
 
 use crate::Precision;
@@ -16,6 +19,9 @@ use crate::Precision;
 /// The rule is called once with numbers that record what is done to them. That gives the cells that
 /// it reads, and so the halo, and its CUDA code. On the host it is compiled for vectors of cells. Both
 /// devices do the same operations in the same order, and fuse none, so they give the same bits.
+///
+/// A rule that reads only the nearest neighbours in one field of `f64` runs on the same kernels as a
+/// [`Stencil`](crate::Stencil).
 ///
 /// ```
 /// use bench_core::{Number, Rule};

@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use halo_pattern::Direction;
+
 use super::{Arithmetic, Binary, Operand, Rule, Unary};
 use crate::failure::require;
 use crate::{Faces, Result};
@@ -32,6 +34,15 @@ pub(crate) enum Operation {
 }
 
 impl Operation {
+    pub fn operands(self) -> Vec<usize> {
+        match self {
+            Self::Read(_) | Self::Constant(_) => Vec::new(),
+            Self::Unary(_, a) => vec![a],
+            Self::Binary(_, a, b) => vec![a, b],
+            Self::Stencil(cells) => cells.into(),
+        }
+    }
+
     /// The same, with each operand replaced.
     fn with_operands(self, mut replace: impl FnMut(usize) -> usize) -> Self {
         match self {
@@ -55,7 +66,9 @@ pub(crate) enum Form {
     },
     /// A user's `Stencil`, which takes only `f64`.
     Stencil,
-    Other,
+    /// A user's `Rule`.
+    Rule,
+    Upwind,
 }
 
 #[derive(Clone, Debug)]
@@ -131,10 +144,7 @@ impl TracedRule {
         results.iter().for_each(|result| is_needed[result.0.0] = true);
         for &(operation, index) in recorded.iter().rev() {
             if is_needed[index] {
-                operation.with_operands(|operand| {
-                    is_needed[operand] = true;
-                    operand
-                });
+                operation.operands().into_iter().for_each(|operand| is_needed[operand] = true);
             }
         }
         let (mut operations, mut new_index) = (Vec::new(), vec![0; recorded.len()]);
@@ -186,6 +196,17 @@ impl TracedRule {
         let farthest =
             |axis: usize, sign: i32| self.points().map(|point| sign * point.offset[axis]).fold(0, i32::max);
         [0, 1, 2].map(|axis| [-1, 1].map(|sign| farthest(axis, sign) as u32))
+    }
+
+    /// If it has one field, and reads only a cell and those that share a face with it, the faces that it reads.
+    pub fn nearest_faces(&self) -> Option<Faces> {
+        let is_near = |point: Point| {
+            point.field == 0 && point.offset.iter().map(|step| step.unsigned_abs().min(2)).sum::<u32>() <= 1
+        };
+        let is_read =
+            |face: &Direction| self.points().any(|point| point.offset == face.steps().map(i32::from));
+        (self.coupled_fields() == 1 && self.points().all(is_near))
+            .then(|| Faces(Faces::ALL.0.iter().filter(is_read).collect()))
     }
 
     pub fn reads_diagonals(&self) -> bool {

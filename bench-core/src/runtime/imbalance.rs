@@ -5,8 +5,7 @@ use halo_pattern::{Directions, Table};
 
 use crate::Result;
 use crate::config::Settings;
-use crate::kernels::layout::SlotRange;
-use crate::kernels::{Kernels, Part};
+use crate::kernels::{Kernels, SlotRange, UpdatePart};
 
 pub(super) struct Imbalance {
     /// By slot, the updates that it does in each iteration. It is empty if all do one.
@@ -42,7 +41,7 @@ impl Imbalance {
             if next.is_empty() {
                 break;
             }
-            kernels.update_part(stream, Part::Cells, next)?;
+            kernels.update_part(stream, UpdatePart::Cells, next)?;
             std::mem::swap(last, next);
         }
         Ok(())

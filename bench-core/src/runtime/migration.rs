@@ -95,7 +95,7 @@ impl Migration {
 
         for &&Move { chare, to } in &departures {
             let [mut current, mut other] = fields.remove(chare)?;
-            if shared.spec.field_with_state(round) == 1 {
+            if shared.spec.arrays.with_state(round) == 1 {
                 std::mem::swap(&mut current, &mut other);
             }
             let bytes = shared.spec.field_bytes(shared.spec.grid.extent(chare).1) as usize;

@@ -12,8 +12,10 @@ use super::spec::{counts_of_comparison, counts_of_exchanges};
 use super::streams::Streams;
 use crate::Result;
 use crate::config::{Iteration, Placement, Settings};
-use crate::kernels::layout::{CheckResults, Counts, LOAD_TALLIES, ReferenceBox, SlotRange};
-use crate::kernels::{KernelSpec, Kernels, MovableFields, Part, Program, Storage, Workspace};
+use crate::kernels::{
+    CheckResults, Counts, KernelSpec, Kernels, LOAD_TALLIES, MovableFields, Program, ReferenceBox, SlotRange,
+    Storage, UpdatePart, Workspace,
+};
 use crate::verify::{LocatedFinding, Reference, Verdict};
 
 /// A device's speed is tried on this part of a PE's even share of the chares. With as many on every device, the
@@ -24,7 +26,7 @@ const CHARES_PER_TRIED: usize = 4;
 pub(crate) struct DeviceResources<'a> {
     pub device: &'a Device,
     pub spec: &'a KernelSpec,
-    pub program: &'a dyn Program,
+    pub program: &'a Program,
     pub pool: &'a Pool,
     /// The job's ranks, unless they are simulated.
     pub ranks: Option<(&'a World, &'a Endpoint)>,
@@ -230,7 +232,7 @@ impl Pe {
         round: Iteration,
         is_moved: impl Fn(BlockId) -> bool,
     ) -> Result<u64> {
-        let is_sealed = self.spec.layout.sealed;
+        let is_sealed = self.spec.family.is_sealed();
         Ok(self.look_at_cells(round, |chare| is_sealed && is_moved(chare))?.digest)
     }
 
@@ -286,7 +288,7 @@ impl Pe {
         let mut ranges = Vec::new();
         slots.iter().for_each(|&slot| SlotRange::append(&mut ranges, slot, round, Directions::ALL));
         for _ in 0..times {
-            self.kernels.update_part(&self.stream, Part::Cells, &ranges)?;
+            self.kernels.update_part(&self.stream, UpdatePart::Cells, &ranges)?;
         }
         self.stream.synchronize()?;
         Ok(slots.iter().map(|&slot| volume(self.kernels.storage.blocks[slot as usize].size)).sum())

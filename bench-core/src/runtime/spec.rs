@@ -6,10 +6,10 @@ use super::engines;
 use crate::config::Settings;
 use crate::failure::require;
 use crate::kernel_shape::{KernelShape, Knob};
-use crate::kernels::KernelSpec;
+use crate::kernels::fused::{FusedSpec, Layout};
 use crate::kernels::general::cuda::Shapes;
 use crate::kernels::general::{self, GeneralLayout, GeneralSpec, Levels};
-use crate::kernels::layout::{Block, Counts, InitialField, Layout};
+use crate::kernels::{Block, Counts, Family, InitialField, KernelSpec};
 use crate::rule::Form;
 use crate::{Benchmark, Exchange, Init, Result};
 
@@ -18,19 +18,27 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
     engines::check(settings)?;
     let Settings { problem, execution, .. } = settings;
     let grid = *problem.grid();
-    let layout = Layout::new(grid, problem.dimensions, execution.on_gpu, settings.checks.verify.messages())?;
-    let general = (!problem.is_fused()).then(|| general_spec(benchmark, settings)).transpose()?;
+    let stencil = benchmark.rule.stencil.clone().filter(|_| problem.rule.is_nearest);
+    let (messages, family) = match stencil.clone().filter(|_| problem.is_fused()) {
+        Some(stencil) => {
+            let sealed = settings.checks.verify.messages();
+            let layout = Layout::new(grid, problem.dimensions, execution.on_gpu, sealed)?;
+            (layout.message_sizes(), Family::Fused(Box::new(FusedSpec { stencil, layout })))
+        }
+        None => {
+            let general = general_spec(benchmark, settings)?;
+            // The simulator's witness reads each message from a ghost buffer.
+            (general.layout.message_sizes(execution.is_simulated), Family::General(Box::new(general)))
+        }
+    };
     let spec = KernelSpec {
-        stencil: benchmark.rule.stencil.clone(),
+        arrays: family.arrays(),
+        family,
+        rule: problem.rule.traced.clone(),
+        stencil,
         grid,
-        layout,
-        // The simulator's witness reads each message from a ghost buffer.
-        messages: general.as_ref().map_or_else(
-            || layout.message_sizes(),
-            |general| general.layout.message_sizes(execution.is_simulated),
-        ),
-        lists_addresses: general.is_some() || settings.decomposition.pes() > 1,
-        general,
+        messages,
+        lists_addresses: !problem.is_fused() || settings.decomposition.pes() > 1,
         bundles: execution.bundles,
         splits_updates: execution.engine.engine().splits_updates(),
         repeats_updates: settings.balancing.imbalance > 0
@@ -73,7 +81,7 @@ pub(crate) fn pass_shapes(Settings { problem, execution, .. }: &Settings) -> Opt
 
 /// Every knob that the run has, with its value.
 pub(crate) fn kernel_shape(settings: &Settings, spec: &KernelSpec) -> KernelShape {
-    let of_pass = spec.general.iter().flat_map(|general| general.pass_shape.clone());
+    let of_pass = spec.general().into_iter().flat_map(|general| general.pass_shape.clone());
     of_pass.chain(settings.bundle_groups().map(|groups| (Knob::Groups, groups))).collect()
 }
 
@@ -117,10 +125,7 @@ fn general_spec(
 pub(super) fn counts_of_exchanges(spec: &KernelSpec, block: &Block, exchanges: u64) -> Counts {
     let of_message = |from| {
         let words = spec.messages.received(block.shape as usize, from);
-        let seals = match &spec.general {
-            Some(general) => general.layout.seals(block.shape as usize, from),
-            None => spec.layout.message(block, from).seals,
-        };
+        let seals = spec.family.seals(block, from);
         let is_local_get = block.local().contains(from) && spec.moves_cells;
         Counts {
             messages_checked: exchanges * u64::from(seals.min(1)),
@@ -143,5 +148,5 @@ pub(super) fn counts_of_comparison(spec: &KernelSpec, block: &Block) -> Counts {
             .map(|from| u64::from(received[from.index()].values));
         volume(block.size) * u64::from(layout.fields) + ghosts.sum::<u64>() * layout.exchanged.len() as u64
     };
-    Counts { cells_compared: spec.general.as_ref().map_or(volume(block.size), values), ..Counts::default() }
+    Counts { cells_compared: spec.general().map_or(volume(block.size), values), ..Counts::default() }
 }

@@ -6,7 +6,7 @@ use test_support::{Need, need};
 
 use super::{DeviceResources, Pe, kernel_spec};
 use crate::config::{Machine, Settings};
-use crate::kernels::layout::SlotRange;
+use crate::kernels::SlotRange;
 use crate::{Benchmark, Jacobi3d, Options, Precision, Reuse, kernels};
 
 /// The direction and the field of each finding, after fields 1 and 2 of one message were swapped.
@@ -25,12 +25,12 @@ fn findings_of_a_swap(
         Settings::resolve(&benchmark, Machine { ranks: 1, on_gpu: device.is_cuda(), cores: 1 }).unwrap();
     let spec = kernel_spec(&benchmark, &settings).unwrap();
     let (program, pool) = (kernels::build(&spec, device).unwrap(), Pool::new(device));
-    let shared = DeviceResources { device, spec: &spec, program: program.as_ref(), pool: &pool, ranks: None };
+    let shared = DeviceResources { device, spec: &spec, program: &program, pool: &pool, ranks: None };
     let pe = Pe::new(&settings, Address { rank: Rank(0), port: 0 }, &shared, |_| {}).unwrap();
     pe.start().unwrap();
 
     let (storage, cells) =
-        (&pe.kernels.storage, spec.general.as_ref().unwrap().layout.shapes[0].sent[towards.index()]);
+        (&pe.kernels.storage, spec.general().unwrap().layout.shapes[0].sent[towards.index()]);
     let (message, spare) =
         (storage.readable_address(0, towards, 0), device.allocate(8 * cells.words as usize).unwrap());
     let swap_with_next = |word: u64, words: u64| {

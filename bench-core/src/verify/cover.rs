@@ -8,21 +8,21 @@ use device_buffer::Address;
 use halo_pattern::{BlockId, volume};
 
 use crate::config::{Decomposition, Iteration, Problem};
-use crate::kernels::layout::ReferenceBox;
+use crate::kernels::ReferenceBox;
 
 /// Each box costs a launch in every iteration. Chares that need more are scattered, and get one box.
 const MOST_BOXES: usize = 16;
 
 /// Cells from `low` up to `high`, which hold the chares from `first_place` in the map's line up
-/// to the next part's.
+/// to the next box's.
 #[derive(Clone, Copy)]
-struct Part {
+struct ChareBox {
     first_place: u32,
     low: [u32; 3],
     high: [u32; 3],
 }
 
-impl Part {
+impl ChareBox {
     fn of(decomposition: &Decomposition, chare: BlockId) -> Self {
         let (low, size) = decomposition.pattern.grid().extent(chare);
         Self {
@@ -71,23 +71,23 @@ pub(crate) struct Cover {
 impl Cover {
     /// For these PEs, in order. `None` if they have no chare.
     pub fn new(problem: &Problem, decomposition: &Decomposition, pes: &[Address]) -> Option<Self> {
-        let cells = |part: &Part| volume(part.with_margin(problem).size);
-        let mut parts: Vec<Part> = Vec::new();
+        let cells = |chares: &ChareBox| volume(chares.with_margin(problem).size);
+        let mut boxes: Vec<ChareBox> = Vec::new();
         for chare in pes.iter().flat_map(|&pe| decomposition.chares_of(pe)) {
-            let mut part = Part::of(decomposition, chare);
+            let mut chares = ChareBox::of(decomposition, chare);
             while let Some(last) =
-                parts.pop_if(|last| cells(&last.joined(part)) <= cells(last) + cells(&part))
+                boxes.pop_if(|last| cells(&last.joined(chares)) <= cells(last) + cells(&chares))
             {
-                part = last.joined(part);
+                chares = last.joined(chares);
             }
-            parts.push(part);
+            boxes.push(chares);
         }
-        let whole = parts.iter().copied().reduce(Part::joined)?;
-        if parts.len() > MOST_BOXES || cells(&whole) <= parts.iter().map(cells).sum() {
-            parts = vec![whole];
+        let whole = boxes.iter().copied().reduce(ChareBox::joined)?;
+        if boxes.len() > MOST_BOXES || cells(&whole) <= boxes.iter().map(cells).sum() {
+            boxes = vec![whole];
         }
         Some(Self {
-            boxes: parts.iter().map(|part| (part.first_place, part.with_margin(problem))).collect(),
+            boxes: boxes.iter().map(|chares| (chares.first_place, chares.with_margin(problem))).collect(),
             updates: problem.updates(),
             cell_bytes: problem.rule.cell_bytes(),
         })

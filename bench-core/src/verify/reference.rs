@@ -6,8 +6,7 @@ use halo_pattern::BlockId;
 use super::Cover;
 use crate::Result;
 use crate::config::Decomposition;
-use crate::kernels::Program;
-use crate::kernels::layout::{InitialField, ReferenceBox};
+use crate::kernels::{Program, ReferenceBox};
 
 /// Launches are queued this far ahead, so that a long run needs no memory for them.
 const STEPS_PER_WAIT: u32 = 64;
@@ -20,14 +19,7 @@ pub(crate) struct Reference {
 
 impl Reference {
     /// `on_step` hears how many iterations are done, on average over the boxes.
-    pub fn compute(
-        initial: InitialField,
-
-        device: &Device,
-        program: &dyn Program,
-        cover: &Cover,
-        on_step: &dyn Fn(u64),
-    ) -> Result<Self> {
+    pub fn compute(device: &Device, program: &Program, cover: &Cover, on_step: &dyn Fn(u64)) -> Result<Self> {
         let (stream, iterations) = (device.stream(Default::default())?, cover.updates);
         let compute_box = |(nth, &(_, bounds)): (u64, &(u32, ReferenceBox))| {
             let allocate = || device.allocate(cover.bytes_of(&bounds) as usize);
@@ -35,9 +27,9 @@ impl Reference {
             let region = |cells: &Buffer| ReferenceBox { address: cells.address(), ..bounds };
             // SAFETY: both arrays have the box's size, and outlive the last wait.
             unsafe {
-                program.reference(&stream, initial, None, region(&current))?;
+                program.untimed.reference(&stream, None, region(&current))?;
                 for step in 0..iterations {
-                    program.reference(&stream, initial, Some(current.address()), region(&spare))?;
+                    program.untimed.reference(&stream, Some(current.address()), region(&spare))?;
                     std::mem::swap(&mut current, &mut spare);
                     if !device.is_cuda() || step.is_multiple_of(STEPS_PER_WAIT) {
                         stream.synchronize()?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Verify;
 use crate::config::{Checks, Placement};
-use crate::kernels::layout::{CheckResults, Counts, Finding};
+use crate::kernels::{CheckResults, Counts, Finding};
 
 /// A PE keeps this many findings through its migrations.
 const MOST_FINDINGS: usize = 64;

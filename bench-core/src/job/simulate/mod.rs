@@ -61,11 +61,10 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<S
         benchmark.options.seed = Some(seed);
         let settings = Settings::resolve(&benchmark, machine)?;
         let spec = kernel_spec(&benchmark, &settings)?;
-        let compute = |cover| Reference::compute(spec.initial, &host, program.as_ref(), cover, &|_| {});
+        let compute = |cover| Reference::compute(&host, &program, cover, &|_| {});
         let reference = cover.as_ref().map(compute).transpose()?;
         let in_seed = |failure| Failure::CannotRun(format!("in the schedule of --seed {seed}: {failure}"));
-        let ending =
-            schedule::run(&settings, &spec, program.as_ref(), reference.as_ref()).map_err(in_seed)?;
+        let ending = schedule::run(&settings, &spec, &program, reference.as_ref()).map_err(in_seed)?;
         if checks.verify.messages() && ending.score.missed + ending.score.false_alarms > 0 {
             return Err(in_seed(Failure::internal(format!(
                 "the checker disagrees with the truth: {:?}",

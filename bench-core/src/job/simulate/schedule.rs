@@ -56,7 +56,7 @@ struct Schedule<'run> {
 pub(super) fn run(
     settings: &Settings,
     spec: &KernelSpec,
-    program: &dyn Program,
+    program: &Program,
     reference: Option<&Reference>,
 ) -> Result<Ending> {
     let mut random = fastrand::Rng::with_seed(settings.problem.seed);

@@ -34,7 +34,7 @@ pub(super) enum RankState {
 pub(super) struct Common<'run> {
     pub settings: &'run Settings,
     pub spec: &'run KernelSpec,
-    pub program: &'run dyn Program,
+    pub program: &'run Program,
     pub simulation: Simulation,
     pub truth: Arc<Mutex<Truth>>,
 }

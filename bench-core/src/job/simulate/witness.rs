@@ -11,9 +11,8 @@ use parking_lot::Mutex;
 
 use halo_pattern::Direction;
 
-use crate::kernels::Storage;
 use crate::kernels::halos::MessageSizes;
-use crate::kernels::layout::SlotRange;
+use crate::kernels::{SlotRange, Storage};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Score {

@@ -1,6 +1,5 @@
 //! A *trial* is a short run of the case in one shape, by all ranks, with its field checked against the reference.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use device_buffer::Port;
@@ -63,7 +62,7 @@ impl TrialCase {
 pub(super) struct Candidate {
     pub settings: Settings,
     spec: KernelSpec,
-    programs: Vec<Arc<dyn Program>>,
+    programs: Vec<Program>,
 }
 
 /// What all trials share. Every method is collective.
@@ -93,8 +92,7 @@ impl<'run> Trials<'run> {
                 "--tune checks each candidate against a reference, and there is {failure}"
             ))
         })?;
-        let references =
-            compute_references(ranks, &settings, &spec, &contexts, &build_programs(&spec, modules)?);
+        let references = compute_references(ranks, &settings, &contexts, &build_programs(&spec, modules)?);
         let references = references.into_iter().map(|(reference, _)| reference).collect();
         Ok(Self { ranks, case, modules, contexts, references })
     }
@@ -115,7 +113,7 @@ impl<'run> Trials<'run> {
         let devices = Vec::from_iter(devices.map(|((context, program), reference)| ReadyDevice {
             context,
             spec,
-            program: program.as_ref(),
+            program,
             reference: reference.as_ref(),
             reference_time: Default::default(),
         }));

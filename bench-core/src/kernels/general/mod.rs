@@ -5,29 +5,25 @@
 //! *round* is one exchange and the sweeps that its ghosts allow, which are its *levels*. The runtime's
 //! iterations are rounds. For a chare at round `i`, each device does a [`Task`](super::Task) so:
 //!
-//! - `Fill` writes 1 to all of both `Block.field`, and the start to the own cells of both.
 //! - `Get` unpacks messages `i` from chares on this PE where they lie, with no copy between.
 //! - `Update` unpacks those from other PEs, sweeps each level, and packs messages `i + 1`.
-//! - `Compare` takes all fields. With `exchange_only` and a reference, it also compares each ghost that is
-//!   received with what message `i - 1` must have brought, and counts it as a cell.
 
 pub(crate) mod cuda;
 pub(crate) mod host;
 mod layout;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use halo_pattern::{CellBox, Directions};
-pub(crate) use host::{CompiledRule, HostRule};
+pub(crate) use host::HostRule;
 pub(crate) use layout::{GeneralLayout, HOST_PIECE_VALUES, MessageBox, PaddedArray, ShapeLayout};
 
-use super::Storage;
-use super::layout::Block;
+use super::Block;
+use super::common::arrays::{ArraySteps, ComparedGhosts, FieldArrays};
+use crate::Precision;
 use crate::kernel_shape::KernelShape;
 use crate::rule::TracedRule;
-use crate::{Precision, Result};
 
 /// The levels of each round.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -91,43 +87,26 @@ impl GeneralSpec {
         self.layout.fields / self.rule.coupled_fields()
     }
 
-    /// The bytes of each of `Block.field`. With several plain levels, scratch arrays follow the fields'.
-    pub fn field_bytes(&self, shape: usize) -> u64 {
-        self.layout.arrays_bytes(shape) * if self.levels.most > 1 && !self.one_pass { 2 } else { 1 }
+    pub fn arrays(&self) -> FieldArrays {
+        let steps = |ShapeLayout { array, .. }| {
+            let [pitch, plane, first, stride] =
+                [array.pitch, array.plane, array.first, array.stride].map(u64::from);
+            ArraySteps { pitch, plane, first, stride }
+        };
+        let ghosts = || ComparedGhosts { depth: self.layout.depth, fields: self.layout.exchanged.clone() };
+        FieldArrays {
+            shapes: self.layout.shapes.map(steps),
+            precision: self.precision,
+            fields: self.layout.fields,
+            has_scratch: self.levels.most > 1 && !self.one_pass,
+            exchange_only: self.exchange_only.then(ghosts),
+        }
     }
 
     /// The padded arrays that hold a block's cells after `round` rounds.
     #[inline]
     pub fn cells(&self, block: &Block, round: u32) -> u64 {
         block.field[if self.exchange_only { 0 } else { round as usize % 2 }]
-    }
-
-    /// See [`KernelSpec::read_rows`](super::KernelSpec::read_rows).
-    pub(super) fn read_rows(
-        &self,
-        storage: &Storage,
-        slot: usize,
-        round: u32,
-        field: u32,
-        rows: Range<usize>,
-    ) -> Result<Vec<f64>> {
-        let (block, value_bytes) = (&storage.blocks[slot], self.layout.value_bytes as usize);
-        let (array, [width, height, _]) =
-            (self.layout.shapes[block.shape as usize].array, block.size.map(|side| side as usize));
-        let offset = |row: usize| {
-            (field as usize * array.stride as usize
-                + array.index([0, (row % height) as i64, (row / height) as i64]))
-                * value_bytes
-        };
-        let (first, row_bytes) = (offset(rows.start), width * value_bytes);
-        let mut padded = vec![0; offset(rows.end - 1) + row_bytes - first];
-        storage.read_field(slot, round, first, &mut padded)?;
-        let values = rows.flat_map(|row| padded[offset(row) - first..][..row_bytes].chunks(value_bytes));
-        let widen = |bytes: &[u8]| match self.precision {
-            Precision::F32 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
-            Precision::F64 => bytemuck::pod_read_unaligned::<f64>(bytes),
-        };
-        Ok(values.map(widen).collect())
     }
 
     /// A level of a round, if the round has it. Levels between the first and the last alternate between

@@ -8,7 +8,7 @@ use hdrhistogram::Histogram;
 
 use crate::Result;
 use crate::config::{Iteration, Rounds};
-use crate::kernels::layout::SlotRange;
+use crate::kernels::SlotRange;
 
 pub(super) struct IterationTracker {
     rounds: Rounds,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use halo_pattern::Table;
 
 use crate::config::Lag;
-use crate::kernels::layout::SlotRange;
+use crate::kernels::SlotRange;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {

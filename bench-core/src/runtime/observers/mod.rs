@@ -20,8 +20,7 @@ use tracer::{Mark, Tracer};
 use super::work::Work;
 use crate::Result;
 use crate::config::{Iteration, Settings};
-use crate::kernels::layout::SlotRange;
-use crate::kernels::{Kernels, Part};
+use crate::kernels::{Kernels, SlotRange, UpdatePart};
 
 /// The stream for a chare's work, and its number.
 pub(super) type StreamOf<'a, 's> = &'a dyn Fn(u32, Work) -> (u32, &'s Stream);
@@ -233,11 +232,16 @@ impl Observers {
     }
 
     /// As `before_launch`, for a part of every chare's update. The rim reads the messages from other PEs.
-    pub(super) fn before_part(&mut self, part: Part, iteration: Iteration, stream: &Stream) -> Result<()> {
+    pub(super) fn before_part(
+        &mut self,
+        part: UpdatePart,
+        iteration: Iteration,
+        stream: &Stream,
+    ) -> Result<()> {
         let is_due = |&(slot, due): &(u32, Iteration)| {
             let block = &self.kernels.storage.blocks[slot as usize];
             let is_remote = block.receives().iter().next().is_some_and(|from| block.remote().contains(from));
-            due == iteration && is_remote == (part == Part::Rim)
+            due == iteration && is_remote == (part == UpdatePart::Rim)
         };
         self.kernels
             .corruption

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::StreamOf;
 use crate::Result;
 use crate::config::Iteration;
-use crate::kernels::layout::SlotRange;
+use crate::kernels::SlotRange;
 use crate::runtime::work::Work;
 
 /// The whole job records this many marks, and then stops: about 20 MB of JSON.

@@ -10,7 +10,7 @@ use halo_pattern::{Direction, Directions, Table};
 
 use super::wake::WakeSet;
 use crate::config::{Gate, Iteration};
-use crate::kernels::layout::SlotRange;
+use crate::kernels::SlotRange;
 use crate::runtime::chare::{Chare, Update};
 use crate::runtime::work::Work;
 

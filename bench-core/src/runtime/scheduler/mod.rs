@@ -31,7 +31,7 @@ use super::observers::Observers;
 use super::work::Work;
 use crate::Result;
 use crate::config::Iteration;
-use crate::kernels::layout::SlotRange;
+use crate::kernels::SlotRange;
 
 /// A large boundary goes in several launches, so that publishing one overlaps computing the next.
 /// With bundles, each launch is one group's. Without, it has this many chares.

@@ -8,20 +8,18 @@
 use std::sync::Arc;
 
 use bytemuck::NoUninit;
-use device_buffer::{CudaKernel, Stream, Transfer};
+use device_buffer::{CudaKernel, Stream};
 use halo_pattern::{Direction, Directions};
 
-use super::parameters::{ExchangeLaunch, PIECE_VALUES, PassLaunch, Share, Tables, VerifyLaunch};
-use super::{Compiled, RuleKernels, thread_blocks_for};
-use crate::kernels::cuda::{Batch, Divisor, PeTables, THREADS, WARPS};
-use crate::kernels::layout::{DataflowBatch, InitialField, ReferenceBox, SlotRange};
-use crate::kernels::{KernelSpec, Launcher, Part, Storage, Task};
-use crate::{Failure, Result};
+use super::parameters::{ExchangeLaunch, PIECE_VALUES, PassLaunch, Share, Tables};
+use super::{Compiled, RuleKernels};
+use crate::Result;
+use crate::kernels::common::cuda::{Batch, Divisor, PeTables, WARPS};
+use crate::kernels::{KernelSpec, Launcher, SlotRange, Storage, Task, UpdatePart};
 
 pub(super) struct GeneralLauncher {
     program: Arc<Compiled>,
     tables: Tables,
-    start: InitialField,
     /// The size of the largest block.
     block: [u32; 3],
     /// See `ExchangeLaunch::first_piece`.
@@ -57,7 +55,6 @@ impl GeneralLauncher {
                 thickness: layout.depth.map(|[low, high]| low.max(high)),
                 levels: general.levels,
             },
-            start: spec.initial,
             block: spec.grid.block(),
             first_piece,
             unpacking_slots: last_unpacking.filter(|_| spec.moves_cells).map_or(0, |slot| slot as u32 + 1),
@@ -86,14 +83,6 @@ impl Launches<'_> {
         // SAFETY: the parameter mirrors the kernel's. Freeing the storage waits for the GPU.
         unsafe { self.stream.launch_cuda(kernel, grid, threads, parameter)? };
         Ok(1)
-    }
-
-    /// A kernel of `verify.cu`, for this many padded arrays of each chare.
-    fn verify(&self, kernel: &CudaKernel, arrays: u32, region: ReferenceBox) -> Result<u64> {
-        let GeneralLauncher { program, tables, start, .. } = self.launcher;
-        let parts = thread_blocks_for(program.general.layout.shapes[0].array.stride.into());
-        let launch = VerifyLaunch { tables: *tables, start: *start, region, ranges: self.batch.ranges };
-        self.launch(kernel, [self.batch.chares, parts, arrays], [THREADS, 1, 1], &launch)
     }
 
     /// A kernel of `exchange.cu`.
@@ -151,15 +140,16 @@ impl Launches<'_> {
 
     /// Of a chare that exchanges with another PE, `Interior` does the tiles of the first pass that are away
     /// from those messages, and `Rim` all the rest.
-    fn update(&self, part: Part) -> Result<u64> {
+    fn update(&self, part: UpdatePart) -> Result<u64> {
         let program = &self.launcher.program;
         let shares @ [_, share_of_pack] = match part {
-            Part::Whole | Part::Cells => [Share::All; 2],
-            Part::Interior => [Share::InteriorTiles, Share::InteriorChares],
-            Part::Rim => [Share::RimTiles, Share::All],
+            UpdatePart::Whole | UpdatePart::Cells => [Share::All; 2],
+            UpdatePart::Interior => [Share::InteriorTiles, Share::InteriorChares],
+            UpdatePart::Rim => [Share::RimTiles, Share::All],
         };
-        let packs = part != Part::Cells;
-        let mut launches = if matches!(part, Part::Whole | Part::Rim) { self.unpack()? } else { 0 };
+        let packs = part != UpdatePart::Cells;
+        let mut launches =
+            if matches!(part, UpdatePart::Whole | UpdatePart::Rim) { self.unpack()? } else { 0 };
         if let Some(rule) = &program.rule {
             launches += self.passes(rule, shares, packs)?;
         }
@@ -171,17 +161,11 @@ impl Launches<'_> {
 
     fn task(&self, task: Task) -> Result<u64> {
         let program = &self.launcher.program;
-        let layout = &program.general.layout;
         match task {
-            Task::Fill => {
-                let with_scratch = (program.general.field_bytes(0) / layout.arrays_bytes(0)) as u32;
-                self.verify(&program.fill, with_scratch * layout.fields, ReferenceBox::default())
-            }
             Task::Pack => self.exchange(&program.pack, self.batch, Share::All),
             Task::Update(part) => self.update(part),
             Task::Stage => self.exchange(&program.stage, self.batch, Share::All),
             Task::Get => self.exchange(&program.get, self.batch, Share::All),
-            Task::Compare(region) => self.verify(&program.compare, layout.fields, region),
         }
     }
 }
@@ -189,24 +173,5 @@ impl Launches<'_> {
 impl Launcher for GeneralLauncher {
     fn launch(&self, stream: &Stream, task: Task, ranges: &[SlotRange]) -> Result<u64> {
         Batch::split(ranges).map(|batch| Launches { launcher: self, stream, batch }.task(task)).sum()
-    }
-
-    unsafe fn flow(&self, _: &Stream, _: DataflowBatch) -> Result<u64> {
-        Err(Failure::internal("the general kernels have no dataflow form"))
-    }
-
-    fn tickets(&self, _: u32) -> u32 {
-        0
-    }
-
-    unsafe fn flip(&self, stream: &Stream, address: u64) -> Result<u64> {
-        // SAFETY: the kernel takes one address, which the caller vouches for.
-        unsafe { stream.launch_cuda(&self.program.flip, [1; 3], [1; 3], &address)? };
-        Ok(1)
-    }
-
-    unsafe fn copy(&self, stream: &Stream, transfer: Transfer) -> Result<()> {
-        // SAFETY: the caller's promise.
-        Ok(unsafe { stream.copy(&[transfer]) }?)
     }
 }

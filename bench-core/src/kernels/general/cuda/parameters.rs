@@ -1,12 +1,12 @@
-//! What Rust and the CUDA source must agree on, beyond `kernels/cuda/parameters.rs`. The constants are written
+//! What Rust and the CUDA source must agree on, beyond `common/cuda/parameters.rs`. The constants are written
 //! into the source from here, and so is an assertion of each structure's size.
 
 use bytemuck::{Pod, Zeroable};
-use halo_pattern::{Direction, Directions};
+use halo_pattern::Direction;
 
-use crate::kernels::cuda::{Divisor, PeTables, RANGES, size_assertions};
+use crate::kernels::SlotRange;
+use crate::kernels::common::cuda::{Divisor, PeTables, RANGES, size_assertions};
 use crate::kernels::general::{Levels, MessageBox, PaddedArray, ShapeLayout};
-use crate::kernels::layout::{InitialField, ReferenceBox, SlotRange};
 
 /// The values of a message that a lane has in flight.
 const AT_ONCE: u32 = 8;
@@ -35,21 +35,12 @@ pub(super) fn constants() -> String {
         ("RIM_TILES", Share::RimTiles as u32),
         ("INTERIOR_CHARES", Share::InteriorChares as u32),
     ];
-    let towards = |axis: usize, step| {
-        Directions::ALL
-            .iter()
-            .filter(|direction| direction.steps()[axis] == step)
-            .collect::<Directions>()
-            .bits()
-    };
-    let towards = [0, 1, 2].map(|axis| format!("{{{}, {}}}", towards(axis, -1), towards(axis, 1)));
     numbers.map(|(name, value)| format!("constexpr int {name} = {value};\n")).concat()
-        + &format!("#define TOWARDS {{{}}}", towards.join(", "))
 }
 
 pub(super) fn assertions() -> String {
     size_assertions!(PaddedArray, MessageBox, ShapeLayout, Levels, Tables, Tiling)
-        + &size_assertions!(ExchangeLaunch, PassLaunch, VerifyLaunch, ReferenceLaunch)
+        + &size_assertions!(ExchangeLaunch, PassLaunch)
 }
 
 /// `tables.cu` says what the members of these are.
@@ -104,22 +95,4 @@ pub(super) struct PassLaunch {
     pub packs: u32,
     pub padding: u32,
     pub ranges: [SlotRange; RANGES],
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct VerifyLaunch {
-    pub tables: Tables,
-    pub start: InitialField,
-    pub region: ReferenceBox,
-    pub ranges: [SlotRange; RANGES],
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct ReferenceLaunch {
-    pub start: InitialField,
-    pub to: ReferenceBox,
-    pub from: u64,
-    pub groups: u64,
 }

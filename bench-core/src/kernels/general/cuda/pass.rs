@@ -6,7 +6,7 @@
 use super::parameters::Tiling;
 use super::rule::Schedule;
 use crate::kernel_shape::{KernelShape, Knob};
-use crate::kernels::cuda::Divisor;
+use crate::kernels::common::cuda::Divisor;
 use crate::rule::TracedRule;
 
 /// The most levels in a pass, in 2D and in 3D. More would not fit in registers.

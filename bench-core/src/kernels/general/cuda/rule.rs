@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 
-use crate::rule::{Binary, Operation, Point, TracedRule, Unary};
+use crate::rule::{Operation, Point, TracedRule};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Keep {
@@ -78,7 +78,7 @@ impl Schedule {
                 made.push((source, Some(plane.abs_diff(dz))));
                 continue;
             }
-            let operands = operands(&operation).into_iter().map(|operand| made[operand]).collect::<Vec<_>>();
+            let operands = operation.operands().into_iter().map(|operand| made[operand]).collect::<Vec<_>>();
             let soonest = operands.iter().filter_map(|&(_, lead)| lead).min();
             let lead = soonest.map(|lead| if keep == Keep::PartialResults { lead } else { 0 });
             let operands =
@@ -117,7 +117,7 @@ impl Schedule {
         let mut lines = Vec::new();
         for (index, source) in self.sources.iter().enumerate() {
             let operands: Vec<_> = source.operands.iter().copied().map(value).collect();
-            lines.push(format!("const real v{index} = {};", expression(source.operation, &operands)));
+            lines.push(format!("const real v{index} = {};", source.operation.cuda(&operands, "real")));
         }
         for (field, &result) in self.results.iter().enumerate() {
             lines.push(format!("next[{field}] = {};", value(result)));
@@ -129,38 +129,6 @@ impl Schedule {
         }
         let head = format!("__device__ __forceinline__ void {name}(Read at, real* carried, real* next)");
         format!("template <class Read>\n{head} {{\n  {}\n}}", lines.join("\n  "))
-    }
-}
-
-fn operands(operation: &Operation) -> Vec<usize> {
-    match *operation {
-        Operation::Read(_) | Operation::Constant(_) => Vec::new(),
-        Operation::Unary(_, a) => vec![a],
-        Operation::Binary(_, a, b) => vec![a, b],
-        Operation::Stencil(cells) => cells.into(),
-    }
-}
-
-fn expression(operation: Operation, operands: &[String]) -> String {
-    match operation {
-        Operation::Read(Point { field, offset: [dx, dy, dz] }) => format!("at({field}, {dx}, {dy}, {dz})"),
-        // As bits, which also serves an infinity.
-        Operation::Constant(bits) => format!("real(__longlong_as_double({bits:#x}ull))"),
-        Operation::Unary(Unary::Negate, _) => format!("-{}", operands[0]),
-        Operation::Unary(Unary::Sqrt, _) => format!("sqrt({})", operands[0]),
-        Operation::Unary(Unary::Abs, _) => format!("fabs({})", operands[0]),
-        Operation::Binary(operation, ..) => {
-            let (a, b) = (&operands[0], &operands[1]);
-            match operation {
-                Binary::Add => format!("{a} + {b}"),
-                Binary::Subtract => format!("{a} - {b}"),
-                Binary::Multiply => format!("{a} * {b}"),
-                Binary::Divide => format!("{a} / {b}"),
-                Binary::Min => format!("{a} < {b} ? {a} : {b}"),
-                Binary::Max => format!("{a} > {b} ? {a} : {b}"),
-            }
-        }
-        Operation::Stencil(_) => format!("stencil({})", operands.join(", ")),
     }
 }
 

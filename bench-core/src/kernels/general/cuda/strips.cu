@@ -161,7 +161,7 @@ extern "C" __global__ void __launch_bounds__(PASS_THREADS, PASS_BLOCKS) strips(P
     grid[axis][1] = b.receives >> (2 * axis + 1) & 1 ? FAR : b.size[axis];
     is_plain &= tile.first[axis] - LEVELS >= grid[axis][0] && tile.end[axis] + LEVELS <= grid[axis][1];
   }
-  as_load_of(t.loads, t.load_stride, tile.slot, tile.round, [&] {
+  timed_for_balancer(t.loads, t.load_stride, tile.slot, tile.round, [&] {
     if (is_plain) stream_tile<true>(tile, grid, warp, outer);
     else stream_tile<false>(tile, grid, warp, outer);
     if (launch.packs && tile.ends_round) pack_tile(t, tile, warp);

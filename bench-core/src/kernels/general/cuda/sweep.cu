@@ -67,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(PASS_THREADS, PASS_BLOCKS) sweep(PA
   const u32 thread = threadIdx.x & ((1 << tiling.thread_bits) - 1), lane = thread & ((1 << tiling.lane_bits) - 1);
   Tile tile;
   if (!find_tile(launch, nth, tile)) return;
-  as_load_of(launch.tables.loads, launch.tables.load_stride, tile.slot, tile.round, [&] {
+  timed_for_balancer(launch.tables.loads, launch.tables.load_stride, tile.slot, tile.round, [&] {
     sweep_patch(tile, tile.aligned_x + lane * VECTOR_CELLS, tile.first[1] + (thread >> tiling.lane_bits) * PATCH_ROWS);
   });
 }

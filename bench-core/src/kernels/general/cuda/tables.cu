@@ -1,5 +1,5 @@
 // The types of parameters.rs and of the general layout, for the GPU.
-// Ahead of this file come the type `real`, the constants from parameters.rs, and kernels/cuda/shared.cu.
+// Ahead of this file come common/cuda/shared.cu and the constants from parameters.rs.
 
 struct PaddedArray {
   u32 pitch, plane, first, stride;
@@ -50,39 +50,6 @@ struct PassLaunch {
   u32 pass, chares, share, packs, padding;
   SlotRange ranges[RANGES];
 };
-
-struct VerifyLaunch {
-  Tables tables;
-  InitialField start;
-  ReferenceBox region;
-  SlotRange ranges[RANGES];
-};
-struct ReferenceLaunch {
-  InitialField start;
-  ReferenceBox to;
-  const real* from;
-  u64 groups;  // of coupled fields
-};
-
-// A value as an integer, for all that moves or compares values.
-template <int BYTES>
-struct Unsigned {
-  using Type = u64;
-};
-template <>
-struct Unsigned<4> {
-  using Type = u32;
-};
-using Bits = Unsigned<sizeof(real)>::Type;
-
-__device__ __forceinline__ u64 bits_of(double value) { return __double_as_longlong(value); }
-__device__ __forceinline__ u32 bits_of(float value) { return __float_as_uint(value); }
-
-// The directions that have a step towards the low side of an axis, which is 0, or the high one.
-__device__ __forceinline__ u32 towards(int axis, int side) {
-  constexpr u32 SETS[3][2] = TOWARDS;
-  return SETS[axis][side];
-}
 
 __device__ __forceinline__ u32 remote_directions(const Block& b) { return (b.receives | b.sends) & ~b.local; }
 

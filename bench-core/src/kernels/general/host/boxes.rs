@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use super::line::{LINE_BYTES, stream_words};
-use super::real::Real;
-use super::sweep::prefetch;
+use crate::kernels::common::host::real::Real;
+use crate::kernels::common::host::simd::{Instructions, LINE_BYTES, prefetch, stream_words, vectorised};
 use crate::kernels::general::{MessageBox, PaddedArray};
 
 /// Rows of a few values are a cache miss each, so this many are asked for ahead.
@@ -24,7 +23,7 @@ impl<T: Real> Piece<'_, T> {
     /// Copies these values of the box to `dense`, and adds `salt` to their bits.
     pub unsafe fn pack(self, values: Range<usize>, salt: u32) {
         // SAFETY: the caller vouches for the memory.
-        unsafe { self.copy::<true>(values, salt) }
+        unsafe { copy::<T, true>(self, values, salt) }
     }
 
     /// Copies them from there. If it `streams`, rows of whole cache lines go past the cache, and a fence must follow.
@@ -34,7 +33,7 @@ impl<T: Real> Piece<'_, T> {
         let first = self.array.wrapping_add(self.cells.first as usize);
         if !(streams && width.is_multiple_of(line) && first.addr().is_multiple_of(LINE_BYTES)) {
             // SAFETY: the caller vouches for the memory.
-            return unsafe { self.copy::<false>(values, 0) };
+            return unsafe { copy::<T, false>(self, values, 0) };
         }
         let (row, mut x, mut done) = (values.start / width, values.start % width, 0);
         let (mut y, mut z) = (row % height, row / height);
@@ -49,37 +48,6 @@ impl<T: Real> Piece<'_, T> {
             };
             (done, x) = (done + count, 0);
             (y, z) = if y + 1 == height { (0, z + 1) } else { (y + 1, z) };
-        }
-    }
-
-    unsafe fn copy<const PACKS: bool>(self, values: Range<usize>, salt: u32) {
-        // SAFETY: the caller vouches for the memory, and the processor has what each version needs.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            if is_x86_feature_detected!("avx2") {
-                return self.copy_with_avx2::<PACKS>(values, salt);
-            }
-            self.copy_by_width::<PACKS>(values, salt)
-        }
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2")]
-    unsafe fn copy_with_avx2<const PACKS: bool>(self, values: Range<usize>, salt: u32) {
-        // SAFETY: the caller's promise.
-        unsafe { self.copy_by_width::<PACKS>(values, salt) }
-    }
-
-    #[inline(always)]
-    unsafe fn copy_by_width<const PACKS: bool>(self, values: Range<usize>, salt: u32) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self.cells.size[0] {
-                1 => self.copy_rows::<PACKS, 1>(values, salt),
-                2..4 => self.copy_rows::<PACKS, 2>(values, salt),
-                4..8 => self.copy_rows::<PACKS, 4>(values, salt),
-                _ => self.copy_rows::<PACKS, 8>(values, salt),
-            }
         }
     }
 
@@ -120,6 +88,32 @@ impl<T: Real> Piece<'_, T> {
             if y == height {
                 (y, z) = (0, z + 1);
             }
+        }
+    }
+}
+
+vectorised! {
+    unsafe fn copy[T: Real, const PACKS: bool](piece: Piece<T>, values: Range<usize>, salt: u32)
+        = copy_by_width[T, PACKS];
+}
+
+#[inline(always)]
+#[expect(
+    clippy::extra_unused_type_parameters,
+    reason = "the compiler vectorises it for each instruction set"
+)]
+unsafe fn copy_by_width<I: Instructions, T: Real, const PACKS: bool>(
+    piece: Piece<T>,
+    values: Range<usize>,
+    salt: u32,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match piece.cells.size[0] {
+            1 => piece.copy_rows::<PACKS, 1>(values, salt),
+            2..4 => piece.copy_rows::<PACKS, 2>(values, salt),
+            4..8 => piece.copy_rows::<PACKS, 4>(values, salt),
+            _ => piece.copy_rows::<PACKS, 8>(values, salt),
         }
     }
 }

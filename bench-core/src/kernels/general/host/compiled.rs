@@ -1,12 +1,9 @@
 //! The host's tiles for a [`Rule`] and for a [`Stencil`], which are compiled for each.
 
-use super::line::{LINE_BYTES, Line};
 use super::sweep::{HostRule, ROWS, SweepBox, TileRule, sweep};
-use crate::rule::{Operand, Rule};
+use crate::kernels::common::host::simd::{LINE_BYTES, Vector};
+use crate::rule::{CompiledRule, Operand, Rule, strayed};
 use crate::{Cells, Precision, Stencil};
-
-/// A [`Rule`], called for a line of cells at a time.
-pub(crate) struct CompiledRule<R, const FIELDS: usize>(pub R);
 
 impl<const FIELDS: usize, R: Rule<FIELDS>> HostRule for CompiledRule<R, FIELDS> {
     unsafe fn sweep(&self, precision: Precision, cells: &SweepBox) {
@@ -19,7 +16,7 @@ impl<const FIELDS: usize, R: Rule<FIELDS>> TileRule for CompiledRule<R, FIELDS> 
     const FIELDS: usize = FIELDS;
 
     #[inline(always)]
-    unsafe fn tile<L: Line>(
+    unsafe fn tile<L: Vector>(
         &self,
         &SweepBox { input_steps: [pitch, plane, stride], reach, .. }: &SweepBox,
         input: *const L::Value,
@@ -27,7 +24,7 @@ impl<const FIELDS: usize, R: Rule<FIELDS>> TileRule for CompiledRule<R, FIELDS> 
         store: impl Fn(usize, usize, L),
     ) {
         for (row, offset) in rows.into_iter().enumerate() {
-            let next = self.0.update(
+            let next = self.rule.update(
                 #[inline(always)]
                 |field: usize, [dx, dy, dz]: [i32; 3]| {
                     // The arguments are constants, so the compiler moves this test out of the loops.
@@ -52,11 +49,6 @@ impl<const FIELDS: usize, R: Rule<FIELDS>> TileRule for CompiledRule<R, FIELDS> 
     }
 }
 
-#[cold]
-fn strayed() -> ! {
-    panic!("the rule read a cell that it did not read when it was first called; every call must do the same")
-}
-
 /// A user's [`Stencil`] takes only `f64`; see `TracedRule::of_stencil`.
 impl<S: Stencil> HostRule for S {
     unsafe fn sweep(&self, precision: Precision, cells: &SweepBox) {
@@ -70,7 +62,7 @@ struct OnStencil<'a, S>(&'a S);
 
 impl<S: Stencil> TileRule for OnStencil<'_, S> {
     #[inline(always)]
-    unsafe fn tile<L: Line>(
+    unsafe fn tile<L: Vector>(
         &self,
         &SweepBox { input_steps: [pitch, plane, _], reach, .. }: &SweepBox,
         input: *const L::Value,

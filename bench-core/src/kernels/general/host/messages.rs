@@ -6,13 +6,14 @@ use std::ops::Range;
 use halo_pattern::Directions;
 
 use super::boxes::Piece;
-use super::line::{fence, stream_words};
-use super::real::Real;
 use super::{HostChares, Unit};
+use crate::kernels::Counts;
+use crate::kernels::common::hash::seal;
+use crate::kernels::common::host::checksum::checksum;
+use crate::kernels::common::host::real::Real;
+use crate::kernels::common::host::results::ReadSeal;
+use crate::kernels::common::host::simd::{fence, stream_words};
 use crate::kernels::general::{HOST_PIECE_VALUES, MessageBox};
-use crate::kernels::hash::seal;
-use crate::kernels::host::checksum;
-use crate::kernels::layout::Counts;
 
 /// Of a shorter piece, too few cache lines are whole.
 const LEAST_STREAMED_WORDS: usize = 64;
@@ -123,7 +124,14 @@ impl<T: Real> HostChares<T> {
                         ghost.add(place.seal).write(found);
                     }
                     if found != seal(sum, listed.neighbour_id, from.opposite(), round) {
-                        storage.report(slot, from, listed.neighbour_id, place.field, round, (sum, found));
+                        storage.report(
+                            slot,
+                            from,
+                            listed.neighbour_id,
+                            place.field,
+                            round,
+                            ReadSeal { sum, sealed: found },
+                        );
                     }
                     let is_first = u64::from(place.nth == 0 && place.values.start == 0);
                     counts.messages_checked += is_first;

@@ -1,8 +1,8 @@
 //! The host's tiles for the rule `star`.
 
-use super::line::Line;
 use super::sweep::{HostRule, ROWS, SweepBox, TileRule, sweep};
 use crate::Precision;
+use crate::kernels::common::host::simd::Vector;
 use crate::rule::{Binary, Form, TracedRule};
 
 /// A radius of 8 in 3D, with corners.
@@ -57,7 +57,7 @@ macro_rules! add {
 }
 
 #[inline(always)]
-fn store_means<L: Line>([a, b, c, d]: [L; ROWS], weight: f64, store: impl Fn(usize, usize, L)) {
+fn store_means<L: Vector>([a, b, c, d]: [L; ROWS], weight: f64, store: impl Fn(usize, usize, L)) {
     let weight = L::constant(weight);
     store(0, 0, a.binary(Binary::Multiply, weight));
     store(0, 1, b.binary(Binary::Multiply, weight));
@@ -73,7 +73,7 @@ struct Sum<'a> {
 
 impl TileRule for Sum<'_> {
     #[inline(always)]
-    unsafe fn tile<L: Line>(
+    unsafe fn tile<L: Vector>(
         &self,
         _: &SweepBox,
         input: *const L::Value,
@@ -100,7 +100,7 @@ struct Cube<const LAYER_ROWS: usize>;
 
 impl<const LAYER_ROWS: usize> TileRule for Cube<LAYER_ROWS> {
     #[inline(always)]
-    unsafe fn tile<L: Line>(
+    unsafe fn tile<L: Vector>(
         &self,
         cells: &SweepBox,
         input: *const L::Value,

@@ -1,12 +1,15 @@
-//! Applying a rule to a box of cells on the host. The instruction set is chosen at run time.
+//! Applying a rule to a box of cells on the host.
 //!
 //! A box is cut into *tiles* of [`ROWS`] rows by one cache line. That is eight AVX vectors, whose sums are
 //! independent, so that a long chain of additions does not wait for each result. In 3D a tile's rows lie
 //! in consecutive planes, so they find each other's neighbours along z in the first-level cache. A
 //! *strip* is the tiles of some rows of those planes.
 
-use super::line::{LINE_BYTES, Line, PlainLine, fence};
 use crate::Precision;
+use crate::kernels::common::host::real::Real;
+use crate::kernels::common::host::simd::{
+    Instructions, LINE_BYTES, Line, Vector, fence, prefetch, vectorised,
+};
 
 pub(super) const ROWS: usize = 4;
 /// A sweep goes through all planes of a band of rows, which is so narrow that a strip reads at most this
@@ -45,23 +48,13 @@ pub(super) trait TileRule {
 
     /// `rows` are the offsets of the tile's rows from `input`. Those past the box repeat its last one.
     /// `store` takes a field, a row and its new values.
-    unsafe fn tile<L: Line>(
+    unsafe fn tile<L: Vector>(
         &self,
         cells: &SweepBox,
         input: *const L::Value,
         rows: [usize; ROWS],
         store: impl Fn(usize, usize, L),
     );
-}
-
-/// Asks for a cache line, which need not exist.
-#[inline(always)]
-pub(super) fn prefetch<T>(_line: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has the instruction, and it never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_line.cast())
-    };
 }
 
 /// Tiles that lie side by side along x, and then along the middle axis, which is neither x nor the outer
@@ -130,44 +123,34 @@ pub(super) unsafe fn sweep<R: TileRule>(rule: &R, precision: Precision, cells: &
     let streams = cells.streaming
         && is_aligned(cells.output.addr())
         && cells.output_steps.iter().all(|step| is_aligned(step * value_bytes));
-    #[allow(unused_mut)]
-    let mut sweep_strip: unsafe fn(&R, &SweepBox, &Strip) = match precision {
-        Precision::F32 => each_tile::<R, PlainLine<f32, 16>, false>,
-        Precision::F64 => each_tile::<R, PlainLine<f64, 8>, false>,
+    let sweep_strip: unsafe fn(&R, &SweepBox, &Strip) = match (precision, streams) {
+        (Precision::F32, false) => sweep_strip::<R, f32, false>,
+        (Precision::F32, true) => sweep_strip::<R, f32, true>,
+        (Precision::F64, false) => sweep_strip::<R, f64, false>,
+        (Precision::F64, true) => sweep_strip::<R, f64, true>,
     };
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        use super::line::avx::{F32Line, F64Line};
-        sweep_strip = match (precision, streams) {
-            (Precision::F32, false) => each_tile_with_avx2::<R, F32Line, false>,
-            (Precision::F32, true) => each_tile_with_avx2::<R, F32Line, true>,
-            (Precision::F64, false) => each_tile_with_avx2::<R, F64Line, false>,
-            (Precision::F64, true) => each_tile_with_avx2::<R, F64Line, true>,
-        };
-    }
-    // SAFETY: the caller's promise, and the processor has what the version needs.
+    // SAFETY: the caller's promise.
     cells.each_strip(value_bytes, R::FIELDS, &|strip| unsafe { sweep_strip(rule, cells, strip) });
     if streams {
         fence();
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-unsafe fn each_tile_with_avx2<R: TileRule, L: Line, const STREAMS: bool>(
+vectorised! {
+    unsafe fn sweep_strip[R: TileRule, T: Real, const STREAMS: bool](rule: &R, cells: &SweepBox, strip: &Strip)
+        = each_tile[R, T, STREAMS];
+}
+
+#[inline(always)]
+unsafe fn each_tile<I: Instructions, R: TileRule, T: Real, const STREAMS: bool>(
     rule: &R,
     cells: &SweepBox,
     strip: &Strip,
 ) {
-    // SAFETY: the caller's promise.
-    unsafe { each_tile::<R, L, STREAMS>(rule, cells, strip) }
-}
-
-#[inline(always)]
-unsafe fn each_tile<R: TileRule, L: Line, const STREAMS: bool>(rule: &R, cells: &SweepBox, strip: &Strip) {
+    let lanes = Line::<T, I>::LANES;
     let &Strip { first, rows: [input_rows, output_rows], count, steps, ahead } = strip;
     let (width, input_field, output_field) = (cells.size[0], cells.input_steps[2], cells.output_steps[2]);
-    let prefetch_input = |tile: *const L::Value| {
+    let prefetch_input = |tile: *const T| {
         for field in 0..R::FIELDS {
             for row in input_rows {
                 prefetch(tile.wrapping_add(ahead[0] + field * input_field + row));
@@ -175,8 +158,8 @@ unsafe fn each_tile<R: TileRule, L: Line, const STREAMS: bool>(rule: &R, cells: 
         }
     };
     for nth in 0..count {
-        let mut input = cells.input.cast::<L::Value>().wrapping_add(first[0] + nth * steps[0]);
-        let mut output = cells.output.cast::<L::Value>().wrapping_add(first[1] + nth * steps[1]);
+        let mut input = cells.input.cast::<T>().wrapping_add(first[0] + nth * steps[0]);
+        let mut output = cells.output.cast::<T>().wrapping_add(first[1] + nth * steps[1]);
         let mut left = width;
         while left > 0 {
             prefetch_input(input);
@@ -187,9 +170,9 @@ unsafe fn each_tile<R: TileRule, L: Line, const STREAMS: bool>(rule: &R, cells: 
                     input,
                     input_rows,
                     #[inline(always)]
-                    |field, row, line: L| {
+                    |field, row, line: Line<T, I>| {
                         let to = output.add(field * output_field + output_rows[row]);
-                        if left < L::LANES {
+                        if left < lanes {
                             line.store_first(left, to);
                         } else if STREAMS {
                             line.stream(to);
@@ -201,7 +184,7 @@ unsafe fn each_tile<R: TileRule, L: Line, const STREAMS: bool>(rule: &R, cells: 
                 )
             };
             (input, output, left) =
-                (input.wrapping_add(L::LANES), output.wrapping_add(L::LANES), left.saturating_sub(L::LANES));
+                (input.wrapping_add(lanes), output.wrapping_add(lanes), left.saturating_sub(lanes));
         }
         // The line of ghosts between two rows.
         prefetch_input(input);

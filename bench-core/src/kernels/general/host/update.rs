@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use halo_pattern::CellBox;
 
-use super::real::Real;
 use super::sweep::SweepBox;
 use super::{HostChares, Unit};
+use crate::kernels::common::host::real::Real;
 use crate::kernels::general::{Region, Sweep};
 
 impl<T: Real> HostChares<T> {

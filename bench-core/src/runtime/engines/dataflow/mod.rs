@@ -16,8 +16,8 @@ use halo_pattern::{Grid, Halo};
 
 use super::Engine;
 use crate::config::{Execution, Iteration, Settings};
-use crate::kernels::layout::{COUNTER_STRIDE, DataflowBatch, DataflowTask, SlotRange};
-use crate::kernels::{Kernels, upload};
+use crate::kernels::fused::{COUNTER_STRIDE, DataflowBatch, DataflowTask};
+use crate::kernels::{Kernels, SlotRange, upload};
 use crate::runtime::driver::{Driver, Goal, PeParts};
 use crate::runtime::observers::Observers;
 use crate::runtime::work::Work;
@@ -47,7 +47,7 @@ struct DataflowDriver {
     /// The tasks of a launch, by its number of iterations.
     orders: BTreeMap<u32, Buffer>,
     counters: Buffer,
-    /// The tickets that the kernel's launches have taken so far; see `kernels/cuda/dataflow.cu`.
+    /// The tickets that the kernel's launches have taken so far; see `kernels/fused/cuda/dataflow.cu`.
     tickets: u32,
     next: Iteration,
     goal: Iteration,
@@ -128,8 +128,8 @@ impl DataflowDriver {
         let side = cells.powf(1.0 / settings.problem.dimensions as f64);
         let window = grid.block().map(|block| ((side / f64::from(block)).round() as u32).max(1));
         let tasks = u64::from(grid.blocks()) * u64::from(phases);
-        let most =
-            (MAX_TASKS / tasks).min(MAX_TICKETS / tasks / u64::from(kernels.tickets(1) - kernels.tickets(0)));
+        let most = (MAX_TASKS / tasks)
+            .min(MAX_TICKETS / tasks / u64::from(kernels.tickets(1)? - kernels.tickets(0)?));
         let mut slots = vec![0; table.blocks().len()];
         table.blocks().iter().zip(0..).for_each(|(id, slot)| slots[id.0 as usize] = slot);
         Ok(Self {
@@ -161,7 +161,7 @@ impl DataflowDriver {
         self.observers.scheduling_begins();
         let length = self.length_from(self.next, self.goal);
         let tasks = &self.orders[&length];
-        let flow = DataflowBatch {
+        let batch = DataflowBatch {
             tasks: tasks.address(),
             counters: self.counters.address(),
             task_count: (tasks.len() / size_of::<DataflowTask>()) as u32,
@@ -169,11 +169,11 @@ impl DataflowDriver {
             first_iteration: self.next,
             phases: self.phases,
         };
-        self.tickets = self.tickets.wrapping_add(self.kernels.tickets(flow.task_count));
+        self.tickets = self.tickets.wrapping_add(self.kernels.tickets(batch.task_count)?);
         self.observers.scheduling_ends();
         self.observers.before_launch_in_place(self.next, &self.stream)?;
         // SAFETY: the tasks and the counters are kept until the stream is idle; see `drop`.
-        unsafe { self.kernels.flow(&self.stream, flow)? };
+        unsafe { self.kernels.launch_dataflow(&self.stream, batch)? };
         self.in_flight.push_back(self.stream.record()?);
         let all = [SlotRange::all(self.slots.len(), self.next)];
         self.observers.after_launch(now, Work::InteriorUpdate, &all, &|_, _| (0, &self.stream))?;

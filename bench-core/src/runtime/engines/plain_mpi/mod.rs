@@ -21,8 +21,7 @@ use crate::Result;
 use crate::config::flags::FaultKind;
 use crate::config::{Iteration, Messaging, Settings};
 use crate::failure::require;
-use crate::kernels::layout::SlotRange;
-use crate::kernels::{Kernels, Part};
+use crate::kernels::{Kernels, SlotRange, UpdatePart};
 use crate::runtime::driver::{Driver, Goal, PeParts};
 use crate::runtime::imbalance::Imbalance;
 use crate::runtime::observers::Observers;
@@ -112,7 +111,7 @@ struct PlainMpiDriver {
 
 impl PlainMpiDriver {
     /// Launches some work on the first `slots` blocks.
-    fn launch(&mut self, work: Work, part: Part, slots: usize, now: Duration) -> Result<()> {
+    fn launch(&mut self, work: Work, part: UpdatePart, slots: usize, now: Duration) -> Result<()> {
         let ranges = [SlotRange::all(slots, self.next)];
         let Self { kernels, stream, observers, .. } = self;
         observers.calling_device(|| match work {
@@ -125,11 +124,11 @@ impl PlainMpiDriver {
     fn begin_iteration(&mut self, now: Duration) -> Result<()> {
         self.exchange.begin(self.next, &self.stream, &mut self.observers)?;
         if self.has_local_edges {
-            self.launch(Work::Get, Part::Whole, self.blocks, now)?;
+            self.launch(Work::Get, UpdatePart::Whole, self.blocks, now)?;
         }
-        self.observers.before_part(Part::Interior, self.next, &self.stream)?;
+        self.observers.before_part(UpdatePart::Interior, self.next, &self.stream)?;
         self.awaits_messages = true;
-        self.launch(Work::InteriorUpdate, Part::Interior, self.blocks, now)?;
+        self.launch(Work::InteriorUpdate, UpdatePart::Interior, self.blocks, now)?;
         let whole = SlotRange {
             first: self.boundary as u32,
             ..SlotRange::all(self.blocks - self.boundary, self.next)
@@ -139,8 +138,8 @@ impl PlainMpiDriver {
 
     fn end_iteration(&mut self, now: Duration) -> Result<()> {
         if self.boundary > 0 {
-            self.observers.before_part(Part::Rim, self.next, &self.stream)?;
-            self.launch(Work::BoundaryUpdate, Part::Rim, self.boundary, now)?;
+            self.observers.before_part(UpdatePart::Rim, self.next, &self.stream)?;
+            self.launch(Work::BoundaryUpdate, UpdatePart::Rim, self.boundary, now)?;
             self.imbalance.repeat(
                 &self.kernels,
                 &self.stream,

@@ -7,7 +7,6 @@
 mod outgoing;
 mod planes;
 mod tiling;
-mod vector;
 mod wavefront;
 
 use std::cell::RefCell;
@@ -19,12 +18,15 @@ use planes::Store;
 use tiling::Tiling;
 use wavefront::{Ring, Tile};
 
-use super::real::Real;
 use super::{HostChares, Unit};
 use crate::Precision;
+use crate::kernels::common::host::real::Real;
 use crate::rule::built_in::{FivePoint, SevenPoint};
 use crate::rule::{Form, TracedRule};
 
+/// The cells in a vector, and in a cache line.
+const VECTOR: usize = 4;
+const LINE: usize = 8;
 /// The planes of each step, in 2D and in 3D. More share more loads, until the registers run out.
 const PLANES_2D: usize = 4;
 const PLANES_3D: usize = 2;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::super::sweep::prefetch;
+use crate::kernels::common::host::simd::prefetch;
 
 /// A message has left the cache since it was last used, so it is asked for this far ahead.
 const PREFETCH_CELLS: usize = 256;

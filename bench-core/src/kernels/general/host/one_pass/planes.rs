@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::super::sweep::prefetch;
-use super::vector::{LINE, VECTOR, Vector};
+use super::{LINE, VECTOR};
+use crate::kernels::common::host::simd::{Vector, prefetch};
 use crate::rule::{Operand, Rule};
 
 /// How the last level reaches the field.
@@ -39,7 +39,7 @@ impl<const N: usize> Planes<N> {
     ///
     /// The inputs must be readable for one cell around the vectors that are updated.
     #[inline(always)]
-    pub unsafe fn update<V: Vector, R: Rule>(&self, rule: &R, store: Option<Store>) {
+    pub unsafe fn update<V: Vector<Value = f64>, R: Rule>(&self, rule: &R, store: Option<Store>) {
         // SAFETY: the caller's promise. With its kind of store a constant, each loop is compiled apart.
         unsafe {
             match store {
@@ -51,7 +51,7 @@ impl<const N: usize> Planes<N> {
     }
 
     #[inline(always)]
-    unsafe fn each_row<V: Vector, R: Rule>(&self, rule: &R, store: Option<Store>) {
+    unsafe fn each_row<V: Vector<Value = f64>, R: Rule>(&self, rule: &R, store: Option<Store>) {
         let [field_pitch, field_plane] = self.field_steps;
         let (vector, line, end) = (VECTOR as isize, LINE as isize, self.xs.end);
         // SAFETY: all offsets are within what the caller vouches for.
@@ -93,7 +93,7 @@ impl<const N: usize> Planes<N> {
 
     /// Updates one vector of each plane, and returns them.
     #[inline(always)]
-    unsafe fn update_at<V: Vector, R: Rule>(&self, rule: &R, x: isize, y: isize) -> [V; N] {
+    unsafe fn update_at<V: Vector<Value = f64>, R: Rule>(&self, rule: &R, x: isize, y: isize) -> [V; N] {
         let mut next = [V::constant(0.0); N];
         for (n, next) in next.iter_mut().enumerate() {
             let [Operand(cells)] = rule.update(

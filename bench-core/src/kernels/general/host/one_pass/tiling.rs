@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::vector::LINE;
+use super::LINE;
 
 /// The widest tile in 2D and in 3D, and the most cells in its plane. The ring is then about the size of
 /// a second-level cache.

@@ -1,4 +1,4 @@
-//! All the levels of a round, in one pass over a tile. The instruction set is chosen at run time.
+//! All the levels of a round, in one pass over a tile.
 //!
 //! The pass goes along the grid's last axis, whose layers are called *planes* here; in 2D a plane is one
 //! row. Each step computes a few planes of every level, each level one plane behind the one before it. So
@@ -12,8 +12,9 @@ use std::ops::Range;
 
 use super::outgoing::Outgoing;
 use super::planes::{Planes, Store};
-use super::vector::{LINE, Portable, VECTOR, Vector};
+use super::{LINE, VECTOR};
 use crate::Rule;
+use crate::kernels::common::host::simd::{Instructions, Vector, fence, vectorised};
 
 /// The value of a cell outside the grid.
 const OUTSIDE: f64 = 1.0;
@@ -70,14 +71,8 @@ impl Ring {
     /// must hold the tile's cells.
     pub unsafe fn update<R: Rule, const PLANES: usize>(&mut self, rule: &R, tile: Tile) {
         self.lay_out(&tile, R::DIMENSIONS == 3, PLANES);
-        // SAFETY: the caller's promise, and the processor has what each version needs.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            if is_x86_feature_detected!("avx2") {
-                return self.pass_with_avx2::<R, PLANES>(rule, tile);
-            }
-            self.pass::<Portable, R, PLANES>(rule, tile);
-        }
+        // SAFETY: the caller's promise.
+        unsafe { pass::<R, PLANES>(self, rule, tile) }
     }
 
     fn lay_out(&mut self, tile: &Tile, is_3d: bool, planes_per_step: usize) {
@@ -128,18 +123,8 @@ impl Ring {
         }));
     }
 
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2")]
-    unsafe fn pass_with_avx2<R: Rule, const PLANES: usize>(&self, rule: &R, tile: Tile) {
-        // SAFETY: the caller's promise. The fence orders the streaming stores before the tile counts as done.
-        unsafe {
-            self.pass::<super::vector::Avx, R, PLANES>(rule, tile);
-            std::arch::x86_64::_mm_sfence();
-        }
-    }
-
     #[inline(always)]
-    unsafe fn pass<V: Vector, R: Rule, const PLANES: usize>(&self, rule: &R, tile: Tile) {
+    unsafe fn pass<V: Vector<Value = f64>, R: Rule, const PLANES: usize>(&self, rule: &R, tile: Tile) {
         let (behind, planes) = (tile.levels as isize - 1, PLANES as isize);
         // The first level's first plane in each step, and its slot.
         let mut front_slot = 0;
@@ -173,7 +158,7 @@ impl Ring {
 
     /// Computes `N` planes of a level, from plane `z` on, into the slots from `slot` on.
     #[inline(always)]
-    unsafe fn advance<V: Vector, R: Rule, const N: usize>(
+    unsafe fn advance<V: Vector<Value = f64>, R: Rule, const N: usize>(
         &self,
         rule: &R,
         tile: &Tile,
@@ -218,6 +203,18 @@ impl Ring {
     }
 }
 
+vectorised! {
+    unsafe fn pass[R: Rule, const PLANES: usize](ring: &Ring, rule: &R, tile: Tile) = pass_and_fence[R, PLANES];
+}
+
+#[inline(always)]
+unsafe fn pass_and_fence<I: Instructions, R: Rule, const PLANES: usize>(ring: &Ring, rule: &R, tile: Tile) {
+    const { assert!(I::F64::LANES == VECTOR) };
+    // SAFETY: the caller's promise.
+    unsafe { ring.pass::<I::F64, R, PLANES>(rule, tile) };
+    fence();
+}
+
 impl Level {
     /// Writes those cells of plane `z` that lie outside the grid. `plane` must hold all that are needed.
     unsafe fn fill_outside(&self, z: isize, plane: *mut f64, pitch: usize) {
@@ -238,6 +235,7 @@ impl Level {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kernels::common::host::simd::Portable;
     use crate::rule::built_in::SevenPoint;
 
     /// The tests of whole runs reach only the version that this processor takes.
@@ -267,7 +265,7 @@ mod tests {
             // SAFETY: there are 8 cells around the tile.
             unsafe {
                 match is_portable {
-                    true => ring.pass::<Portable, _, 2>(&SevenPoint, tile),
+                    true => pass_and_fence::<Portable, _, 2>(&ring, &SevenPoint, tile),
                     false => ring.update::<_, 2>(&SevenPoint, tile),
                 }
             }

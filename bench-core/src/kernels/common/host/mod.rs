@@ -1,0 +1,9 @@
+//! What the host's fused and general kernels share.
+
+pub(crate) mod checksum;
+pub(crate) mod parts;
+pub(crate) mod real;
+pub(crate) mod reference;
+pub(crate) mod results;
+pub(crate) mod simd;
+pub(crate) mod untimed;
