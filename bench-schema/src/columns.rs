@@ -1,6 +1,6 @@
 //! The table of columns. A new column is one entry here, and one call of `Row::set` where its value is known.
 //!
-//! Users' scripts read columns by name, so never rename one.
+//! An entry's comment is what `halobench columns` tells users. Their scripts read columns by name, so never rename one.
 
 use crate::RowKind;
 
@@ -62,14 +62,19 @@ macro_rules! columns {
         const CASE_COLUMNS: usize = ENVIRONMENT_COLUMNS + columns!(@count $($configuration)*);
     };
     (@count $($(#[$doc:meta])+ $column:ident = $entry:expr,)*) => { [$(Column::$column),*].len() };
-    ($($(#[$doc:meta])+ $column:ident = $entry:expr,)*) => {
+    ($($(#[doc = $doc:literal])+ $column:ident = $entry:expr,)*) => {
         /// A column of the CSV files.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub enum Column { $($(#[$doc])+ $column),* }
+        pub enum Column { $($(#[doc = $doc])+ $column),* }
 
         impl Column {
             /// In the order of the table.
             pub const ALL: &[Column] = &[$(Column::$column),*];
+
+            /// What it holds: the comment on its entry, as one line.
+            pub fn description(self) -> &'static str {
+                [$(concat!($($doc),+)),*][self as usize].trim_start()
+            }
         }
 
         static ENTRIES: [Entry; Column::ALL.len()] = {
@@ -102,13 +107,15 @@ columns! {
         Hosts = column("hosts", Whole, ALL).usually("1"),
         /// Rank 0's RDMA device, port and GID index; in a rank's row, its own.
         Nic = column("nic", Text, JOB | RANK),
-        /// What a Charm++ log says of its runtime and machine.
+        /// A Charm++ log's start-up lines, less those that all the logs share. Runs that differ in it are not pooled, but
+        /// `compare` matches them and names the difference.
         Runtime = column("log_runtime", Text, HALOBENCH).usually("usual"),
     }
     configuration {
         /// The program.
         Benchmark = column("benchmark", Keyword, JOB | PAIR),
-        /// What a Charm++ log says of its experiment that no other column holds.
+        /// A Charm++ log's title, its `CharmLB>` lines and any setting that no other column holds. Runs that differ in it
+        /// are different experiments.
         LogSettings = column("log_settings", Text, HALOBENCH).usually("none"),
         /// The grid's width.
         GridW = column("grid_w", Whole, JOB),
@@ -249,9 +256,11 @@ columns! {
         RowNumber = column("row_number", Whole, ALL),
         /// 1 in the last of those rows. A run that has no such row did not end.
         Ended = column("ended", Whole, ALL),
-        /// Whether the reuse policy can overwrite an unread message of this halo.
+        /// 1 if the reuse policy can overwrite an unread message of this halo. A failure is then no evidence about the
+        /// machine.
         CanRace = column("can_race", Whole, JOB | RANK),
-        /// The shape that ran, or `fixed`. Like the code, it may differ between two runs of one command line.
+        /// The shape that ran, such as `cells=2+rows=128+ahead=3+groups=4`, or `fixed` if the case has none. It may differ
+        /// between two runs of one command line.
         KernelShape = column("kernel_shape", Keyword, JOB),
         /// The names of the warnings, joined by `+`.
         Warnings = column("warnings", Text, ALL),
@@ -259,11 +268,11 @@ columns! {
         // What a rank ran on.
         /// The rank.
         Rank = column("rank", Whole, RANK),
-        /// Its GPUs' numbers among those that it sees, separated by spaces.
+        /// Its GPUs' numbers among those that it sees, separated by spaces. They depend on `CUDA_VISIBLE_DEVICES`.
         Gpu = column("gpu", Setting, RANK),
-        /// Their UUIDs, as `nvidia-smi -L` writes them.
+        /// Their UUIDs as `nvidia-smi -L` writes them, `GPU-` or `MIG-` first.
         GpuUuid = column("gpu_uuid", Text, RANK),
-        /// Their PCI addresses.
+        /// Their PCI addresses, such as `0000:1b:00.0`.
         GpuPci = column("gpu_pci", Keyword, RANK),
         /// The distinct GPUs that the ranks of its host see, used or not.
         HostGpus = column("host_gpus", Whole, RANK),
@@ -319,23 +328,31 @@ columns! {
         CommUs = column("comm_us", Decimal, JOB | RANK),
         /// For each iteration, the time that a PE had nothing to do.
         WaitUs = column("wait_us", Decimal, JOB | RANK),
-        /// All PEs copying their own cells once: the best of seven samples in this repetition.
+        /// The floor: all PEs copying their own cells of every field once, without ghosts, by `memcpy` on each thread or
+        /// by `cuMemcpyAsync`. It is the best of seven samples in this repetition.
         FloorUs = column("floor_us", Decimal, JOB | RANK),
-        /// The scheduler's busy time for each chare and iteration.
+        /// The scheduler's busy time for each chare and iteration. It includes building descriptors and posting sends and
+        /// gets, but not launches, kernels, or polls of the device or the endpoint.
         SchedNsPerChareIter = column("sched_ns_per_chare_iter", Decimal, JOB | RANK),
-        /// The reference and the final comparison.
+        /// The time of the reference and the final comparison. With a balancer, also that of moving the chares back to
+        /// where they began, for that comparison.
         VerifyS = column("verify_s", Decimal, JOB | RANK),
-        /// With `--profile`: a device's mean time in updates, in each iteration.
+        /// With `--profile`: a device's mean time in updates, with their checks and packing, in each iteration. On a GPU
+        /// each launch is timed by events, and work that overlaps counts once. On the host it is the mean over the threads.
+        /// Empty if ranks share a GPU.
         BusyUpdateUs = column("busy_update_us", Decimal, JOB | RANK),
-        /// The same in copies.
+        /// The same in copies, which are the gets and the staging. What MPI or a NIC moves by itself does not count.
         BusyCopyUs = column("busy_copy_us", Decimal, JOB | RANK),
-        /// The rest of `avg_iter_us`.
+        /// The rest of `avg_iter_us`. On the host, scheduling counts as idle.
         IdleUs = column("idle_us", Decimal, JOB | RANK),
-        /// The balancings after the warm-up, in all.
+        /// The balancings after the warm-up, in all. Each counts from when the ranks have exchanged their loads. All of it
+        /// is in `avg_iter_us`.
         MigrationUs = column("migration_us", Decimal, JOB | RANK),
-        /// The best of up to 16 solo updates, in which a rank waits for no neighbour.
+        /// The best of up to 16 solo updates, in which a rank waits for no neighbour; ranks that share a GPU take turns.
+        /// Empty with `--dump`, `-p`, `--exchange-only` and `--simulate`.
         SoloNsPerCell = column("solo_ns_per_cell", Decimal, RANK),
-        /// The blocks of the solo update, such as `4 of 256x256x1`.
+        /// The blocks of the solo update, such as `4 of 256x256x1`. All are of the rank's largest size. Only ranks with like
+        /// blocks are compared.
         SoloBlocks = column("solo_blocks", Text, RANK),
         /// The median of half a round trip.
         LatencyP50Us = column("latency_p50_us", Decimal, PAIR),
@@ -403,11 +420,13 @@ columns! {
         Reconnects = column("reconnects", Whole, ALL),
         /// Moves of a chare; in a rank's row, those that left its PEs.
         Migrations = column("migrations", Whole, JOB | RANK),
-        /// With a balancer: the busiest device's load over the mean, in the first epoch.
+        /// With a balancer: the busiest device's load over the mean, in the first epoch. Empty if ranks share a GPU.
         LoadRatioBefore = column("load_ratio_before", Decimal, JOB),
         /// The same in the last epoch.
         LoadRatioAfter = column("load_ratio_after", Decimal, JOB),
-        /// With a balancer: each rank's busy µs in an iteration, for up to 32 epochs.
+        /// With a balancer: each rank's busy µs in an iteration, as `FIRST_ITERATION:load load;...` for up to 32 evenly
+        /// spaced epochs. Of more than 16 ranks it has the least, the median and the most, after a `~`. Empty if ranks
+        /// share a GPU.
         RankLoads = column("rank_loads", Text, JOB),
 
         // What a sweep adds.
@@ -425,9 +444,11 @@ columns! {
         SweepId = column("sweep_id", Text, HALOBENCH),
         /// The launches that the sweep set out to add to its directory.
         SweepLaunches = column("sweep_launches", Whole, HALOBENCH),
-        /// Whether it ends with a verdict on the machine, and so keeps `per-rank.csv` and `criteria.json`.
+        /// 1 if the sweep ends with a verdict on the machine, and so keeps `criteria.json` and `per-rank.csv`. That file has
+        /// this column and `launch` too.
         SweepChecks = column("sweep_checks", Whole, HALOBENCH),
-        /// What a launch reported before it failed: `bad-message`, `unusable-gpu` or `lost-rank`.
+        /// What a launch reported before it failed: `bad-message`, `unusable-gpu` or `lost-rank`. A launch that left no
+        /// rows gets one for each incident, or else one.
         IncidentKind = column("incident", Keyword, HALOBENCH),
         /// The rank that it concerns.
         IncidentRank = column("incident_rank", Whole, HALOBENCH),

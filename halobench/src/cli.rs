@@ -91,6 +91,9 @@ Examples:
   halobench check out/acceptance --min-bandwidth 20GB/s --max-latency within=2us,between=5us
   halobench check out/december --baseline out/november")]
     Check(CheckArgs),
+    /// Describe every CSV column, and every name in the column `warnings`
+    #[command(after_help = "Example:\n  halobench columns | grep ^floor_us")]
+    Columns,
     /// Print shell completions
     #[command(after_help = "Example:\n  source <(halobench completions bash)")]
     Completions { shell: clap_complete::Shell },

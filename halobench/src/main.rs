@@ -4,6 +4,7 @@
 
 mod check;
 mod cli;
+mod columns;
 mod compare;
 mod console;
 mod report;
@@ -35,6 +36,7 @@ fn run() -> Result<Status> {
         Command::Report(args) => report::run(&args.files, &args.out, &args.criteria).map(|_| Status::Success),
         Command::Check(args) => check::run(&args.files, &args.criteria),
         Command::Compare(args) => compare::run(&args),
+        Command::Columns => console::print(columns::reference()).map(|()| Status::Success),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "halobench", &mut script);
