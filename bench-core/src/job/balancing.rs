@@ -3,6 +3,9 @@
 //! All PEs of the job go through the same steps. Between steps they meet, and the last of each rank to arrive does
 //! the rank's share of the thinking and of the talking to other ranks, while the devices are idle.
 //!
+//! A device's busy time is split among its chares by tallies that the update kernels keep in one iteration of four.
+//! Its speed is measured by doing a quarter of its updates once more.
+//!
 //! Where ranks share a GPU, no load can be measured. `refine` then never looks for moves, and for `greedy` a chare's
 //! load is its cells.
 

@@ -45,7 +45,8 @@ impl Prices {
         Self { on_gpu, spans_hosts, ..Self::default() }
     }
 
-    /// In bytes a second. `docs/balancing.md` says where each comes from.
+    /// In bytes a second. Within a host these are `pingpong`'s, but between GPUs an estimate for PCIe 4. Between hosts
+    /// they are estimates: 10 Gb/s Ethernet for `mpi`, and a 100 Gb/s NIC for `verbs`.
     fn assumed_rate(&self, path: Path) -> f64 {
         match (path, self.on_gpu) {
             (Path::Mpi, _) if self.spans_hosts => 1e9,
