@@ -1,4 +1,4 @@
-//! The numbers that change how fast a case runs, and never what it computes. docs/tuning.md says what each is.
+//! The numbers that change how fast a case runs, and never what it computes. Users meet them in docs/halos.md.
 
 use std::collections::BTreeMap;
 use std::fmt;
