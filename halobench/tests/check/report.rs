@@ -59,7 +59,7 @@ fn the_summary_has_the_documented_keys() {
     assert!((reason["value"].as_f64().unwrap() / reason["peers"].as_f64().unwrap() - 2.0).abs() < 0.2);
     assert_eq!(all["cases"][0]["time_us_median"], 100.0, "{}", all["cases"]);
 
-    let manual = include_str!("../../../docs/reports.md");
+    let manual = include_str!("../../../docs/output.md");
     for object in [
         &all,
         machine,
