@@ -1,4 +1,10 @@
-"""How long a task should take on an H100. docs/measuring-a-gpu.md has the method."""
+"""How long a task should take on an H100. `visit.json` has each one's real time.
+
+A launch costs its start, and for each iteration the update and the reference. For the
+250 launches of commit f239de0 in results/cuda this gives 327 s, and their timestamps
+span 234 s. Step 3 is the least certain: its tasks are assumed to divide evenly among
+`--jobs`.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +28,7 @@ COMPILE_S = 1.6
 # Twice what the source of the tests has, without those that need cuda-sim.
 TEST_LAUNCHES = 360
 TEST_COMPILES = 180
-# At most, by docs/tuning.md: 11 candidates in three turns.
+# At most, for --tune: 11 candidates in three turns.
 TRIALS = 33
 TRIAL_EXCHANGES = 26
 TUNING_COMPILES = 4
