@@ -101,7 +101,7 @@ columns! {
         MpiLibrary = column("mpi_library", Text, JOB | PAIR),
         /// The program's version.
         Version = column("version", Text, JOB | PAIR),
-        /// The commit that it was built from.
+        /// The commit that the program was built from.
         Commit = column("commit", Text, JOB | PAIR),
         /// The number of hosts.
         Hosts = column("hosts", Whole, ALL).usually("1"),
@@ -119,9 +119,9 @@ columns! {
         LogSettings = column("log_settings", Text, HALOBENCH).usually("none"),
         /// The grid's width.
         GridW = column("grid_w", Whole, JOB),
-        /// Its height.
+        /// The grid's height.
         GridH = column("grid_h", Whole, JOB),
-        /// Its depth; 1 in 2D.
+        /// The grid's depth; 1 in 2D.
         GridD = column("grid_d", Whole, JOB),
         /// The number of ranks.
         Ranks = column("ranks", Whole, ALL),
@@ -187,9 +187,9 @@ columns! {
         Chares = column("chares", Whole, JOB | RANK),
         /// A block's width.
         BlockW = column("block_w", Whole, JOB),
-        /// Its height.
+        /// A block's height.
         BlockH = column("block_h", Whole, JOB),
-        /// Its depth; 1 in 2D.
+        /// A block's depth; 1 in 2D.
         BlockD = column("block_d", Whole, JOB),
         /// The size of a message.
         Bytes = column("bytes", Whole, PAIR),
@@ -254,7 +254,7 @@ columns! {
         DurationS = column("duration", Decimal, ALL),
         /// The row's place among those that its run wrote to this file, from 1.
         RowNumber = column("row_number", Whole, ALL),
-        /// 1 in the last of those rows. A run that has no such row did not end.
+        /// 1 in the last row that a run wrote to this file. A run that has no such row did not end.
         Ended = column("ended", Whole, ALL),
         /// 1 if the reuse policy can overwrite an unread message of this halo. A failure is then no evidence about the
         /// machine.
@@ -268,49 +268,50 @@ columns! {
         // What a rank ran on.
         /// The rank.
         Rank = column("rank", Whole, RANK),
-        /// Its GPUs' numbers among those that it sees, separated by spaces. They depend on `CUDA_VISIBLE_DEVICES`.
+        /// The numbers of the rank's GPUs among those that it sees, separated by spaces. They depend on
+        /// `CUDA_VISIBLE_DEVICES`.
         Gpu = column("gpu", Setting, RANK),
-        /// Their UUIDs as `nvidia-smi -L` writes them, `GPU-` or `MIG-` first.
+        /// The UUIDs of the rank's GPUs as `nvidia-smi -L` writes them, `GPU-` or `MIG-` first.
         GpuUuid = column("gpu_uuid", Text, RANK),
-        /// Their PCI addresses, such as `0000:1b:00.0`.
+        /// The PCI addresses of the rank's GPUs, such as `0000:1b:00.0`.
         GpuPci = column("gpu_pci", Keyword, RANK),
-        /// The distinct GPUs that the ranks of its host see, used or not.
+        /// The distinct GPUs that the ranks of this host see, used or not.
         HostGpus = column("host_gpus", Whole, RANK),
-        /// Its share of the grid at the start.
+        /// The rank's share of the grid at the start.
         Cells = column("cells", Whole, RANK),
 
         // What the two ranks of a pair ran on.
         /// The rank that sends first, and sends the windows.
         RankA = column("rank_a", Whole, PAIR),
-        /// Its peer.
+        /// The second rank of the pair.
         RankB = column("rank_b", Whole, PAIR),
         /// The first rank's `host`.
         HostA = column("host_a", Host, PAIR),
-        /// Its peer's.
+        /// The second rank's `host`.
         HostB = column("host_b", Host, PAIR),
         /// The first rank's `gpu`.
         GpuA = column("gpu_a", Setting, PAIR),
-        /// Its peer's.
+        /// The second rank's `gpu`.
         GpuB = column("gpu_b", Setting, PAIR),
         /// The first rank's `gpu_uuid`.
         GpuUuidA = column("gpu_uuid_a", Text, PAIR),
-        /// Its peer's.
+        /// The second rank's `gpu_uuid`.
         GpuUuidB = column("gpu_uuid_b", Text, PAIR),
         /// The first rank's `gpu_pci`.
         GpuPciA = column("gpu_pci_a", Keyword, PAIR),
-        /// Its peer's.
+        /// The second rank's `gpu_pci`.
         GpuPciB = column("gpu_pci_b", Keyword, PAIR),
         /// The first rank's `host_gpus`.
         HostGpusA = column("host_gpus_a", Whole, PAIR),
-        /// Its peer's.
+        /// The second rank's `host_gpus`.
         HostGpusB = column("host_gpus_b", Whole, PAIR),
         /// The first rank's `device_name`.
         DeviceNameA = column("device_name_a", Text, PAIR),
-        /// Its peer's.
+        /// The second rank's `device_name`.
         DeviceNameB = column("device_name_b", Text, PAIR),
         /// The first rank's `nic`.
         NicA = column("nic_a", Text, PAIR),
-        /// Its peer's.
+        /// The second rank's `nic`.
         NicB = column("nic_b", Text, PAIR),
         /// Pairs with the same turn, size, mode and repetition ran side by side.
         Turn = column("turn", Whole, PAIR),
@@ -320,11 +321,11 @@ columns! {
         AvgIterUs = column("avg_iter_us", Decimal, JOB | RANK),
         /// The median time between the completions of a PE's slowest chare; empty for `dataflow`.
         P50IterUs = column("p50_iter_us", Decimal, JOB | RANK),
-        /// Its 99th percentile.
+        /// The 99th percentile of the times behind `p50_iter_us`.
         P99IterUs = column("p99_iter_us", Decimal, JOB | RANK),
         /// With `-y`: an iteration's update.
         UpdateUs = column("update_us", Decimal, JOB | RANK),
-        /// With `-y`: its exchange.
+        /// With `-y`: an iteration's exchange.
         CommUs = column("comm_us", Decimal, JOB | RANK),
         /// For each iteration, the time that a PE had nothing to do.
         WaitUs = column("wait_us", Decimal, JOB | RANK),
@@ -341,9 +342,9 @@ columns! {
         /// each launch is timed by events, and work that overlaps counts once. On the host it is the mean over the threads.
         /// Empty if ranks share a GPU.
         BusyUpdateUs = column("busy_update_us", Decimal, JOB | RANK),
-        /// The same in copies, which are the gets and the staging. What MPI or a NIC moves by itself does not count.
+        /// As `busy_update_us`, for the gets and the staging. What MPI or a NIC moves by itself does not count.
         BusyCopyUs = column("busy_copy_us", Decimal, JOB | RANK),
-        /// The rest of `avg_iter_us`. On the host, scheduling counts as idle.
+        /// With `--profile`: `avg_iter_us` less the two busy times. On the host, scheduling counts as idle.
         IdleUs = column("idle_us", Decimal, JOB | RANK),
         /// The balancings after the warm-up, in all. Each counts from when the ranks have exchanged their loads. All of it
         /// is in `avg_iter_us`.
@@ -356,7 +357,7 @@ columns! {
         SoloBlocks = column("solo_blocks", Text, RANK),
         /// The median of half a round trip.
         LatencyP50Us = column("latency_p50_us", Decimal, PAIR),
-        /// Its 99th percentile.
+        /// The 99th percentile of half a round trip.
         LatencyP99Us = column("latency_p99_us", Decimal, PAIR),
         /// The rate of a window of messages, in 10⁶ bytes a second.
         BandwidthMbS = column("bandwidth_mb_s", Decimal, PAIR),
@@ -366,25 +367,25 @@ columns! {
         Verified = column("verified", Keyword, ALL),
         /// The messages whose checksums or bytes were compared.
         MessagesChecked = column("messages_checked", Whole, ALL),
-        /// Those that were wrong.
+        /// The checked messages that were wrong.
         BadMessages = column("bad_messages", Whole, ALL),
-        /// Of those, the ones that a pair's first rank read.
+        /// The bad messages that a pair's first rank read.
         BadAtA = column("bad_at_a", Whole, PAIR),
-        /// The ones that its peer read.
+        /// The bad messages that a pair's second rank read.
         BadAtB = column("bad_at_b", Whole, PAIR),
         /// Which ranks read bad messages from which, as `SENDER>READER`, separated by spaces.
         BadRoutes = column("bad_routes", Text, JOB | RANK),
         /// The values that were compared with the reference.
         CellsCompared = column("cells_compared", Whole, JOB | RANK),
-        /// Those that differed.
+        /// The values that differed from the reference.
         BadCells = column("bad_cells", Whole, JOB | RANK),
-        /// The values of the final field that are NaN or infinite.
+        /// The values of the final field that are NaN or infinite; counted under `--verify off` too.
         NonfiniteCells = column("nonfinite_cells", Whole, JOB | RANK),
         /// A hash of the final field.
         Digest = column("digest", Text, JOB | RANK),
         /// The ranks that took twice as long as their peers, separated by spaces.
         SlowRanks = column("slow_ranks", Text, JOB),
-        /// The ghost cells of one exchange of the whole job, without seals or padding.
+        /// The bytes of ghost cells in one exchange of the whole job, without seals or padding.
         HaloBytes = column("halo_bytes", Whole, JOB),
         /// The share of messages that cross ranks.
         OffrankFraction = column("offrank_fraction", Decimal, JOB | RANK),
@@ -408,13 +409,13 @@ columns! {
         MaxSkew = column("max_skew", Whole, JOB | RANK),
         /// Acknowledgements between ranks that rode on another message.
         AcksPiggybacked = column("acks_piggybacked", Whole, JOB | RANK),
-        /// Those that did not.
+        /// Acknowledgements between ranks that travelled alone.
         AcksStandalone = column("acks_standalone", Whole, JOB | RANK),
         /// The registrations that were made.
         RegistrationsTotal = column("registrations_total", Whole, JOB | RANK),
-        /// The most at once on one rank.
+        /// The most registrations at once on one rank.
         RegistrationsPeak = column("registrations_peak", Whole, JOB | RANK),
-        /// Those still live after the buffers were freed.
+        /// The registrations still live after the buffers were freed.
         RegistrationsLive = column("registrations_live", Whole, JOB | RANK),
         /// Connections that broke and were made again. A stencil counts each at both ends, and `pingpong` its pair's so far.
         Reconnects = column("reconnects", Whole, ALL),
@@ -422,7 +423,7 @@ columns! {
         Migrations = column("migrations", Whole, JOB | RANK),
         /// With a balancer: the busiest device's load over the mean, in the first epoch. Empty if ranks share a GPU.
         LoadRatioBefore = column("load_ratio_before", Decimal, JOB),
-        /// The same in the last epoch.
+        /// As `load_ratio_before`, in the last epoch.
         LoadRatioAfter = column("load_ratio_after", Decimal, JOB),
         /// With a balancer: each rank's busy µs in an iteration, as `FIRST_ITERATION:load load;...` for up to 32 evenly
         /// spaced epochs. Of more than 16 ranks it has the least, the median and the most, after a `~`. Empty if ranks
@@ -450,11 +451,11 @@ columns! {
         /// What a launch reported before it failed: `bad-message`, `unusable-gpu` or `lost-rank`. A launch that left no
         /// rows gets one for each incident, or else one.
         IncidentKind = column("incident", Keyword, HALOBENCH),
-        /// The rank that it concerns.
+        /// The rank that `incident` concerns.
         IncidentRank = column("incident_rank", Whole, HALOBENCH),
-        /// That rank's host.
+        /// The host of `incident_rank`.
         IncidentHost = column("incident_host", Host, HALOBENCH),
-        /// The report's own words.
+        /// The incident in the words of its report.
         IncidentText = column("incident_text", Text, HALOBENCH),
     }
 }
