@@ -2,6 +2,9 @@
 //!
 //! A run is timed on one of two *families* of kernels, [`fused`] or [`general`]. Each has a folder for each device.
 //! [`common`] has what they share, which includes all that runs outside the timed loop.
+//!
+//! A kernel knows only its own part of a message, by an address that `common/halos.rs` gives it, and so nothing of
+//! bundles. A launch carries ranges of consecutive slots in its parameters, so no table is copied for it.
 
 pub(crate) mod common;
 pub(crate) mod fused;

@@ -109,9 +109,43 @@ impl Rule for Planar {
     }
 }
 
+/// Every operation, on a cell and its four nearest neighbours.
+struct Limited;
+
+impl Rule for Limited {
+    const DIMENSIONS: usize = 2;
+
+    fn name(&self) -> String {
+        "limited".into()
+    }
+
+    #[inline(always)]
+    fn update<N: Number>(&self, at: impl Fn(usize, [i32; 3]) -> N) -> [N; 1] {
+        let (centre, slope) = (at(0, [0; 3]), (at(0, [-1, 0, 0]) - at(0, [1, 0, 0])).abs().sqrt());
+        let other = (-at(0, [0, -1, 0])).max(at(0, [0, 1, 0]) - 0.7) / (centre * centre + 1.5);
+        [(slope * 0.6 + other).min(N::from(0.5))]
+    }
+}
+
+/// Reads to its left when it is first called, and after that to its right.
+struct Fickle;
+
+impl Rule for Fickle {
+    const DIMENSIONS: usize = 2;
+
+    fn name(&self) -> String {
+        "fickle".into()
+    }
+
+    fn update<N: Number>(&self, at: impl Fn(usize, [i32; 3]) -> N) -> [N; 1] {
+        static CALLS: AtomicU64 = AtomicU64::new(0);
+        [at(0, if CALLS.fetch_add(1, Relaxed) == 0 { [-1, 0, 0] } else { [1, 0, 0] })]
+    }
+}
+
 #[derive(clap::Parser)]
 struct Cli {
-    /// lopsided, drift, unstable, any-nan, planar, or a shift's field and offset, as in 0,1,-2,0
+    /// The rule's name, or a shift's field and offset, as in 0,1,-2,0
     rule: String,
     #[command(flatten)]
     options: Options,
@@ -131,6 +165,8 @@ fn main() -> std::process::ExitCode {
             _ if rule == "unstable" => Benchmark::with_rule(Unstable, options),
             _ if rule == "any-nan" => Benchmark::new(AnyNan, options),
             _ if rule == "planar" => Benchmark::with_rule(Planar, options),
+            _ if rule == "limited" => Benchmark::with_rule(Limited, options),
+            _ if rule == "fickle" => Benchmark::with_rule(Fickle, options),
             _ => Benchmark::with_rule(Lopsided, options),
         };
         (benchmark.grid, benchmark.halo, benchmark.runtime) = ([Some(37), Some(23), Some(64)], halo, runtime);

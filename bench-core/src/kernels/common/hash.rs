@@ -80,7 +80,7 @@ pub(crate) fn seal_term(key: u64, bits: u64) -> u32 {
 pub(crate) const KEYS_PER_SENDER: u32 = Direction::COUNT.next_power_of_two() as u32;
 
 /// The word that follows a stretch of a message: its iteration, above a checksum of its cells, its
-/// sender, its direction and its iteration.
+/// sender, its direction and its iteration. A changed stretch passes only by chance, about once in 2³².
 pub(crate) fn seal(sum: u32, sender: u32, direction: Direction, iteration: u32) -> u64 {
     let key = (KEYS_PER_SENDER * sender + direction.index() as u32 + 1)
         .wrapping_mul(0xc2b2_ae35)

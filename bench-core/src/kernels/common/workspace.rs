@@ -1,7 +1,9 @@
 //! The private memory of one PE's tables and messages, which outlasts its migrations.
 //!
 //! On a GPU, allocating is slow and freeing waits for all the device's work. So where chares move, each table has
-//! room to spare, and the table that a migration builds takes over the memory of the one before it.
+//! room to spare, and the table that a migration builds takes over the memory of the one before it. However
+//! many chares move, a PE then makes six blocking copies and creates no stream, and allocates only if it outgrows that
+//! room.
 
 use device_buffer::{Buffer, Stream};
 

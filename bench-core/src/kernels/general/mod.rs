@@ -7,6 +7,8 @@
 //!
 //! - `Get` unpacks messages `i` from chares on this PE where they lie, with no copy between.
 //! - `Update` unpacks those from other PEs, sweeps each level, and packs messages `i + 1`.
+//!
+//! A rule with no one-pass kernel is swept once for each level, through scratch arrays as large as its fields.
 
 pub(crate) mod cuda;
 pub(crate) mod host;

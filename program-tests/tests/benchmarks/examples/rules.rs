@@ -51,6 +51,16 @@ fn odd_rules_match_the_model(device: &str, ranks: u32) {
     let row = check("0,5,0,0", plain, &|field, at| at(field, [5, 0, 0]));
     assert_eq!(row.number("messages_checked"), f64::from(16 * 5));
     assert_eq!(check("0,0,0,0", plain, &|field, at| at(field, [0; 3])).number("halo_bytes"), 0.0);
+    check("0,0,-1,0", plain, &|field, at| at(field, [0, -1, 0]));
+    // Only the fused kernels have a dataflow form. With several fields the rule takes the general ones.
+    let fused = if ranks == 1 { "limited --engine dataflow" } else { "limited" };
+    for (flags, fields) in [(fused, 1), ("limited --exchange-every 2", 2)] {
+        check(flags, Model { fields, periodic: false, ..plain }, &|field, at| {
+            let at = |dx, dy| at(field, [dx, dy, 0]);
+            let other = (-at(0, -1)).max(at(0, 1) - 0.7) / (at(0, 0) * at(0, 0) + 1.5);
+            ((at(-1, 0) - at(1, 0)).abs().sqrt() * 0.6 + other).min(0.5)
+        });
+    }
     check("drift", Model { fields: 2, ..plain }, &|field, at| {
         at(field, [1, 0, 0]) * 0.6 + at(field, [0, -1, 0]) * 0.3 - at(field, [0; 3]) * 0.1
     });
@@ -73,6 +83,14 @@ fn users_rules_match_the_model_on_cuda() {
     need!(Need::Cuda);
     the_wave_matches_the_model("cuda", 1);
     odd_rules_match_the_model("cuda", 1);
+}
+
+#[test]
+fn a_rule_that_changes_what_it_reads_is_named_as_the_cause() {
+    for fields in [1, 2] {
+        let flags = format!("fickle --device host --fields {fields}");
+        odd_rules(&flags).exits(1).says(&["every call must do the same"]);
+    }
 }
 
 #[test]

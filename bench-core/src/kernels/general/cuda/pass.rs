@@ -1,7 +1,12 @@
 //! Which kernel applies the rule, its source for a shape, and how a launch of it is cut into tiles.
 //!
 //! A *pass* is one launch that reads the cells and writes them again. `sweep.cu` does one level of any rule in
-//! a pass, and `strips.cu` several levels of a five-point or seven-point rule.
+//! a pass, and `strips.cu` several levels of a five-point or seven-point rule: any rule of one field that reads
+//! only a cell and its nearest neighbour on each side. That kernel also packs and seals, so a round on one GPU is
+//! then two launches.
+//!
+//! A launch takes fewer `rows` or `planes` than its shape allows if it would otherwise not fill the GPU twice. A forced
+//! shape that needs more registers than a thread can have gives the right values, slowly.
 
 use super::parameters::Tiling;
 use super::rule::Schedule;

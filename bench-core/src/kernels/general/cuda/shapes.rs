@@ -9,7 +9,11 @@ use crate::kernel_shape::Knob::{Ahead, Blocks, Cells, Lanes, Patch, Planes, Rows
 use crate::rule::TracedRule;
 
 /// Built-in shapes, by the kernel's name as `--tune` prints it. Any other kernel has its [`Shapes::estimate`].
-/// None has been timed on a GPU, so these equal their estimates. docs/tuning.md says how to enter a winner.
+/// None has been timed on a GPU, so these equal their estimates.
+///
+/// To enter a winner, copy the two parts of `--tune`'s line `tuning: KERNEL: the winner is SHAPE` here, and run
+/// `scripts/kernel-report --record`, since the kernel's registers and instructions change. The built-in number of
+/// bundle groups is `GROUPS` in `config/decomposition.rs`.
 const BUILT_IN: &[(&str, &str)] = &[
     ("3D star, radius 1, 27 points, f64", "patch=4+threads=128+blocks=3+lanes=32+planes=64"),
     ("3D star, radius 4, 25 points, f64", "patch=2+threads=128+blocks=3+lanes=16+planes=64"),
@@ -59,6 +63,8 @@ impl Shapes<'_> {
     }
 
     /// The built-in shape comes first. Of shapes that are the same on a block of this size, only one is kept.
+    ///
+    /// After a change to them or to a kernel, run `scripts/kernel-report --candidates`, which fails if one spills.
     pub fn candidates(&self, block: [u32; 3]) -> Vec<KernelShape> {
         let others = self.strip_levels().map_or_else(|| self.sweeps(), |levels| self.strips(levels));
         let (mut candidates, mut seen) = (Vec::new(), Vec::new());

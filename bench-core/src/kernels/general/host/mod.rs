@@ -2,6 +2,8 @@
 //!
 //! A *unit* is a share of one group of coupled fields of one chare. Where a whole group makes a good unit,
 //! one launch unpacks, sweeps and packs it while it is in the cache. Else each step is a launch.
+//! So an iteration is usually two launches: the gets, and the update. It is four where threads share a block, or a
+//! block has more than 64³ cells.
 
 mod boxes;
 mod compiled;
