@@ -17,13 +17,16 @@ pub enum Error {
     Device(String),
     /// An allocation does not fit.
     #[error(
-        "out of {}: {} needed, {} available; use less, or more ranks on more devices",
-        place.split_once(", ").map_or(format!("{place} memory"), |(kind, limit)| format!("{kind} memory {limit}")),
+        "out of {place} memory{}: {} needed, {} available; use less, or more ranks on more devices",
+        limit.as_ref().map(|limit| format!(" under {limit}")).unwrap_or_default(),
         Bytes(*needed), Bytes(*available)
     )]
+    #[non_exhaustive]
     OutOfMemory {
-        /// Which memory ran out; and after a comma, which limit, unless it is the size of that memory.
+        /// Which memory ran out: `GPU`, `host`, `pinned host` or `shared`.
         place: &'static str,
+        /// The limit that was met, such as a control group's; `None` if it is the size of that memory.
+        limit: Option<String>,
         /// The size of the request in bytes.
         needed: u64,
         /// What was free at the time, in bytes.

@@ -11,7 +11,10 @@ fn an_allocation_past_ulimit_v_names_it() {
     let len = LIMIT as usize;
     for (kind, result) in [("host", device.allocate(len)), ("shared", Pool::new(&device).allocate(len))] {
         let error = result.unwrap_err();
-        assert!(matches!(error, Error::OutOfMemory { needed: LIMIT, available: ..LIMIT, .. }), "{error}");
+        let Error::OutOfMemory { place, limit, needed: LIMIT, available: ..LIMIT, .. } = &error else {
+            panic!("{error}")
+        };
+        assert_eq!((*place, limit.as_deref()), (kind, Some("`ulimit -v`")));
         assert!(
             error.to_string().starts_with(&format!("out of {kind} memory under `ulimit -v`: 512.0 MiB")),
             "{error}"

@@ -20,7 +20,6 @@ mod run;
 mod sharing;
 mod simulate;
 mod solo;
-mod strip_variable;
 mod tune;
 mod watchdog;
 

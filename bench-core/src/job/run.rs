@@ -19,7 +19,7 @@ use super::measure::Measurement;
 use super::resources::Resources;
 use super::sharing::Sharing;
 use super::tune::Tuner;
-use super::{doctor, memory, strip_variable};
+use super::{doctor, memory};
 use crate::config::{Machine, Settings};
 use crate::failure::require;
 use crate::kernels::{self, KernelSpec, Modules, Program, Storage};
@@ -49,7 +49,6 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
         Machine { ranks: job.world.size() as u32, on_gpu: resources.on_gpu(), cores: resources.cores };
     let settings = job.agree(Settings::resolve(benchmark, machine));
     let spec = job.agree(kernel_spec(benchmark, &settings));
-    job.agree(strip_variable::refuse(job, &kernel_shape(&settings, &spec)));
     job.agree(same_on_all_ranks(job, &settings));
     let mut contexts = job.agree(DeviceContext::open_all(&settings, &resources, job.world.rank()));
     Sharing::find(job, &mut contexts);

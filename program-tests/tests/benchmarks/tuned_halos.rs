@@ -86,8 +86,6 @@ fn a_forced_shape_reaches_the_kernel_on_cuda() {
         assert!(std::fs::read_to_string(folder.path().join("rule.cu")).unwrap().contains("LOADS_AHEAD = 6;"));
     }
 
-    let with_variable = on("cuda", STRIPS).env("HALOBENCH_STRIP", "4,9,1");
-    with_variable.exits(2).says(&["HALOBENCH_STRIP no longer", "--kernel-shape cells=4+rows=9+ahead=1"]);
     on("cuda", &format!("{STRIPS} --kernel-shape patch=2")).exits(2).says(&["its shape is cells="]);
     let too_few = "--device cuda -x 8 -y 8 -z 8 --exchange-every 2 --kernel-shape cells=2";
     jacobi3d(too_few).exits(2).says(&["in 3D it must be at least 4"]);

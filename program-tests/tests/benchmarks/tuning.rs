@@ -190,10 +190,6 @@ fn a_shape_that_cannot_be_had_is_refused() {
         two_pes(flags).exits(2).says(&[why]);
     }
     host("--simulate 2 --tune").exits(2).says(&["--tune has nothing to measure"]);
-    two_pes("")
-        .env("HALOBENCH_STRIP", "4,9,1")
-        .exits(0)
-        .says(&["ignoring HALOBENCH_STRIP", "--kernel-shape"]);
 }
 
 #[test]

@@ -41,6 +41,7 @@ impl Memory {
                 true => host::out_of_memory("pinned host", len, host::MemoryLimit::all()),
                 false => Error::OutOfMemory {
                     place: "GPU",
+                    limit: None,
                     needed: len as u64,
                     available: gpu.available_memory()?,
                 },

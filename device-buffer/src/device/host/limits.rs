@@ -1,11 +1,9 @@
 //! What limits this process's host memory: the machine, its control groups and its resource limits.
 
-use std::collections::BTreeSet;
 use std::fs::read_to_string;
 use std::path::Path;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
-use parking_lot::Mutex;
 
 use super::control_groups::ControlGroup;
 use crate::Error;
@@ -75,19 +73,11 @@ impl MemoryLimit {
     }
 }
 
-/// The error for `needed` bytes of some `kind` of host memory. It names the tightest of `limits`.
-pub(crate) fn out_of_memory(kind: &'static str, needed: usize, limits: Vec<MemoryLimit>) -> Error {
-    // The error's field is a static string, and a process has only a few limits.
-    static PLACES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+/// The error for `needed` bytes of one kind of host memory. It names the tightest of `limits`.
+pub(crate) fn out_of_memory(place: &'static str, needed: usize, limits: Vec<MemoryLimit>) -> Error {
     let tightest = limits.into_iter().min_by_key(|limit| limit.available);
-    let available = tightest.as_ref().map_or(0, |limit| limit.available);
-    let place = tightest.and_then(|limit| limit.set_by).map_or(kind, |set_by| {
-        let (place, mut known) = (format!("{kind}, under {set_by}"), PLACES.lock());
-        let place = known.get(place.as_str()).copied().unwrap_or_else(|| place.leak());
-        known.insert(place);
-        place
-    });
-    Error::OutOfMemory { place, needed: needed as u64, available }
+    let (limit, available) = tightest.map_or((None, 0), |limit| (limit.set_by, limit.available));
+    Error::OutOfMemory { place, limit, needed: needed as u64, available }
 }
 
 /// What the tightest limit still allows.
