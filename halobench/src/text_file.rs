@@ -1,11 +1,11 @@
-//! Reads a text file however an editor or a spreadsheet saved it.
+//! Reads a text file in UTF-8, or in UTF-16 with a byte-order mark.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::UTF_8;
 
 const MAX_BYTES: u64 = 1_000_000_000;
 
@@ -25,9 +25,9 @@ pub fn read(path: &Path) -> Result<String> {
         "{name} is a workbook or an archive; save it as CSV, or unpack it"
     );
 
-    let unmarked = if str::from_utf8(&bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
-    let encoding = Encoding::for_bom(&bytes).map_or(unmarked, |(encoding, _)| encoding);
+    let (text, _, is_malformed) = UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "{name} is not valid UTF-8 text; save it as UTF-8");
     // Files joined with `cat` have a mark at each seam.
-    let text = encoding.decode_without_bom_handling(&bytes).0.replace('\u{feff}', "");
+    let text = text.replace('\u{feff}', "");
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
 }

@@ -27,13 +27,8 @@ pub(crate) struct Origin<'a> {
 impl Origin<'_> {
     /// What every row of the launch begins as.
     pub fn row(&self, device: &DeviceInfo, label: Option<&str>) -> Row {
-        let quoted = |arg: &OsString| {
-            let arg = arg.to_string_lossy();
-            let plain =
-                !arg.is_empty() && arg.chars().all(|c| c.is_alphanumeric() || "+-_./:@,=".contains(c));
-            if plain { arg.into_owned() } else { format!("'{}'", arg.replace('\'', r"'\''")) }
-        };
-        let words = std::iter::once(self.program.to_owned()).chain(self.args.iter().skip(1).map(quoted));
+        let args = Vec::from_iter(self.args.iter().skip(1).map(|arg| arg.to_string_lossy()));
+        let words = std::iter::once(self.program).chain(args.iter().map(AsRef::as_ref));
         let mut row = Row::default();
         row.set(Schema, 1_u8)
             .set(Benchmark, self.program)
@@ -49,7 +44,7 @@ impl Origin<'_> {
             .set(DeviceName, &device.name)
             .set(Driver, &device.driver)
             .set(MpiLibrary, self.world.library())
-            .set(Command, Vec::from_iter(words).join(" "));
+            .set(Command, shlex::try_join(words).ok());
         row
     }
 }

@@ -60,18 +60,25 @@ fn a_spreadsheet_changes_nothing() {
         ("cat", format!("{}\u{feff}Part two\n{}", first.csv(), second.delimited(b';'))),
         ("the same file twice", plain.repeat(2)),
     ];
-    let encodings = [
-        ("UTF-16", format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
-        ("Windows-1252", plain.chars().map(|c| c as u8).collect()),
-    ];
+    let utf_16 = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let scratch = Scratch::new();
     let expected = report_on(&scratch, plain.as_bytes());
     assert!(expected[1].contains(",1412.5,"));
     for (change, bytes) in
-        texts.map(|(change, text)| (change, text.into_bytes())).into_iter().chain(encodings)
+        texts.map(|(change, text)| (change, text.into_bytes())).into_iter().chain([("UTF-16", utf_16)])
     {
         assert!(report_on(&scratch, &bytes) == expected, "{change}");
     }
+}
+
+#[test]
+fn a_file_in_another_encoding_is_named_with_the_remedy() {
+    let scratch = Scratch::new();
+    // In Windows-1252, 0xe9 is an e with an acute accent.
+    scratch.write("in.csv", [b"R\xe9sultats\n", sample().csv().as_bytes()].concat());
+    scratch.run("report in.csv --out out").exits(1).says("in.csv is not valid UTF-8 text; save it as UTF-8");
+    scratch.write("plan.toml", b"# R\xe9sultats\n[[case]]\n");
+    scratch.run("sweep plan.toml --out out").exits(2).says("plan.toml is not valid UTF-8 text; save it as UTF-8");
 }
 
 #[test]
