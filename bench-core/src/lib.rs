@@ -49,12 +49,12 @@ use std::process::ExitCode;
 
 pub use benchmark::Benchmark;
 pub use config::flags::{
-    Balancer, BasicOptions, Coalesce, DeviceKind, Exchange, Fault, HaloOptions, Init, Map, NetworkOptions,
-    Options, Precision, RegistrationMode, Reuse, RuntimeOptions, TransportKind, TuningOptions, Verify, imply,
+    Balancer, BasicOptions, Coalesce, DeviceKind, EngineKind, Exchange, Fault, HaloOptions, Init, Map,
+    NetworkOptions, Options, Precision, RegistrationMode, Reuse, RuntimeOptions, TransportKind,
+    TuningOptions, Verify, imply,
 };
 pub use failure::{Failure, Result};
 pub use rule::{Number, Rule};
-pub use runtime::engines::EngineKind;
 pub use stencil::{Cells, Faces, Jacobi2d, Jacobi3d, Stencil, Upwind};
 
 /// The whole of a benchmark's `main`: joins the job, parses `Cli`, and runs what `describe` makes of it.

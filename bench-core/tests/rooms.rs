@@ -73,9 +73,9 @@ fn kernels_read_no_settings() {
 }
 
 #[test]
-fn only_the_list_of_engines_asks_which_one_it_is() {
+fn no_room_asks_which_engine_it_is() {
     for (path, text) in ROOMS.into_iter().flat_map(room) {
         let names_one = text.split("EngineKind::").skip(1).any(|rest| rest.starts_with(char::is_uppercase));
-        assert!(!names_one || path.ends_with("runtime/engines/mod.rs"), "{}", path.display());
+        assert!(!names_one, "{}", path.display());
     }
 }

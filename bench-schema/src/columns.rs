@@ -55,6 +55,31 @@ impl Entry {
     }
 }
 
+/// Puts a column for each transport's bytes between the two parts of the record.
+macro_rules! table {
+    (
+        [$(#[doc = $help:literal] $variant:ident = $number:literal { $name:ident, $field:ident, $column:ident, $($rest:tt)* })*]
+        environment $environment:tt configuration $configuration:tt record { $($before:tt)* } record { $($after:tt)* }
+    ) => {
+        columns! {
+            environment $environment configuration $configuration record {
+                $($before)*
+                $(
+                    /// The bytes that went between ranks by this transport:
+                    #[doc = $help]
+                    $column = column(stringify!($field), Whole, JOB | RANK),
+                )*
+                $($after)*
+            }
+        }
+
+        impl Column {
+            /// The bytes of each transport, in the order of their list.
+            pub const BYTES_BY_TRANSPORT: &[Column] = &[$(Column::$column),*];
+        }
+    };
+}
+
 macro_rules! columns {
     (environment { $($environment:tt)* } configuration { $($configuration:tt)* } record { $($record:tt)* }) => {
         columns!($($environment)* $($configuration)* $($record)*);
@@ -80,7 +105,8 @@ macro_rules! columns {
 }
 
 // The first two sections tell one case from another, and cases are sorted and described in their order.
-columns! {
+transport_list::with_transports! {
+    table
     environment {
         /// The text of `--label`.
         Label = column("label", Text, ALL),
@@ -375,12 +401,9 @@ columns! {
         Transfers = column("transfers", Whole, JOB | RANK),
         /// The bytes of halos and moving chares that stayed within a rank, with seals and padding.
         BytesLocal = column("bytes_local", Whole, JOB | RANK),
-        /// Those that went by `ipc`.
-        BytesIpc = column("bytes_ipc", Whole, JOB | RANK),
-        /// Those that went by `mpi`.
-        BytesMpi = column("bytes_mpi", Whole, JOB | RANK),
-        /// Those that went by `verbs`.
-        BytesVerbs = column("bytes_verbs", Whole, JOB | RANK),
+    }
+    // The transports' own counts of bytes come here, from their list.
+    record {
         /// Of all those, the bytes that also passed through a staging buffer in host memory.
         BytesStaged = column("bytes_staged", Whole, JOB | RANK),
         /// The engine's launches. The endpoint's copies are not among them.

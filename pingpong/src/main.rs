@@ -10,6 +10,7 @@ mod payloads;
 mod plain_mpi;
 mod record;
 mod run;
+mod way;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use bench_core::harness::{Job, time};
 use bench_core::{DeviceKind, Fault, NetworkOptions, RegistrationMode};
 use clap::value_parser;
+use way::Way;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,22 +31,6 @@ slow rank or link from their rows.";
 
 /// The largest message.
 const MAX_SIZE: u64 = 1 << 32;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum Way {
-    /// Gets by the best path for each pair, as the stencils choose it
-    Auto,
-    /// Gets through CUDA IPC or shared memory
-    Ipc,
-    /// Gets by RDMA READ
-    Verbs,
-    /// Gets over MPI messages
-    Mpi,
-    /// Copied to host memory, and pushed by MPI
-    Staged,
-    /// MPI_Send and MPI_Recv of the same device buffers, with any staging that they need
-    PlainMpi,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Completions {
@@ -61,7 +47,7 @@ struct Cli {
     /// The paths to measure, separated by commas [default: all that work here, but auto]
     #[arg(long, value_name = "LIST", value_enum, value_delimiter = ',')]
     transport: Vec<Way>,
-    /// The registration modes for auto, ipc and verbs
+    /// The registration modes, for the transports that register memory
     #[arg(
         long,
         value_name = "LIST",

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bench_core::harness::{Binding, Job, Repetitions, Resources, of_fallback, word};
 use bench_core::{Failure, RegistrationMode, Result};
 use bench_schema::{Status, Warning};
-use device_buffer::{Bytes, Config, Device, Pool, Transport};
+use device_buffer::{Bytes, Config, Device, Pool};
 
 use crate::alarm::Alarm;
 use crate::by_get::ByGet;
@@ -116,7 +116,7 @@ pub fn run(job: &Job, cli: &Cli) -> Status {
         }
         series.modes_left = connections.iter().map(|&(way, _)| completions_of(way, cli).len()).sum();
         for &(way, registration) in &connections {
-            match transport(way) {
+            match way.transport() {
                 Some(_) => series.by_get(way, registration, &config),
                 None => series.by_plain_mpi(&config),
             }
@@ -130,17 +130,6 @@ pub fn run(job: &Job, cli: &Cli) -> Status {
     }
     job.all_gather(&series.fault.unspent()).iter().flatten().for_each(|unspent| job.warn(unspent));
     job.all_gather(&series.recorder.outcome())[0].status()
-}
-
-fn transport(way: Way) -> Option<Transport> {
-    match way {
-        Way::Auto => Some(Transport::Auto),
-        Way::Ipc => Some(Transport::Ipc),
-        Way::Verbs => Some(Transport::Verbs),
-        Way::Mpi => Some(Transport::Mpi),
-        Way::Staged => Some(Transport::Staged),
-        Way::PlainMpi => None,
-    }
 }
 
 fn check_flags(job: &Job, cli: &Cli) -> Result<Config> {
@@ -183,9 +172,8 @@ fn check_memory(cli: &Cli, device: &Device, sharers: usize) -> Result<()> {
 
 /// Tries each path first. One that was asked for by name must work.
 fn usable_ways(job: &Job, cli: &Cli, device: &Device, config: &Config) -> Vec<Way> {
-    let by_default = [Way::Ipc, Way::Verbs, Way::Mpi, Way::Staged, Way::PlainMpi];
     let works = |way: &Way| {
-        let Some(transport) = transport(*way) else { return true };
+        let Some(transport) = way.transport() else { return true };
         let mut config = config.clone();
         config.transport = transport;
         match job.connect(device, config) {
@@ -201,27 +189,22 @@ fn usable_ways(job: &Job, cli: &Cli, device: &Device, config: &Config) -> Vec<Wa
             Err(failure) => job.agree(Err(failure)),
         }
     };
-    if cli.transport.is_empty() { &by_default[..] } else { &cli.transport }
-        .iter()
-        .copied()
-        .filter(works)
-        .collect()
+    let asked = if cli.transport.is_empty() { Way::by_default().collect() } else { cli.transport.clone() };
+    asked.into_iter().filter(works).collect()
 }
 
 /// Each way with each registration mode that applies to it. The ranks connect anew for each.
 fn connections(ways: &[Way], cli: &Cli) -> Vec<(Way, Option<RegistrationMode>)> {
-    let of_way = |&way: &Way| match transport(way) {
-        Some(Transport::Auto | Transport::Ipc | Transport::Verbs) => {
-            cli.registration.iter().map(|&mode| (way, Some(mode))).collect()
-        }
-        _ => vec![(way, None)],
+    let of_way = |&way: &Way| match way.registers() {
+        true => cli.registration.iter().map(|&mode| (way, Some(mode))).collect(),
+        false => vec![(way, None)],
     };
     ways.iter().flat_map(of_way).collect()
 }
 
 /// The modes that are measured on one connection. Plain MPI has one, with no source completions.
 fn completions_of(way: Way, cli: &Cli) -> Vec<Option<Completions>> {
-    if transport(way).is_some() {
+    if way.transport().is_some() {
         cli.source_completions.iter().copied().map(Some).collect()
     } else {
         vec![None]
@@ -235,7 +218,7 @@ impl Series<'_> {
 
     fn by_get(&mut self, way: Way, registration: Option<RegistrationMode>, config: &Config) {
         let mut config = config.clone();
-        config.transport = transport(way).unwrap_or_default();
+        config.transport = way.transport().unwrap_or_default();
         config.registration = registration.map(Into::into).unwrap_or_default();
         let ranks = self.job.agree_to_connect(&self.device, config);
         let nics = ranks.or_fail(ranks.gather(&ranks.endpoint.nic()));

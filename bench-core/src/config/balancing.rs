@@ -21,9 +21,9 @@ pub(crate) struct Balancing {
 impl Balancing {
     pub(super) fn resolve(options: &RuntimeOptions, problem: &Problem) -> Self {
         Self {
-            imbalance: options.imbalance.unwrap_or(0),
+            imbalance: options.imbalance(),
             balancer: options.balancer.unwrap_or_default(),
-            every: options.balance_every.unwrap_or(10),
+            every: options.balance_every(),
             rounds: problem.rounds(),
         }
     }

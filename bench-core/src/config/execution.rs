@@ -42,17 +42,6 @@ impl Gate {
     }
 }
 
-/// How an engine's messages reach other ranks.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Messaging {
-    /// By the endpoint; unless the flags say otherwise, with one operation for each message.
-    Gets,
-    /// By the endpoint; unless the flags say otherwise, in bundles.
-    BundledGets,
-    /// By MPI's own sends and receives, one for each neighbouring rank.
-    Mpi,
-}
-
 #[derive(Clone)]
 pub(crate) struct Execution {
     pub on_gpu: bool,
@@ -81,15 +70,15 @@ pub(crate) struct Execution {
 impl Execution {
     pub(super) fn resolve(benchmark: &Benchmark, machine: Machine, pes_per_rank: u32) -> Result<Self> {
         let Benchmark { ref options, one_stream, nonblocking, synchronous, .. } = *benchmark;
-        let usual_registration =
+        let default_registration =
             if options.charm { RegistrationMode::PerMessage } else { RegistrationMode::Pool };
-        let registration = options.registration.unwrap_or(usual_registration);
+        let registration = options.registration.unwrap_or(default_registration);
         let engine = engine_of(benchmark);
-        let has_gets = engine.messaging() != Messaging::Mpi;
+        let has_gets = engine.facts().has_gets();
         if !has_gets {
-            refuse_flags_of_gets(benchmark)?;
+            refuse_flags_of_gets(benchmark, engine)?;
         }
-        let usually_bundles = engine.messaging() != Messaging::Gets && registration == RegistrationMode::Pool;
+        let bundles_by_default = engine.facts().bundles_by_default(registration == RegistrationMode::Pool);
         let mut endpoint = options.network.config()?;
         endpoint.transport = match options.reuse {
             Some(_) => options.transport.into(),
@@ -105,7 +94,7 @@ impl Execution {
             bundles: benchmark
                 .runtime
                 .coalesce
-                .map_or(usually_bundles || !has_gets, |coalesce| coalesce == Coalesce::On),
+                .map_or(bundles_by_default, |coalesce| coalesce == Coalesce::On),
             engine,
             has_gets,
             reuse: options.reuse,
@@ -148,10 +137,10 @@ impl Execution {
 
 pub(super) fn engine_of(benchmark: &Benchmark) -> EngineKind {
     let as_in_charm = benchmark.options.charm || benchmark.one_stream || benchmark.nonblocking;
-    benchmark.options.engine.unwrap_or(EngineKind::usual(as_in_charm))
+    benchmark.options.engine.unwrap_or(EngineKind::by_default(as_in_charm))
 }
 
-fn refuse_flags_of_gets(Benchmark { options, runtime, .. }: &Benchmark) -> Result<()> {
+fn refuse_flags_of_gets(Benchmark { options, runtime, .. }: &Benchmark, engine: EngineKind) -> Result<()> {
     let flags = [
         (options.reuse.is_some(), "--reuse and its letters, such as -a"),
         (!matches!(options.transport, TransportKind::Auto | TransportKind::Mpi), "--transport"),
@@ -162,7 +151,8 @@ fn refuse_flags_of_gets(Benchmark { options, runtime, .. }: &Benchmark) -> Resul
     ];
     flags.iter().find(|(given, _)| *given).map_or(Ok(()), |(_, flag)| {
         Err(Failure::Usage(format!(
-            "the plain-mpi engine makes no gets: MPI sends one message to each neighbouring rank, by a path of its own choice; drop {flag}"
+            "the {} engine makes no gets: MPI sends one message to each neighbouring rank, by a path of its own choice; drop {flag}",
+            word(&engine)
         )))
     })
 }

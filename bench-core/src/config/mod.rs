@@ -1,7 +1,7 @@
 //! Flags in; small resolved values out.
 //!
-//! [`Settings::resolve`] fills in every default and refuses every contradiction, so no other room reads a
-//! flag or meets an impossible combination. A function takes the one part that it needs.
+//! [`Settings::resolve`] fills in every default and refuses every contradiction, so no other room meets
+//! an impossible combination. A function takes the one part that it needs.
 
 mod balancing;
 mod cell_rule;
@@ -22,7 +22,7 @@ pub(crate) use balancing::Balancing;
 pub(crate) use cell_rule::CellRule;
 pub(crate) use checks::{Checks, Lag};
 pub(crate) use decomposition::{Decomposition, GROUPS};
-pub(crate) use execution::{Execution, Gate, Messaging};
+pub(crate) use execution::{Execution, Gate};
 pub(crate) use output::Output;
 pub(crate) use placement::{Move, Placement};
 pub(crate) use problem::{Iteration, Problem};
@@ -31,7 +31,7 @@ pub(crate) use rounds::Rounds;
 pub(crate) use tuning::Tuning;
 
 use crate::kernel_shape::Knob;
-use crate::{Benchmark, Result};
+use crate::{Benchmark, Result, RuntimeOptions};
 
 /// What the job found that it has.
 #[derive(Clone, Copy)]
@@ -50,28 +50,32 @@ pub(crate) struct Settings {
     pub checks: Checks,
     pub output: Output,
     pub tuning: Tuning,
+    /// For the flags that need no resolving.
+    pub runtime: RuntimeOptions,
 }
 
 impl Settings {
     pub fn resolve(benchmark: &Benchmark, machine: Machine) -> Result<Self> {
         let pes_per_rank = decomposition::pes_per_rank(&benchmark.options, machine.ranks)?;
-        let has_gets = execution::engine_of(benchmark).messaging() != Messaging::Mpi;
-        let benchmark = &if has_gets {
-            benchmark.clone()
-        } else {
+        let engine = execution::engine_of(benchmark).facts();
+        let benchmark = &if engine.is_baseline {
             decomposition::one_block_by_default(benchmark, machine.ranks)
+        } else {
+            benchmark.clone()
         };
         let problem =
             Problem::resolve(benchmark, machine.on_gpu, u64::from(pes_per_rank) * u64::from(machine.ranks))?;
         let mut decomposition =
             Decomposition::new(&problem, benchmark.options.map, machine.ranks, pes_per_rank);
         let tuning = Tuning::resolve(benchmark)?;
-        decomposition.groups = if has_gets { tuning.forced.get(Knob::Groups).unwrap_or(GROUPS) } else { 1 };
+        decomposition.groups =
+            if engine.has_gets() { tuning.forced.get(Knob::Groups).unwrap_or(GROUPS) } else { 1 };
         let settings = Self {
             execution: Execution::resolve(benchmark, machine, pes_per_rank)?,
             checks: Checks::resolve(&benchmark.options, &problem, &decomposition),
             balancing: Balancing::resolve(&benchmark.runtime, &problem),
             output: Output::resolve(benchmark),
+            runtime: benchmark.runtime.clone(),
             problem,
             decomposition,
             tuning,

@@ -1,9 +1,11 @@
 //! The settings that cannot run, each with its remedy. An engine adds its own.
 
+use device_buffer::Transport;
+
 use super::flags::{FaultKind, word};
 use super::{Placement, Settings};
 use crate::failure::require;
-use crate::{Exchange, Init, Result, TransportKind, Verify};
+use crate::{Exchange, Failure, Init, Result, TransportKind, Verify};
 
 const MAX_ITERATIONS: u64 = 1_000_000_000;
 const MAX_PRINTED_CELLS: u64 = 1 << 24;
@@ -25,10 +27,11 @@ pub(super) fn refuse_contradictions(
         "--transport {} is for zero-copy gets, and this run is staged; add -a, or drop --transport",
         word(&execution.transport)
     );
-    require!(
-        execution.transport != TransportKind::Verbs || cfg!(feature = "verbs"),
-        "this build has no verbs; rebuild with `--features mpi,verbs`, or use another --transport"
-    );
+    if let Some(feature) = Transport::from(execution.transport).missing_feature() {
+        return Err(Failure::Usage(format!(
+            "this build has no {feature}; rebuild with `--features mpi,{feature}`, or use another --transport"
+        )));
+    }
     require!(
         problem.exchange == Exchange::Halo || checks.verify == Verify::Off,
         "-n and -e exchange no cells, so --verify {} has nothing to check; drop one of them",

@@ -15,14 +15,6 @@ use crate::{Benchmark, Failure, Result};
 /// Too long for MPI to copy it into its first packet.
 const TRIAL_BYTES: usize = 256 << 10;
 
-/// `mpi` comes before `auto`, which may choose it, so that a crash in MPI follows the warning of one.
-const TRANSPORTS: [(&str, Transport); 4] = [
-    ("ipc", Transport::Ipc),
-    ("verbs", Transport::Verbs),
-    ("mpi", Transport::Mpi),
-    ("auto", Transport::Auto),
-];
-
 /// What one rank learns from the trials of the transports.
 #[derive(Default)]
 struct Reach {
@@ -63,7 +55,9 @@ pub(super) fn examine(job: &Job, benchmark: &Benchmark) -> Status {
     ));
 
     let mut reach = Reach::default();
-    for (name, transport) in TRANSPORTS {
+    // `auto` comes last. It may choose `mpi`, and a crash in MPI must follow the warning of one.
+    for &transport in Transport::ZERO_COPY.iter().chain(&[Transport::Auto]) {
+        let name = transport.name();
         config.transport = transport;
         if transport == Transport::Mpi
             && resources.on_gpu()

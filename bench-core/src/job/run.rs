@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bench_schema::Status;
+use bench_schema::{Row, Status};
 use device_buffer::{Pool, Port};
 
 use super::alarm::Alarm;
@@ -135,12 +135,14 @@ fn threads_suit_the_device(options: &Options) -> Result<()> {
 
 /// A launcher can give ranks different command lines, and they would then wait for each other for ever.
 fn same_on_all_ranks(job: &Job, settings: &Settings) -> Result<()> {
-    let Settings { problem, decomposition, execution: how, balancing, checks, output, tuning } = settings;
+    let Settings { problem, decomposition, execution: how, checks, output, tuning, runtime, .. } = settings;
+    let mut cells = Row::default();
+    runtime.set_cells(&mut cells);
     let path = (how.reuse, how.transport, how.registration, how.endpoint.latency, how.endpoint.timeout);
     let mode = (how.engine, how.one_stream, how.nonblocking, how.synchronous, how.repetitions, how.bundles);
-    let field = (output.print, output.dump.is_some(), output.profile, settings.times_solo_updates());
+    let field = (output.print, output.dump.is_some(), settings.times_solo_updates());
     let all = job.all_gather(&format!(
-        "{problem:?} {decomposition:?} {balancing:?} {checks:?} {path:?} {mode:?} {field:?} {tuning:?}"
+        "{problem:?} {decomposition:?} {cells:?} {checks:?} {path:?} {mode:?} {field:?} {tuning:?}"
     ));
     let odd = all.iter().position(|other| *other != all[0]);
     require!(

@@ -5,13 +5,15 @@ use std::time::SystemTime;
 
 use bench_schema::Column::*;
 use bench_schema::Row;
-use device_buffer::{DeviceInfo, World};
+use device_buffer::{DeviceInfo, Transport, World};
 
 const COMMIT: &str = env!("HALOBENCH_COMMIT");
 
 pub(crate) fn version() -> String {
-    let features = [("cuda", true), ("mpi", cfg!(feature = "mpi")), ("verbs", cfg!(feature = "verbs"))];
-    let features: Vec<_> = features.iter().filter_map(|(name, built)| built.then_some(*name)).collect();
+    let built = Transport::ZERO_COPY.iter().filter(|transport| transport.missing_feature().is_none());
+    let of_transports = built.filter_map(|transport| transport.facts()?.feature);
+    let features = ["cuda"].into_iter().chain(cfg!(feature = "mpi").then_some("mpi")).chain(of_transports);
+    let features = Vec::from_iter(features);
     format!("{} (commit {COMMIT}; features: {})", env!("CARGO_PKG_VERSION"), features.join(", "))
 }
 

@@ -26,12 +26,13 @@ fn transports<'a>(setups: impl IntoIterator<Item = &'a RankSetup>) -> String {
 
 /// What the job was asked to do, and what it found to do that with.
 pub(super) fn set_configuration(row: &mut Row, settings: &Settings, setups: &[RankSetup]) {
-    let Settings { problem, decomposition, execution, balancing, checks, output, tuning } = settings;
+    let Settings { problem, decomposition, execution, checks, output, tuning, runtime, .. } = settings;
     let (rule, grid, streams) = (&problem.rule, problem.grid(), engines::streams_per_chare(execution));
     let devices = setups.iter().flat_map(|setup| &setup.devices).map(|device| &device.identity);
     for (columns, sides) in [([GridW, GridH, GridD], grid.size()), ([BlockW, BlockH, BlockD], grid.block())] {
         columns.into_iter().zip(sides).for_each(|(column, side)| _ = row.set(column, side));
     }
+    runtime.set_cells(row);
     execution.network.set_cells(row);
     execution.repetitions.set_cells(row);
     row.set(Pes, decomposition.pes())
@@ -59,9 +60,6 @@ pub(super) fn set_configuration(row: &mut Row, settings: &Settings, setups: &[Ra
         .set(HaloBytes, problem.halo_bytes())
         .set(Chares, decomposition.chares())
         .set(Map, word(&decomposition.map))
-        .set(Imbalance, balancing.imbalance)
-        .set(Balancer, word(&balancing.balancer))
-        .set(BalanceEvery, balancing.every)
         .set(Periodic, grid.periodic()[0])
         .set(Sync, execution.synchronous)
         .set(Exchange, word(&problem.exchange))
@@ -72,7 +70,6 @@ pub(super) fn set_configuration(row: &mut Row, settings: &Settings, setups: &[Ra
         .set(Fault, checks.fault.map(|fault| fault.to_string()))
         .set(TimeoutS, execution.endpoint.timeout.as_secs_f64())
         .set(Traced, output.trace.is_some())
-        .set(Profile, output.profile)
         .set(Placement, output.placement)
         .set(Warmup, problem.warmup)
         .set(Iters, problem.iterations)
@@ -132,6 +129,11 @@ pub(super) fn set_counts(
     let off_rank = (messages > 0).then(|| rounded(total(|pe| pe.off_rank_messages) as f64 / messages as f64));
     let staged = counted(|stats| stats.bytes_staged) + total(|pe| pe.staged_bytes);
     let departures = ranks.iter().flat_map(|rank| &rank.balancing).map(|balancing| balancing.departures);
+    for (&column, &transport) in Column::BYTES_BY_TRANSPORT.iter().zip(device_buffer::Transport::ZERO_COPY) {
+        let by_gets: u64 = ranks.iter().map(|rank| rank.stats.bytes_by(transport)).sum();
+        let by_own_receives = if column == BytesMpi { total(|pe| pe.mpi_bytes) } else { 0 };
+        row.set(column, by_gets + by_own_receives);
+    }
     row.set(Verified, verdict.outcome_within(of_job, checks).word())
         .set(MessagesChecked, verdict.counted.messages_checked)
         .set(BadMessages, checks.verify.messages().then_some(verdict.bad_messages))
@@ -143,9 +145,6 @@ pub(super) fn set_counts(
         .set(OffrankFraction, off_rank)
         .set(Transfers, total(|pe| pe.transfers))
         .set(BytesLocal, within_pes + counted(|stats| stats.bytes_local))
-        .set(BytesIpc, counted(|stats| stats.bytes_ipc))
-        .set(BytesMpi, counted(|stats| stats.bytes_mpi) + total(|pe| pe.mpi_bytes))
-        .set(BytesVerbs, counted(|stats| stats.bytes_verbs))
         .set(BytesStaged, staged + if execution.is_staged() { within_pes } else { 0 })
         .set(Launches, total(|pe| pe.launches))
         .set(GateWaits, pes().map(|pe| pe.gate_waits).sum::<Option<u64>>())

@@ -1,8 +1,8 @@
 //! The transports: how the bytes of an offer get from the sender's buffer to the receiver's.
 //!
 //! Each has a folder, with its own state behind the [`Provider`] interface and an `open` that tries it at
-//! start-up. None knows another, or the endpoint's table of operations. `selection.rs` has the one list of
-//! them, and gives the endpoint a [`Transports`].
+//! start-up. None knows another, or the endpoint's table of operations. The crate `transport-list` names
+//! those between ranks. `selection.rs` chooses among them, and gives the endpoint a [`Transports`].
 //!
 //! | Folder | The sender | The receiver |
 //! |---|---|---|
@@ -12,15 +12,22 @@
 //! | `mpi` | Sends the bytes when they are requested | Requests them, and receives |
 //! | `staged` | Copies to host memory, and sends at once | Receives into host memory, and later copies |
 
-mod ipc;
 mod local;
-mod mpi;
 pub(crate) mod payloads;
 pub(crate) mod provider;
 mod selection;
 mod staged;
 mod start_up;
-mod verbs;
+
+macro_rules! modules {
+    ([$(#[$doc:meta] $variant:ident = $number:literal { $name:ident, $($rest:tt)* })*]) => {
+        $(mod $name;)*
+
+        /// How each is started, in order of preference. The last reaches every peer, and takes any buffer.
+        const TRANSPORTS: &[start_up::Open] = &[staged::open, local::open, $($name::open),*];
+    };
+}
+transport_list::with_transports!(modules);
 
 #[cfg(doc)]
 use provider::Provider;

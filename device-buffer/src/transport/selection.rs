@@ -1,17 +1,12 @@
-//! The list of transports, and the choice of one for each peer.
+//! The choice of a transport for each peer.
 
 use super::provider::Provider;
 use super::start_up::{Choice, Opened, StartUp};
-use super::{ipc, local, mpi, staged, verbs};
+use super::{TRANSPORTS, local, mpi, staged};
 use crate::process::Process;
 use crate::wire::{self, Wire};
 use crate::{Config, Device, Fallback, Path, Patience, Rank, Result, Transport, World};
 
-/// Tries a transport, and claims the peers that it can serve. Collective. The number is its place in the list.
-type Open = fn(&mut StartUp, u8) -> Result<Opened>;
-
-/// In order of preference. The last is the last resort: it reaches every peer, and takes any buffer.
-const TRANSPORTS: [Open; 5] = [staged::open, local::open, ipc::open, verbs::open, mpi::open];
 const LAST_RESORT: Path = Path::Mpi;
 
 /// An endpoint's providers, and what their start-up found.

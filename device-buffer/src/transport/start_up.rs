@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::provider::Provider;
 use crate::process::Process;
-use crate::{Buffer, Config, Device, Error, Fallback, Path, Patience, Rank, Result, Transport, World};
+use crate::{Buffer, Config, Device, Error, Fallback, Path, Patience, Rank, Result, World};
+
+/// Tries a transport, and claims the peers that it can serve. Collective. The number is its place in the list.
+pub(super) type Open = fn(&mut StartUp, u8) -> Result<Opened>;
 
 /// What a transport's `open` returns: its provider, unless it is not to be used in this job.
 pub(super) type Opened = Option<Box<dyn Provider>>;
@@ -58,7 +61,7 @@ impl<'a> StartUp<'a> {
         config: &'a Config,
         patience: Patience<'a>,
     ) -> Result<Self> {
-        let has_trials = world.size() > 1 || config.transport == Transport::Verbs;
+        let has_trials = world.size() > 1 || config.transport.facts().is_some_and(|facts| facts.uses_nic);
         let others = config.other_gpus.iter().filter(|_| has_trials).map(|&ordinal| Device::cuda(ordinal));
         let devices: Result<Vec<_>> = std::iter::once(Ok(device.clone())).chain(others).collect();
         let gpu_address = device.gpu().and_then(|gpu| gpu.info().ok()?.pci_bus_id);

@@ -41,7 +41,7 @@ impl<'a> Baselines<'a> {
         let mut baselines = Self { columns, by_key: HashMap::new(), label_uses: HashMap::new() };
         for case in cases {
             *baselines.label_uses.entry(&case.setup[Label]).or_default() += 1;
-            if case.setup.is_plain_mpi() && case.time_us.is_some() && !case.setup.is_provoked() {
+            if case.setup.is_baseline() && case.time_us.is_some() && !case.setup.is_provoked() {
                 let key = baselines.key(&case.setup);
                 baselines.by_key.entry(key).or_default().push(case);
             }
@@ -58,7 +58,7 @@ impl<'a> Baselines<'a> {
 
     /// The fastest plain-MPI run of the same problem on the same machine, with the same checks and latency.
     pub fn of(&self, case: &Case) -> Option<&'a Case> {
-        if self.by_key.is_empty() || case.setup.is_plain_mpi() {
+        if self.by_key.is_empty() || case.setup.is_baseline() {
             return None;
         }
         match &self.by_key.get(&self.key(&case.setup))?[..] {

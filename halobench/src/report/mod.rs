@@ -21,6 +21,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use bench_schema::EngineFacts;
 use minijinja::{Environment, Value, context};
 
 use crate::check::{self, Criteria, Decision, Verdicts};
@@ -99,6 +100,7 @@ fn page(
         machines,
         worst_of_several => machine.and_then(Verdicts::summary),
         topics => sections,
+        engines => Vec::from_iter(EngineFacts::ALL.iter().map(|engine| (engine.name, engine.help))),
         floor_exceptions => floors::exceptions(&results.cases),
         verdict => summary::verdict(results),
         alarming => !failed_launches.is_empty() || results.cases.iter().any(Case::is_alarming),

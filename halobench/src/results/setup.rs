@@ -6,6 +6,7 @@ use std::hash::Hash;
 use std::ops::{Index, Range};
 
 use bench_schema::Column::{self, *};
+use bench_schema::EngineFacts;
 
 use crate::wording;
 
@@ -56,10 +57,14 @@ impl Setup {
     /// The value that goes without saying. Some depend on the engine, and bundling on the registration too.
     pub fn usual(&self, column: Column) -> &'static str {
         match column {
-            Coalesce if self.is_plain_mpi() || (self.is_usual(Engine) && self.is_usual(Registration)) => "on",
+            Coalesce
+                if self.engine().is_some_and(|it| it.bundles_by_default(self.is_usual(Registration))) =>
+            {
+                "on"
+            }
             Coalesce => "off",
-            Reuse | Registration if self.is_plain_mpi() => "none",
-            Transport if self.is_plain_mpi() && !self.is(Ranks, "1") => "mpi",
+            Reuse | Registration if !self.has_gets() => "none",
+            Transport if !self.has_gets() && !self.is(Ranks, "1") => "mpi",
             _ => column.usual(),
         }
     }
@@ -85,9 +90,19 @@ impl Setup {
         self.is(Benchmark, CHARM)
     }
 
-    /// Whether it is a stencil run by plain sends and receives, the baseline for the chare engines.
-    pub fn is_plain_mpi(&self) -> bool {
-        self.is(Engine, "plain-mpi")
+    /// A row that names no engine is taken to have the default one. `None` for a name that is not in the list.
+    fn engine(&self) -> Option<&'static EngineFacts> {
+        EngineFacts::named(if self[Engine].is_empty() { Engine.usual() } else { &self[Engine] })
+    }
+
+    /// Whether its engine stands for a plain MPI code, which the other engines are set against.
+    pub fn is_baseline(&self) -> bool {
+        self.engine().is_some_and(|engine| engine.is_baseline)
+    }
+
+    /// Whether its engine makes gets, and so has a transport, a reuse policy and a registration to choose.
+    pub fn has_gets(&self) -> bool {
+        self.engine().is_none_or(EngineFacts::has_gets)
     }
 
     /// Another program's result, shown for comparison.
@@ -122,9 +137,9 @@ impl Setup {
         matches!(&self[Reuse], "callback" | "callback-double" | "staged") && !self.can_race()
     }
 
-    /// Whether `column` is a setting of chares' gets, and this is plain MPI, which makes none.
+    /// Whether `column` is a setting of chares' gets, and its engine makes none.
     pub fn has_no_choice_of(&self, column: Column) -> bool {
-        matches!(column, Reuse | Registration | RegistrationLimit | Coalesce) && self.is_plain_mpi()
+        matches!(column, Reuse | Registration | RegistrationLimit | Coalesce) && !self.has_gets()
     }
 
     /// Whether a failed check is the check doing its job.

@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::allocation::Allocation;
-use super::plan::{Case, Need, Plan, Variant, split_words};
+use super::need::Need;
+use super::plan::{Case, Plan, Variant, split_words};
 use super::process::Invocation;
 use crate::{console, wording};
 
@@ -146,23 +147,22 @@ impl<'a> Site<'a> {
             ensure!(self.plan.is_built_in && !self.plan.checks, self.not_found(benchmark));
             return skip(self.not_found(benchmark));
         };
-        let needs_verbs = needs.contains(&Need::Verbs);
-        for (is_needed, feature, features) in
-            [(*ranks > 1, "mpi", "mpi"), (needs_verbs, "verbs", "mpi,verbs")]
-        {
-            if is_needed && program.lacks(feature) {
-                let reason = format!(
-                    "{} lacks {feature}; build it with --features {features}",
-                    program.path.display()
-                );
-                ensure!(!(self.plan.checks && feature == "mpi"), reason);
-                return skip(reason);
-            }
+        let transports = || needs.iter().filter_map(Need::transport);
+        let mut features =
+            (*ranks > 1).then_some("mpi").into_iter().chain(transports().filter_map(|it| it.feature));
+        if let Some(feature) = features.find(|feature| program.lacks(feature)) {
+            let others = if feature == "mpi" { "" } else { "mpi," };
+            let reason = format!(
+                "{} lacks {feature}; build it with --features {others}{feature}",
+                program.path.display()
+            );
+            ensure!(!(self.plan.checks && feature == "mpi"), reason);
+            return skip(reason);
         }
         if *ranks > 1 && self.launcher.is_empty() {
             return skip("several ranks need a launcher; install mpirun, or name one with --launcher".into());
         }
-        if needs_verbs && !self.has_rdma {
+        if transports().any(|transport| transport.needs_rdma_device) && !self.has_rdma {
             return skip("this machine has no RDMA device".into());
         }
         if needs.contains(&Need::CorePerRank) && !self.launcher_is_chosen && *ranks as usize > self.cores {

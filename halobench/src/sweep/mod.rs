@@ -5,6 +5,7 @@ mod grid;
 mod incidents;
 mod job;
 mod journal;
+mod need;
 mod outcome;
 mod plan;
 mod process;

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
+use transport_list::{Facts, TRANSPORTS};
 
 use super::grid;
+use super::need::Need;
 use crate::{text_file, wording};
 
 pub const BUILT_IN: [(&str, &str); 11] = [
@@ -36,7 +38,7 @@ const RESERVED_FLAGS: [(&str, &str); 3] = [
     ("--reps", "set `repetitions`"),
 ];
 /// How each key is written, for when its value has another shape.
-const FORMS: [&str; 14] = [
+const FORMS: [&str; 15] = [
     "check = true",
     "[[case]]",
     "[[variant]]",
@@ -47,6 +49,7 @@ const FORMS: [&str; 14] = [
     r#"vary = [["-w 64", "-w 128"], ["-a", "-z"]]"#,
     "grid_per_rank = [512, 512]",
     r#"needs = ["cuda"]"#,
+    r#"transports = "all""#,
     r#"label = "mpich""#,
     r#"binary = "target/release""#,
     r#"launcher = "srun --nodes 2""#,
@@ -90,6 +93,7 @@ struct CaseTable {
     vary: Vec<Vec<String>>,
     #[serde(default)]
     needs: Vec<Need>,
+    transports: Option<Transports>,
     repetitions: Option<u32>,
 }
 
@@ -108,13 +112,13 @@ enum All {
     All,
 }
 
+/// The transports that a case is repeated over.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Need {
-    Host,
-    Cuda,
-    Verbs,
-    CorePerRank,
+enum Transports {
+    All,
+    /// Those for which `--registration` makes a difference.
+    Registering,
 }
 
 pub struct Case {
@@ -256,8 +260,21 @@ impl CaseTable {
         }
     }
 
+    /// A single `None` if the table has no `transports`.
+    fn transports(&self) -> Vec<Option<&'static Facts>> {
+        let Some(which) = self.transports else { return vec![None] };
+        TRANSPORTS
+            .iter()
+            .filter(|transport| which == Transports::All || transport.registers)
+            .map(Some)
+            .collect()
+    }
+
     fn size(&self) -> usize {
-        self.vary.iter().map(Vec::len).fold(self.ranks().len(), usize::saturating_mul)
+        self.vary
+            .iter()
+            .map(Vec::len)
+            .fold(self.ranks().len() * self.transports().len(), usize::saturating_mul)
     }
 
     /// The mean of `length` over its cases' command lines, found without making them.
@@ -279,10 +296,16 @@ impl CaseTable {
         let fixed = split_flags(&self.args)?;
         let split_list = |list: &Vec<String>| list.iter().map(|choice| split_flags(choice)).collect();
         let lists = self.vary.iter().map(split_list).collect::<Result<Vec<Vec<_>>>>()?;
-        let combinations = self.size() / self.ranks().len();
+        let combinations = lists.iter().map(Vec::len).product();
         let benchmark = self.benchmark.as_deref().unwrap_or("jacobi-overdecomp");
+        let given_flags = || fixed.iter().chain(lists.iter().flatten().flatten());
+        ensure!(
+            self.transports.is_none()
+                || !given_flags().any(|word| word.split('=').next() == Some("--transport")),
+            "`transports` sets --transport; remove one of them"
+        );
         if let Some(share) = &self.grid_per_rank {
-            grid::check(share, benchmark, fixed.iter().chain(lists.iter().flatten().flatten()))?;
+            grid::check(share, benchmark, given_flags())?;
         }
         for &ranks in self.ranks() {
             let given = if self.wants_all_ranks() {
@@ -299,13 +322,12 @@ impl CaseTable {
                     stride /= list.len();
                     args.extend_from_slice(&list[combination / stride % list.len()]);
                 }
-                cases.push(Case {
-                    benchmark: benchmark.into(),
-                    ranks,
-                    args,
-                    needs: self.needs.clone(),
-                    repetitions,
-                });
+                for transport in self.transports() {
+                    let (mut args, mut needs) = (args.clone(), self.needs.clone());
+                    args.extend(transport.iter().flat_map(|it| ["--transport", it.name]).map(str::to_owned));
+                    needs.extend(transport.map(Need::Transport));
+                    cases.push(Case { benchmark: benchmark.into(), ranks, args, needs, repetitions });
+                }
             }
         }
         Ok(())

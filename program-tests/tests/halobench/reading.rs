@@ -78,7 +78,10 @@ fn a_file_in_another_encoding_is_named_with_the_remedy() {
     scratch.write("in.csv", [b"R\xe9sultats\n", sample().csv().as_bytes()].concat());
     scratch.run("report in.csv --out out").exits(1).says("in.csv is not valid UTF-8 text; save it as UTF-8");
     scratch.write("plan.toml", b"# R\xe9sultats\n[[case]]\n");
-    scratch.run("sweep plan.toml --out out").exits(2).says("plan.toml is not valid UTF-8 text; save it as UTF-8");
+    scratch
+        .run("sweep plan.toml --out out")
+        .exits(2)
+        .says("plan.toml is not valid UTF-8 text; save it as UTF-8");
 }
 
 #[test]

@@ -17,10 +17,12 @@ pub use network::NetworkOptions;
 pub use runtime::{Balancer, Coalesce, RuntimeOptions};
 pub use tuning::TuningOptions;
 pub(crate) use values::FaultKind;
-pub use values::{DeviceKind, Exchange, Fault, Init, Map, RegistrationMode, Reuse, TransportKind, Verify};
+pub use values::{
+    DeviceKind, EngineKind, Exchange, Fault, Init, Map, RegistrationMode, Reuse, TransportKind, Verify,
+};
 pub use values::{time, word};
 
-use crate::{EngineKind, Failure, Result};
+use crate::{Failure, Result};
 
 /// The few long flags that even the simplest benchmark has.
 #[derive(Args, Clone, Debug, Default)]

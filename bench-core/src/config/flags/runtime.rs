@@ -1,10 +1,14 @@
 //! The flags for bundles, the profile, soaks and load balancing.
+//!
+//! A new flag is a field of [`RuntimeOptions`], a line of its `set_cells`, and an entry in `bench_schema`'s table of
+//! columns. The ranks then check that they agree on it, and any code can read it in `Settings::runtime`.
 
 use std::time::Duration;
 
+use bench_schema::{Column, Row};
 use clap::{Args, ValueEnum, value_parser};
 
-use super::time;
+use super::{time, word};
 
 /// Flags that a program may flatten beside [`Options`](crate::Options), and pass on in
 /// [`Benchmark::runtime`](crate::Benchmark::runtime). They stand apart so that they cannot clash with a program's own.
@@ -29,6 +33,24 @@ pub struct RuntimeOptions {
     /// Iterations between balancings, counted with the warm-up [default: 10]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Load balancing")]
     pub balance_every: Option<u32>,
+}
+
+impl RuntimeOptions {
+    pub(crate) fn imbalance(&self) -> u32 {
+        self.imbalance.unwrap_or(0)
+    }
+
+    pub(crate) fn balance_every(&self) -> u32 {
+        self.balance_every.unwrap_or(10)
+    }
+
+    /// Records the flags whose values do not depend on any other.
+    pub(crate) fn set_cells(&self, row: &mut Row) {
+        row.set(Column::Profile, self.profile)
+            .set(Column::Imbalance, self.imbalance())
+            .set(Column::Balancer, word(&self.balancer.unwrap_or_default()))
+            .set(Column::BalanceEvery, self.balance_every());
+    }
 }
 
 /// Whether the messages to another PE travel together.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bench_schema::EngineFacts;
 use clap::ValueEnum;
 use device_buffer::{Rank, Registration, Transport};
 
@@ -48,29 +49,50 @@ pub enum DeviceKind {
     Cuda,
 }
 
-/// The path between ranks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum TransportKind {
-    /// For each peer, the first that works of ipc, verbs and mpi
-    #[default]
-    Auto,
-    /// CUDA IPC or shared memory, on one host
-    Ipc,
-    /// The reader asks by MPI, and the sender answers
-    Mpi,
-    /// RDMA READ
-    Verbs,
-}
-
-impl From<TransportKind> for Transport {
-    fn from(kind: TransportKind) -> Self {
-        match kind {
-            TransportKind::Auto => Self::Auto,
-            TransportKind::Ipc => Self::Ipc,
-            TransportKind::Mpi => Self::Mpi,
-            TransportKind::Verbs => Self::Verbs,
+macro_rules! transport_kind {
+    ([$(#[$doc:meta] $variant:ident = $number:literal { $name:ident, $($rest:tt)* })*]) => {
+        /// The path between ranks.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+        #[non_exhaustive]
+        pub enum TransportKind {
+            /// For each peer, the first of the following that works
+            #[default]
+            Auto = 0,
+            $(#[$doc] #[value(name = stringify!($name))] $variant = $number,)*
         }
+
+        impl From<TransportKind> for Transport {
+            fn from(kind: TransportKind) -> Self {
+                match kind {
+                    TransportKind::Auto => Self::Auto,
+                    $(TransportKind::$variant => Self::$variant,)*
+                }
+            }
+        }
+    };
+}
+transport_list::with_transports!(transport_kind);
+
+macro_rules! engine_kind {
+    ($(#[$doc:meta] $variant:ident { $module:ident, $name:literal, $($rest:tt)* })*) => {
+        /// How chares become device work.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+        #[non_exhaustive]
+        pub enum EngineKind {
+            $(#[$doc] #[value(name = $name)] $variant,)*
+        }
+    };
+}
+bench_schema::with_engines!(engine_kind);
+
+impl EngineKind {
+    /// The engine of a run that names none.
+    pub(crate) fn by_default(as_in_charm: bool) -> Self {
+        if as_in_charm { Self::PerChare } else { Self::Batched }
+    }
+
+    pub(crate) fn facts(self) -> &'static EngineFacts {
+        &EngineFacts::ALL[self as usize]
     }
 }
 

@@ -4,7 +4,7 @@ mod schedule;
 mod virtual_rank;
 mod witness;
 
-use device_buffer::{Device, Rank};
+use device_buffer::{Device, Rank, Transport};
 use halo_pattern::BlockId;
 use witness::Score;
 
@@ -18,7 +18,7 @@ use crate::output::verdict::describe;
 use crate::output::warnings::no_halo_between_ranks;
 use crate::runtime::kernel_spec;
 use crate::verify::{Cover, Outcome, Reference};
-use crate::{Benchmark, DeviceKind, Exchange, Failure, Options, Result, TransportKind};
+use crate::{Benchmark, DeviceKind, Exchange, Failure, Options, Result};
 use bench_schema::Status;
 
 /// An endpoint, its queues and its first arena.
@@ -131,6 +131,7 @@ pub(crate) fn simulate(job: &Job, benchmark: &Benchmark, ranks: u32) -> Result<S
 fn refuse_what_needs_real_ranks(job: &Job, options: &Options, settings: &Settings) -> Result<()> {
     require!(job.world.size() == 1, "--simulate makes its own ranks; run it without mpirun");
     let writes = settings.output.files().next().is_some();
+    let transport = Transport::from(options.transport);
     let obstacles = [
         (
             writes
@@ -142,8 +143,8 @@ fn refuse_what_needs_real_ranks(job: &Job, options: &Options, settings: &Setting
         ),
         (options.basic.device == DeviceKind::Cuda, "has a virtual device; drop --device"),
         (
-            matches!(options.transport, TransportKind::Verbs),
-            "has no verbs; use --transport ipc for one-sided gets",
+            transport.facts().is_some_and(|facts| !facts.can_be_simulated),
+            &format!("has no {}; use --transport ipc for one-sided gets", transport.name()),
         ),
         (settings.execution.synchronous, "has no barriers; drop -y"),
         (settings.problem.exchange != Exchange::Halo, "judges the cells that are read; drop -n and -e"),

@@ -51,7 +51,7 @@ impl Prices {
             (Path::Mpi, _) if self.spans_hosts => 1e9,
             (Path::Mpi, true) => 5e9,
             (Path::Mpi, false) => 4e9,
-            (Path::Verbs, _) => 10e9,
+            _ if path.facts().is_some_and(|facts| facts.uses_nic) => 10e9,
             (_, true) => 20e9,
             (_, false) => 7e9,
         }

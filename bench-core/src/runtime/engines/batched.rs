@@ -7,7 +7,6 @@ use device_buffer::{Event, Stream};
 
 use super::Engine;
 use crate::Result;
-use crate::config::Messaging;
 use crate::kernels::Kernels;
 use crate::kernels::layout::SlotRange;
 use crate::runtime::driver::{Driver, PeParts};
@@ -35,10 +34,6 @@ struct OneStream {
 pub(super) struct Batched;
 
 impl Engine for Batched {
-    fn messaging(&self) -> Messaging {
-        Messaging::BundledGets
-    }
-
     fn driver(&self, parts: PeParts) -> Result<Box<dyn Driver>> {
         let dispatcher = OneStream {
             kernels: parts.kernels.clone(),

@@ -1,55 +1,28 @@
 //! Engines turn the requests of chares into device work.
 //!
-//! This file is the list of them, and the only place that asks which one is in use. To add an engine,
-//! implement [`Engine`] in a file or folder of its own, and name it here.
-
-mod batched;
-mod dataflow;
-mod per_chare;
-mod plain_mpi;
-
-use clap::ValueEnum;
+//! To add one, implement [`Engine`] in a file or folder here, and name it in `bench-schema/src/engines.rs`. No other code
+//! asks which engine is in use: it asks that list or this trait what the engine does.
 
 use super::driver::{Driver, PeParts};
-use crate::Result;
 use crate::config::flags::word;
-use crate::config::{Execution, Messaging, Settings};
+use crate::config::{Execution, Settings};
 use crate::failure::require;
+use crate::{EngineKind, Result};
 
-/// How chares become device work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum EngineKind {
-    /// A few launches for all the blocks that are ready
-    Batched,
-    /// Streams, events and launches for each block, as in Charm++
-    PerChare,
-    /// Dependencies checked on the device, in an order that keeps blocks in its cache
-    Dataflow,
-    /// The baseline: MPI's own non-blocking sends and receives, by default with one block for each rank
-    PlainMpi,
-}
+macro_rules! modules {
+    ($(#[$doc:meta] $type:ident { $module:ident, $($rest:tt)* })*) => {
+        $(mod $module;)*
 
-impl EngineKind {
-    /// The engine of a run that names none.
-    pub(crate) fn usual(as_in_charm: bool) -> Self {
-        if as_in_charm { Self::PerChare } else { Self::Batched }
-    }
-
-    /// How this engine's messages reach other ranks.
-    pub(crate) fn messaging(self) -> Messaging {
-        self.engine().messaging()
-    }
-
-    pub(super) fn engine(self) -> &'static dyn Engine {
-        match self {
-            Self::Batched => &batched::Batched,
-            Self::PerChare => &per_chare::PerChare,
-            Self::Dataflow => &dataflow::Dataflow,
-            Self::PlainMpi => &plain_mpi::PlainMpi,
+        impl EngineKind {
+            pub(super) fn engine(self) -> &'static dyn Engine {
+                match self {
+                    $(Self::$type => &$module::$type,)*
+                }
+            }
         }
-    }
+    };
 }
+bench_schema::with_engines!(modules);
 
 /// What the rest of the program may ask of an engine.
 pub(super) trait Engine {
@@ -59,10 +32,6 @@ pub(super) trait Engine {
     /// Fails if it cannot run these settings, with the reason and the remedy.
     fn refuse(&self, _: &Settings) -> Result<()> {
         Ok(())
-    }
-
-    fn messaging(&self) -> Messaging {
-        Messaging::Gets
     }
 
     /// Why it cannot move chares, if it cannot.

@@ -117,6 +117,7 @@ pub(super) fn open(start: &mut StartUp, id: u8) -> Result<Opened> {
     }
     start.nic_name = Some(nic.name());
     start.claim(id, |_| Some(Path::Verbs));
+    start.needs_network = false;
     let (connections, reads, reports) = Default::default();
     Ok(Some(Box::new(Verbs { id, nic, gpu_direct, regions: Cache::new(), connections, reads, reports })))
 }

@@ -42,7 +42,7 @@ pub fn series_keys(families: &[Family]) -> Vec<String> {
 pub fn case_keys(cases: &[&Case]) -> Vec<String> {
     let setups = || cases.iter().map(|case| &case.setup);
     // Plain MPI lacks what chares choose among, which is no difference between them.
-    let of_chares = varying(setups().filter(|setup| !setup.is_plain_mpi()));
+    let of_chares = varying(setups().filter(|setup| setup.has_gets()));
     let mut columns = varying(setups());
     columns.retain(|column| of_chares.contains(column) || !(PATH.contains(column) || *column == Reuse));
     if columns.iter().any(|column| BLOCKS.contains(column)) {

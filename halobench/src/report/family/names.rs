@@ -57,9 +57,8 @@ fn subject(family: &[&Case]) -> Setup {
         let others: Vec<_> = cases.iter().copied().filter(|case| !is_reference(&case.setup)).collect();
         shared(if others.is_empty() { cases } else { &others })
     };
-    let mut setup = without(family, Setup::is_plain_mpi);
-    let has_no_path =
-        |setup: &Setup| setup.is_plain_mpi() || setup.is(Reuse, "staged") || setup.is(Ranks, "1");
+    let mut setup = without(family, Setup::is_baseline);
+    let has_no_path = |setup: &Setup| !setup.has_gets() || setup.is(Reuse, "staged") || setup.is(Ranks, "1");
     let with_path = without(family, has_no_path);
     for column in PATH {
         if setup[column].is_empty() {

@@ -15,7 +15,7 @@ fn is_balanced(case: &Case) -> bool {
 }
 
 pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
-    let chares = cases.iter().copied().filter(|case| !case.setup.is_plain_mpi() && !case.setup.can_race());
+    let chares = cases.iter().copied().filter(|case| !case.setup.is_baseline() && !case.setup.can_race());
     // A longer run has longer to repay its moves.
     let equally_long = group_by(chares, |case| case.setup.key(&RUN_LENGTH));
     let axis = Axis::along(&[Balancer, BalanceEvery]);
@@ -37,7 +37,7 @@ pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
 fn name(case: &Case, rivals: &[&Case]) -> String {
     let has_usual_period = |case: &Case| !is_balanced(case) || case.setup.is_usual(BalanceEvery);
     match &case.setup[Balancer] {
-        _ if case.setup.is_plain_mpi() => "plain MPI".into(),
+        _ if case.setup.is_baseline() => "plain MPI".into(),
         _ if !is_balanced(case) => "no balancer".into(),
         balancer if has_usual_period(case) && rivals.iter().all(|rival| has_usual_period(rival)) => {
             balancer.into()
@@ -101,7 +101,7 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
         };
         let gains = others.iter().filter_map(|other| {
             // Only the case without a balancer shows what the balancer itself gains.
-            let subject = match other.setup.is_plain_mpi() {
+            let subject = match other.setup.is_baseline() {
                 true => format!("the run of chares with {name}"),
                 false => name.clone(),
             };
@@ -118,7 +118,7 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     };
     let mut findings: Vec<_> = family.iter().filter(|case| is_balanced(case)).flat_map(findings).collect();
     if let [baseline, chares, ..] = family[..]
-        && baseline.setup.is_plain_mpi()
+        && baseline.setup.is_baseline()
     {
         let others =
             other_differences(chares, baseline, &[Balancer]).map(|others| format!(", and more ({others})"));

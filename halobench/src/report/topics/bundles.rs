@@ -8,7 +8,7 @@ use crate::results::{Case, Column::*, Verdict};
 
 pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
     let is_on_offer =
-        |case: &&Case| case.verdict == Verdict::Pass && !case.setup.can_race() && !case.setup.is_plain_mpi();
+        |case: &&Case| case.verdict == Verdict::Pass && !case.setup.can_race() && case.setup.has_gets();
     let families = Choice::Bundling.rivals(&Vec::from_iter(cases.iter().copied().filter(is_on_offer)));
     let answer = |family: &Family, judge| Vec::from_iter(answer(family, judge));
     Draft::new("What are bundles worth?", families, answer, std::iter::empty())

@@ -66,7 +66,7 @@ fn safest(mut family: Family) -> Family {
 
 pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
     let exchanging =
-        cases.iter().copied().filter(|case| case.setup.is_usual(Exchange) && !case.setup.is_plain_mpi());
+        cases.iter().copied().filter(|case| case.setup.is_usual(Exchange) && !case.setup.is_baseline());
     let mut families: Vec<_> = families(exchanging).into_iter().map(safest).collect();
     let is_undelayed = |family: &&Family| family[0].setup.is_usual(LatencyUs);
     let undelayed_halos: HashSet<_> =

@@ -84,7 +84,7 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     let mut timed: Family = family.iter().copied().filter(|case| case.time_us.is_some()).collect();
     timed.sort_by_key(|case| case.setup.number(Chares).map(|chares| chares as u64));
     let mut findings = match timed[..] {
-        [only] if only.floor_us.is_some() && !only.setup.is_plain_mpi() => {
+        [only] if only.floor_us.is_some() && !only.setup.is_baseline() => {
             vec![format!("Blocks of {} take {}. No other size was timed.", name(only), time_of(only))]
         }
         [] | [_] => return Vec::new(),

@@ -71,7 +71,7 @@ struct Contest<'a> {
 
 impl<'a> Contest<'a> {
     fn new(cases: Family<'a>, judge: Judge) -> Option<Self> {
-        let (plain, chares): (Family, Family) = cases.into_iter().partition(|case| case.setup.is_plain_mpi());
+        let (plain, chares): (Family, Family) = cases.into_iter().partition(|case| case.setup.is_baseline());
         let plain = fastest(plain)?;
         let latency_us = plain.setup.number(LatencyUs).unwrap_or(0.0);
         let contests = chares.into_iter().filter_map(|best| {
@@ -92,7 +92,7 @@ impl<'a> Contest<'a> {
     }
 
     fn describe(&self, family: &Family) -> String {
-        let chares = family.iter().map(|case| &case.setup).filter(|setup| !setup.is_plain_mpi());
+        let chares = family.iter().map(|case| &case.setup).filter(|setup| !setup.is_baseline());
         let mut choices = differences(chares);
         choices.retain(|column| ![Chares, LatencyUs, Iters, Warmup].contains(column));
         let how = self.best.setup.contrast(&choices, &choices);

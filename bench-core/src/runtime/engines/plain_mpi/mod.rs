@@ -19,7 +19,7 @@ use exchange::MpiExchange;
 use super::Engine;
 use crate::Result;
 use crate::config::flags::FaultKind;
-use crate::config::{Iteration, Messaging, Settings};
+use crate::config::{Iteration, Settings};
 use crate::failure::require;
 use crate::kernels::layout::SlotRange;
 use crate::kernels::{Kernels, Part};
@@ -75,10 +75,6 @@ impl Engine for PlainMpi {
         let obstacle = obstacles.iter().find(|(applies, _)| *applies);
         require!(obstacle.is_none(), "the plain-mpi engine {}", obstacle.map_or("", |(_, why)| why));
         Ok(())
-    }
-
-    fn messaging(&self) -> Messaging {
-        Messaging::Mpi
     }
 
     fn why_chares_stay(&self) -> Option<&'static str> {
