@@ -40,13 +40,8 @@ impl Simulation {
     pub unsafe fn start(&self, rank: Rank, config: Config) -> (Device, Endpoint) {
         let device = Device(Backend::Host(Arc::new(Host::simulated(self.seed ^ u64::from(rank.0) << 32))));
         let wire = Box::new(MemoryWire { fabric: self.fabric.clone(), rank });
-        let endpoint = Endpoint::simulated(
-            (rank, self.ranks),
-            &device,
-            config,
-            Clock::Virtual(self.fabric.clone()),
-            wire,
-        );
+        let endpoint =
+            Endpoint::simulated(rank, self.ranks, &device, config, Clock::Virtual(self.fabric.clone()), wire);
         (device, endpoint)
     }
 

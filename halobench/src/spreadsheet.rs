@@ -9,7 +9,7 @@ use bench_schema::protect;
 use csv::{ByteRecord, ReaderBuilder, StringRecord};
 
 /// Each cell of a row takes memory, so a file of nothing but commas would take many times its size.
-pub const MOST_ROW_BYTES: usize = 1 << 20;
+pub const MAX_ROW_BYTES: usize = 1 << 20;
 
 pub struct Row {
     /// Counted from 1.
@@ -19,7 +19,7 @@ pub struct Row {
     pub cells: StringRecord,
 }
 
-/// A row past [`MOST_ROW_BYTES`].
+/// A row past [`MAX_ROW_BYTES`].
 pub struct RowTooLong {
     pub line: usize,
 }
@@ -41,14 +41,14 @@ pub fn rows(text: &[u8], delimiter: u8) -> impl Iterator<Item = Result<Row, RowT
         let (line, offset) = (reader.position().line() as usize, reader.position().byte() as usize);
         let blank = &text[offset..][..text[offset..].iter().take_while(is_break).count()];
         let line = line + blank.iter().filter(|&&byte| byte == b'\n').count();
-        reader.get_mut().set_limit((blank.len() + MOST_ROW_BYTES) as u64);
+        reader.get_mut().set_limit((blank.len() + MAX_ROW_BYTES) as u64);
         let mut record = ByteRecord::with_capacity(1024, 128);
         // The text is in memory and rows may have any width, so reading cannot fail.
         if !reader.read_byte_record(&mut record).ok()? {
             return None;
         }
         let (start, end) = (offset + blank.len(), reader.position().byte() as usize);
-        if end - start >= MOST_ROW_BYTES {
+        if end - start >= MAX_ROW_BYTES {
             return Some(Err(RowTooLong { line }));
         }
         let span = start..end - text[start..end].iter().rev().take_while(is_break).count();

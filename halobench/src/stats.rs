@@ -12,7 +12,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 /// With fewer repetitions than this, an interval says nothing.
 pub const MIN_REPETITIONS: usize = 3;
 /// The chance that a 95% interval misses the truth.
-pub const USUAL_RISK: f64 = 0.05;
+pub const DEFAULT_RISK: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
@@ -122,13 +122,13 @@ impl Sample {
         let value = median(&mut values)?;
         values.iter_mut().for_each(|value| *value = value.ln());
         let logarithm = has_interval.then(|| Uncertain::middle_of(&values));
-        let interval = logarithm.map(|logarithm| logarithm.exp_interval(USUAL_RISK, value));
+        let interval = logarithm.map(|logarithm| logarithm.exp_interval(DEFAULT_RISK, value));
         Some(Self { median: Estimate { value, interval, within_launch }, size: values.len(), logarithm })
     }
 
     /// This median divided by that of `base`, with its 95% interval.
     pub fn over(&self, base: &Sample) -> Estimate {
-        self.over_at(base, USUAL_RISK)
+        self.over_at(base, DEFAULT_RISK)
     }
 
     /// The same, with an interval that misses the truth with chance `risk`.
@@ -169,9 +169,9 @@ impl Sample {
 /// The fewest launches, in round numbers and above `so_far`, with which an interval of the given `risk` would
 /// show an `effect` four times in five. `noise` is one launch's, in the same unit. `None` if 1,000 would not.
 pub fn launches_to_show(effect: f64, noise: f64, risk: f64, so_far: usize) -> Option<usize> {
-    const FOUR_IN_FIVE: f64 = 0.84;
+    const Z_FOR_80_PERCENT_POWER: f64 = 0.84;
     let suffices = |launches: f64| {
-        (student(launches - 1.0, risk) + FOUR_IN_FIVE) * noise / launches.sqrt() <= effect.abs()
+        (student(launches - 1.0, risk) + Z_FOR_80_PERCENT_POWER) * noise / launches.sqrt() <= effect.abs()
     };
     [MIN_REPETITIONS, 5, 7, 10, 15, 20, 30, 50, 70, 100, 150, 200, 300, 500, 700, 1000]
         .into_iter()
@@ -235,7 +235,7 @@ mod tests {
                 let covered = [
                     coverage(100.0, || sample(100.0).median),
                     coverage(1.5, || sample(150.0).over(&sample(100.0))),
-                    coverage(50.0, || sample(150.0).minus_at(&sample(100.0), USUAL_RISK)),
+                    coverage(50.0, || sample(150.0).minus_at(&sample(100.0), DEFAULT_RISK)),
                 ];
                 println!("{name}, {size} launches: median, ratio and difference {covered:.1?}");
                 all.extend(covered);

@@ -14,7 +14,7 @@ pub fn number(value: f64) -> String {
     digits
 }
 
-/// A multiple of the copy: two decimals where they matter.
+/// A multiple of the floor: two decimals where they matter.
 pub fn multiple(times: f64) -> String {
     if (0.1..10.0).contains(&times) { format!("{times:.2}") } else { number(times) }
 }
@@ -37,10 +37,11 @@ pub fn rate(mb_s: f64) -> String {
 
 /// `host a`, `hosts a and b`, or of many the first few.
 pub fn hosts(names: &[&str]) -> String {
-    const MOST: usize = 8;
-    let rest = names.len().checked_sub(MOST).filter(|&rest| rest > 0).map(|rest| format!("{rest} more"));
+    const MAX_LISTED: usize = 8;
+    let rest =
+        names.len().checked_sub(MAX_LISTED).filter(|&rest| rest > 0).map(|rest| format!("{rest} more"));
     let noun = if names.len() == 1 { "host" } else { "hosts" };
-    format!("{noun} {}", list(names.iter().take(MOST).map(|&name| name.to_owned()).chain(rest)))
+    format!("{noun} {}", list(names.iter().take(MAX_LISTED).map(|&name| name.to_owned()).chain(rest)))
 }
 
 /// `1 case`, `2 cases`, `3 launches`.

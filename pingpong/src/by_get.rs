@@ -7,7 +7,7 @@ use bench_core::{Failure, Result};
 use device_buffer::{Address, MpiRequests, Notice, Port, Route, SendSet, Stream};
 
 use crate::fault::{Slow, stretch};
-use crate::measure::{Figures, Link, REST, Role};
+use crate::measure::{Figures, IDLE_SLEEP, Link, Role};
 use crate::payloads::{Payloads, at_home};
 
 /// The tag of the empty message that ends a window.
@@ -153,7 +153,7 @@ impl Link for ByGet<'_> {
     fn end_turn(&mut self, figures: Option<Figures>, _: Duration) -> Result<Vec<Option<Figures>>> {
         let (world, mut keep_moving) = (&self.ranks.job.world, self.ranks.endpoint.patience());
         let mut rest = || {
-            std::thread::sleep(REST);
+            std::thread::sleep(IDLE_SLEEP);
             keep_moving()
         };
         let all = world.gather(&figures, &mut rest)?;

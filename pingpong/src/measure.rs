@@ -11,7 +11,7 @@ use crate::fault::{Injector, Slow};
 use crate::payloads::Payloads;
 
 /// How long a rank that waits for other pairs sleeps between looks, so that it leaves them the cores.
-pub const REST: Duration = Duration::from_micros(500);
+pub const IDLE_SLEEP: Duration = Duration::from_micros(500);
 
 /// This rank's part in a pair.
 #[derive(Clone, Copy, Default)]
@@ -57,7 +57,8 @@ pub struct Figures {
 pub fn measure(
     link: &mut dyn Link,
     payloads: &mut Payloads,
-    (rank, role): (Rank, Role),
+    rank: Rank,
+    role: Role,
     iterations: usize,
     fault: &mut Injector,
     alarm: &mut Alarm,

@@ -9,7 +9,7 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Destination, Source};
 
 use crate::fault::{Slow, stretch};
-use crate::measure::{Figures, Link, REST, Role};
+use crate::measure::{Figures, IDLE_SLEEP, Link, Role};
 use crate::payloads::{Payloads, at_home};
 
 /// No endpoint may exist meanwhile, since these calls do not take its lock on MPI.
@@ -156,7 +156,7 @@ impl Link for PlainMpi<'_> {
         let limit = self.timeout + if self.job.world.size() == 2 { Duration::ZERO } else { limit };
         let mut within_limit = deadline(limit);
         let mut rest = || {
-            std::thread::sleep(REST);
+            std::thread::sleep(IDLE_SLEEP);
             within_limit()
         };
         let all = self.job.world.gather(&figures, &mut rest);

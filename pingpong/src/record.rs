@@ -12,7 +12,7 @@ use crate::measure::Figures;
 use crate::pairs::{Pair, Turn};
 
 /// A smaller message's bandwidth says more of the scheduler than of the rank.
-const SMALLEST_TELLING_BYTES: u64 = 64 << 10;
+const MIN_JUDGED_BYTES: u64 = 64 << 10;
 
 /// What a rank has.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -221,7 +221,7 @@ impl<'run> Recorder<'run> {
         self.messages += pairs.iter().map(|(_, figures)| figures.messages).sum::<u64>();
         self.bad_messages += bad;
         self.rep_has_failed |= bad > 0;
-        if self.cli.is_largest(size.bytes) && size.bytes >= SMALLEST_TELLING_BYTES {
+        if self.cli.is_largest(size.bytes) && size.bytes >= MIN_JUDGED_BYTES {
             self.warn_of_slow_ranks(&pairs);
         }
     }

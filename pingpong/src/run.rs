@@ -293,7 +293,8 @@ impl Series<'_> {
                 let figures = measure(
                     link,
                     payloads,
-                    (rank, role),
+                    rank,
+                    role,
                     size.iters as usize,
                     &mut self.fault,
                     &mut self.alarm,

@@ -40,7 +40,7 @@ impl Problem {
         let (grid, rule) = (resolve_grid(benchmark, on_gpu, total_pes)?, CellRule::resolve(benchmark)?);
         let dimensions = rule.traced.dimensions;
         let (exchange_every, ghosts) = ghosts_of_a_round(benchmark, grid, &rule)?;
-        let usual_init = if benchmark.print || options.charm { Init::Classic } else { Init::Noise };
+        let default_init = if benchmark.print || options.charm { Init::Classic } else { Init::Noise };
         Ok(Self {
             pattern: match exchange {
                 Exchange::None => pattern_of(grid, Halo::uniform(dimensions, 0), dimensions)?,
@@ -48,7 +48,7 @@ impl Problem {
             },
             ghosts,
             rule,
-            init: options.init.unwrap_or(usual_init),
+            init: options.init.unwrap_or(default_init),
             seed: options.seed.unwrap_or(1),
             dimensions,
             exchange,

@@ -172,9 +172,11 @@ impl<'run> RankBalancer<'run> {
     /// Returns the time since the loads were exchanged. Before that a PE mostly waits for the slowest.
     pub fn balance(
         &self,
-        (pe, port): (&mut Pe, &mut Port),
+        pe: &mut Pe,
+        port: &mut Port,
         shared: &DeviceResources,
-        (round, origin): (Iteration, Instant),
+        round: Iteration,
+        origin: Instant,
         on_offered: &mut dyn FnMut(&Port) -> Result<()>,
     ) -> Result<Duration> {
         let balancer = self.settings.balancing.balancer;
@@ -202,7 +204,7 @@ impl<'run> RankBalancer<'run> {
             self.meet(|state| self.note_speeds(state, trial == 0))?;
         }
         self.meet(|state| self.choose_moves(state, round))?;
-        self.migrate((pe, port), shared, (round, origin), on_offered)?;
+        self.migrate(pe, port, shared, round, origin, on_offered)?;
         Ok(started.elapsed())
     }
 
@@ -286,9 +288,11 @@ impl<'run> RankBalancer<'run> {
     /// Carries out the moves that the last meeting adopted, if there are any.
     fn migrate(
         &self,
-        (pe, port): (&mut Pe, &mut Port),
+        pe: &mut Pe,
+        port: &mut Port,
         shared: &DeviceResources,
-        (round, origin): (Iteration, Instant),
+        round: Iteration,
+        origin: Instant,
         on_offered: &mut dyn FnMut(&Port) -> Result<()>,
     ) -> Result<()> {
         let (moves, next) = {
@@ -300,13 +304,8 @@ impl<'run> RankBalancer<'run> {
         }
         let (before, started) = (pe.placement.clone(), Instant::now());
         // A failure ends the job from here, while the fields that a peer or the device may be using still stand.
-        let mut migration = self.ranks.or_fail(Migration::begin(
-            pe,
-            port,
-            shared,
-            (round, origin.elapsed()),
-            (&moves, &next),
-        ));
+        let mut migration =
+            self.ranks.or_fail(Migration::begin(pe, port, shared, round, origin.elapsed(), &moves, &next));
         self.ranks.or_fail(on_offered(port));
         let mut patience = self.ranks.endpoint.patience();
         while !migration.is_done() {
@@ -364,7 +363,7 @@ impl<'run> RankBalancer<'run> {
             state.adopt(if compares { state.placement.homecoming() } else { Vec::new() });
             Ok(())
         })?;
-        self.migrate((pe, port), shared, (round, Instant::now()), &mut |_| Ok(()))
+        self.migrate(pe, port, shared, round, Instant::now(), &mut |_| Ok(()))
     }
 
     /// The endpoint's counts leave out the way home.

@@ -212,7 +212,7 @@ impl Measurement<'_> {
             return Ok(());
         };
         let inject = &mut |port: &Port| injector.at(round, port, shared.device);
-        let length = balancer.balance((pe, port), shared, (round, *origin), inject)?;
+        let length = balancer.balance(pe, port, shared, round, *origin, inject)?;
         let now = origin.elapsed();
         pe.driver.observers().balanced(now - length..now);
         self.balancing += length;

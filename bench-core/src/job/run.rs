@@ -106,10 +106,11 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
         let Repetition { reports, field, is_last } = ranks.or_fail(repeat(
             &ranks,
             &settings,
-            (&contexts, &devices),
+            &contexts,
+            &devices,
             &alarm,
             &mut ports,
-            (rep, started),
+            SoFar { rep, started },
         ));
         if let Some(writer) = &mut writer {
             ranks.or_fail(writer.record(rep, is_last, &setups, &reports));
@@ -246,19 +247,28 @@ pub(super) struct Repetition<'run> {
     is_last: bool,
 }
 
-/// One repetition, in memory of its own. The first one began at `started`.
+/// How far a run has got when a repetition begins.
+pub(super) struct SoFar {
+    /// The number of this repetition.
+    pub rep: u32,
+    /// When the first one began.
+    pub started: Instant,
+}
+
+/// One repetition, in memory of its own.
 pub(super) fn repeat<'run>(
     ranks: &Connected,
     settings: &'run Settings,
-    (contexts, devices): (&[DeviceContext], &[ReadyDevice]),
+    contexts: &[DeviceContext],
+    devices: &[ReadyDevice],
     alarm: &Alarm,
     ports: &mut [Port],
-    (rep, started): (u32, Instant),
+    so_far: SoFar,
 ) -> Result<Repetition<'run>> {
     let (Settings { problem, decomposition, .. }, repetitions) = (settings, settings.execution.repetitions);
     let progress = Progress::new(
         ranks.job.is_root() && !settings.tuning.is_trial,
-        repetitions.name_of(rep),
+        repetitions.name_of(so_far.rep),
         problem.total_iterations().into(),
     );
     let barrier = PeBarrier::new(ranks, decomposition.pes_per_rank);
@@ -308,7 +318,8 @@ pub(super) fn repeat<'run>(
     drop(progress);
 
     let (pes, storages): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-    let is_last = ranks.all_gather(&repetitions.end_with(rep, started.elapsed()))?.contains(&true);
+    let is_last =
+        ranks.all_gather(&repetitions.end_with(so_far.rep, so_far.started.elapsed()))?.contains(&true);
     let wants_field = is_last && settings.output.needs_field();
     let field = if wants_field { gather_field(problem, devices[0].spec, ranks, &storages)? } else { None };
     // What is still registered once the buffers are gone has leaked.

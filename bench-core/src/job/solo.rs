@@ -14,7 +14,7 @@ use crate::runtime::Pe;
 const CELLS_PER_THREAD: u64 = 1 << 18;
 /// An update is repeated until a sample lasts about this long, so that reading the clock does not count.
 const SAMPLE_LENGTH: Duration = Duration::from_micros(300);
-const MOST_UPDATES_PER_SAMPLE: u32 = 64;
+const MAX_UPDATES_PER_SAMPLE: u32 = 64;
 /// There are as many samples as fit in this time, within `SAMPLES`.
 const PATIENCE: Duration = Duration::from_millis(100);
 const SAMPLES: std::ops::Range<u32> = 3..16;
@@ -49,7 +49,7 @@ pub(super) fn time_update(pe: &Pe, settings: &Settings) -> Result<Option<SoloUpd
         let cells = pe.update_again(&slots, problem.rounds().total() - 1, updates)?;
         let each = started.elapsed() / updates;
         best_s = best_s.min(each.as_secs_f64() / cells as f64);
-        updates = (SAMPLE_LENGTH.div_duration_f64(each) as u32).clamp(1, MOST_UPDATES_PER_SAMPLE);
+        updates = (SAMPLE_LENGTH.div_duration_f64(each) as u32).clamp(1, MAX_UPDATES_PER_SAMPLE);
         if sample + 1 >= SAMPLES.start && began.elapsed() > PATIENCE {
             break;
         }

@@ -16,7 +16,7 @@ use crate::runtime::engines;
 use crate::verify::{Outcome, Verdict};
 
 /// A cell that lists ranks holds no more than this.
-const MOST_LISTED: usize = 64;
+const MAX_LISTED: usize = 64;
 
 fn transports<'a>(setups: impl IntoIterator<Item = &'a RankSetup>) -> String {
     let paths: BTreeSet<_> = setups.into_iter().flat_map(|setup| &setup.paths).collect();
@@ -124,7 +124,7 @@ pub(super) fn set_counts(
     let verdict = Verdict::sum(pes().map(|pe| &pe.verdict));
     let routes: BTreeSet<_> =
         verdict.findings.iter().map(|found| (found.sender.rank, found.reader.rank)).collect();
-    let routes = routes.iter().take(MOST_LISTED).map(|(sender, reader)| format!("{sender}>{reader}"));
+    let routes = routes.iter().take(MAX_LISTED).map(|(sender, reader)| format!("{sender}>{reader}"));
     let (within_pes, messages) = (8 * verdict.counted.local_words, total(|pe| pe.messages));
     let off_rank = (messages > 0).then(|| rounded(total(|pe| pe.off_rank_messages) as f64 / messages as f64));
     let staged = counted(|stats| stats.bytes_staged) + total(|pe| pe.staged_bytes);
@@ -173,7 +173,7 @@ pub(super) fn set_warnings(row: &mut Row, warnings: &[&MeasurementWarning]) {
         _ => None,
     });
     row.set(Warnings, Warning::cell(warnings.iter().map(|warning| warning.kind())))
-        .set(SlowRanks, Vec::from_iter(slow_ranks.take(MOST_LISTED)).join(" "));
+        .set(SlowRanks, Vec::from_iter(slow_ranks.take(MAX_LISTED)).join(" "));
 }
 
 /// A rank's row: its job's, with what the rank ran on and measured by itself.

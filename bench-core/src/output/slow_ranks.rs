@@ -7,9 +7,9 @@ use super::warnings::MeasurementWarning;
 use crate::config::Settings;
 
 /// No healthy device takes this many times as long as its like.
-const MUCH_SLOWER: f64 = 2.0;
+const MIN_SLOW_RATIO: f64 = 2.0;
 /// In a shorter run, one interruption can double a rank's working time.
-const SHORTEST_TELLING_S: f64 = 0.5;
+const MIN_JUDGED_RUN_S: f64 = 0.5;
 
 /// Of some ranks with their times: those that take at least twice the median of the others, and that multiple.
 pub fn much_slower(mut times: Vec<(usize, f64)>) -> Vec<(usize, f64)> {
@@ -17,7 +17,7 @@ pub fn much_slower(mut times: Vec<(usize, f64)>) -> Vec<(usize, f64)> {
     // The others' median, or the higher of their two middle times, for any rank that is above it.
     let Some(&(_, usual)) = times.get(times.len().saturating_sub(1) / 2) else { return Vec::new() };
     let multiples = times.iter().map(|&(rank, time)| (rank, time / usual));
-    multiples.filter(|&(_, multiple)| usual > 0.0 && multiple >= MUCH_SLOWER).collect()
+    multiples.filter(|&(_, multiple)| usual > 0.0 && multiple >= MIN_SLOW_RATIO).collect()
 }
 
 /// By the solo update. A rank that loses its core for long spells does well in that, so where nothing else explains a
@@ -37,7 +37,7 @@ pub(super) fn in_repetition(
     let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (rank, (setup, report)) in setups.iter().zip(reports).enumerate() {
         let solo = report.solo().map(|solo| (solo.blocks_in_words(), solo.ns_per_cell));
-        let long_enough = report.pes.iter().filter(|pe| work_tells && pe.elapsed_s >= SHORTEST_TELLING_S);
+        let long_enough = report.pes.iter().filter(|pe| work_tells && pe.elapsed_s >= MIN_JUDGED_RUN_S);
         let work = long_enough.map(|pe| pe.elapsed_s - pe.waiting_s).reduce(f64::max);
         let (chares, cells) =
             report.pes.iter().fold((0, 0), |sum, pe| (sum.0 + pe.chares, sum.1 + pe.home_cells));

@@ -2,26 +2,26 @@
 
 use std::time::{Duration, Instant};
 
-const BETWEEN_NEWS: Duration = Duration::from_secs(60);
+const PROGRESS_LINE_PERIOD: Duration = Duration::from_secs(60);
 
 /// The time since a soak began, and when to say that it is still going.
 pub struct SoakClock {
     started: Instant,
-    last_news: Instant,
+    last_line: Instant,
 }
 
 impl SoakClock {
     /// The soak begins now.
     pub fn start() -> Self {
-        Self { started: Instant::now(), last_news: Instant::now() }
+        Self { started: Instant::now(), last_line: Instant::now() }
     }
 
     /// A line about the repetitions up to `rep`: after the last, and once a minute before it.
     pub fn news(&mut self, rep: u32, is_last: bool, failed: u32) -> Option<String> {
-        if !is_last && self.last_news.elapsed() < BETWEEN_NEWS {
+        if !is_last && self.last_line.elapsed() < PROGRESS_LINE_PERIOD {
             return None;
         }
-        self.last_news = Instant::now();
+        self.last_line = Instant::now();
         let so_far = if is_last { "" } else { " so far" };
         let elapsed = humantime::format_duration(Duration::from_secs(self.started.elapsed().as_secs()));
         let ending = if rep == 0 { "" } else { "s" };

@@ -77,8 +77,10 @@ impl Migration {
         pe: &mut Pe,
         port: &mut Port,
         shared: &DeviceResources,
-        (round, now): (Iteration, Duration),
-        (moves, next): (&[Move], &Placement),
+        round: Iteration,
+        now: Duration,
+        moves: &[Move],
+        next: &Placement,
     ) -> Result<Self> {
         let (own, stream) = (pe.table.pe(), pe.stream.clone());
         let mut arrivals: Vec<_> = moves.iter().filter(|to| to.to == own).map(|to| to.chare).collect();

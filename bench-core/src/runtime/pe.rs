@@ -18,7 +18,7 @@ use crate::verify::{LocatedFinding, Reference, Verdict};
 
 /// A device's speed is tried on this part of a PE's even share of the chares. With as many on every device, the
 /// fixed cost of a launch makes none look slower.
-const CHARES_PER_TRIED: usize = 4;
+const SPEED_SAMPLE_DIVISOR: usize = 4;
 
 /// What the PEs on one device share.
 pub(crate) struct DeviceResources<'a> {
@@ -277,7 +277,7 @@ impl Pe {
 
     /// Does some of its chares' updates of the last round once more, which changes nothing. Returns their cells.
     pub fn update_some_again(&self, last_round: Iteration) -> Result<u64> {
-        let chares = self.spec.chares_per_pe().div_ceil(CHARES_PER_TRIED).min(self.table.blocks().len());
+        let chares = self.spec.chares_per_pe().div_ceil(SPEED_SAMPLE_DIVISOR).min(self.table.blocks().len());
         self.update_again(&Vec::from_iter(0..chares as u32), last_round, 1)
     }
 

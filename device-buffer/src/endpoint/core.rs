@@ -12,7 +12,7 @@ use super::gets::Get;
 use super::liveness::WatchedTime;
 use super::notice::DroppedOffers;
 use super::peer::{Peer, Peers};
-use super::sends::{Part, Send};
+use super::sends::{Send, SendPart};
 use super::{Notice, Offer, Outcome};
 use crate::memory::registration::Registry;
 use crate::memory::staging::StagingArea;
@@ -92,7 +92,7 @@ pub(super) struct Core {
     pub peers: Peers,
 
     pub sends: SlotMap<SendKey, Send>,
-    pub parts: SlotMap<PartKey, Part>,
+    pub parts: SlotMap<PartKey, SendPart>,
     pub gets: SlotMap<GetKey, Get>,
     pub postponed_gets: VecDeque<GetKey>,
     /// Pushed offers, each with its port: those whose receives have been posted, and the others.
@@ -130,11 +130,13 @@ pub(super) struct Core {
 
 impl Core {
     pub fn new(
-        (rank, size): (Rank, usize),
+        rank: Rank,
+        size: usize,
         device: Device,
         config: Config,
         clock: Clock,
-        (transports, wire): (Transports, Option<Box<dyn Wire>>),
+        transports: Transports,
+        wire: Option<Box<dyn Wire>>,
     ) -> Self {
         Self {
             services: Services {

@@ -127,7 +127,8 @@ impl<Step> DeviceWork<Step> {
         &mut self,
         poster: impl Into<Poster>,
         stream: &Stream,
-        (transfer, source): (Transfer, Residence),
+        transfer: Transfer,
+        source: Residence,
         step: Step,
     ) {
         let copies = &mut self.post(poster.into(), stream, step).copies;

@@ -139,7 +139,7 @@ impl Core {
             None => {
                 let provider =
                     self.transports.provider(offer.source.provider).ok_or_else(unknown_transport)?;
-                provider.locate(&mut self.services, (rank, &offer.source), (buffer, device), prepared)
+                provider.locate(&mut self.services, rank, &offer.source, buffer, device, prepared)
             }
         }
     }
@@ -169,7 +169,7 @@ impl Core {
         let transfer = Transfer { from, to: get.buffer.address(), len: get.offer.len as u64 };
         // SAFETY: the get keeps its buffers and its hold, and the sender its source, until the step.
         unsafe {
-            self.device_work.copy_then(get.poster, &get.stream, (transfer, residence), Step::FinishGet(key))
+            self.device_work.copy_then(get.poster, &get.stream, transfer, residence, Step::FinishGet(key))
         };
     }
 

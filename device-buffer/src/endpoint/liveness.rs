@@ -179,7 +179,7 @@ impl Core {
             for (provider, &word) in
                 self.transports.all().zip(farewell_counts.iter().chain(std::iter::repeat(&0)))
             {
-                provider.peer_has_let_go(&mut self.services, rank, word);
+                provider.on_peer_released_memory(&mut self.services, rank, word);
             }
             self.take_events();
         }

@@ -77,21 +77,23 @@ impl Endpoint {
     /// The trials run on `device`, and waits [help](Device::help) it. Buffers may be on other GPUs too.
     pub fn new(world: &World, device: &Device, config: Config) -> Result<Self> {
         let patience = &mut deadline(config.timeout.max(START_UP_LIMIT));
-        let transports = Transports::open(world, device, &config, patience)?;
+        let (transports, wire) = Transports::open(world, device, &config, patience)?;
         let allows_threads = world.group.as_ref().is_none_or(|group| group.allows_threads());
-        let (place, clock) = ((world.rank(), world.size()), Clock::Real(Instant::now()));
-        Ok(Self::over(Core::new(place, device.clone(), config, clock, transports), allows_threads))
+        let clock = Clock::Real(Instant::now());
+        let core = Core::new(world.rank(), world.size(), device.clone(), config, clock, transports, wire);
+        Ok(Self::over(core, allows_threads))
     }
 
     pub(crate) fn simulated(
-        (rank, size): (Rank, usize),
+        rank: Rank,
+        size: usize,
         device: &Device,
         config: Config,
         clock: Clock,
         wire: Box<dyn Wire>,
     ) -> Self {
-        let transports = (Transports::simulated(rank, config.transport), Some(wire));
-        Self::over(Core::new((rank, size), device.clone(), config, clock, transports), true)
+        let transports = Transports::simulated(rank, config.transport);
+        Self::over(Core::new(rank, size, device.clone(), config, clock, transports, Some(wire)), true)
     }
 
     fn over(core: Core, allows_threads: bool) -> Self {

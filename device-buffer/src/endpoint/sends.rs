@@ -30,7 +30,8 @@ pub(super) struct Send {
     outcome: Outcome,
 }
 
-pub(super) struct Part {
+/// The bytes of a send that take one route.
+pub(super) struct SendPart {
     pub send: SendKey,
     pub to: Address,
     tag: u64,
@@ -55,8 +56,8 @@ pub(super) enum Stage {
     Served,
 }
 
-fn staging_copy(from: &Buffer, to: &Buffer) -> (Transfer, Residence) {
-    (Transfer { from: from.address(), to: to.address(), len: from.len() as u64 }, Residence::KernelReadable)
+fn staging_copy(from: &Buffer, to: &Buffer) -> Transfer {
+    Transfer { from: from.address(), to: to.address(), len: from.len() as u64 }
 }
 
 impl Locked<'_> {
@@ -100,12 +101,21 @@ impl Locked<'_> {
         let pushed = prepared.staging.as_ref().filter(|_| exposed.serving == Serving::WithOffer);
         let copy = pushed.map(|staged| staging_copy(&bytes, staged));
         let (to, tag, staged) = (route.to, route.tag, prepared.staging.map(Box::new));
-        let key = core.parts.insert(Part { send, to, tag, bytes, exposed, staged, stage: Stage::Packing });
+        let key =
+            core.parts.insert(SendPart { send, to, tag, bytes, exposed, staged, stage: Stage::Packing });
         core.sends[send].unfinished += 1;
         core.peer(rank).unpublished += 1;
         match copy {
             // SAFETY: the part keeps both buffers, and is not completed while it is packing.
-            Some(copy) => unsafe { core.device_work.copy_then(caller, stream, copy, Step::Publish(key)) },
+            Some(copy) => unsafe {
+                core.device_work.copy_then(
+                    caller,
+                    stream,
+                    copy,
+                    Residence::KernelReadable,
+                    Step::Publish(key),
+                )
+            },
             None if core.device_work.is_caught_up(stream) => core.publish(key),
             None => core.device_work.then(caller, stream, Step::Publish(key)),
         }
@@ -189,6 +199,7 @@ impl Core {
                     None,
                     &area.stream,
                     staging_copy(&part.bytes, staged),
+                    Residence::KernelReadable,
                     Step::Serve(key),
                 )
             },
@@ -232,7 +243,7 @@ impl Core {
     /// Only a part's receiver can end it, and only while this rank's device and wire owe it nothing.
     pub fn handle_ack(&mut self, rank: Rank, key: PartKey, read: bool) {
         let awaits_it =
-            |part: &Part| part.to.rank == rank && matches!(part.stage, Stage::Published | Stage::Served);
+            |part: &SendPart| part.to.rank == rank && matches!(part.stage, Stage::Published | Stage::Served);
         let unread = || {
             Outcome::Failed(Error::Transport("the receiver declined the offer, or could not read it".into()))
         };

@@ -216,8 +216,10 @@ pub(crate) trait Provider: Send {
     fn locate(
         &mut self,
         services: &mut Services,
-        offer: (Rank, &Descriptor),
-        destination: (&Buffer, &Device),
+        from: Rank,
+        source: &Descriptor,
+        destination: &Buffer,
+        device: &Device,
         prepared: &mut Prepared,
     ) -> Result<Attempt<Located>>;
 
@@ -248,11 +250,11 @@ pub(crate) trait Provider: Send {
     fn confirm_connection(&mut self, services: &mut Services, peer: Rank) {}
 
     /// The peer has been given up. Reads from it must end without its help, and nothing more is asked about
-    /// it but the two calls below. Returns a number for the peer's `peer_has_let_go`.
+    /// it but the two calls below. Returns a number for the peer's `on_peer_released_memory`.
     fn lose(&mut self, services: &mut Services, peer: Rank) -> u64 {
         0
     }
 
     /// A lost peer will touch this rank's memory no more. The number is from its `lose`, or 0 if it died.
-    fn peer_has_let_go(&mut self, services: &mut Services, peer: Rank, farewell_count: u64) {}
+    fn on_peer_released_memory(&mut self, services: &mut Services, peer: Rank, farewell_count: u64) {}
 }

@@ -8,8 +8,8 @@ use super::{Criteria, PairMap, RankPlot};
 use crate::Status;
 use crate::wording::{count, percent};
 
-const MOST_CULPRITS_SHOWN: usize = 200;
-const MOST_REMARKS_SHOWN: usize = 20;
+const MAX_CULPRITS_SHOWN: usize = 200;
+const MAX_REMARKS_SHOWN: usize = 20;
 
 /// From the best to the worst.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Serialize)]
@@ -85,9 +85,9 @@ impl Assessment {
     pub fn findings(&self) -> Vec<String> {
         match self.verdict {
             Decision::Rejected => {
-                abridged(self.culprits.iter().map(|it| it.line.clone()), MOST_CULPRITS_SHOWN)
+                abridged(self.culprits.iter().map(|it| it.line.clone()), MAX_CULPRITS_SHOWN)
             }
-            _ => abridged(self.doubts.iter().cloned(), MOST_REMARKS_SHOWN),
+            _ => abridged(self.doubts.iter().cloned(), MAX_REMARKS_SHOWN),
         }
     }
 
@@ -101,7 +101,7 @@ impl Assessment {
         });
         let doubts = self.doubts.iter().filter(|_| self.verdict == Decision::Rejected);
         let remarks = self.notes.iter().chain(doubts).cloned().collect::<Vec<_>>().into_iter();
-        [abridged(compared, MOST_REMARKS_SHOWN), abridged(remarks, MOST_REMARKS_SHOWN)].concat()
+        [abridged(compared, MAX_REMARKS_SHOWN), abridged(remarks, MAX_REMARKS_SHOWN)].concat()
     }
 
     pub fn text(&self) -> String {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use bench_schema::Column::{self, *};
 use bench_schema::RowKind;
 
-use super::culprit::{Part, Reason};
+use super::culprit::{MachinePart, Reason};
 use super::gauge::{Gauge, deviation, quantile};
 use super::paths::{self, Class, Hops};
 use super::peers::{RISK, lasts};
@@ -22,7 +22,7 @@ use crate::wording::{count, hosts as host_list};
 const OF_THE_WORK: [Column; 10] =
     [Benchmark, Engine, Stencil, Radius, Corners, Fields, Precision, BlockW, BlockH, BlockD];
 /// From this many parts, their own scatter shows the noise between two acceptances.
-const FEWEST_TO_SHOW_NOISE: usize = 8;
+const MIN_TO_SHOW_NOISE: usize = 8;
 
 pub(super) fn judge(inquiry: &mut Inquiry, baseline: &Results) {
     let (now, no_criteria) = (inquiry.results, Criteria::default());
@@ -124,7 +124,7 @@ impl<'a> Drift<'a> {
         let centre = quantile(changes.iter().copied(), 0.5)?;
         let scatter = deviation(&changes, centre);
         let noise = match changes.len() {
-            ..FEWEST_TO_SHOW_NOISE => gauge.noise * 2_f64.sqrt(),
+            ..MIN_TO_SHOW_NOISE => gauge.noise * 2_f64.sqrt(),
             _ => (1.25 * scatter).clamp(gauge.noise / 2.0, 2.0 * gauge.noise),
         };
         let limit = (student(f64::MAX, 2.0 * RISK / changes.len() as f64) * noise).max(tolerance.ln_1p());
@@ -202,7 +202,7 @@ fn judge_ranks(inquiry: &mut Inquiry, before: &Inquiry, names: &[Vec<String>; 2]
                 drift
                     .reason(&[member])
                     .into_iter()
-                    .for_each(|it| inquiry.blame(Part::Rank(members[member][0].place), it));
+                    .for_each(|it| inquiry.blame(MachinePart::Rank(members[member][0].place), it));
             }
             sharpest = sharpest.min(drift.limit.exp());
         }

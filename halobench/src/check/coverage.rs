@@ -6,10 +6,10 @@ use bench_schema::Column::{Host, Hosts};
 use bench_schema::RowKind;
 use serde::Serialize;
 
-use super::culprit::{Part, others};
+use super::culprit::{MachinePart, others};
 use super::paths::Class;
 use super::ranks::size_of_job;
-use super::{Criteria, FEWEST_ALIKE, Inquiry, gpus};
+use super::{Criteria, Inquiry, MIN_COMPARABLE_PARTS, gpus};
 use crate::results::{PlaceId, group_by};
 use crate::stats::lower_median;
 use crate::wording::{count, list, number, rate};
@@ -69,7 +69,7 @@ pub(super) fn judge(inquiry: &mut Inquiry, classes: &[Class]) -> Covered {
     }
 
     let is_open = |place: &PlaceId| {
-        !inquiry.judged.contains(place) && !inquiry.reasons.contains_key(&Part::Rank(*place))
+        !inquiry.judged.contains(place) && !inquiry.reasons.contains_key(&MachinePart::Rank(*place))
     };
     let unjudged = inquiry.ranks.iter().map(|row| row.place).filter(is_open);
     let unjudged = Vec::from_iter(unjudged.map(|place| inquiry.places[place].rank));
@@ -79,8 +79,9 @@ pub(super) fn judge(inquiry: &mut Inquiry, classes: &[Class]) -> Covered {
     } else if inquiry.doubts.is_empty() && (has_judged_nothing || !unjudged.is_empty()) {
         let whom = if unjudged.is_empty() { "anything".into() } else { others(unjudged, "") };
         inquiry.doubts.insert(format!(
-            "There are too few peers to judge the speed of {whom}. Measure {FEWEST_ALIKE} or more ranks with the same \
-             device, threads and blocks, with --per-rank-csv; or give --max-iteration-time or --baseline."
+            "There are too few peers to judge the speed of {whom}. Measure {MIN_COMPARABLE_PARTS} or more ranks \
+             with the same device, threads and blocks, with --per-rank-csv; or give --max-iteration-time or \
+             --baseline."
         ));
     }
     covered

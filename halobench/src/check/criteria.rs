@@ -13,7 +13,7 @@ use crate::text_file;
 const FILE: &str = "criteria.json";
 
 /// Healthy GPUs of one model, and healthy links of one kind, differ by less than this.
-const USUAL_TOLERANCE_PERCENT: f64 = 15.0;
+const DEFAULT_TOLERANCE_PERCENT: f64 = 15.0;
 
 #[derive(Args, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -151,7 +151,7 @@ impl Criteria {
 
     /// As a fraction.
     pub fn tolerance(&self) -> f64 {
-        self.tolerance.unwrap_or(USUAL_TOLERANCE_PERCENT) / 100.0
+        self.tolerance.unwrap_or(DEFAULT_TOLERANCE_PERCENT) / 100.0
     }
 }
 

@@ -10,10 +10,11 @@ use serde::Serialize;
 use crate::results::{Place, PlaceId};
 use crate::wording::{count, list, number, rate};
 
-const MOST_RANKS_LISTED: usize = 16;
+const MAX_RANKS_LISTED: usize = 16;
 
+/// What can be at fault.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Part {
+pub enum MachinePart {
     Rank(PlaceId),
     /// A host's set of GPUs.
     Gpus(String),
@@ -34,7 +35,7 @@ pub enum Part {
     SomeRank(String),
 }
 
-impl Part {
+impl MachinePart {
     /// Whether the path between these two ranks runs through it.
     pub fn carries(&self, ends: [PlaceId; 2], places: &[Place]) -> bool {
         let hosts = ends.map(|end| &places[end].host);
@@ -166,41 +167,47 @@ pub struct Culprit {
 }
 
 impl Culprit {
-    pub fn new(part: &Part, mut reasons: Vec<Reason>, places: &[Place]) -> Self {
+    pub fn new(part: &MachinePart, mut reasons: Vec<Reason>, places: &[Place]) -> Self {
         let on_host = |host: &String| {
             let mut ranks: Vec<_> = places.iter().filter(|place| place.host == *host).cloned().collect();
             ranks.sort();
             ranks
         };
         let (kind, mut ranks) = match part {
-            Part::Rank(place) => ("rank", vec![places[*place].clone()]),
-            Part::Host(host) | Part::Interior(host) | Part::Gpus(host) => ("host", on_host(host)),
-            Part::HostLink(hosts) => ("link", hosts.iter().flat_map(on_host).collect()),
-            Part::Link(ends) => ("link", ends.map(|end| places[end].clone()).into()),
-            Part::MostLinks { .. } => ("link", places.to_vec()),
-            Part::Job(first, _) => ("job", vec![places[*first].clone()]),
-            Part::SomeRank(_) => ("job", Vec::new()),
+            MachinePart::Rank(place) => ("rank", vec![places[*place].clone()]),
+            MachinePart::Host(host) | MachinePart::Interior(host) | MachinePart::Gpus(host) => {
+                ("host", on_host(host))
+            }
+            MachinePart::HostLink(hosts) => ("link", hosts.iter().flat_map(on_host).collect()),
+            MachinePart::Link(ends) => ("link", ends.map(|end| places[end].clone()).into()),
+            MachinePart::MostLinks { .. } => ("link", places.to_vec()),
+            MachinePart::Job(first, _) => ("job", vec![places[*first].clone()]),
+            MachinePart::SomeRank(_) => ("job", Vec::new()),
         };
         ranks.sort();
         let host = |host: &String| describe_host(host, &on_host(host));
         let subject = match part {
-            Part::Rank(_) | Part::Job(_, 1) => describe(&ranks[0]),
-            Part::Host(name) => format!("the network of {}", host(name)),
-            Part::Gpus(name) => host(name),
-            Part::Interior(name) => format!("the links within {}", host(name)),
-            Part::HostLink([one, other]) => format!("the link between {} and {}", host(one), host(other)),
-            Part::Link(_) => format!("the link between {} and {}", describe(&ranks[0]), describe(&ranks[1])),
-            Part::MostLinks { crosses } => {
+            MachinePart::Rank(_) | MachinePart::Job(_, 1) => describe(&ranks[0]),
+            MachinePart::Host(name) => format!("the network of {}", host(name)),
+            MachinePart::Gpus(name) => host(name),
+            MachinePart::Interior(name) => format!("the links within {}", host(name)),
+            MachinePart::HostLink([one, other]) => {
+                format!("the link between {} and {}", host(one), host(other))
+            }
+            MachinePart::Link(_) => {
+                format!("the link between {} and {}", describe(&ranks[0]), describe(&ranks[1]))
+            }
+            MachinePart::MostLinks { crosses } => {
                 format!(
                     "nearly all links {} hosts ({})",
                     if *crosses { "between" } else { "within" },
                     listed(&ranks)
                 )
             }
-            Part::Job(_, size) => {
+            MachinePart::Job(_, size) => {
                 format!("{}, with the {} of its job", describe(&ranks[0]), count(size - 1, "other"))
             }
-            Part::SomeRank(host) => format!("some part of the job that was started on host {host}"),
+            MachinePart::SomeRank(host) => format!("some part of the job that was started on host {host}"),
         };
         reasons.sort_by_key(|reason| reason.cause);
         let sentences = reasons.chunk_by(|a, b| (a.cause, &a.path) == (b.cause, &b.path)).map(|alike| {
@@ -239,8 +246,8 @@ fn describe(Place { rank, host, gpu, gpu_uuid, gpu_pci, device_name, nic, .. }: 
 
 fn listed(ranks: &[Place]) -> String {
     let ranks = BTreeSet::from_iter(ranks.iter().map(|place| place.rank));
-    let mut named: Vec<_> = ranks.iter().take(MOST_RANKS_LISTED).map(|rank| format!("rank {rank}")).collect();
-    named.extend((ranks.len() > MOST_RANKS_LISTED).then(|| "...".into()));
+    let mut named: Vec<_> = ranks.iter().take(MAX_RANKS_LISTED).map(|rank| format!("rank {rank}")).collect();
+    named.extend((ranks.len() > MAX_RANKS_LISTED).then(|| "...".into()));
     named.join(", ")
 }
 
@@ -254,8 +261,8 @@ fn describe_host(host: &str, ranks: &[Place]) -> String {
 /// Ranks that are not being blamed: `2 other ranks (numbers 0 and 3)`, with `other ` as the adjective.
 pub fn others(ranks: impl IntoIterator<Item = u32>, adjective: &str) -> String {
     let ranks = BTreeSet::from_iter(ranks);
-    let mut numbers: Vec<_> = ranks.iter().take(MOST_RANKS_LISTED).map(u32::to_string).collect();
-    numbers.extend((ranks.len() > MOST_RANKS_LISTED).then(|| "more".into()));
+    let mut numbers: Vec<_> = ranks.iter().take(MAX_RANKS_LISTED).map(u32::to_string).collect();
+    numbers.extend((ranks.len() > MAX_RANKS_LISTED).then(|| "more".into()));
     let noun = if ranks.len() == 1 { "number" } else { "numbers" };
     format!("{} ({noun} {})", count(ranks.len(), &format!("{adjective}rank")), list(numbers))
 }

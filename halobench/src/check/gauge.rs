@@ -12,7 +12,7 @@ use crate::stats::lower_median;
 const DEVIATION_PER_MEDIAN_DEVIATION: f64 = 1.4826;
 pub const MEDIAN_ERROR: f64 = 1.2533;
 /// Bad luck can slow most of fewer repetitions than this.
-pub const FEWEST_BEYOND_LUCK: usize = 8;
+pub const MIN_CONCLUSIVE_REPETITIONS: usize = 8;
 
 /// One measurement of one member of a class.
 #[derive(Clone, Copy)]
@@ -71,7 +71,7 @@ impl Gauge {
             let (member, mut values) =
                 (own[0].member, Vec::from_iter(own.iter().map(|reading| reading.slowness)));
             let Some(score) = lower_median(&mut values) else { continue };
-            let better = (values.len() - 1) / if values.len() < FEWEST_BEYOND_LUCK { 4 } else { 2 };
+            let better = (values.len() - 1) / if values.len() < MIN_CONCLUSIVE_REPETITIONS { 4 } else { 2 };
             better_scores[member] = Some(*values.select_nth_unstable_by(better, f64::total_cmp).1);
             errors[member] = (values.len() >= 3)
                 .then(|| deviation(&values, score) * MEDIAN_ERROR / (values.len() as f64).sqrt());

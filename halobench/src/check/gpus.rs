@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Inquiry;
-use super::culprit::{Cause, Part, Reason, others};
+use super::culprit::{Cause, MachinePart, Reason, others};
 use crate::results::{Place, Results, group_by};
 use crate::wording::{count, hosts as host_list};
 
@@ -39,8 +39,10 @@ impl<'a> HostGpus<'a> {
 fn too_few(inquiry: &mut Inquiry, host: &str, found: usize, expected: usize, whence: &str) {
     let text = format!("it has {}, where {whence} {expected}", count(found, "GPU"));
     let reason = Reason::wrong("gpus", Some(found as u64), text);
-    inquiry
-        .blame(Part::Gpus(host.into()), Reason { cause: Cause::Gpu, limit: Some(expected as f64), ..reason });
+    inquiry.blame(
+        MachinePart::Gpus(host.into()),
+        Reason { cause: Cause::Gpu, limit: Some(expected as f64), ..reason },
+    );
 }
 
 pub(super) fn judge(inquiry: &mut Inquiry, baseline: Option<&Results>) {
@@ -141,7 +143,7 @@ fn judge_sharing(inquiry: &mut Inquiry) {
                     others(ranks, "")
                 );
                 inquiry.blame(
-                    Part::Gpus(host.clone()),
+                    MachinePart::Gpus(host.clone()),
                     Reason { cause: Cause::Gpu, ..Reason::wrong("gpus", None, text) },
                 );
                 sharers.extend(same.into_iter().copied());

@@ -8,7 +8,7 @@ use bench_schema::Column::Hosts;
 use bench_schema::{Incident, IncidentKind, Warning};
 
 use super::Inquiry;
-use super::culprit::{Cause, Part, Reason, blaming_nobody, others};
+use super::culprit::{Cause, MachinePart, Reason, blaming_nobody, others};
 use crate::results::{FailedLaunch, group_by};
 use crate::wording::count;
 
@@ -40,10 +40,10 @@ fn blame(inquiry: &mut Inquiry, Incident { kind, rank, host, text }: &Incident) 
             cause: Cause::Gpu,
             ..Reason::wrong("gpus", None, format!("CUDA cannot be used: {text}"))
         };
-        return inquiry.blame(Part::Gpus(inquiry.places[place].host.clone()), reason);
+        return inquiry.blame(MachinePart::Gpus(inquiry.places[place].host.clone()), reason);
     }
     let text = format!("it read a bad message in a launch that then failed: {text}");
-    inquiry.blame(Part::Rank(place), Reason::wrong("bad_messages", None, text));
+    inquiry.blame(MachinePart::Rank(place), Reason::wrong("bad_messages", None, text));
 }
 
 fn judge_reconnections(inquiry: &mut Inquiry) {
@@ -81,7 +81,8 @@ pub(super) fn judge_fallbacks(inquiry: &mut Inquiry) {
         inquiry.doubts.insert(doubt.into());
     }
     let hosts = BTreeSet::from_iter(inquiry.places.iter().map(|place| &place.host)).len();
-    let has_network = hosts > 1 || logs.iter().flat_map(|log| &log.setup).any(|setup| !setup.is_usual(Hosts));
+    let has_network =
+        hosts > 1 || logs.iter().flat_map(|log| &log.setup).any(|setup| !setup.is_default(Hosts));
     for warning in [Warning::VerbsFallback, Warning::GpuDirectFallback] {
         if has_network && has_warned(warning) {
             let is_limited = inquiry.criteria.link_limit(true, true).is_some();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bench_schema::RowKind;
 
-use super::culprit::{Cause, Measure, Part, Reason};
+use super::culprit::{Cause, MachinePart, Measure, Reason};
 use super::paths::Class;
 use super::ranks::{iteration_time, size_of_job};
 use super::suspects;
@@ -82,15 +82,16 @@ fn judge_iterations(inquiry: &mut Inquiry, limit: f64) -> usize {
         if *time <= limit {
             continue;
         }
-        let is_slow = |part: &Part| {
+        let is_slow = |part: &MachinePart| {
             inquiry
                 .reasons
                 .get(part)
                 .is_some_and(|all| all.iter().any(|it| [Cause::Slow, Cause::Drift].contains(&it.cause)))
         };
-        let mut culprits: Vec<_> = places.iter().map(|&place| Part::Rank(place)).filter(is_slow).collect();
+        let mut culprits: Vec<_> =
+            places.iter().map(|&place| MachinePart::Rank(place)).filter(is_slow).collect();
         if culprits.is_empty() {
-            culprits.push(Part::Job(*first, *size));
+            culprits.push(MachinePart::Job(*first, *size));
         }
         for part in culprits {
             inquiry.blame(part, Reason::beyond_limit(&iteration_time(), *time, limit));

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::culprit::{Culprit, Measure, Part, Reason, blaming_nobody};
+use super::culprit::{Culprit, MachinePart, Measure, Reason, blaming_nobody};
 use super::gauge::quantile;
 use super::paths::{Class, Naming};
-use super::peers::{Population, too_noisy};
+use super::peers::{Population, Unit, too_noisy};
 use super::suspects::{self, Level, WIDE_LEVELS};
 use super::wiring::lone;
-use super::{Comparison, FEWEST_ALIKE, Inquiry};
+use super::{Comparison, Inquiry, MIN_COMPARABLE_PARTS};
 use crate::results::PlaceId;
 use crate::wording::hosts as host_list;
 
 /// A part that stands out in a class.
 struct Suspicion {
-    part: Part,
+    part: MachinePart,
     /// The members of the class by which it does.
     members: Vec<usize>,
     reasons: Vec<Reason>,
@@ -22,7 +22,7 @@ struct Suspicion {
 
 impl Suspicion {
     /// `way` says in which direction it is slow, if only in one.
-    fn new(part: Part, members: Vec<usize>, reasons: Vec<Reason>, way: &str, class: &Class) -> Self {
+    fn new(part: MachinePart, members: Vec<usize>, reasons: Vec<Reason>, way: &str, class: &Class) -> Self {
         let usual = BTreeSet::from_iter(members.iter().map(|&member| class.usual_transports[member]));
         let has_fallen_back =
             members.iter().all(|&member| class.transports[member] != class.usual_transports[member]);
@@ -87,7 +87,8 @@ fn accuse(inquiry: &mut Inquiry, class: &Class, suspicions: Vec<Suspicion>) -> b
     let is_certain = match class.naming {
         Naming::Freely => true,
         Naming::OnlyLinks => {
-            suspicions.len() == 1 && matches!(suspicions[0].part, Part::Link(_)) || suspicions.is_empty()
+            suspicions.len() == 1 && matches!(suspicions[0].part, MachinePart::Link(_))
+                || suspicions.is_empty()
         }
         Naming::IfUnlikeWiring => are_unlike_wiring(inquiry, class, &suspicions),
         Naming::Never => suspicions.is_empty(),
@@ -125,8 +126,10 @@ fn unmeasured_island<'a>(
 ) -> Option<(String, &'a Measure)> {
     let places = &inquiry.places;
     let whole_host = |suspicion: &Suspicion| match &suspicion.part {
-        Part::Host(host) => places.iter().find(|place| place.host == *host).map(|place| &place.host[..]),
-        Part::Rank(id) => Some(&places[*id].host[..])
+        MachinePart::Host(host) => {
+            places.iter().find(|place| place.host == *host).map(|place| &place.host[..])
+        }
+        MachinePart::Rank(id) => Some(&places[*id].host[..])
             .filter(|host| places.iter().filter(|it| it.host == *host).count() == 1),
         _ => None,
     };
@@ -150,14 +153,16 @@ fn are_unlike_wiring(inquiry: &Inquiry, class: &Class, suspicions: &[Suspicion])
     others
         .retain(|&member| !suspicions.iter().any(|it| it.part.carries(class.paths[member], &inquiry.places)));
     let links = Vec::from_iter(
-        suspicions.iter().filter_map(|it| if let Part::Link(ends) = it.part { Some(ends) } else { None }),
+        suspicions
+            .iter()
+            .filter_map(|it| if let MachinePart::Link(ends) = it.part { Some(ends) } else { None }),
     );
     suspicions.iter().all(|Suspicion { part, members, reasons }| {
         let mut telling = class
             .measured()
             .filter(|(measure, _)| reasons.iter().any(|reason| reason.measure == measure.key));
         telling.any(|(_, gauge)| match part {
-            Part::Link(_) => lone::are_slow_links(gauge, &links, &others, class, tolerance),
+            MachinePart::Link(_) => lone::are_slow_links(gauge, &links, &others, class, tolerance),
             _ => lone::are_slow_ranks(gauge, members, &others, tolerance),
         })
     })
@@ -183,7 +188,7 @@ fn slow_majority(inquiry: &Inquiry, class: &Class, is_rate: bool) -> Option<Vec<
     parts.retain(|(_, own)| 10 * own.iter().filter(|&&path| is_slow[path]).count() >= 9 * own.len());
     let explained = BTreeSet::from_iter(parts.iter().flat_map(|(_, own)| own).filter(|&&path| is_slow[path]));
     let usual = at(&fast, 0.5).filter(|_| 10 * explained.len() >= 9 * slow)?;
-    let suspicion = |(part, own): (Part, Vec<usize>)| {
+    let suspicion = |(part, own): (MachinePart, Vec<usize>)| {
         let own = Vec::from_iter(own.into_iter().map(|path| members[path]));
         let lasting = quantile(own.iter().filter_map(|&member| gauge.better_scores[member]), 0.5)?;
         let figure = quantile(own.iter().filter_map(|&member| gauge.figures[member]), 0.5)?;
@@ -202,10 +207,10 @@ fn slow_majority(inquiry: &Inquiry, class: &Class, is_rate: bool) -> Option<Vec<
 fn wide_parts(inquiry: &Inquiry, class: &Class, level: Level) -> Vec<Suspicion> {
     let (members, paths) = unexplained(inquiry, class);
     let suspects = suspects::at(level, &paths, &inquiry.places);
-    if suspects.is_empty() || suspects::links(&paths).len() < FEWEST_ALIKE {
+    if suspects.is_empty() || suspects::links(&paths).len() < MIN_COMPARABLE_PARTS {
         return Vec::new();
     }
-    let units = members.iter().map(|&member| [member; 2]).collect();
+    let units = members.iter().copied().map(Unit::Member).collect();
     let population = Population::new(&class.gauges, units, suspects.len(), inquiry.criteria.tolerance());
     let mut found = Vec::new();
     for suspect in suspects {
@@ -229,7 +234,9 @@ fn both_ways<'a>(
     paths: &[[PlaceId; 2]],
     tolerance: f64,
 ) -> Population<'a> {
-    let units = Vec::from_iter(suspects::links(paths).iter().map(|(_, ways)| ways.map(|path| members[path])));
+    let units = Vec::from_iter(
+        suspects::links(paths).iter().map(|(_, ways)| Unit::Link(ways.map(|path| members[path]))),
+    );
     let suspects = units.len();
     Population::new(&class.gauges, units, suspects, tolerance)
 }
@@ -237,24 +244,34 @@ fn both_ways<'a>(
 fn single_links(inquiry: &Inquiry, class: &Class) -> Vec<Suspicion> {
     let ((members, paths), tolerance) = (unexplained(inquiry, class), inquiry.criteria.tolerance());
     let (links, mut found) = (suspects::links(&paths), Vec::new());
-    if links.len() < FEWEST_ALIKE {
+    if links.len() < MIN_COMPARABLE_PARTS {
         return found;
     }
     // Both directions together show a smaller slowdown. Each by itself shows one that goes one way.
     let both_ways = both_ways(class, &members, &paths, tolerance);
-    let one_way =
-        Population::new(&class.gauges, members.iter().map(|&it| [it; 2]).collect(), paths.len(), tolerance);
+    let one_way = Population::new(
+        &class.gauges,
+        members.iter().copied().map(Unit::Member).collect(),
+        paths.len(),
+        tolerance,
+    );
     for (index, (ends, ways)) in links.iter().enumerate() {
         let of_each = ways.map(|path| one_way.reasons_against(&[path]));
         let together = both_ways.reasons_against(&[index]);
         if together.is_empty() || of_each[0].is_empty() != of_each[1].is_empty() {
             for (path, reasons) in ways.iter().zip(of_each).filter(|(_, reasons)| !reasons.is_empty()) {
                 let way = suspects::direction(paths[*path], &inquiry.places);
-                found.push(Suspicion::new(Part::Link(*ends), vec![members[*path]], reasons, &way, class));
+                found.push(Suspicion::new(
+                    MachinePart::Link(*ends),
+                    vec![members[*path]],
+                    reasons,
+                    &way,
+                    class,
+                ));
             }
         } else {
             found.push(Suspicion::new(
-                Part::Link(*ends),
+                MachinePart::Link(*ends),
                 ways.map(|path| members[path]).into(),
                 together,
                 "",

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::paths::Class;
-use super::{FEWEST_ALIKE, Inquiry};
+use super::{Inquiry, MIN_COMPARABLE_PARTS};
 use crate::results::{Place, group_by};
 use crate::wording::number;
 
@@ -77,7 +77,7 @@ fn map(inquiry: &Inquiry, classes: &[&Class], is_rate: bool) -> Option<PairMap> 
     cells.sort_by_key(|cell| cell.ends);
     let describe =
         |class: &&Class| class.describe(super::suspects::links(&class.paths).len(), &inquiry.places);
-    let measure = shown.filter(|_| ids.len() >= FEWEST_ALIKE)?;
+    let measure = shown.filter(|_| ids.len() >= MIN_COMPARABLE_PARTS)?;
     Some(PairMap {
         what: Vec::from_iter(classes.iter().take(4).map(describe)).join("; "),
         measure: measure.name.clone(),

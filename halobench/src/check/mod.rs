@@ -38,7 +38,7 @@ use crate::{Status, console};
 pub use acceptances::{Verdicts, has_acceptance, judge};
 pub use assessment::{Assessment, Comparison, Decision};
 pub use criteria::Criteria;
-use culprit::{Culprit, Measure, Part, Reason};
+use culprit::{Culprit, MachinePart, Measure, Reason};
 pub use maps::PairMap;
 use paths::Class;
 pub use ranks::RankPlot;
@@ -46,7 +46,7 @@ pub use ranks::RankPlot;
 /// A comparison says too little if a part could take more than this many times as long, and not be named.
 const MAX_USEFUL_DETECTION_RATIO: f64 = 2.0;
 /// A part and two peers. Of two parts that differ, nobody can say which is the odd one.
-const FEWEST_ALIKE: usize = 3;
+const MIN_COMPARABLE_PARTS: usize = 3;
 
 /// An assessment while it is made.
 struct Inquiry<'a> {
@@ -57,7 +57,7 @@ struct Inquiry<'a> {
     /// The rows whose times count: those of whole repetitions, under a policy that cannot race.
     ranks: Vec<&'a RankRow>,
     pairs: Vec<&'a PairRow>,
-    reasons: BTreeMap<Part, Vec<Reason>>,
+    reasons: BTreeMap<MachinePart, Vec<Reason>>,
     /// The ranks whose own speed a comparison or a limit has judged, and those that a baseline has.
     judged: BTreeSet<PlaceId>,
     ranks_in_baseline: BTreeSet<PlaceId>,
@@ -114,7 +114,7 @@ impl<'a> Inquiry<'a> {
         self.results.cases.iter().filter(|case| !case.setup.is_pingpong() && !case.setup.can_race())
     }
 
-    fn blame(&mut self, part: Part, reason: Reason) {
+    fn blame(&mut self, part: MachinePart, reason: Reason) {
         let reasons = self.reasons.entry(part).or_default();
         if !reasons.iter().any(|known| known.text == reason.text) {
             reasons.push(reason);
@@ -122,12 +122,12 @@ impl<'a> Inquiry<'a> {
     }
 
     /// The widest culprit that a path runs through.
-    fn culprit_on(&self, ends: [PlaceId; 2]) -> Option<Part> {
+    fn culprit_on(&self, ends: [PlaceId; 2]) -> Option<MachinePart> {
         // Looking through a few culprits is quicker than listing a path's parts.
         if self.reasons.len() <= 16 && !self.reasons.keys().any(|part| part.carries(ends, &self.places)) {
             return None;
         }
-        Part::along(ends, &self.places).into_iter().find(|part| self.reasons.contains_key(part))
+        MachinePart::along(ends, &self.places).into_iter().find(|part| self.reasons.contains_key(part))
     }
 
     /// Something that could not be judged. It is a doubt, unless other evidence settles it.

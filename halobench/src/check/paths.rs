@@ -13,9 +13,9 @@ use crate::wording::{bytes, count};
 const GPU_NOISE: f64 = 0.05;
 const CORE_NOISE: f64 = 0.12;
 /// Latency is taken from the sizes within this factor of the smallest, and bandwidth likewise from the largest.
-const LIKE_SIZES: f64 = 4.0;
+const MAX_SIZE_RATIO: f64 = 4.0;
 /// What a figure that was rounded to zero counts as.
-const LEAST_FIGURE: f64 = 1e-6;
+const MIN_FIGURE: f64 = 1e-6;
 /// What a few more switches on its way may add to a path's latency.
 const SWITCH_HOPS_US: f64 = 2.0;
 
@@ -217,10 +217,11 @@ fn readings(
     let all_sizes = rows.iter().map(|row| sizes[row.setup]);
     let size = all_sizes.reduce(if is_rate { f64::max } else { f64::min }).unwrap_or(0.0);
     let figure = |row: &PairRow| {
-        if is_rate { row.bandwidth_mb_s } else { row.latency_us }.map(|it| it.max(LEAST_FIGURE))
+        if is_rate { row.bandwidth_mb_s } else { row.latency_us }.map(|it| it.max(MIN_FIGURE))
     };
     let slowness = |figure: f64| if is_rate { -figure.ln() } else { (figure + allowance).ln() };
-    let near = rows.iter().filter(|row| (size / LIKE_SIZES..=size * LIKE_SIZES).contains(&sizes[row.setup]));
+    let near =
+        rows.iter().filter(|row| (size / MAX_SIZE_RATIO..=size * MAX_SIZE_RATIO).contains(&sizes[row.setup]));
     let series = group_by(near.filter_map(|row| Some((*row, figure(row)?))), |(row, _)| &scales[row.setup]);
     let centre_of = |series: &Vec<(&PairRow, f64)>| {
         lower_median(&mut series.iter().map(|(_, figure)| slowness(*figure)).collect::<Vec<_>>())

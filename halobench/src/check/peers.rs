@@ -11,9 +11,9 @@ use crate::stats::{lower_median, student};
 /// The chance that one way of looking at healthy parts names any of them.
 pub const RISK: f64 = 0.005;
 /// A few peers may agree by luck. So the noise that is usual for their kind counts as this many more peers.
-const USUAL_NOISE_WEIGHT: f64 = 4.0;
+const PRIOR_WEIGHT_PEERS: f64 = 4.0;
 /// A peer that is this many standard deviations out is another culprit, or a short cut, and no part of the spread.
-const FARTHEST_PEER: f64 = 4.0;
+const MAX_PEER_DEVIATIONS: f64 = 4.0;
 /// A rate that varies evenly has a longer tail of low values than a normal logarithm, so it must stand out further.
 const RATE_MARGIN: f64 = 1.25;
 /// Among more parts than this, leaving a small suspect out of its peers changes nothing.
@@ -43,31 +43,44 @@ pub struct Norm {
 
 impl Norm {
     fn of(mut scores: Vec<f64>, noise: f64) -> Option<Self> {
-        let lower = lower_median(&mut scores).filter(|_| scores.len() >= super::FEWEST_ALIKE - 1)?;
+        let lower = lower_median(&mut scores).filter(|_| scores.len() >= super::MIN_COMPARABLE_PARTS - 1)?;
         let upper = scores[scores.len() / 2..].iter().copied().fold(f64::MAX, f64::min);
         let centre = lower.midpoint(upper);
-        // Shrink the variance towards the usual one, but never below what was observed.
-        let believed = |seen: f64, peers: usize| {
+        // Shrink the variance towards the prior `noise`, but never below what was observed.
+        let shrunk = |seen: f64, peers: usize| {
             let weight = peers as f64 - 1.0;
-            ((weight * seen * seen + USUAL_NOISE_WEIGHT * noise * noise) / (weight + USUAL_NOISE_WEIGHT))
+            ((weight * seen * seen + PRIOR_WEIGHT_PEERS * noise * noise) / (weight + PRIOR_WEIGHT_PEERS))
                 .sqrt()
                 .max(seen)
         };
-        let reach = FARTHEST_PEER * believed(deviation(&scores, centre), scores.len());
+        let reach = MAX_PEER_DEVIATIONS * shrunk(deviation(&scores, centre), scores.len());
         scores.retain(|score| (score - centre).abs() <= reach);
         let (count, sum) = (scores.len() as f64, scores.iter().sum::<f64>());
         let squares: f64 = scores.iter().map(|score| (score - sum / count).powi(2)).sum();
         let seen = (squares / (count - 1.0).max(1.0)).sqrt();
         Some(Self {
             centre,
-            spread: believed(seen, scores.len()) * (1.0 + MEDIAN_ERROR.powi(2) / count).sqrt(),
-            degrees_of_freedom: count - 1.0 + USUAL_NOISE_WEIGHT,
+            spread: shrunk(seen, scores.len()) * (1.0 + MEDIAN_ERROR.powi(2) / count).sqrt(),
+            degrees_of_freedom: count - 1.0 + PRIOR_WEIGHT_PEERS,
         })
     }
 }
 
-/// The members whose mean score is compared: the two directions of a link, or else one member in both places.
-pub type Unit = [usize; 2];
+/// What is compared with its peers, by its members' places in the gauges.
+#[derive(Clone, Copy)]
+pub enum Unit {
+    /// A rank, or one direction of a link.
+    Member(usize),
+    /// Both directions of a link, by their mean score.
+    Link([usize; 2]),
+}
+
+impl Unit {
+    fn first(self) -> usize {
+        let (Self::Member(member) | Self::Link([member, _])) = self;
+        member
+    }
+}
 
 /// Units that are each other's peers.
 pub struct Population<'a> {
@@ -90,8 +103,11 @@ impl<'a> Population<'a> {
     }
 
     fn value(&self, values: &[Option<f64>], unit: usize) -> Option<f64> {
-        let [one, other] = self.units[unit].map(|member| values.get(member).copied().flatten());
-        Some(one.or(other)?.midpoint(other.or(one)?))
+        let of = |member: usize| values.get(member).copied().flatten();
+        match self.units[unit] {
+            Unit::Member(member) => of(member),
+            Unit::Link(ways) => ways.into_iter().filter_map(of).reduce(f64::midpoint),
+        }
     }
 
     /// `suspect` is in ascending order.
@@ -142,8 +158,11 @@ impl<'a> Population<'a> {
             self.norm_for(index, suspect).map(|norm| (score - norm.centre, norm))
         };
         // Noise may double the time of one path, but not of most paths of one part.
-        let gross =
-            if suspect.len() >= super::FEWEST_ALIKE { MAX_USEFUL_DETECTION_RATIO.ln() } else { f64::MAX };
+        let gross = if suspect.len() >= super::MIN_COMPARABLE_PARTS {
+            MAX_USEFUL_DETECTION_RATIO.ln()
+        } else {
+            f64::MAX
+        };
         let stands_out = |index: &usize| {
             let (gauge, Some((excess, norm))) = (&self.gauges[*index], excess(*index)) else { return false };
             // The limit takes a while to work out, and few suspects need it.
@@ -160,8 +179,9 @@ impl<'a> Population<'a> {
         }
         let reason = |(index, gauge): (usize, &Gauge)| {
             let (measure, (excess, norm)) = (gauge.measure.as_ref()?, excess(index)?);
-            let mut usual =
-                Vec::from_iter(suspect.iter().map(|&unit| gauge.figure_at(self.units[unit][0], norm.centre)));
+            let mut usual = Vec::from_iter(
+                suspect.iter().map(|&unit| gauge.figure_at(self.units[unit].first(), norm.centre)),
+            );
             let peers = lower_median(&mut usual)?;
             // A part that was not measured in the way that is shown gets the figure that its score stands for.
             let figure = lower_median(&mut own(&gauge.figures)).unwrap_or(measure.slowed(peers, excess));

@@ -5,10 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use super::culprit::{Cause, Measure, Part, Reason};
+use super::culprit::{Cause, MachinePart, Measure, Reason};
 use super::gauge::{Gauge, Reading, Readings};
-use super::peers::{Population, too_noisy};
-use super::{Comparison, FEWEST_ALIKE, Inquiry, MAX_USEFUL_DETECTION_RATIO};
+use super::peers::{Population, Unit, too_noisy};
+use super::{Comparison, Inquiry, MAX_USEFUL_DETECTION_RATIO, MIN_COMPARABLE_PARTS};
 use crate::results::{Case, Column, LogId, Place, PlaceId, RankRow, all_except, group_by};
 use crate::stats::lower_median;
 use crate::wording::count;
@@ -19,11 +19,11 @@ const GPU_NOISE: f64 = 0.03;
 const CORE_NOISE: f64 = 0.10;
 const CROWDED_NOISE: f64 = 0.30;
 /// In a shorter run, one interruption can double a rank's time at work.
-const SHORTEST_TELLING_US: f64 = 1e5;
+const MIN_JUDGED_RUN_US: f64 = 1e5;
 /// Fixed costs and caches weigh differently on a share that is this many times larger or smaller than most.
-const WIDEST_LIKE_SHARE: f64 = 1.5;
+const MAX_SHARE_RATIO: f64 = 1.5;
 /// The same for the number of blocks in a solo update, and for each of their sides.
-const WIDEST_LIKE_BLOCKS: f64 = 1.34;
+const MAX_BLOCKS_RATIO: f64 = 1.34;
 
 /// Each rank of a class beside its peers.
 #[derive(Clone)]
@@ -72,7 +72,7 @@ fn with_like_blocks<'a, 'b>(rows: &'b [&'a RankRow]) -> Vec<Vec<&'b [&'a RankRow
     equal.sort_by_key(|members| std::cmp::Reverse(members.len()));
     let mut classes: Vec<Vec<&[&RankRow]>> = Vec::new();
     for members in equal {
-        let is_near = |(a, b): (u32, u32)| f64::from(a.max(b)) <= WIDEST_LIKE_BLOCKS * f64::from(a.min(b));
+        let is_near = |(a, b): (u32, u32)| f64::from(a.max(b)) <= MAX_BLOCKS_RATIO * f64::from(a.min(b));
         let is_like = |class: &&mut Vec<&[&RankRow]>| {
             blocks(class[0][0]).into_iter().zip(blocks(members[0][0])).all(is_near)
         };
@@ -93,7 +93,7 @@ pub(super) fn gauges(members: &[&[&RankRow]], is_gpu: bool, tolerance: f64) -> V
     let usual_share = lower_median(&mut rows.iter().filter_map(|row| share(row)).collect::<Vec<_>>());
     let for_usual_share = |row: &RankRow, time_us: Option<f64>| {
         let ratio = share(row).zip(usual_share).map_or(1.0, |(own, usual)| own / usual);
-        (1.0 / WIDEST_LIKE_SHARE..=WIDEST_LIKE_SHARE).contains(&ratio).then_some(time_us? / ratio)
+        (1.0 / MAX_SHARE_RATIO..=MAX_SHARE_RATIO).contains(&ratio).then_some(time_us? / ratio)
     };
     let has_solo = rows.iter().any(|row| row.solo_ns_per_cell.is_some());
     let at_work = |row: &RankRow| Some(row.iteration_us? - row.wait_us?);
@@ -102,7 +102,7 @@ pub(super) fn gauges(members: &[&[&RankRow]], is_gpu: bool, tolerance: f64) -> V
         !is_gpu || rows.iter().any(|row| at_work(row) > row.iteration_us.map(|whole| whole / 2.0));
     let work = |row: &RankRow| {
         let is_short =
-            row.iterations.zip(row.iteration_us).is_some_and(|(n, each)| n * each < SHORTEST_TELLING_US);
+            row.iterations.zip(row.iteration_us).is_some_and(|(n, each)| n * each < MIN_JUDGED_RUN_US);
         let time_us = row.busy_update_us.or(at_work(row).filter(|_| work_matters));
         for_usual_share(row, time_us.filter(|_| !(row.has_uneven_load || is_short && has_solo)))
     };
@@ -153,8 +153,10 @@ fn judge_class(inquiry: &mut Inquiry, members: &[&[&RankRow]]) -> Option<RankPlo
     let place = &inquiry.places[members[0][0].place];
     let what = describe(members.len(), place, &members[0][0].label);
     let gauges = gauges(members, !place.gpu.is_empty(), inquiry.criteria.tolerance());
-    let members: Vec<_> =
-        members.iter().map(|own| (Part::Rank(own[0].place), own[0].place, &own[0].transport[..])).collect();
+    let members: Vec<_> = members
+        .iter()
+        .map(|own| (MachinePart::Rank(own[0].place), own[0].place, &own[0].transport[..]))
+        .collect();
     compare(inquiry, what, &members, &gauges)
 }
 
@@ -166,13 +168,13 @@ fn reading(member: usize, moment: (LogId, u32), time: f64) -> Option<Reading> {
 fn compare(
     inquiry: &mut Inquiry,
     what: String,
-    members: &[(Part, PlaceId, &str)],
+    members: &[(MachinePart, PlaceId, &str)],
     gauges: &[Gauge],
 ) -> Option<RankPlot> {
-    if members.len() < FEWEST_ALIKE {
+    if members.len() < MIN_COMPARABLE_PARTS {
         return None;
     }
-    let units = (0..members.len()).map(|member| [member; 2]).collect();
+    let units = (0..members.len()).map(Unit::Member).collect();
     let population = Population::new(gauges, units, members.len(), inquiry.criteria.tolerance());
     let (mut named, mut telling) = (BTreeSet::new(), None);
     for (member, (part, _, transport)) in members.iter().enumerate() {
@@ -186,8 +188,7 @@ fn compare(
             inquiry.blame(part.clone(), reason.on_path(transport));
         }
     }
-    let healthy =
-        (0..members.len()).filter(|member| !named.contains(member)).map(|member| [member; 2]).collect();
+    let healthy = (0..members.len()).filter(|member| !named.contains(member)).map(Unit::Member).collect();
     let (sharpest, norm, names_from) =
         Population::new(gauges, healthy, members.len(), inquiry.criteria.tolerance()).sharpest()?;
     let is_settled = inquiry.criteria.max_iteration_time.is_some()
@@ -240,13 +241,13 @@ fn judge_jobs(inquiry: &mut Inquiry) -> Vec<RankPlot> {
     let results = inquiry.results;
     let cases = Vec::from_iter(inquiry.jobs().filter(|case| !results.parts.has_ranks_of(case)));
     let cases = || cases.iter().copied();
-    for case in cases().filter(|case| size_of_job(case) >= FEWEST_ALIKE) {
+    for case in cases().filter(|case| size_of_job(case) >= MIN_COMPARABLE_PARTS) {
         for &rank in &case.slow_ranks {
-            let is_on_known_host = rank == 0 || case.setup.is_usual(Column::Hosts);
+            let is_on_known_host = rank == 0 || case.setup.is_default(Column::Hosts);
             let place = inquiry.place_of(rank, if is_on_known_host { &case.setup[Column::Host] } else { "" });
             let text = "it took twice as long as its peers or more, in most repetitions; --per-rank-csv has the figures";
             let reason = Reason { cause: Cause::Slow, ..Reason::wrong("slow_ranks", None, text.into()) };
-            inquiry.blame(Part::Rank(place), reason.on_path(&case.setup[Column::Transport]));
+            inquiry.blame(MachinePart::Rank(place), reason.on_path(&case.setup[Column::Transport]));
         }
     }
     let alike = all_except(&[&[Column::Label, Column::Host, Column::Nic]]);
@@ -254,13 +255,13 @@ fn judge_jobs(inquiry: &mut Inquiry) -> Vec<RankPlot> {
     let mut plots = Vec::new();
     for class in group_by(timed, |case| case.setup.key(&alike)) {
         let hosts = group_by(class, |case| &case.setup[Column::Host]);
-        if hosts.len() < FEWEST_ALIKE {
+        if hosts.len() < MIN_COMPARABLE_PARTS {
             continue;
         }
         let setup = &hosts[0][0].setup;
         let member = |cases: &Vec<&Case>| {
             let place = inquiry.place_of(0, &cases[0].setup[Column::Host]);
-            (Part::Job(place, size_of_job(cases[0])), place, &setup[Column::Transport])
+            (MachinePart::Job(place, size_of_job(cases[0])), place, &setup[Column::Transport])
         };
         let members: Vec<_> = hosts.iter().map(member).collect();
         let times = hosts.iter().enumerate().flat_map(|(member, cases)| {

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use super::{FEWEST_ALIKE, Inquiry, judge_speed};
+use super::{Inquiry, MIN_COMPARABLE_PARTS, judge_speed};
 use crate::results::{LogId, Results, RunLog};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
@@ -20,7 +20,7 @@ fn numbers(logs: &[RunLog]) -> Vec<usize> {
     for id in in_order {
         let (log, mut begin) = (&logs[id], || next.next().unwrap_or(0));
         let [first, last] = [0, 1].map(|end| log.dates.map(|dates| dates[end]));
-        if log.launch.is_empty() && log.rows_by_rep.len() >= FEWEST_ALIKE {
+        if log.launch.is_empty() && log.rows_by_rep.len() >= MIN_COMPARABLE_PARTS {
             numbers[id] = begin();
             continue;
         }

@@ -8,18 +8,18 @@ use std::collections::BTreeMap;
 
 use statrs::distribution::{Binomial, DiscreteCDF};
 
-use super::FEWEST_ALIKE;
+use super::MIN_COMPARABLE_PARTS;
 use super::culprit::{Measure, Reason};
-use super::gauge::{FEWEST_BEYOND_LUCK, Reading, deviation, quantile};
+use super::gauge::{MIN_CONCLUSIVE_REPETITIONS, Reading, deviation, quantile};
 use super::peers::RISK;
 use crate::stats::lower_median;
 use crate::wording::list;
 
 /// Parts differ in how often they are interrupted, and interruptions come in bursts. So a part must also have this
 /// many times its peers' slow repetitions, and they must be this share of its own.
-const LEAST_MULTIPLE_OF_PEERS: usize = 3;
-const LEAST_SHARE: f64 = 0.05;
-const MOST_STRETCHES_LISTED: usize = 4;
+const MIN_MULTIPLE_OF_PEERS: usize = 3;
+const MIN_SHARE: f64 = 0.05;
+const MAX_STRETCHES_LISTED: usize = 4;
 
 #[derive(Clone)]
 pub struct Spell {
@@ -43,8 +43,8 @@ impl Spell {
             [first, .., last] => format!("{first} to {last}"),
             _ => stretch[0].to_string(),
         };
-        let more = self.stretches().nth(MOST_STRETCHES_LISTED).map(|_| "more".into());
-        let which = list(self.stretches().take(MOST_STRETCHES_LISTED).map(words).chain(more));
+        let more = self.stretches().nth(MAX_STRETCHES_LISTED).map(|_| "more".into());
+        let which = list(self.stretches().take(MAX_STRETCHES_LISTED).map(words).chain(more));
         let mut reason =
             Reason::slow(measure, figure_at(self.slowness + self.excess), figure_at(self.slowness));
         reason.text = reason.text.replace("its peers'", "its usual");
@@ -58,22 +58,29 @@ pub fn find(readings: &[Reading], members: usize, least_excess: f64) -> Vec<Opti
     let mut found = vec![None; members];
     // Each member's better slowness, and at each of its moments the excess over that.
     let mut series = Vec::new();
-    for own in readings.chunk_by(|a, b| a.member == b.member).filter(|own| own.len() >= FEWEST_BEYOND_LUCK) {
+    for own in
+        readings.chunk_by(|a, b| a.member == b.member).filter(|own| own.len() >= MIN_CONCLUSIVE_REPETITIONS)
+    {
         let median = |at: &[Reading]| Some((at[0].moment, quantile(at.iter().map(|it| it.slowness), 0.5)?));
         let mut moments = Vec::from_iter(own.chunk_by(|a, b| a.moment == b.moment).filter_map(median));
         let better = quantile(moments.iter().map(|it| it.1), 0.25).unwrap_or(0.0);
         moments.iter_mut().for_each(|(_, slowness)| *slowness -= better);
-        series.extend((moments.len() >= FEWEST_BEYOND_LUCK).then_some((own[0].member, better, moments)));
+        series.extend((moments.len() >= MIN_CONCLUSIVE_REPETITIONS).then_some((
+            own[0].member,
+            better,
+            moments,
+        )));
     }
-    if series.len() < FEWEST_ALIKE {
+    if series.len() < MIN_COMPARABLE_PARTS {
         return found;
     }
     let mut at_once = BTreeMap::<_, Vec<_>>::new();
     for &(moment, excess) in series.iter().flat_map(|(.., moments)| moments) {
         at_once.entry(moment).or_default().push(excess);
     }
-    let shared =
-        |mut all: Vec<f64>| lower_median(&mut all).filter(|_| all.len() >= FEWEST_ALIKE).unwrap_or(0.0);
+    let shared = |mut all: Vec<f64>| {
+        lower_median(&mut all).filter(|_| all.len() >= MIN_COMPARABLE_PARTS).unwrap_or(0.0)
+    };
     let shared = BTreeMap::from_iter(at_once.into_iter().map(|(moment, all)| (moment, shared(all))));
     // A moment at which its peers were fast makes no part slow.
     let own_excess = |&(moment, excess): &(_, f64)| excess - shared[&moment].max(0.0);
@@ -103,8 +110,8 @@ pub fn find(readings: &[Reading], members: usize, least_excess: f64) -> Vec<Opti
     for (member, spell) in spells {
         let (slow, repetitions) = (spell.slow.len(), spell.repetitions);
         let rate = ((usual_count + 1) as f64 / (repetitions + 2) as f64).min(1.0);
-        let is_frequent = slow > LEAST_MULTIPLE_OF_PEERS * usual_count
-            && slow as f64 >= LEAST_SHARE * repetitions as f64
+        let is_frequent = slow > MIN_MULTIPLE_OF_PEERS * usual_count
+            && slow as f64 >= MIN_SHARE * repetitions as f64
             && Binomial::new(rate, repetitions as u64).is_ok_and(|luck| luck.sf(slow as u64 - 1) < risk);
         let at_end = spell
             .stretches()
@@ -112,7 +119,7 @@ pub fn find(readings: &[Reading], members: usize, least_excess: f64) -> Vec<Opti
             .filter(|last| last.ends_with(&[repetitions - 1]))
             .map_or(0, <[_]>::len);
         let ends_slow =
-            at_end > (LEAST_MULTIPLE_OF_PEERS * usual_stretch).max(1) && rate.powi(at_end as i32) < risk;
+            at_end > (MIN_MULTIPLE_OF_PEERS * usual_stretch).max(1) && rate.powi(at_end as i32) < risk;
         found[member] = (is_frequent || ends_slow).then_some(spell);
     }
     found

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::culprit::Part;
-use super::{FEWEST_ALIKE, Inquiry};
+use super::culprit::MachinePart;
+use super::{Inquiry, MIN_COMPARABLE_PARTS};
 use crate::results::{Place, PlaceId};
 
 /// If more than this many paths are bad, and nearly all of their kind are, they are one culprit.
-const MOST_PATHS_NAMED: usize = 6;
+const MAX_PATHS_NAMED: usize = 6;
 
 const ROLES: [&str; 2] = ["as a sender", "as a receiver"];
 
@@ -24,7 +24,7 @@ pub enum Level {
 pub const WIDE_LEVELS: [Level; 4] = [Level::Host, Level::HostLink, Level::Interior, Level::Rank];
 
 pub struct Suspect {
-    pub part: Part,
+    pub part: MachinePart,
     /// Its paths in both directions, and then in each, with words for that. They are indices, in ascending order.
     pub ways: [(String, Vec<usize>); 3],
 }
@@ -50,9 +50,9 @@ pub fn at(level: Level, paths: &[[PlaceId; 2]], places: &[Place]) -> Vec<Suspect
             for (path, ends) in crossing() {
                 (0..2).for_each(|way| hosts.entry(host(ends[way])).or_default()[way].push(path));
             }
-            let has_peers = hosts.len() >= FEWEST_ALIKE;
+            let has_peers = hosts.len() >= MIN_COMPARABLE_PARTS;
             let wide = hosts.into_iter().filter(|(_, ways)| has_peers && ends(ways, 0) > 1);
-            wide.map(|(host, ways)| suspect(Part::Host(host.into()), in_and_out(), ways)).collect()
+            wide.map(|(host, ways)| suspect(MachinePart::Host(host.into()), in_and_out(), ways)).collect()
         }
         Level::HostLink => {
             let mut links: BTreeMap<_, [Vec<usize>; 2]> = BTreeMap::new();
@@ -63,7 +63,7 @@ pub fn at(level: Level, paths: &[[PlaceId; 2]], places: &[Place]) -> Vec<Suspect
             let wide = links.into_iter().filter(|(_, ways)| ends(ways, 0) > 1 && ends(ways, 1) > 1);
             let link = |([a, b], ways): ([&str; 2], _)| {
                 let words = [format!("from {a} to {b}"), format!("from {b} to {a}")];
-                suspect(Part::HostLink([a.into(), b.into()]), words, ways)
+                suspect(MachinePart::HostLink([a.into(), b.into()]), words, ways)
             };
             wide.map(link).collect()
         }
@@ -75,7 +75,7 @@ pub fn at(level: Level, paths: &[[PlaceId; 2]], places: &[Place]) -> Vec<Suspect
             let has_peers = hosts.len() > 1;
             let wide = hosts.into_iter().filter(|(_, own)| has_peers && own.len() > 2);
             let interior = |(host, own): (&str, _)| Suspect {
-                part: Part::Interior(host.into()),
+                part: MachinePart::Interior(host.into()),
                 ways: [(String::new(), own), Default::default(), Default::default()],
             };
             wide.map(interior).collect()
@@ -86,7 +86,7 @@ pub fn at(level: Level, paths: &[[PlaceId; 2]], places: &[Place]) -> Vec<Suspect
                 (0..2).for_each(|way| ranks.entry(ends[way]).or_default()[way].push(path));
             }
             let wide = ranks.into_iter().filter(|(_, ways)| ends(ways, 1) > 1);
-            wide.map(|(place, ways)| suspect(Part::Rank(place), in_and_out(), ways)).collect()
+            wide.map(|(place, ways)| suspect(MachinePart::Rank(place), in_and_out(), ways)).collect()
         }
     }
 }
@@ -111,20 +111,20 @@ pub(super) fn attribute(
     inquiry: &Inquiry,
     paths: &[[PlaceId; 2]],
     is_bad: &[bool],
-) -> BTreeMap<Part, Vec<usize>> {
+) -> BTreeMap<MachinePart, Vec<usize>> {
     let (places, mut blamed) = (&inquiry.places, BTreeMap::<_, Vec<_>>::new());
     let mut open = Vec::from_iter(0..paths.len());
     open.retain(|&path| {
         inquiry.culprit_on(paths[path]).map(|part| blamed.entry(part).or_default().push(path)).is_none()
     });
     for crosses in [false, true] {
-        let all = Part::MostLinks { crosses };
+        let all = MachinePart::MostLinks { crosses };
         let such = Vec::from_iter(open.iter().copied().filter(|&path| all.carries(paths[path], places)));
         let hosts =
             BTreeSet::from_iter(such.iter().flat_map(|&path| paths[path]).map(|end| &places[end].host));
         let bad = such.iter().filter(|&&path| is_bad[path]).count();
         // The links between two hosts have a name of their own.
-        if bad > MOST_PATHS_NAMED && 10 * bad >= 9 * such.len() && (!crosses || hosts.len() > 2) {
+        if bad > MAX_PATHS_NAMED && 10 * bad >= 9 * such.len() && (!crosses || hosts.len() > 2) {
             open.retain(|&path| !all.carries(paths[path], places));
             blamed.insert(all, such);
         }
@@ -138,7 +138,7 @@ pub(super) fn attribute(
     }
     for path in unexplained {
         let [a, b] = paths[path];
-        blamed.entry(Part::Link([a.min(b), a.max(b)])).or_default().push(path);
+        blamed.entry(MachinePart::Link([a.min(b), a.max(b)])).or_default().push(path);
     }
     blamed.values_mut().for_each(|own| own.retain(|&path| is_bad[path]));
     blamed.retain(|_, own| !own.is_empty());
@@ -147,7 +147,11 @@ pub(super) fn attribute(
 
 /// Puts the bad ones of some `paths` down to the widest parts that explain them, each with its paths. A bad path that
 /// no wide part explains is left out.
-pub fn explaining(paths: &[[PlaceId; 2]], is_bad: &[bool], places: &[Place]) -> Vec<(Part, Vec<usize>)> {
+pub fn explaining(
+    paths: &[[PlaceId; 2]],
+    is_bad: &[bool],
+    places: &[Place],
+) -> Vec<(MachinePart, Vec<usize>)> {
     let (mut open, mut found) = (Vec::from_iter(0..paths.len()), Vec::new());
     for level in WIDE_LEVELS {
         let suspects = at(level, &Vec::from_iter(open.iter().map(|&path| paths[path])), places);
@@ -172,18 +176,18 @@ pub fn explaining(paths: &[[PlaceId; 2]], is_bad: &[bool], places: &[Place]) -> 
 }
 
 /// In words, the one direction in which some `paths` run through a part; nothing if they run in both.
-pub fn way_of(part: &Part, paths: &[[PlaceId; 2]], places: &[Place]) -> String {
+pub fn way_of(part: &MachinePart, paths: &[[PlaceId; 2]], places: &[Place]) -> String {
     let is_always = |end: usize, is_it: &dyn Fn(PlaceId) -> bool| paths.iter().all(|ends| is_it(ends[end]));
     let role = |is_it: &dyn Fn(PlaceId) -> bool| {
         (0..2).find(|&end| is_always(end, is_it)).map(|end| ROLES[end].into())
     };
     let way = match part {
-        Part::Rank(place) => role(&|end| end == *place),
-        Part::Host(host) => role(&|end| places[end].host == *host),
-        Part::HostLink(hosts) => (0..2)
+        MachinePart::Rank(place) => role(&|end| end == *place),
+        MachinePart::Host(host) => role(&|end| places[end].host == *host),
+        MachinePart::HostLink(hosts) => (0..2)
             .find(|&from| is_always(0, &|end| places[end].host == hosts[from]))
             .map(|from| format!("from {} to {}", hosts[from], hosts[1 - from])),
-        Part::Link(_) if paths.len() == 1 => Some(direction(paths[0], places)),
+        MachinePart::Link(_) if paths.len() == 1 => Some(direction(paths[0], places)),
         _ => None,
     };
     way.unwrap_or_default()

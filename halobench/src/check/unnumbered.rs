@@ -122,7 +122,7 @@ fn rows_in_a_repetition(
         setups.iter().any(|setup| setup.number(PeerSample).is_some_and(|peers| peers < ranks as f64));
     let crosses = seen.iter().any(|ends| parts.places[ends[0]].host != parts.places[ends[1]].host);
     let misses_some =
-        log.places.len() < ranks || !crosses && setups.iter().any(|setup| !setup.is_usual(Hosts));
+        log.places.len() < ranks || !crosses && setups.iter().any(|setup| !setup.is_default(Hosts));
     let paths = match ranks {
         // Which pairs a sample has is not known, but it reaches every rank, and other hosts.
         _ if is_sampled => seen.len() + usize::from(misses_some),

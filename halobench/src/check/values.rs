@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use super::Inquiry;
-use super::culprit::{Part, Reason, others};
+use super::culprit::{MachinePart, Reason, others};
 use super::ranks::size_of_job;
 use crate::results::{Case, Column, Place, PlaceId, RankRow, Verdict, group_by};
 use crate::wording::count;
@@ -101,7 +101,7 @@ fn judge_launch(inquiry: &mut Inquiry, rows: &[&RankRow]) {
                 spread.unwrap_or_default()
             ),
         };
-        inquiry.blame(Part::Rank(place), Reason::wrong("bad_cells", Some(most), text));
+        inquiry.blame(MachinePart::Rank(place), Reason::wrong("bad_cells", Some(most), text));
     }
 }
 
@@ -116,20 +116,23 @@ enum Role {
 }
 
 /// The parts other than single readers that explain the most routes of bad messages, each with its routes.
-fn wider_causes(readers: &BTreeMap<PlaceId, Seen>, places: &[Place]) -> Vec<(Role, Part, Vec<[PlaceId; 2]>)> {
+fn wider_causes(
+    readers: &BTreeMap<PlaceId, Seen>,
+    places: &[Place],
+) -> Vec<(Role, MachinePart, Vec<[PlaceId; 2]>)> {
     let mut routes_of = BTreeMap::<_, Vec<_>>::new();
     for (&reader, seen) in readers {
         for &sender in seen.senders.iter().filter(|&&sender| sender != reader) {
             let [from, to] = [sender, reader].map(|end| &places[end].host);
             let mut parts = vec![
-                (Role::Reader, Part::Rank(reader)),
-                (Role::Sender, Part::Rank(sender)),
-                (Role::Link, Part::Link([sender.min(reader), sender.max(reader)])),
+                (Role::Reader, MachinePart::Rank(reader)),
+                (Role::Sender, MachinePart::Rank(sender)),
+                (Role::Link, MachinePart::Link([sender.min(reader), sender.max(reader)])),
             ];
             if from != to && !from.is_empty() && !to.is_empty() {
                 parts.extend([
-                    (Role::SendingHost, Part::Host(from.clone())),
-                    (Role::ReadingHost, Part::Host(to.clone())),
+                    (Role::SendingHost, MachinePart::Host(from.clone())),
+                    (Role::ReadingHost, MachinePart::Host(to.clone())),
                 ]);
             }
             parts.into_iter().for_each(|part| routes_of.entry(part).or_default().push([sender, reader]));
@@ -144,7 +147,7 @@ fn wider_causes(readers: &BTreeMap<PlaceId, Seen>, places: &[Place]) -> Vec<(Rol
             queue.push((routes.len(), (role, part), routes));
         } else if role == Role::Reader {
             explained.extend(routes);
-        } else if routes.len() > if matches!(part, Part::Host(_)) { 2 } else { 1 } {
+        } else if routes.len() > if matches!(part, MachinePart::Host(_)) { 2 } else { 1 } {
             explained.extend(routes.iter().copied());
             causes.push((role, part, routes));
         }
@@ -182,7 +185,7 @@ fn blame_for_messages(inquiry: &mut Inquiry, mut readers: BTreeMap<PlaceId, Seen
         let bad = Some(seen.bad_messages).filter(|&bad| bad > 0 && !cleared.contains(reader));
         let messages = bad.map_or("bad messages".into(), |bad| count(bad as usize, "bad message"));
         let reason = Reason::wrong("bad_messages", bad, format!("it read {messages}{from}{postscript}"));
-        inquiry.blame(Part::Rank(*reader), reason.on_path(path));
+        inquiry.blame(MachinePart::Rank(*reader), reason.on_path(path));
     }
 }
 
@@ -211,8 +214,8 @@ fn judge_pairs(inquiry: &mut Inquiry) {
     for (ends, path) in links {
         let (most, end) = ends.map(|end| (failures[&end], end)).into_iter().max().unwrap_or_default();
         let (part, text) = match most {
-            1 => (Part::Link(ends), "it carried bad messages".into()),
-            _ => (Part::Rank(end), format!("{} of its links carried bad messages", most)),
+            1 => (MachinePart::Link(ends), "it carried bad messages".into()),
+            _ => (MachinePart::Rank(end), format!("{} of its links carried bad messages", most)),
         };
         inquiry.blame(part, Reason::wrong("bad_messages", None, text).on_path(path));
     }
@@ -224,7 +227,7 @@ fn judge_job(inquiry: &mut Inquiry, case: &Case) {
     let mut readers = BTreeMap::<_, Seen>::new();
     for route in &case.bad_routes {
         let [sender, reader] = route.map(|rank| {
-            inquiry.place_of(rank, if rank == 0 || setup.is_usual(Column::Hosts) { host } else { "" })
+            inquiry.place_of(rank, if rank == 0 || setup.is_default(Column::Hosts) { host } else { "" })
         });
         let seen = readers.entry(reader).or_default();
         seen.senders.insert(sender);
@@ -235,8 +238,11 @@ fn judge_job(inquiry: &mut Inquiry, case: &Case) {
         let failed =
             format!("{} of {} failed verification", case.failed_runs, count(case.runs, "repetition"));
         let (part, text) = match size_of_job(case) {
-            1 => (Part::Rank(inquiry.place_of(0, host)), failed),
-            _ => (Part::SomeRank(host.into()), format!("{failed}; the file of --per-rank-csv shows where")),
+            1 => (MachinePart::Rank(inquiry.place_of(0, host)), failed),
+            _ => (
+                MachinePart::SomeRank(host.into()),
+                format!("{failed}; the file of --per-rank-csv shows where"),
+            ),
         };
         inquiry.blame(part, Reason::wrong("failed_runs", Some(case.failed_runs as u64), text));
     }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::results::{Case, Verdict};
-use crate::stats::{Estimate, Sample, USUAL_RISK};
+use crate::stats::{DEFAULT_RISK, Estimate, Sample};
 
 /// The variants' names are released, as the `finding` of `--json`.
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -54,7 +54,7 @@ impl Finding {
             (Verdict::Inconclusive, _) => Self::InconclusiveInOld,
             (_, Verdict::Inconclusive) => Self::InconclusiveInNew,
             (Verdict::Fail, _) => Self::NoLongerFails,
-            _ if new.setup.is_provoked() => Self::FailsInNeither,
+            _ if new.setup.has_injected_fault() => Self::FailsInNeither,
             _ => return None,
         })
     }
@@ -139,7 +139,7 @@ pub fn judge<'a>(pairs: &[(&'a Case, &'a Case)], threshold_percent: f64) -> Vec<
         for (was, is, name, unit, more_is_better) in quantities {
             let (Some(was), Some(is)) = (was, is) else { continue };
             let measured = Measured { old: was, new: is, name, unit, more_is_better };
-            let finding = Finding::of_ratio(measured.slowdown(USUAL_RISK), limit);
+            let finding = Finding::of_ratio(measured.slowdown(DEFAULT_RISK), limit);
             comparisons.push(Comparison { old, new, measured: Some(measured), finding });
         }
     }
@@ -161,7 +161,7 @@ fn allow_for_chance(comparisons: &mut [Comparison], limit: f64) {
     loop {
         let before = slower.len();
         // Only an interval's lower end can raise an alarm, and it takes half of the risk.
-        let risk = (2.0 * USUAL_RISK * before as f64 / total as f64).min(USUAL_RISK);
+        let risk = (2.0 * DEFAULT_RISK * before as f64 / total as f64).min(DEFAULT_RISK);
         slower.retain_mut(|comparison| {
             if comparison
                 .measured

@@ -16,7 +16,7 @@ use crate::cli::CompareArgs;
 use crate::console;
 use crate::report::json::is_text;
 use crate::results::{self, Case, Column, FailedLaunch, Setup};
-use crate::stats::{Sample, USUAL_RISK};
+use crate::stats::{DEFAULT_RISK, Sample};
 
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
@@ -125,7 +125,7 @@ impl Serialize for Columns<'_> {
 
 fn compared<'a>(&Comparison { old, new, ref measured, finding }: &Comparison<'a>) -> Compared<'a> {
     let measured = measured.as_ref();
-    let ratio = measured.map(|measured| measured.slowdown(USUAL_RISK));
+    let ratio = measured.map(|measured| measured.slowdown(DEFAULT_RISK));
     let side = |case: &'a Case, sample: Option<&Sample>| Side {
         median: sample.map(|sample| sample.median.value),
         verified: case.verdict.word(),

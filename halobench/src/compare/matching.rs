@@ -18,7 +18,7 @@ const BUNDLINGS: [fn(&Case) -> &str; 2] = [bundling_of_command_line, bundling_in
 
 /// What the case's command line would get today.
 fn bundling_of_command_line(case: &Case) -> &str {
-    if case.predates_bundles { case.setup.usual(Coalesce) } else { &case.setup[Coalesce] }
+    if case.predates_bundles { case.setup.default_value(Coalesce) } else { &case.setup[Coalesce] }
 }
 
 /// Bundles go between PEs, so one PE has none whatever it was told.

@@ -10,7 +10,7 @@ use super::finding::Comparison;
 use super::matching::Matching;
 use crate::console;
 use crate::results::{Case, Column, Column::*, Results, Verdict, varying};
-use crate::stats::USUAL_RISK;
+use crate::stats::DEFAULT_RISK;
 use crate::wording::{count, number};
 
 const HEADER: [&str; 7] = ["finding", "old", "new", "time ratio", "95% interval", "runs", "case"];
@@ -26,7 +26,7 @@ fn table_row(&Comparison { old, new, ref measured, finding }: &Comparison, namin
     let [was, is, ratio, interval] = measured.as_ref().map_or_else(Default::default, |measured| {
         let [was, is] = [measured.old, measured.new]
             .map(|sample| format!("{} {}", number(sample.median.value), measured.unit));
-        let ratio = measured.slowdown(USUAL_RISK);
+        let ratio = measured.slowdown(DEFAULT_RISK);
         let interval =
             ratio.interval.map_or_else(String::new, |(low, high)| format!("{low:.3} to {high:.3}"));
         [was, is, format!("{:.3}", ratio.value), interval]

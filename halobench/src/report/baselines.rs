@@ -41,7 +41,7 @@ impl<'a> Baselines<'a> {
         let mut baselines = Self { columns, by_key: HashMap::new(), label_uses: HashMap::new() };
         for case in cases {
             *baselines.label_uses.entry(&case.setup[Label]).or_default() += 1;
-            if case.setup.is_baseline() && case.time_us.is_some() && !case.setup.is_provoked() {
+            if case.setup.is_baseline() && case.time_us.is_some() && !case.setup.has_injected_fault() {
                 let key = baselines.key(&case.setup);
                 baselines.by_key.entry(key).or_default().push(case);
             }
@@ -52,7 +52,7 @@ impl<'a> Baselines<'a> {
     fn key(&self, setup: &Setup) -> String {
         // One rank may run without starting MPI. The work that `--imbalance` adds depends on the blocks.
         let library = if setup.is(Ranks, "1") { &[][..] } else { &[MpiLibrary] };
-        let blocks = if setup.is_usual(Imbalance) { &[][..] } else { &BLOCKS };
+        let blocks = if setup.is_default(Imbalance) { &[][..] } else { &BLOCKS };
         setup.key(&[&self.columns, library, blocks].concat())
     }
 

@@ -56,7 +56,7 @@ pub struct Lines {
     pub x: Quantity,
     pub y: Quantity,
     /// For a plot of iteration times, what [`Point::times_copy`] is called on the axis.
-    pub copy_unit: Option<&'static str>,
+    pub floor_unit: Option<&'static str>,
     /// Whether the range just above one copy gets a panel of its own.
     pub has_close_up: bool,
     /// What the dashed lines are.
@@ -65,9 +65,9 @@ pub struct Lines {
 }
 
 /// As many series as there are colours and markers to tell them apart.
-pub const MOST_SERIES: usize = 7;
+pub const MAX_SERIES: usize = 7;
 /// In one figure.
-pub const MOST_BARS: usize = 24;
+pub const MAX_BARS: usize = 24;
 
 pub struct Series {
     /// What sets it apart in this figure.
@@ -154,7 +154,7 @@ fn copy_cells(floor_us: Option<f64>, times_copy: Option<Estimate>) -> Vec<String
 impl Lines {
     fn data(&self) -> Vec<Vec<String>> {
         let row = |before: [String; 2], y: [String; 3], runs: String, copies: Vec<String>, legend: &str| {
-            let copies = if self.copy_unit.is_some() { &copies[..] } else { &[] };
+            let copies = if self.floor_unit.is_some() { &copies[..] } else { &[] };
             [&before[..], &y, &[runs], copies, &[legend.into()]].concat()
         };
         let names = ["series".into(), self.x.column.into()];

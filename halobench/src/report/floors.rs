@@ -15,7 +15,7 @@ const COPY: [Column; 14] = [
 /// Sets each case's `floor_us`. Another program's case, and one that is slowed on purpose, get none.
 pub fn share(cases: &mut [Case]) {
     let timed = cases.iter_mut().filter(|case| {
-        !case.setup.is_yardstick() && !case.setup.is_provoked() && !case.setup.has_slow_rank()
+        !case.setup.is_yardstick() && !case.setup.has_injected_fault() && !case.setup.has_slow_rank()
     });
     for alike in group_by(timed, |case| case.setup.key(&COPY)) {
         let floor = Sample::of_launches(alike.iter().flat_map(|case| case.copies_us.iter().cloned()));
@@ -29,7 +29,7 @@ pub fn exceptions(cases: &[Case]) -> String {
         (ExchangeEvery, "with K above 1, where several iterations can share one pass over memory"),
         (ExchangeOnly, "under --exchange-only, which leaves out the update"),
     ];
-    let has = |column| cases.iter().any(|case| case.times_copy().is_some() && !case.setup.is_usual(column));
+    let has = |column| cases.iter().any(|case| case.times_copy().is_some() && !case.setup.is_default(column));
     let present: Vec<_> =
         kinds.into_iter().filter(|(column, _)| has(*column)).map(|(_, text)| text).collect();
     if present.is_empty() { String::new() } else { format!(", except {}", present.join(", and ")) }

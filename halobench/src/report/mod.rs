@@ -30,10 +30,10 @@ use crate::{console, spreadsheet};
 use figure::Figure;
 use topics::{Findings, Topic};
 
-const MOST_ROWS_IN_TERMINAL: usize = 100;
-const MOST_ROWS_IN_PAGE: usize = 2000;
+const MAX_ROWS_IN_TERMINAL: usize = 100;
+const MAX_ROWS_IN_PAGE: usize = 2000;
 const PAGE: &str = "report.html";
-const COPY_KEY: &str = "× copy: an iteration's time as a multiple of the time to copy the grid once";
+const FLOOR_KEY: &str = "× floor: an iteration's time as a multiple of the time to copy the grid once";
 
 /// A file's path below the output directory, and its contents.
 type Output = (String, Vec<u8>);
@@ -95,7 +95,7 @@ fn page(
         let Topic { question, answers, is_cut_short, .. } = topic;
         sections.push(context! { question, answers, is_cut_short, figures });
     }
-    let failed_launches = Vec::from_iter(summary::failures(results).take(MOST_ROWS_IN_PAGE));
+    let failed_launches = Vec::from_iter(summary::failures(results).take(MAX_ROWS_IN_PAGE));
     let content = context! {
         machines,
         worst_of_several => machine.and_then(Verdicts::summary),
@@ -106,8 +106,8 @@ fn page(
         alarming => !failed_launches.is_empty() || results.cases.iter().any(Case::is_alarming),
         failed_launches,
         warnings => summary::warnings(&results.cases),
-        tables => table::all(&results.cases, findings, MOST_ROWS_IN_PAGE),
-        environments => summary::environments(&results.cases).into_iter().take(MOST_ROWS_IN_PAGE).collect::<Vec<_>>(),
+        tables => table::all(&results.cases, findings, MAX_ROWS_IN_PAGE),
+        environments => summary::environments(&results.cases).into_iter().take(MAX_ROWS_IN_PAGE).collect::<Vec<_>>(),
     };
     // The name's .html turns escaping on.
     Ok(Environment::new().render_named_str(PAGE, include_str!("../../templates/report.html"), content)?)
@@ -116,7 +116,7 @@ fn page(
 /// The answers come last, where they stay on the screen.
 fn terminal_text(results: &Results, findings: &Findings, out: &Path) -> Result<String> {
     let mut text = String::new();
-    for table in table::all(&results.cases, findings, MOST_ROWS_IN_TERMINAL) {
+    for table in table::all(&results.cases, findings, MAX_ROWS_IN_TERMINAL) {
         let separator = if table.caption.is_empty() { "" } else { ". In every case that records it: " };
         writeln!(text, "{}{separator}{}", table.title, table.caption)?;
         writeln!(text, "{}", console::table(&table.header, &table.rows))?;
@@ -129,13 +129,13 @@ fn terminal_text(results: &Results, findings: &Findings, out: &Path) -> Result<S
         let exceptions = floors::exceptions(&results.cases);
         write!(
             text,
-            "{COPY_KEY}, so 1 is about the best possible{exceptions}.\nA chare is one block of the grid. "
+            "{FLOOR_KEY}, so 1 is about the best possible{exceptions}.\nA chare is one block of the grid. "
         )?;
     }
     if results.cases.iter().any(|case| case.time_us.is_some()) {
         writeln!(text, "Values are medians, with their 95% intervals in brackets.")?;
     }
-    for (command, detail) in summary::failures(results).take(MOST_ROWS_IN_TERMINAL) {
+    for (command, detail) in summary::failures(results).take(MAX_ROWS_IN_TERMINAL) {
         writeln!(text, "Did not finish: {command}\n    {detail}")?;
     }
     for topic in findings.topics.iter().filter(|topic| !topic.answers.is_empty()) {

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::figure::{Figure, MOST_SERIES, Plot, Series};
+use super::figure::{Figure, MAX_SERIES, Plot, Series};
 
-/// Style `n` has colour `n % MOST_SERIES`. Styles of one colour have different markers.
-const STYLES: usize = MOST_SERIES * MOST_SERIES;
+/// Style `n` has colour `n % MAX_SERIES`. Styles of one colour have different markers.
+const STYLES: usize = MAX_SERIES * MAX_SERIES;
 
 pub fn deal<'a>(figures: impl Iterator<Item = &'a mut Figure>) {
     let mut plots: Vec<&mut Vec<Series>> = figures
@@ -24,7 +24,7 @@ pub fn deal<'a>(figures: impl Iterator<Item = &'a mut Figure>) {
     let mut styles: HashMap<&str, usize> = HashMap::new();
     let mut styles_by_name: HashMap<String, usize> = HashMap::new();
     let mut styles_by_kin: HashMap<String, usize> = HashMap::new();
-    let mut colour_uses = [0_usize; MOST_SERIES];
+    let mut colour_uses = [0_usize; MAX_SERIES];
     for (plot, identities) in plots.iter_mut().zip(&members) {
         let has_legend = plot.len() > 1;
         for (series, identity) in plot.iter_mut().zip(identities) {
@@ -35,15 +35,15 @@ pub fn deal<'a>(figures: impl Iterator<Item = &'a mut Figure>) {
                 let taken: Vec<_> =
                     neighbours.filter_map(|other| styles.get(other.as_str()).copied()).collect();
                 let drawback = |&style: &usize| {
-                    let colour = style % MOST_SERIES;
-                    let is_colour_taken = taken.iter().any(|other| other % MOST_SERIES == colour);
+                    let colour = style % MAX_SERIES;
+                    let is_colour_taken = taken.iter().any(|other| other % MAX_SERIES == colour);
                     // A series that stands alone needs no colour to itself.
                     let uses = if has_legend { colour_uses[colour] } else { 0 };
                     let is_unlike = [namesake, kinsman].map(|like| like != Some(style));
                     (taken.contains(&style), is_colour_taken, is_unlike, uses)
                 };
                 let style = (0..STYLES).min_by_key(drawback).unwrap_or(0);
-                colour_uses[style % MOST_SERIES] += usize::from(has_legend);
+                colour_uses[style % MAX_SERIES] += usize::from(has_legend);
                 styles.insert(identity, style);
                 style
             });

@@ -57,8 +57,9 @@ pub fn data(cases: &[Case], baselines: &Baselines) -> impl Iterator<Item = Vec<S
 /// Whether the results can be trusted, in a few sentences.
 pub fn verdict(results: &Results) -> String {
     let cases = |test: fn(&Case) -> bool| results.cases.iter().filter(|case| test(case)).count();
-    let too_few =
-        |case: &Case| case.time_us.is_some() && case.runs < MIN_REPETITIONS && !case.setup.is_provoked();
+    let too_few = |case: &Case| {
+        case.time_us.is_some() && case.runs < MIN_REPETITIONS && !case.setup.has_injected_fault()
+    };
     let findings = [
         (cases(Case::failed_although_safe), "case", "FAILED verification in a mode that should be safe"),
         (cases(Case::failed_with_safety_unknown), "case", "FAILED verification in a mode that may be unsafe"),
@@ -103,9 +104,9 @@ pub fn failures(results: &Results) -> impl Iterator<Item = (&str, String)> {
 
 /// Each warning that any case has: its name and how many have it, and what it means.
 pub fn warnings(cases: &[Case]) -> Vec<(String, &'static str)> {
-    const MOST: usize = 30;
+    const MAX_LISTED: usize = 30;
     let having = |name: &str| count(cases.iter().filter(|case| case.warnings.contains(name)).count(), "case");
-    let names = warnings::names(cases).into_iter().take(MOST);
+    let names = warnings::names(cases).into_iter().take(MAX_LISTED);
     names.map(|name| (format!("{name}, in {}", having(name)), warnings::meaning(name))).collect()
 }
 

@@ -26,20 +26,21 @@ type Cell<'a> = Box<dyn Fn(&Case) -> Option<String> + 'a>;
 /// A table for each kind of case that there is, of at most `most_rows`.
 pub fn all(cases: &[Case], findings: &Findings, most_rows: usize) -> Vec<Table> {
     let (messages, stencils): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.setup.is_pingpong());
-    let (provoked, timed): (Vec<_>, Vec<_>) = stencils.into_iter().partition(|case| case.setup.is_provoked());
+    let (provoked, timed): (Vec<_>, Vec<_>) =
+        stencils.into_iter().partition(|case| case.setup.has_injected_fault());
     let time = |case: &Case| Some(with_interval(case.time_us?.median, number));
     let message_columns: Vec<(_, Cell)> = vec![
         ("latency µs", Box::new(time)),
         ("MB/s", Box::new(|case| Some(with_interval(case.bandwidth_mb_s?.median, number)))),
     ];
     let time_columns: Vec<(_, Cell)> = vec![
-        ("× copy", Box::new(|case| Some(with_interval(case.times_copy()?, multiple)))),
+        ("× floor", Box::new(|case| Some(with_interval(case.times_copy()?, multiple)))),
         // One interval is enough for a case.
         (
             "µs",
             Box::new(|case| if case.floor_us.is_some() { case.median_us().map(number) } else { time(case) }),
         ),
-        ("copy µs", Box::new(|case| Some(number(case.time_us.and(case.floor_us)?.median.value)))),
+        ("floor µs", Box::new(|case| Some(number(case.time_us.and(case.floor_us)?.median.value)))),
         ("× plain MPI", Box::new(|case| Some(with_interval(findings.baselines.ratio(case)?, multiple)))),
         (
             "halo GB/s",
@@ -132,7 +133,7 @@ fn differing(cases: &[&Case]) -> Vec<Column> {
         // A log leaves its halo unsaid, and must not pass for one with another.
         let is_not_charms = Column::HALO.contains(&column)
             && setups().any(Setup::is_charm)
-            && setups().any(|setup| !setup.is_usual(column));
+            && setups().any(|setup| !setup.is_default(column));
         is_label
             || is_not_charms
             || varying.contains(&column)

@@ -172,7 +172,8 @@ impl Case {
 
     /// The bytes of ghost cells that the whole job fills in a second, in units of 10⁹.
     pub fn halo_gb_s(&self) -> Option<Estimate> {
-        let bytes = self.details[HaloBytes].filter(|bytes| *bytes > 0.0 && self.setup.is_usual(Exchange))?;
+        let bytes =
+            self.details[HaloBytes].filter(|bytes| *bytes > 0.0 && self.setup.is_default(Exchange))?;
         let bytes_per_iteration = bytes / self.setup.number(ExchangeEvery)?.max(1.0);
         Some(self.time_us?.median.map(|time_us| bytes_per_iteration / time_us / 1e3))
     }
@@ -222,7 +223,7 @@ pub fn fastest<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Option<&'a Case
 /// The warnings that rows show by themselves. A file may lack the `warnings` column, and no launch knows how far it
 /// differed from another.
 fn implied_warnings(setup: &Setup, runs: &[Run], has_time: bool) -> impl Iterator<Item = &'static str> {
-    let is_timed = has_time && !setup.is_provoked();
+    let is_timed = has_time && !setup.has_injected_fault();
     let times = || runs.iter().filter_map(|run| run.time_us).filter(|_| is_timed);
     let (least, most) = (times().fold(f64::INFINITY, f64::min), times().fold(0.0, f64::max));
     let is_stencil = is_timed && !setup.is_pingpong();
@@ -246,7 +247,7 @@ fn implied_warnings(setup: &Setup, runs: &[Run], has_time: bool) -> impl Iterato
         (Warning::LongTail, is_stencil && runs.iter().any(has_tail)),
         // Pairs differ by more than repetitions do, and `check` judges that.
         (Warning::Noisy, setup[Pairs].is_empty() && most > WIDEST_TRUSTED_SPREAD * least),
-        (Warning::LatencyUnused, !setup.is_usual(LatencyUs) && stays_on_rank),
+        (Warning::LatencyUnused, !setup.is_default(LatencyUs) && stays_on_rank),
     ]
     .into_iter()
     .filter_map(|(warning, applies)| applies.then_some(warning.name()))

@@ -98,7 +98,7 @@ impl Parts {
             let (id, rep, verdict) =
                 (self.logs.read(row, RowKind::Rank, None)?, row.index(Rep)?, row.verdict()?);
             let log = &mut self.logs.all[id];
-            let place = self.places.read(row, log, (rank_in(row, Rank)?, &row.canonical(Host)?), OF_RANK)?;
+            let place = self.places.read(row, log, rank_in(row, Rank)?, &row.canonical(Host)?, OF_RANK)?;
             if rep.is_some_and(|rep| !self.seen_ranks.insert((id, rep, place, verdict))) {
                 return Ok(());
             }
@@ -142,7 +142,7 @@ impl Parts {
         // A row that names no pair is of ranks 0 and 1, and gives only the first one's host.
         let (ranks, hosts) = if row.text(RankA).is_empty() && row.text(RankB).is_empty() {
             let host = &setup[Host];
-            ([0, 1], [host.into(), if setup.is_usual(Hosts) { host.into() } else { String::new() }])
+            ([0, 1], [host.into(), if setup.is_default(Hosts) { host.into() } else { String::new() }])
         } else {
             ([rank_in(row, RankA)?, rank_in(row, RankB)?], [row.canonical(HostA)?, row.canonical(HostB)?])
         };
@@ -151,7 +151,7 @@ impl Parts {
         }
         let log_id = self.logs.read(row, RowKind::Pair, Some(setup))?;
         let log = &mut self.logs.all[log_id];
-        let mut end = |end: usize| self.places.read(row, log, (ranks[end], &hosts[end]), OF_PAIR[end]);
+        let mut end = |end: usize| self.places.read(row, log, ranks[end], &hosts[end], OF_PAIR[end]);
         let ends = [end(0)?, end(1)?];
         if setup.number(Ranks).map_or(ranks != [0, 1], |all| all > 2.0) {
             let is_within = self.places[ends[0]].host == self.places[ends[1]].host;

@@ -63,7 +63,8 @@ impl Places {
         &mut self,
         row: &Row,
         log: &mut RunLog,
-        (rank, host): (u32, &str),
+        rank: u32,
+        host: &str,
         [host_column, gpu, uuid, pci, model, nic, host_gpus]: PlaceColumns,
     ) -> Result<PlaceId> {
         let known = log.places.get(&rank).copied().filter(|_| !log.run_id.is_empty());

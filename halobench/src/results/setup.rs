@@ -55,10 +55,10 @@ impl Setup {
     }
 
     /// The value that goes without saying. Some depend on the engine, and bundling on the registration too.
-    pub fn usual(&self, column: Column) -> &'static str {
+    pub fn default_value(&self, column: Column) -> &'static str {
         match column {
             Coalesce
-                if self.engine().is_some_and(|it| it.bundles_by_default(self.is_usual(Registration))) =>
+                if self.engine().is_some_and(|it| it.bundles_by_default(self.is_default(Registration))) =>
             {
                 "on"
             }
@@ -78,8 +78,8 @@ impl Setup {
         self[column].parse().ok()
     }
 
-    pub fn is_usual(&self, column: Column) -> bool {
-        self[column].is_empty() || self.is(column, self.usual(column))
+    pub fn is_default(&self, column: Column) -> bool {
+        self[column].is_empty() || self.is(column, self.default_value(column))
     }
 
     pub fn is_pingpong(&self) -> bool {
@@ -159,8 +159,8 @@ impl Setup {
     }
 
     /// A run with lag or any other fault is there for its verdict; its time means nothing.
-    pub fn is_provoked(&self) -> bool {
-        !self.is_usual(LagUs) || !(self.is_usual(Fault) || self.has_slow_rank())
+    pub fn has_injected_fault(&self) -> bool {
+        !self.is_default(LagUs) || !(self.is_default(Fault) || self.has_slow_rank())
     }
 
     /// A log that does not count its devices has no such figure if it shows several ranks. Any other is placed as
@@ -212,10 +212,10 @@ impl Setup {
 
     /// The same, but in the `differing` columns no value goes without saying: `registered pool, coalesce on`.
     pub fn contrast(&self, columns: &[Column], differing: &[Column]) -> String {
-        let phrase = |&column: &Column| match (self.is_usual(column), differing.contains(&column)) {
+        let phrase = |&column: &Column| match (self.is_default(column), differing.contains(&column)) {
             _ if self[column].is_empty() || self.has_no_choice_of(column) => None,
             (true, false) => None,
-            (true, true) => self.usual_phrase(column),
+            (true, true) => self.default_phrase(column),
             (false, false) if matches!(column, Pes | Devices) && self[column] == self[Ranks] => None,
             (false, _) => self.phrase(column),
         };
@@ -224,7 +224,7 @@ impl Setup {
         phrases.join(", ")
     }
 
-    fn usual_phrase(&self, column: Column) -> Option<String> {
+    fn default_phrase(&self, column: Column) -> Option<String> {
         Some(match column {
             // No message left the rank.
             Transport if self.is(Transport, "none") => return None,
@@ -252,7 +252,9 @@ impl Setup {
         Some(match column {
             Benchmark if self.is_charm() => "Charm++".into(),
             // The radius and the corners say it better.
-            Stencil if value == "star" && !(self.is_usual(Radius) && self.is_usual(Corners)) => return None,
+            Stencil if value == "star" && !(self.is_default(Radius) && self.is_default(Corners)) => {
+                return None;
+            }
             Reuse if self.can_race() => format!("{value} (unsafe)"),
             Label | Benchmark | LogSettings | Runtime | DeviceName | MpiLibrary | Engine | Reuse
             | Stencil | Precision => value.into(),

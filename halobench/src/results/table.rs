@@ -5,11 +5,11 @@ use bench_schema::{Column, RowKind};
 use csv::StringRecord;
 
 use crate::console;
-use crate::spreadsheet::{self, MOST_ROW_BYTES, RowTooLong};
+use crate::spreadsheet::{self, MAX_ROW_BYTES, RowTooLong};
 
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// A title or a footnote fills no more cells than this.
-const MOST_CELLS_IN_A_NOTE: usize = 3;
+const MAX_CELLS_IN_A_NOTE: usize = 3;
 
 /// One header and the lines below it, up to the next header.
 pub struct Table<'a> {
@@ -56,7 +56,7 @@ pub fn find<'a>(source: &'a str, text: &'a str) -> Result<Vec<Table<'a>>> {
     for (line, header_line) in text.split_inclusive('\n').zip(1..) {
         let from_this_line = rest.len();
         rest = &rest[line.len()..];
-        if line.len() > MOST_ROW_BYTES {
+        if line.len() > MAX_ROW_BYTES {
             // A log may have such lines. Below a header, the row's own reader refuses them.
             ensure!(
                 !line.contains("benchmark"),
@@ -122,7 +122,7 @@ impl Table<'_> {
             let (line, record) = record?;
             let filled = || record.iter().map(str::trim).filter(|cell| !cell.is_empty());
             let Some(first) = filled().next() else { continue };
-            if self.is_note(&record, first, filled().take(MOST_CELLS_IN_A_NOTE + 1).count()) {
+            if self.is_note(&record, first, filled().take(MAX_CELLS_IN_A_NOTE + 1).count()) {
                 notes.push(line);
                 continue;
             }
@@ -151,7 +151,7 @@ impl Table<'_> {
     }
 
     fn is_note(&self, record: &StringRecord, first: &str, filled: usize) -> bool {
-        if filled > MOST_CELLS_IN_A_NOTE {
+        if filled > MAX_CELLS_IN_A_NOTE {
             return false;
         }
         if record.len() >= self.header.len() {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use crate::text_file;
 
 /// With fewer, the links that avoid a slow rank are too few to show what is usual.
-const FEWEST_RANKS: u32 = 4;
+const MIN_RANKS: u32 = 4;
 /// The number of tasks that Slurm or Torque was asked for.
 const TASK_VARIABLES: [&str; 2] = ["SLURM_NTASKS", "PBS_NP"];
 /// The files of PBS and LSF that name a host for each slot. Open MPI reads them as they are.
@@ -73,9 +73,7 @@ impl Allocation {
         let own_cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
         let cores = if self.slots > hosts { self.slots } else { own_cores.saturating_mul(hosts) };
         Ok(match gpus()? {
-            0 if cores < FEWEST_RANKS => {
-                (FEWEST_RANKS, "so that each has peers, although they share cores".into())
-            }
+            0 if cores < MIN_RANKS => (MIN_RANKS, "so that each has peers, although they share cores".into()),
             0 => (cores, "one for each core".into()),
             gpus => (gpus.saturating_mul(hosts), "one for each GPU".into()),
         })

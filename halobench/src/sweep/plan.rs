@@ -25,12 +25,12 @@ pub const BUILT_IN: [(&str, &str); 11] = [
     ("balancing", include_str!("../../plans/balancing.toml")),
     ("acceptance", include_str!("../../plans/acceptance.toml")),
 ];
-const MOST_CASES: usize = 100_000;
+const MAX_CASES: usize = 100_000;
 /// The limits on the file, and on the command lines of all its cases together, bound the memory that a plan takes.
-const MOST_FILE_BYTES: usize = 16 << 20;
-const MOST_WORDS: f64 = 5e6;
-const MOST_TEXT_BYTES: f64 = 2e8;
-const MOST_REPETITIONS: u32 = 1000;
+const MAX_FILE_BYTES: usize = 16 << 20;
+const MAX_WORDS: f64 = 5e6;
+const MAX_TEXT_BYTES: f64 = 2e8;
+const MAX_REPETITIONS: u32 = 1000;
 /// Flags that the sweep sets itself, and the plan key that does their job.
 const RESERVED_FLAGS: [(&str, &str); 3] = [
     ("--csv", "read DIR/results.csv"),
@@ -173,7 +173,7 @@ impl Plan {
 
     fn parse(text: &str, directory: &Path, ranks: RankChoice) -> Result<Self> {
         ensure!(
-            text.len() <= MOST_FILE_BYTES,
+            text.len() <= MAX_FILE_BYTES,
             "it is larger than 16 MiB; use `vary` lists, or split the plan"
         );
         let mut file: PlanFile = toml::from_str(text).map_err(|error| explain(&error, text))?;
@@ -205,9 +205,9 @@ impl Plan {
 
         let size = file.case.iter().map(CaseTable::size).fold(0, usize::saturating_add);
         ensure!(
-            size.saturating_mul(file.variant.len()) <= MOST_CASES,
+            size.saturating_mul(file.variant.len()) <= MAX_CASES,
             "it has more than {}; shorten a `vary` list, or split the plan",
-            wording::count(MOST_CASES, "case")
+            wording::count(MAX_CASES, "case")
         );
         let total = |length: fn(&str) -> usize| {
             let of_cases: f64 = file.case.iter().map(|table| table.size() as f64 * table.mean(length)).sum();
@@ -215,8 +215,8 @@ impl Plan {
             of_cases * file.variant.len() as f64 + of_variants as f64 * size as f64
         };
         ensure!(
-            total(|text| text.split_whitespace().count().max(1)) <= MOST_WORDS
-                && total(str::len) <= MOST_TEXT_BYTES,
+            total(|text| text.split_whitespace().count().max(1)) <= MAX_WORDS
+                && total(str::len) <= MAX_TEXT_BYTES,
             "its command lines come to more than 5,000,000 words or 200 MB; shorten a `vary` list, or split the plan"
         );
         let mut cases = Vec::with_capacity(size);
@@ -287,10 +287,7 @@ impl CaseTable {
     }
 
     fn expand(&self, repetitions: u32, choice: RankChoice, cases: &mut Vec<Case>) -> Result<()> {
-        ensure!(
-            (1..=MOST_REPETITIONS).contains(&repetitions),
-            "`repetitions` must be 1 to {MOST_REPETITIONS}"
-        );
+        ensure!((1..=MAX_REPETITIONS).contains(&repetitions), "`repetitions` must be 1 to {MAX_REPETITIONS}");
         ensure!(self.size() > 0, "`ranks` or `vary` has an empty list; fill it or remove it");
         ensure!(!self.ranks().contains(&0), "`ranks` must be 1 or more");
         let fixed = split_flags(&self.args)?;
@@ -369,4 +366,45 @@ fn explain(error: &toml::de::Error, text: &str) -> anyhow::Error {
 
 fn key_of(line: &str) -> Option<&str> {
     line.split(|c: char| !c.is_alphabetic() && c != '_').find(|word| !word.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(keys: &str) -> Result<Plan> {
+        Plan::parse(&format!("[[case]]\n{keys}"), Path::new(""), RankChoice { chosen: None, all: None })
+    }
+
+    #[test]
+    fn a_case_is_repeated_over_the_transports_and_needs_each() {
+        let names = |which: &str| {
+            let plan = parse(&format!("transports = '{which}'\nvary = [['-a', '-z']]")).unwrap();
+            let line = |case: &Case| {
+                let needed = Vec::from_iter(case.needs.iter().filter_map(Need::transport).map(|it| it.name));
+                assert_eq!(needed, case.args[2..]);
+                case.args.join(" ")
+            };
+            Vec::from_iter(plan.cases.iter().map(line))
+        };
+        let (all, registering) = (names("all"), names("registering"));
+        assert_eq!(all.len(), 2 * TRANSPORTS.len());
+        for (line, registers) in
+            [("-a --transport ipc", true), ("-z --transport verbs", true), ("-z --transport mpi", false)]
+        {
+            assert!(all.contains(&line.into()), "{line}");
+            assert_eq!(registering.contains(&line.into()), registers, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_transport_that_is_set_twice_or_misspelt_is_refused() {
+        for (keys, advice) in [
+            ("transports = 'all'\nvary = [['--transport=mpi']]", "remove one of them"),
+            ("needs = ['verb']", "did you mean"),
+        ] {
+            let error = format!("{:#}", parse(keys).err().unwrap());
+            assert!(error.to_lowercase().contains(advice), "{error}");
+        }
+    }
 }

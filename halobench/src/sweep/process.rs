@@ -21,7 +21,7 @@ const POLL: Duration = Duration::from_millis(10);
 /// How long a launcher gets to take its remote ranks down.
 const GRACE: Duration = Duration::from_secs(3);
 /// A launch that prints without end must not fill the disk.
-const MOST_OUTPUT_BYTES: u64 = 256 << 20;
+const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
@@ -111,7 +111,7 @@ impl fmt::Display for Invocation {
 fn read(file: &mut File) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(0))?;
-    file.take(MOST_OUTPUT_BYTES).read_to_end(&mut bytes)?;
+    file.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
@@ -163,9 +163,9 @@ impl Group {
                 return Ok(Ending::TimedOut(timeout));
             } else if outputs
                 .iter()
-                .any(|file| file.metadata().is_ok_and(|file| file.len() > MOST_OUTPUT_BYTES))
+                .any(|file| file.metadata().is_ok_and(|file| file.len() > MAX_OUTPUT_BYTES))
             {
-                return Ok(Ending::Broken(format!("ended after printing {} MiB", MOST_OUTPUT_BYTES >> 20)));
+                return Ok(Ending::Broken(format!("ended after printing {} MiB", MAX_OUTPUT_BYTES >> 20)));
             }
             std::thread::sleep(POLL);
         }

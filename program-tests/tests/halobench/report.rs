@@ -21,9 +21,9 @@ fn four_blocks(changes: &[(&str, &str)]) -> Table {
 #[test]
 fn it_names_the_smallest_blocks_that_cost_little_more_than_a_copy() {
     let (scratch, outcome) = report(&four_blocks(&[("devices", "2")]));
-    let answer = "The smallest block shown to be within 1.2 × the copy is 256×256 (128 per device), at 1.09 × the copy \
+    let answer = "The smallest block shown to be within 1.2 × the floor is 256×256 (128 per device), at 1.09 × the floor \
                   (95% interval 1.08 to 1.10).";
-    outcome.says(answer).says("within 2 × the copy is 64×64 (2,048 per device), at 1.63");
+    outcome.says(answer).says("within 2 × the floor is 64×64 (2,048 per device), at 1.63");
     let page = scratch.read("out/report.html");
     assert!(page.find(answer).unwrap() < page.find("<svg").unwrap());
     assert!(!page.contains("src=") && !page.contains("href="), "the page must stand alone");
@@ -108,10 +108,10 @@ fn scaling_follows_each_transport_from_the_one_rank_run() {
         .case(&[("ranks", "2"), ("devices", "2"), ("grid_w", "8192"), ("chares", "32")], &around(1000.0));
     let (scratch, outcome) = report(&weak);
     outcome
-        .says("Yes: from 1 rank to 4 an iteration goes from 4.36 to 1.36 × the copy on 1 rank")
+        .says("Yes: from 1 rank to 4 an iteration goes from 4.36 to 1.36 × the floor on 1 rank")
         .says("The speed is 80% (95% interval 79% to 81%)")
         .says("The speed is 50% (")
-        .says("No: from 1 rank to 2 an iteration goes from 4.36 to 10.9 × the copy on 1 rank")
+        .says("No: from 1 rank to 2 an iteration goes from 4.36 to 10.9 × the floor on 1 rank")
         .says("The speed is 40% (");
     assert_eq!(
         scratch.rows("out/plots/strong-scaling.csv").iter().filter(|point| point["runs"] == "3").count(),

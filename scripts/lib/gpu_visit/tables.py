@@ -14,7 +14,7 @@ from . import rows
 from .kit import ask
 
 # A table of more cases than this is of no use to a reader.
-MOST_CASES = 60
+MAX_CASES = 60
 
 
 @dataclass
@@ -72,7 +72,7 @@ def fastest(cases: list[Measured]) -> Measured | None:
 
 
 def table(cases: list[Measured]) -> str:
-    if not cases or len(cases) > MOST_CASES:
+    if not cases or len(cases) > MAX_CASES:
         return f"{len(cases)} cases; `halobench report` plots them.\n"
     lines = [cells(case) for case in cases]
     header = [name for name in lines[0] if any(line[name] for line in lines)]

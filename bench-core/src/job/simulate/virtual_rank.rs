@@ -128,7 +128,7 @@ impl VirtualRank {
         (self.state, self.rounds) = (RankState::Running, [round; 2]);
         let resources = common.resources(&self.device, &self.pool);
         let begin = |(pe, port): &mut (Pe, Port)| {
-            Migration::begin(pe, port, &resources, (round, Duration::ZERO), (moves, next))
+            Migration::begin(pe, port, &resources, round, Duration::ZERO, moves, next)
         };
         self.migrations = self.pes.iter_mut().map(begin).collect::<Result<_>>()?;
         Ok(())

@@ -16,7 +16,7 @@ const VARIABLE: &str = "HALOBENCH_TUNING";
 /// A job holds the lock for milliseconds, unless it has been stopped.
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 /// A larger file is not one of these.
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Contents {
@@ -67,7 +67,7 @@ impl Store {
     fn read(&self) -> Result<Contents, String> {
         let bytes = match self.path.metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            Ok(found) if !found.is_file() || found.len() > MOST_BYTES => {
+            Ok(found) if !found.is_file() || found.len() > MAX_BYTES => {
                 return Err(format!(
                     "{} is not a file of winners; set {VARIABLE} to another file",
                     self.path.display()

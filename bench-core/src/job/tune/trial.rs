@@ -10,7 +10,7 @@ use crate::job::alarm::Alarm;
 use crate::job::connected::Connected;
 use crate::job::device_context::DeviceContext;
 use crate::job::memory;
-use crate::job::run::{ReadyDevice, build_programs, compute_references, repeat};
+use crate::job::run::{ReadyDevice, SoFar, build_programs, compute_references, repeat};
 use crate::kernel_shape::KernelShape;
 use crate::kernels::{KernelSpec, Modules, Program};
 use crate::runtime::kernel_spec;
@@ -120,9 +120,8 @@ impl<'run> Trials<'run> {
             reference_time: Default::default(),
         }));
         let alarm = Alarm::new(self.ranks, settings);
-        let reports =
-            repeat(self.ranks, settings, (&self.contexts, &devices), &alarm, ports, (0, Instant::now()))?
-                .reports;
+        let so_far = SoFar { rep: 0, started: Instant::now() };
+        let reports = repeat(self.ranks, settings, &self.contexts, &devices, &alarm, ports, so_far)?.reports;
         let pes = || reports.iter().flat_map(|rank| &rank.pes);
         let time_us =
             pes().map(|pe| pe.elapsed_s).fold(0.0, f64::max) * 1e6 / f64::from(settings.problem.iterations);

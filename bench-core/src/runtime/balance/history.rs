@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::load_ratio;
 use crate::config::Iteration;
 
-const MOST_EPOCHS: usize = 32;
+const MAX_EPOCHS: usize = 32;
 /// Of more ranks than this, only the least, the median and the greatest load are kept.
-const MOST_RANKS: usize = 16;
+const MAX_RANKS: usize = 16;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct LoadHistory {
@@ -24,14 +24,14 @@ impl LoadHistory {
     pub fn add(&mut self, first: Iteration, seconds: &[Vec<f64>]) {
         let ratio = load_ratio(&seconds.concat());
         self.ratios.get_or_insert([ratio; 2])[1] = ratio;
-        if self.epochs.len() == MOST_EPOCHS && self.count.is_multiple_of(1 << self.thinning) {
+        if self.epochs.len() == MAX_EPOCHS && self.count.is_multiple_of(1 << self.thinning) {
             self.epochs = self.epochs.drain(..).step_by(2).collect();
             self.thinning += 1;
         }
         if self.count.is_multiple_of(1 << self.thinning) {
             let mut ranks: Vec<_> =
                 seconds.iter().map(|devices| devices.iter().copied().fold(0.0, f64::max)).collect();
-            let is_summary = ranks.len() > MOST_RANKS;
+            let is_summary = ranks.len() > MAX_RANKS;
             if is_summary {
                 ranks.sort_by(f64::total_cmp);
                 ranks = [0, ranks.len() / 2, ranks.len() - 1].map(|place| ranks[place]).into();

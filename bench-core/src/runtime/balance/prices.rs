@@ -15,9 +15,9 @@ const REBUILD_SECONDS: f64 = 100e-6;
 const UPDATES_PER_HELD_CELL: f64 = 2.0;
 const UPDATES_PER_MOVED_CELL: f64 = 4.0;
 /// A path's assumed rate counts as much as this many measured bytes. A smaller move shows mostly latency.
-const WEIGHT_OF_ASSUMPTION: f64 = (1 << 20) as f64;
+const PRIOR_WEIGHT_BYTES: f64 = (1 << 20) as f64;
 /// A device that was busy with its moves for this part of the longest time may have held up the others.
-const NEARLY_LONGEST: f64 = 0.8;
+const MIN_BOTTLENECK_SHARE: f64 = 0.8;
 
 /// The bytes that came to a device or left it, by their path.
 pub(crate) type Traffic = BTreeMap<Path, u64>;
@@ -59,7 +59,7 @@ impl Prices {
 
     fn seconds_per_byte(&self, path: Path) -> f64 {
         let [bytes, seconds] = self.timed.get(&path).copied().unwrap_or_default();
-        (seconds + WEIGHT_OF_ASSUMPTION / self.assumed_rate(path)) / (bytes + WEIGHT_OF_ASSUMPTION)
+        (seconds + PRIOR_WEIGHT_BYTES / self.assumed_rate(path)) / (bytes + PRIOR_WEIGHT_BYTES)
     }
 
     pub fn travel_s(&self, traffic: &Traffic) -> f64 {
@@ -83,7 +83,7 @@ impl Prices {
 
         let movers = || timings.iter().filter(|timing| !timing.traffic.is_empty());
         let travel_s = movers().map(|timing| timing.travel_s).fold(0.0, f64::max);
-        let slowest = movers().filter(|timing| timing.travel_s >= NEARLY_LONGEST * travel_s);
+        let slowest = movers().filter(|timing| timing.travel_s >= MIN_BOTTLENECK_SHARE * travel_s);
         let priced = slowest.map(|timing| (self.travel_s(&timing.traffic), timing));
         let Some((expected_s, timing)) = priced.max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
         for (&path, &bytes) in &timing.traffic {

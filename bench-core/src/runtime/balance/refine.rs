@@ -16,7 +16,7 @@ use super::{ChareLoad, Costs, Proposal, Situation};
 /// A device sheds load only if it has this much more than its share.
 const TOLERANCE: f64 = 1.02;
 /// Moves must shorten an iteration by this part of it, since measured loads are not more exact.
-const LEAST_GAIN: f64 = 0.03;
+const MIN_GAIN: f64 = 0.03;
 
 pub(super) struct Flow {
     from: usize,
@@ -143,6 +143,6 @@ impl Situation<'_> {
             let update_s = self.seconds_per_cell[device] * cells_per_chare;
             prices.rebuild_s(self.devices[device].chares, moved[device].0, update_s)
         }));
-        gain > LEAST_GAIN * before && gain * f64::from(iterations_left) > travel_s + rebuild_s
+        gain > MIN_GAIN * before && gain * f64::from(iterations_left) > travel_s + rebuild_s
     }
 }

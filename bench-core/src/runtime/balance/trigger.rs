@@ -6,7 +6,7 @@
 use super::load_ratio;
 
 /// The busiest device must have this much more than the mean.
-const LEAST_RATIO: f64 = 1.06;
+const MIN_RATIO: f64 = 1.06;
 /// The time that it must have lost by that: this many mean iterations, and this long.
 const LOST_ITERATIONS: f64 = 3.0;
 const LOST_SECONDS: f64 = 0.01;
@@ -39,11 +39,11 @@ impl Trigger {
         self.epochs_to_wait = self.epochs_to_wait.saturating_sub(1);
         let mean = loads.iter().sum::<f64>() / loads.len() as f64;
         let busiest = |loads: &[f64]| (0..loads.len()).max_by(|&a, &b| loads[a].total_cmp(&loads[b]));
-        let goes_on = busiest(&self.sums).is_some_and(|device| loads[device] > LEAST_RATIO * mean);
+        let goes_on = busiest(&self.sums).is_some_and(|device| loads[device] > MIN_RATIO * mean);
         if !goes_on {
             (self.sums, self.iterations) = (Vec::new(), 0.0);
         }
-        if load_ratio(&loads) <= LEAST_RATIO {
+        if load_ratio(&loads) <= MIN_RATIO {
             return None;
         }
         self.sums.resize(loads.len(), 0.0);

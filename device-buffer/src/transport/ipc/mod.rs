@@ -200,8 +200,10 @@ impl Provider for Ipc {
     fn locate(
         &mut self,
         services: &mut Services,
-        (from, source): (Rank, &Descriptor),
-        (_, device): (&Buffer, &Device),
+        from: Rank,
+        source: &Descriptor,
+        _: &Buffer,
+        device: &Device,
         prepared: &mut Prepared,
     ) -> Result<Attempt<Located>> {
         let ([region, offset], fresh) = (source.words, prepared.take::<Arc<Mapped>>().transpose()?);
@@ -273,7 +275,7 @@ impl Provider for Ipc {
         0
     }
 
-    fn peer_has_let_go(&mut self, _: &mut Services, peer: Rank, _: u64) {
+    fn on_peer_released_memory(&mut self, _: &mut Services, peer: Rank, _: u64) {
         self.have_let_go.insert(peer);
         self.revoked.retain(|&(importer, _), _| importer != peer);
     }

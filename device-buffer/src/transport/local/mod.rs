@@ -45,8 +45,10 @@ impl Provider for Local {
     fn locate(
         &mut self,
         _: &mut Services,
-        (_, source): (Rank, &Descriptor),
-        (_, device): (&Buffer, &Device),
+        _: Rank,
+        source: &Descriptor,
+        _: &Buffer,
+        device: &Device,
         _: &mut Prepared,
     ) -> Result<Attempt<Located>> {
         let [address, ordinal] = source.words;

@@ -78,8 +78,10 @@ impl Provider for Mpi {
     fn locate(
         &mut self,
         services: &mut Services,
-        _: (Rank, &Descriptor),
-        (destination, _): (&Buffer, &Device),
+        _: Rank,
+        _: &Descriptor,
+        destination: &Buffer,
+        _: &Device,
         prepared: &mut Prepared,
     ) -> Result<Attempt<Located>> {
         Ok(match self.can_post(services, destination, prepared) {
@@ -100,7 +102,7 @@ impl Provider for Mpi {
     }
 
     /// The requests past those that it served will never be matched, and would keep their landings for ever.
-    fn peer_has_let_go(&mut self, services: &mut Services, peer: Rank, served: u64) {
+    fn on_peer_released_memory(&mut self, services: &mut Services, peer: Rank, served: u64) {
         let unserved = self.requested.remove(&peer).unwrap_or(0).saturating_sub(served);
         if unserved > 0 {
             services.payloads.wires.to(peer).withdraw_receives(peer, Lane::Requested, unserved as usize);

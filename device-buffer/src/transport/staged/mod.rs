@@ -46,8 +46,10 @@ impl Provider for Staged {
     fn locate(
         &mut self,
         _: &mut Services,
-        _: (Rank, &Descriptor),
-        _: (&Buffer, &Device),
+        _: Rank,
+        _: &Descriptor,
+        _: &Buffer,
+        _: &Device,
         _: &mut Prepared,
     ) -> Result<Attempt<Located>> {
         Err(Error::Transport("the offer's bytes were never received".into()))

@@ -253,8 +253,10 @@ impl Provider for Verbs {
     fn locate(
         &mut self,
         services: &mut Services,
-        (_, source): (Rank, &Descriptor),
-        (destination, _): (&Buffer, &Device),
+        _: Rank,
+        source: &Descriptor,
+        destination: &Buffer,
+        _: &Device,
         prepared: &mut Prepared,
     ) -> Result<Attempt<Located>> {
         let sender_stages = source.kind == STAGED_ON_REQUEST;

@@ -33,12 +33,7 @@ impl Probe {
     }
 
     /// Reads from the next rank, and waits for the outcome.
-    fn read(
-        &mut self,
-        nic: &mut Nic,
-        (remote_address, remote_key): (u64, u32),
-        expected: &[u8],
-    ) -> Result<()> {
+    fn read(&mut self, nic: &mut Nic, remote_address: u64, remote_key: u32, expected: &[u8]) -> Result<()> {
         let len = expected.len();
         self.landing.write(0, &vec![0; len])?;
         let (local_address, local_key) = (self.landing.address(), self.registration.local_key());
@@ -123,7 +118,8 @@ fn read_in_a_ring(start: &mut StartUp, nic: &mut Nic, devices: &[Device], advice
             let (own, theirs) = (probes.len(), sources.len());
             let read = |turn: usize| {
                 let expected = signature(next, turn % theirs, PROBE_BYTES);
-                probes[turn % own].read(nic, sources[turn % theirs], &expected).map_err(|why| {
+                let (address, key) = sources[turn % theirs];
+                probes[turn % own].read(nic, address, key, &expected).map_err(|why| {
                     Error::Transport(format!("a trial read from rank {next} failed ({why}); {advice}"))
                 })
             };

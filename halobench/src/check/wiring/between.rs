@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::{Slots, usual_by_position};
 use crate::check::gauge::{Gauge, quantile};
 use crate::check::paths::{Class, Naming};
-use crate::check::{FEWEST_ALIKE, Inquiry};
+use crate::check::{Inquiry, MIN_COMPARABLE_PARTS};
 use crate::results::group_by;
 use crate::wording::hosts as host_list;
 
 /// One slow host of three is in two thirds of their pairs. So what is usual is taken from the faster paths.
-const USUAL_SHARE: f64 = 0.25;
+const TYPICAL_QUANTILE: f64 = 0.25;
 
 /// One end of a path.
 #[derive(Clone, Copy)]
@@ -107,9 +107,9 @@ fn usual_for_slots(gauge: &Gauge, ends: &[[End; 2]]) -> Vec<f64> {
         host_pairs.entry(position(member)).or_default().insert(both.map(|end| end.host));
     }
     let is_known =
-        |member: usize| host_pairs[&position(member)].len() >= (hosts / 2).clamp(2, 2 * FEWEST_ALIKE);
+        |member: usize| host_pairs[&position(member)].len() >= (hosts / 2).clamp(2, 2 * MIN_COMPARABLE_PARTS);
     let mut usual =
-        usual_by_position(gauge, |member| is_known(member).then(|| position(member)), USUAL_SHARE);
+        usual_by_position(gauge, |member| is_known(member).then(|| position(member)), TYPICAL_QUANTILE);
     if hosts == 2 {
         // Two hosts have only one link between like slots. Its peers are the other such links, and its slot's others.
         let (before, is_level) = (usual.clone(), |member: usize| position(member)[0] == position(member)[1]);

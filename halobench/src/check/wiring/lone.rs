@@ -11,7 +11,7 @@ use crate::check::paths::{Class, Naming};
 use crate::results::{Place, PlaceId, group_by};
 use crate::wording::list;
 
-const MOST_GPUS_LISTED: usize = 8;
+const MAX_GPUS_LISTED: usize = 8;
 
 /// Each rank's paths out, or each rank's paths in, from the fastest.
 struct Lists {
@@ -108,9 +108,9 @@ fn devices(ranks: &BTreeSet<PlaceId>, places: &[Place]) -> String {
     list(
         ranks
             .iter()
-            .take(MOST_GPUS_LISTED)
+            .take(MAX_GPUS_LISTED)
             .map(name)
-            .chain((ranks.len() > MOST_GPUS_LISTED).then(|| "more".into())),
+            .chain((ranks.len() > MAX_GPUS_LISTED).then(|| "more".into())),
     )
 }
 

@@ -7,13 +7,13 @@ use super::{Slots, lone, usual_by_position};
 use crate::check::culprit::Measure;
 use crate::check::gauge::deviation;
 use crate::check::paths::{Class, Naming};
-use crate::check::{FEWEST_ALIKE, Inquiry};
+use crate::check::{Inquiry, MIN_COMPARABLE_PARTS};
 use crate::results::group_by;
 use crate::wording::hosts as host_list;
 
 /// Hosts that are slower than the rest in just the same way may be another build, if there are two and they are one
 /// in this many.
-const RAREST_BUILD: usize = 8;
+const MAX_HOSTS_PER_OTHER_BUILD: usize = 8;
 
 struct Host<'a> {
     name: &'a str,
@@ -96,7 +96,7 @@ fn builds_of<'a, 'b>(hosts: &'b [Host<'a>], margins: &Margins) -> Vec<Vec<&'b Ho
     for (twins, _, host) in ranked {
         let fitting = builds.iter_mut().filter(|build| !margins.is_ever_slower(build[0], host));
         let nearest = fitting.min_by_key(|build| margins.slower(host, build[0]).count());
-        let is_common = twins > 1 && twins * RAREST_BUILD >= hosts.len();
+        let is_common = twins > 1 && twins * MAX_HOSTS_PER_OTHER_BUILD >= hosts.len();
         // Hosts that all but agree differ by noise, however many they are.
         let is_twin = |build: &[&Host]| build.iter().any(|other| margins.agree(host, other));
         match nearest.filter(|build| !is_common || is_twin(build)) {
@@ -138,7 +138,7 @@ pub(super) fn classes<'a>(
         for build in builds_of(&hosts, &margins) {
             // Of two hosts, the slower is at fault only if it is lopsided and the other is not. Else it may be built so.
             let is_lopsided = |host: &&&Host| !by_itself(&[host]).unevenness.is_empty();
-            let is_telling = build.len() >= FEWEST_ALIKE
+            let is_telling = build.len() >= MIN_COMPARABLE_PARTS
                 || build.len() == 2 && build.iter().filter(is_lopsided).count() == 1;
             match build[..] {
                 [one, other] if !is_telling && !margins.agree(one, other) => {

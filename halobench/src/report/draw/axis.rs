@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Span;
 use crate::report::figure::Scale;
 use crate::wording;
 
@@ -71,7 +72,7 @@ impl Axis {
     }
 
     /// Where `value` lies if the axis runs between two pixels. That may be outside them.
-    pub fn pixel(&self, value: f64, (first, last): (i32, i32)) -> i32 {
+    pub fn pixel(&self, value: f64, (first, last): Span) -> i32 {
         let [value, start, end] = [value, self.range.start, self.range.end]
             .map(|value| if self.scale.is_log() { value.ln() } else { value });
         // Far enough out for a line towards it to look right, and near enough not to overflow.
@@ -80,7 +81,7 @@ impl Axis {
     }
 
     /// Each tick's pixel and label.
-    pub fn ticks(&self, span: (i32, i32)) -> impl Iterator<Item = (i32, String)> {
+    pub fn ticks(&self, span: Span) -> impl Iterator<Item = (i32, String)> {
         self.ticks.iter().map(move |&tick| {
             let label = match self.scale {
                 _ if tick >= 1e9 => format!("{tick:.1e}"),

@@ -5,11 +5,11 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
 use super::axis::Axis;
-use super::{Area, GRID, INK, LINE_HEIGHT, MARGIN, Paragraph, Pixel, WIDTH, font, label};
+use super::{Area, GRID, INK, LINE_HEIGHT, MARGIN, Paragraph, Pixel, Span, WIDTH, font, label};
 
 const NAME_WIDTH: i32 = 156;
 /// The pixels of the axis. The values stand in a column beyond it.
-pub const SPAN: (i32, i32) = (MARGIN + NAME_WIDTH + MARGIN, WIDTH - 76);
+pub const SPAN: Span = (MARGIN + NAME_WIDTH + MARGIN, WIDTH - 76);
 const PADDING: i32 = 8;
 const HALF_THICKNESS: i32 = 10;
 

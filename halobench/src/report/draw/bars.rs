@@ -14,8 +14,8 @@ use crate::wording::{multiple, number};
 pub struct Layout<'a> {
     bars: &'a [Bar],
     frame: BarFrame,
-    /// Whether every time is known as a multiple of the copy.
-    in_copies: bool,
+    /// Whether every time is known as a multiple of the floor.
+    in_floors: bool,
 }
 
 impl<'a> Layout<'a> {
@@ -23,12 +23,12 @@ impl<'a> Layout<'a> {
         Self {
             bars,
             frame: BarFrame::new(bars.iter().map(|bar| bar.name.as_str())),
-            in_copies: bars.iter().all(|bar| bar.time_us.is_none() || bar.times_copy.is_some()),
+            in_floors: bars.iter().all(|bar| bar.time_us.is_none() || bar.times_copy.is_some()),
         }
     }
 
     fn length(&self, bar: &Bar) -> Option<Estimate> {
-        if self.in_copies { bar.times_copy } else { bar.time_us }
+        if self.in_floors { bar.times_copy } else { bar.time_us }
     }
 }
 
@@ -40,11 +40,11 @@ impl Drawing for Layout<'_> {
     fn draw(&self, area: &Area) -> Result<()> {
         let lengths = self.bars.iter().filter_map(|bar| self.length(bar));
         let ends = lengths.map(|length| length.bounds().1.min(length.value * LONGEST_WHISKER));
-        let axis = Axis::new(Scale::Linear, ends.chain(self.in_copies.then_some(1.0)), 5);
+        let axis = Axis::new(Scale::Linear, ends.chain(self.in_floors.then_some(1.0)), 5);
         let (unit, show): (_, fn(f64) -> String) =
-            if self.in_copies { ("× copy", multiple) } else { ("µs", number) };
+            if self.in_floors { ("× floor", multiple) } else { ("µs", number) };
         let middles = self.frame.draw(area, &axis, unit)?;
-        if self.in_copies {
+        if self.in_floors {
             let x = axis.pixel(1.0, SPAN);
             draw_dashes(area, vec![(x, 0), (x, self.frame.rows_height())], FAINT_INK)?;
         }

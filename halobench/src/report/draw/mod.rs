@@ -18,11 +18,13 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 use textwrap::{Options, WordSplitter};
 
-use super::figure::{Figure, MOST_SERIES, Plot};
-pub use pairs::MOST_SQUARES;
+use super::figure::{Figure, MAX_SERIES, Plot};
+pub use pairs::MAX_SQUARES;
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Pixel = (i32, i32);
+/// The pixels at which an axis begins and ends.
+type Span = (i32, i32);
 
 /// Narrow enough to stay readable in a journal's column, or on a phone.
 const WIDTH: i32 = 500;
@@ -38,7 +40,7 @@ const INK: RGBColor = RGBColor(25, 25, 25);
 const FAINT_INK: RGBColor = RGBColor(85, 85, 85);
 const GRID: RGBColor = RGBColor(228, 228, 228);
 /// Okabe and Ito's palette for the colour-blind, less its yellow.
-const PALETTE: [RGBColor; MOST_SERIES] = [
+const PALETTE: [RGBColor; MAX_SERIES] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),
@@ -85,7 +87,7 @@ impl Paragraph {
         self.0.len() as i32 * LINE_HEIGHT
     }
 
-    fn draw(&self, area: &Area, (x, top): (i32, i32), align: HPos, style: &TextStyle) -> Result<()> {
+    fn draw(&self, area: &Area, (x, top): Pixel, align: HPos, style: &TextStyle) -> Result<()> {
         let style = style.pos(Pos::new(align, VPos::Center));
         for (line, index) in self.0.iter().zip(0..) {
             area.draw_text(line, &style, (x, top + index * LINE_HEIGHT + LINE_HEIGHT / 2))?;

@@ -8,10 +8,10 @@ use super::{Area, CHARACTER_WIDTH, Drawing, INK, LINE_HEIGHT, MARGIN, WIDTH, fon
 use crate::check::PairMap;
 
 /// Along each side. More could not be told apart, and would make the page large.
-pub const MOST_SQUARES: usize = 64;
+pub const MAX_SQUARES: usize = 64;
 /// In pixels. That is a map of 16 ranks.
 const SMALLEST_WITH_FIGURE: i32 = 24;
-const MOST_TICKS: usize = 8;
+const MAX_TICKS: usize = 8;
 const LEFT: i32 = 84;
 const TOP: i32 = 2 * LINE_HEIGHT + 4;
 const LONGEST_SIDE: i32 = WIDTH - LEFT - 2 * MARGIN;
@@ -34,7 +34,7 @@ pub struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     pub fn new(map: &'a PairMap) -> Self {
-        let ranks_per_square = map.places.len().div_ceil(MOST_SQUARES);
+        let ranks_per_square = map.places.len().div_ceil(MAX_SQUARES);
         let squares = map.places.len().div_ceil(ranks_per_square);
         Self { map, ranks_per_square, squares, square: (LONGEST_SIDE / squares as i32).min(64) }
     }
@@ -95,7 +95,7 @@ impl Drawing for Layout<'_> {
                 area.draw(&Circle::new(centre, radius.clamp(1, 4), ink.filled()))?;
             }
         }
-        for square in (0..self.squares).step_by(self.squares.div_ceil(MOST_TICKS).next_power_of_two()) {
+        for square in (0..self.squares).step_by(self.squares.div_ceil(MAX_TICKS).next_power_of_two()) {
             let rank = self.map.places[square * self.ranks_per_square].rank.to_string();
             let middle = square as i32 * size + size / 2;
             label(area, &rank, (LEFT + middle, LINE_HEIGHT + 2), HPos::Center, &INK)?;

@@ -7,14 +7,14 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
 use super::axis::Axis;
-use super::{Area, Drawing, FAINT_INK, GRID, INK, LINE_HEIGHT, MARGIN, SAFE, WIDTH, WRONG};
+use super::{Area, Drawing, FAINT_INK, GRID, INK, LINE_HEIGHT, MARGIN, SAFE, Span, WIDTH, WRONG};
 use super::{draw_dashes, label, upright_label};
 use crate::check::RankPlot;
 
 const HEIGHT: i32 = 240;
-const SPAN: (i32, i32) = (76, WIDTH - 2 * MARGIN);
-const MOST_TICKS: usize = 8;
-const MOST_LABELS: usize = 6;
+const SPAN: Span = (76, WIDTH - 2 * MARGIN);
+const MAX_TICKS: usize = 8;
+const MAX_LABELS: usize = 6;
 
 pub struct Layout<'a> {
     plot: &'a RankPlot,
@@ -47,7 +47,7 @@ impl Drawing for Layout<'_> {
         }
         // Jobs on different hosts all have a rank 0, so there the axis counts them.
         let is_of_jobs = ranks.len() > 1 && ranks.iter().all(|dot| dot.0.rank == 0);
-        let step = ranks.len().div_ceil(MOST_TICKS).next_power_of_two();
+        let step = ranks.len().div_ceil(MAX_TICKS).next_power_of_two();
         for (index, (place, ..)) in ranks.iter().enumerate().step_by(step) {
             area.draw(&PathElement::new([(x(index), HEIGHT), (x(index), HEIGHT + 4)], INK))?;
             let number = if is_of_jobs { index + 1 } else { place.rank as usize };
@@ -77,7 +77,7 @@ impl Drawing for Layout<'_> {
                 }
                 let (radius, colour) = if wants_culprits { (5, WRONG) } else { (radius, SAFE) };
                 area.draw(&Circle::new(at, radius, colour.filled()))?;
-                if wants_culprits && labels < MOST_LABELS {
+                if wants_culprits && labels < MAX_LABELS {
                     labels += 1;
                     let name = if is_of_jobs { place.host.clone() } else { format!("rank {}", place.rank) };
                     let (shift, align) =

@@ -6,10 +6,10 @@ use anyhow::Result;
 use plotters::prelude::*;
 
 use super::{Area, PALETTE, Pixel};
-use crate::report::figure::MOST_SERIES;
+use crate::report::figure::MAX_SERIES;
 
 /// Corners, turn and whether it is filled: series differ in shape too, for print in grey.
-const MARKERS: [(u32, f64, bool); MOST_SERIES] = [
+const MARKERS: [(u32, f64, bool); MAX_SERIES] = [
     (16, 0.0, true),
     (4, 0.125, true),
     (3, 0.75, true),
@@ -20,11 +20,11 @@ const MARKERS: [(u32, f64, bool); MOST_SERIES] = [
 ];
 
 pub fn colour(style: usize) -> RGBColor {
-    PALETTE[style % MOST_SERIES]
+    PALETTE[style % MAX_SERIES]
 }
 
 pub fn draw_marker(area: &Area, style: usize, (x, y): Pixel) -> Result<()> {
-    let (corners, turn, is_filled) = MARKERS[(style + style / MOST_SERIES) % MOST_SERIES];
+    let (corners, turn, is_filled) = MARKERS[(style + style / MAX_SERIES) % MAX_SERIES];
     let colour = colour(style);
     let fill = if is_filled { colour } else { WHITE };
     if corners > 4 {

@@ -9,7 +9,7 @@ use crate::results::{Case, Column, Column::*, Setup, varying};
 fn keyed_setup(family: &[&Case]) -> Setup {
     let mut setup = shared(family);
     if family.iter().all(|case| case.predates_bundles) {
-        setup.set(Coalesce, setup.usual(Coalesce));
+        setup.set(Coalesce, setup.default_value(Coalesce));
     }
     setup
 }

@@ -5,13 +5,13 @@ use super::plots::{self, BarName, bar_figures};
 use super::{Draft, Judge, why_untimed};
 use crate::report::baselines::{Baselines, other_differences};
 use crate::report::family::{Axis, Family, RUN_LENGTH};
-use crate::report::figure::{Figure, Lines, MOST_SERIES, Plot, Point, Quantity, Scale, Series};
+use crate::report::figure::{Figure, Lines, MAX_SERIES, Plot, Point, Quantity, Scale, Series};
 use crate::results::{Case, Column::*, group_by};
 use crate::stats::{Estimate, Sample};
 use crate::wording::{count, multiple, number};
 
 fn is_balanced(case: &Case) -> bool {
-    !case.setup.is_usual(Balancer)
+    !case.setup.is_default(Balancer)
 }
 
 pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
@@ -35,11 +35,11 @@ pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
 }
 
 fn name(case: &Case, rivals: &[&Case]) -> String {
-    let has_usual_period = |case: &Case| !is_balanced(case) || case.setup.is_usual(BalanceEvery);
+    let has_default_period = |case: &Case| !is_balanced(case) || case.setup.is_default(BalanceEvery);
     match &case.setup[Balancer] {
         _ if case.setup.is_baseline() => "plain MPI".into(),
         _ if !is_balanced(case) => "no balancer".into(),
-        balancer if has_usual_period(case) && rivals.iter().all(|rival| has_usual_period(rival)) => {
+        balancer if has_default_period(case) && rivals.iter().all(|rival| has_default_period(rival)) => {
             balancer.into()
         }
         balancer => format!("{balancer} every {}", &case.setup[BalanceEvery]),
@@ -77,10 +77,10 @@ fn load_figure(case: &Case, subtitle: String) -> Option<Figure> {
         y: Quantity {
             title: "Busy time per iteration", unit: "µs", column: "load_us", scale: Scale::Linear
         },
-        copy_unit: None,
+        floor_unit: None,
         has_close_up: false,
         guide: None,
-        series: case.rank_loads.as_ref()?.lines(MOST_SERIES).into_iter().map(series).collect(),
+        series: case.rank_loads.as_ref()?.lines(MAX_SERIES).into_iter().map(series).collect(),
     };
     let remark = "One launch, of median time. An epoch runs from one balancing to the next.".to_owned();
     Some(Figure {

@@ -20,7 +20,7 @@ const PLOT: LinePlot = LinePlot {
         scale: Scale::Log2,
     },
     y: ITERATION_TIME,
-    copy_unit: Some("× copy"),
+    floor_unit: Some("× floor"),
     has_close_up: false,
     x_of: |case| case.setup.number(ExchangeEvery),
     y_of: &plots::time_us,
@@ -28,13 +28,13 @@ const PLOT: LinePlot = LinePlot {
 };
 
 /// Any more are left to the plots and the table.
-const MOST_CURVES: usize = 24;
+const MAX_CURVES: usize = 24;
 
 fn families<'a>(cases: &[&'a Case]) -> Vec<Family<'a>> {
     let on_offer = cases.iter().copied().filter(|case| !case.setup.can_race() && !case.setup.is_charm());
     let axis = [&BLOCKS[..], &[LatencyUs, ExchangeEvery]].concat();
     let mut families = Axis::along(&axis).families(on_offer);
-    families.retain(|family| family.iter().any(|case| !case.setup.is_usual(ExchangeEvery)));
+    families.retain(|family| family.iter().any(|case| !case.setup.is_default(ExchangeEvery)));
     families.iter().map(|family| curves(family).concat()).filter(|it| !it.is_empty()).collect()
 }
 
@@ -65,10 +65,9 @@ fn curves<'a>(family: &Family<'a>) -> Vec<Family<'a>> {
 fn answer(family: &Family, judge: Judge) -> Vec<String> {
     let curves = curves(family);
     let mut findings: Vec<_> =
-        curves.iter().take(MOST_CURVES).filter_map(|curve| best_k(curve, judge)).collect();
-    findings.extend(
-        (curves.len() > MOST_CURVES).then(|| "The plots have the other blocks and latencies.".into()),
-    );
+        curves.iter().take(MAX_CURVES).filter_map(|curve| best_k(curve, judge)).collect();
+    findings
+        .extend((curves.len() > MAX_CURVES).then(|| "The plots have the other blocks and latencies.".into()));
     findings
 }
 
@@ -85,8 +84,8 @@ fn best_k(curve: &Family, judge: Judge) -> Option<String> {
     let mut text = continued(&format!("With {cut} and {latency}, "), &ranking);
 
     let every_iteration =
-        curve.iter().find(|case| case.setup.is_usual(ExchangeEvery)).and_then(|case| case.time_us);
-    if let Some(base) = every_iteration.filter(|_| !best.setup.is_usual(ExchangeEvery) && curve.len() > 2) {
+        curve.iter().find(|case| case.setup.is_default(ExchangeEvery)).and_then(|case| case.time_us);
+    if let Some(base) = every_iteration.filter(|_| !best.setup.is_default(ExchangeEvery) && curve.len() > 2) {
         let comparison = judge.compare(&best.time_us?, &base);
         let doubt =
             if matches!(comparison.finding, Finding::Differs) { "" } else { ", which could be chance" };

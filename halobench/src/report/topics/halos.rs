@@ -16,7 +16,7 @@ const BANDWIDTH: LinePlot = LinePlot {
     title: "Bytes of ghost cells filled per second, in the whole job",
     x: CHARES_PER_DEVICE,
     y: Quantity { title: "Halo bandwidth", unit: "GB/s", column: "halo_gb_s", scale: Scale::Log10 },
-    copy_unit: None,
+    floor_unit: None,
     has_close_up: false,
     x_of: |case| case.setup.chares_per_device(),
     y_of: &|case| Some((case.halo_gb_s()?, true)),
@@ -66,9 +66,9 @@ fn safest(mut family: Family) -> Family {
 
 pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
     let exchanging =
-        cases.iter().copied().filter(|case| case.setup.is_usual(Exchange) && !case.setup.is_baseline());
+        cases.iter().copied().filter(|case| case.setup.is_default(Exchange) && !case.setup.is_baseline());
     let mut families: Vec<_> = families(exchanging).into_iter().map(safest).collect();
-    let is_undelayed = |family: &&Family| family[0].setup.is_usual(LatencyUs);
+    let is_undelayed = |family: &&Family| family[0].setup.is_default(LatencyUs);
     let undelayed_halos: HashSet<_> =
         families.iter().filter(is_undelayed).map(|it| it[0].setup.halo()).collect();
     let on_k_curves = exchange_every::compared(cases);
@@ -82,7 +82,7 @@ pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
                 && ASKED.iter().all(|choice| !choice.rivals(family).is_empty());
         }
         // The topic of `--exchange-every` has the best K for each block.
-        let is_left_to_k = !first.setup.is_usual(ExchangeEvery)
+        let is_left_to_k = !first.setup.is_default(ExchangeEvery)
             && family.iter().all(|case| on_k_curves.contains(&case.setup));
         !is_left_to_k && (is_undelayed(&family) || !undelayed_halos.contains(&halo))
     });
@@ -156,7 +156,7 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
 
 fn bandwidth(case: &Case) -> Option<String> {
     let (size, rate) = (bytes(case.details[HaloBytes]?), with_interval(case.halo_gb_s()?, number, " GB/s"));
-    let limit = match case.setup.is_usual(ExchangeOnly) {
+    let limit = match case.setup.is_default(ExchangeOnly) {
         true => " That counts the update's time too; --exchange-only leaves it out.",
         false => "",
     };

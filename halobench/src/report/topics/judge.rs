@@ -129,7 +129,7 @@ pub fn could_tell(effect: f64, noise: Option<f64>, risk: f64, so_far: usize) -> 
     }
 }
 
-/// `1.06 × the copy (95% interval 1.05 to 1.07)`, from `show` and the `unit`.
+/// `1.06 × the floor (95% interval 1.05 to 1.07)`, from `show` and the `unit`.
 pub fn with_interval(estimate: Estimate, show: fn(f64) -> String, unit: &str) -> String {
     format!("{}{unit} ({})", show(estimate.value), certainty(estimate, show))
 }
@@ -142,20 +142,20 @@ fn certainty(estimate: Estimate, show: fn(f64) -> String) -> String {
     format!("95% interval {} to {}{scope}", show(low), show(high))
 }
 
-/// A case's time as a multiple of the copy, or in microseconds if no copy was timed.
+/// A case's time as a multiple of the floor, or in microseconds if no floor was timed.
 pub fn time_of(case: &Case) -> String {
     match (case.times_copy(), case.time_us) {
-        (Some(times_copy), _) => with_interval(times_copy, multiple, " × the copy"),
+        (Some(times_copy), _) => with_interval(times_copy, multiple, " × the floor"),
         (None, Some(time)) => with_interval(time.median, number, " µs"),
         (None, None) => "no time".into(),
     }
 }
 
-/// `from 1.06 to 1.35 × the copy`, by the floor of `before`, or `from 275 µs to 351 µs`.
+/// `from 1.06 to 1.35 × the floor`, by the floor of `before`, or `from 275 µs to 351 µs`.
 pub fn from_to(before: &Case, after: &Case) -> String {
     let [from, to] = [before, after].map(|case| case.median_us().unwrap_or(f64::NAN));
     match before.floor_us.map(|floor| floor.median.value) {
-        Some(floor) => format!("from {} to {} × the copy", multiple(from / floor), multiple(to / floor)),
+        Some(floor) => format!("from {} to {} × the floor", multiple(from / floor), multiple(to / floor)),
         None => format!("from {} µs to {} µs", number(from), number(to)),
     }
 }

@@ -8,7 +8,7 @@ use super::{Draft, Judge, ends};
 use crate::report::family::{Axis, BLOCKS, Family};
 use crate::report::figure::{Point, Quantity, Scale};
 use crate::results::{Case, Column::*, Setup, group_by};
-use crate::stats::{Estimate, Sample, USUAL_RISK};
+use crate::stats::{DEFAULT_RISK, Estimate, Sample};
 use crate::wording::{number, percent};
 
 /// A share is given only if an interval of this risk reaches at most this many points to each side. Judged by the
@@ -22,7 +22,7 @@ const TIME_AGAINST_LATENCY: LinePlot = LinePlot {
     title: "Cost of delaying every message",
     x: Quantity { title: "Latency added", unit: "µs", column: "latency_us", scale: Scale::Linear },
     y: ITERATION_TIME,
-    copy_unit: Some("× copy"),
+    floor_unit: Some("× floor"),
     has_close_up: false,
     x_of: |case| case.setup.number(LatencyUs),
     y_of: &plots::time_us,
@@ -55,7 +55,7 @@ impl Hidden {
             let noise_us = noise_us(before).zip(noise_us(after)).map(|(a, b)| a.hypot(b));
             let so_far = before.launches().min(after.launches());
             Some(could_tell(added_us * PRECISE.1 / 100.0, noise_us, PRECISE.0, so_far))
-        } else if share(USUAL_RISK).bounds().0 > 100.0 {
+        } else if share(DEFAULT_RISK).bounds().0 > 100.0 {
             Some(
                 "A delay speeds nothing up, so something else changed; repeat both cases in one sweep."
                     .into(),
@@ -63,7 +63,7 @@ impl Hidden {
         } else {
             None
         };
-        let mut share = share(USUAL_RISK).map(|share| share.clamp(0.0, 100.0));
+        let mut share = share(DEFAULT_RISK).map(|share| share.clamp(0.0, 100.0));
         if doubt.is_some() && share.interval.is_none_or(|(low, high)| low == high) {
             share.interval = Some((0.0, 100.0));
         }
@@ -92,7 +92,7 @@ pub(super) fn draft<'a>(cases: &[&'a Case]) -> (Draft<'a>, HiddenLatency<'a>) {
     let exposed = cases
         .iter()
         .copied()
-        .filter(|case| !case.warnings.contains("latency-unused") && case.setup.is_usual(ExchangeEvery));
+        .filter(|case| !case.warnings.contains("latency-unused") && case.setup.is_default(ExchangeEvery));
     let mut families = Axis::along(&[LatencyUs]).families(exposed);
     families.retain(|family| family.len() > 1);
     let delayed: Vec<_> = families.iter().flat_map(hidden).collect();
@@ -109,7 +109,7 @@ pub(super) fn draft<'a>(cases: &[&'a Case]) -> (Draft<'a>, HiddenLatency<'a>) {
             column: "hidden_percent",
             scale: Scale::Percent,
         },
-        copy_unit: None,
+        floor_unit: None,
         has_close_up: false,
         x_of: |case| case.setup.chares_per_device(),
         y_of: &|case| shares.get(&case.setup).map(|hidden| (hidden.share, hidden.doubt.is_none())),

@@ -30,8 +30,8 @@ use judge::Judge;
 pub use latency::HiddenLatency;
 
 /// More than this of either is more than anyone reads; `summary.csv` holds every case.
-const MOST_FIGURES: usize = 24;
-const MOST_ANSWERS: usize = 12;
+const MAX_FIGURES: usize = 24;
+const MAX_ANSWERS: usize = 12;
 
 #[derive(Serialize)]
 pub struct Answer {
@@ -81,17 +81,17 @@ impl<'a> Draft<'a> {
             families.into_iter().filter(|family| !answer(family, Judge::among(1)).is_empty());
         Self {
             question,
-            families: answerable.by_ref().take(MOST_ANSWERS).collect(),
+            families: answerable.by_ref().take(MAX_ANSWERS).collect(),
             answer,
             compares: true,
-            figures: figures.by_ref().take(MOST_FIGURES).collect(),
+            figures: figures.by_ref().take(MAX_FIGURES).collect(),
             is_cut_short: answerable.next().is_some() || figures.next().is_some(),
         }
     }
 
     /// Adds figures of another kind, which have a limit of their own.
     fn with(mut self, mut figures: impl Iterator<Item = Figure>) -> Self {
-        self.figures.extend(figures.by_ref().take(MOST_FIGURES));
+        self.figures.extend(figures.by_ref().take(MAX_FIGURES));
         self.is_cut_short |= figures.next().is_some();
         self
     }
@@ -119,7 +119,7 @@ impl<'a> Draft<'a> {
 
 fn caveats(family: &Family, compares: bool) -> Vec<String> {
     let mut caveats = Vec::new();
-    let timed = || family.iter().filter(|case| !case.setup.is_provoked());
+    let timed = || family.iter().filter(|case| !case.setup.has_injected_fault());
     if timed().any(|case| case.time_us.is_some_and(|time| time.median.within_launch)) {
         caveats.push(format!(
             "One launch cannot tell how far the next would differ; {MIN_REPETITIONS} launches of each case could."
@@ -139,15 +139,16 @@ fn caveats(family: &Family, compares: bool) -> Vec<String> {
 /// Every topic that `cases` have something to say about.
 pub fn all<'a>(cases: &'a [Case]) -> Findings<'a> {
     let (pingpongs, stencils): (Family, Family) = cases.iter().partition(|case| case.setup.is_pingpong());
-    let (provoked, timed): (Family, Family) = stencils.into_iter().partition(|case| case.setup.is_provoked());
+    let (provoked, timed): (Family, Family) =
+        stencils.into_iter().partition(|case| case.setup.has_injected_fault());
     let (profile, timed) = (profile::draft(&timed), without_profiled_twins(&timed));
     let baselines = Baselines::among(cases);
-    let having_usual = |cases: &Family<'a>, column| -> Family<'a> {
-        cases.iter().copied().filter(|case| case.setup.is_usual(column)).collect()
+    let having_default = |cases: &Family<'a>, column| -> Family<'a> {
+        cases.iter().copied().filter(|case| case.setup.is_default(column)).collect()
     };
-    let undelayed = having_usual(&timed, Column::LatencyUs);
+    let undelayed = having_default(&timed, Column::LatencyUs);
     // The work that `--imbalance` adds depends on the blocks, so only these may be compared across cuts.
-    let [even, even_undelayed] = [&timed, &undelayed].map(|cases| having_usual(cases, Column::Imbalance));
+    let [even, even_undelayed] = [&timed, &undelayed].map(|cases| having_default(cases, Column::Imbalance));
     let (latency, hidden_latency) = latency::draft(&timed);
     let mut drafts = vec![
         overdecomp::draft(&even_undelayed, &baselines, 2),
@@ -167,7 +168,7 @@ pub fn all<'a>(cases: &'a [Case]) -> Findings<'a> {
         exchange_every::draft(&even),
     ];
     if drafts.iter().chain(&leading).all(Draft::has_only_lone_runs) {
-        // Such runs may make no curve, but can still be set against the copy.
+        // Such runs may make no curve, but can still be set against the floor.
         drafts[0] = overdecomp::draft(&even_undelayed, &baselines, 1);
     }
     drafts.insert(1, profile);
@@ -184,7 +185,7 @@ pub fn all<'a>(cases: &'a [Case]) -> Findings<'a> {
 
 /// Profiling takes time, so a profiled case is left to the profile wherever the same case also ran without.
 fn without_profiled_twins<'a>(cases: &[&'a Case]) -> Family<'a> {
-    let is_profiled = |case: &Case| !case.setup.is_usual(Column::Profile);
+    let is_profiled = |case: &Case| !case.setup.is_default(Column::Profile);
     if !cases.iter().any(|case| is_profiled(case)) {
         return cases.to_vec();
     }
@@ -197,7 +198,7 @@ fn without_profiled_twins<'a>(cases: &[&'a Case]) -> Family<'a> {
 
 /// Each family with its description, up to one more than can have a figure.
 fn subtitled<'a, 'b>(families: &'b [Family<'a>]) -> impl Iterator<Item = (&'b Family<'a>, String)> {
-    families.iter().zip(family::describe(&families[..families.len().min(MOST_FIGURES + 1)]))
+    families.iter().zip(family::describe(&families[..families.len().min(MAX_FIGURES + 1)]))
 }
 
 /// Why a case has no time, as a verb.

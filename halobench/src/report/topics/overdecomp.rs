@@ -8,10 +8,10 @@ use super::{Draft, Judge};
 use crate::report::baselines::Baselines;
 use crate::report::family::{Axis, BLOCKS, Family};
 use crate::results::{Case, Column::*, Verdict, group_by};
-use crate::stats::{Estimate, USUAL_RISK};
+use crate::stats::{DEFAULT_RISK, Estimate};
 use crate::wording::{count, number};
 
-/// In multiples of the copy: nearly free, and still affordable.
+/// In multiples of the floor: nearly free, and still affordable.
 const BUDGETS: [f64; 2] = [1.2, 2.0];
 
 const PLOT: LinePlot = LinePlot {
@@ -19,7 +19,7 @@ const PLOT: LinePlot = LinePlot {
     title: "Cost of cutting the grid into more blocks",
     x: CHARES_PER_DEVICE,
     y: ITERATION_TIME,
-    copy_unit: Some("× copy"),
+    floor_unit: Some("× floor"),
     has_close_up: true,
     x_of: |case| case.setup.chares_per_device(),
     y_of: &plots::time_us,
@@ -74,7 +74,7 @@ pub fn name(case: &Case) -> String {
 
 fn answer(family: &Family, judge: Judge) -> Vec<String> {
     // The speed of a mode that races, or that exchanges nothing, is not on offer.
-    if family[0].setup.can_race() || !family[0].setup.is_usual(Exchange) {
+    if family[0].setup.can_race() || !family[0].setup.is_default(Exchange) {
         return Vec::new();
     }
     // The topics of halos and of `--exchange-every` answer for these.
@@ -111,7 +111,7 @@ fn affordable(cases: &[&Case]) -> Vec<String> {
     let mut findings = Vec::new();
     let (mut named, mut doubted, mut ruled_out) = (None, None, None);
     for budget in BUDGETS {
-        let limit = format!("within {} × the copy", number(budget));
+        let limit = format!("within {} × the floor", number(budget));
         let smallest = costs.iter().rposition(|(_, cost)| bounds(cost).1 <= budget);
         if let Some(index) = smallest.filter(|_| smallest != named) {
             let (name, time) = (name(costs[index].0), time_of(costs[index].0));
@@ -129,7 +129,7 @@ fn affordable(cases: &[&Case]) -> Vec<String> {
         if let Some(index) = open.filter(|_| open != doubted) {
             let (case, cost) = costs[index];
             let noise = case.time_us.and_then(|time| time.noise());
-            let remedy = could_tell((cost.value / budget).ln(), noise, USUAL_RISK, case.launches);
+            let remedy = could_tell((cost.value / budget).ln(), noise, DEFAULT_RISK, case.launches);
             let (name, time) = (name(case), time_of(case));
             findings.push(format!(
                 "The data cannot tell whether block {name} is {limit}: it takes {time}. {remedy}"

@@ -4,7 +4,7 @@ use super::judge::with_interval;
 use super::plots::{self, LinePlot};
 use super::{Draft, Judge, ends};
 use crate::report::family::{Axis, Family};
-use crate::report::figure::{MOST_SERIES, Quantity, Scale};
+use crate::report::figure::{MAX_SERIES, Quantity, Scale};
 use crate::results::{Case, Column::*, group_by};
 use crate::wording::{bytes, number};
 
@@ -13,7 +13,7 @@ const LATENCY: LinePlot = LinePlot {
     title: "Message latency",
     x: Quantity { title: "Message size", unit: "", column: "bytes", scale: Scale::Bytes },
     y: Quantity { title: "Latency", unit: "µs", column: "latency_p50_us", scale: Scale::Log10 },
-    copy_unit: None,
+    floor_unit: None,
     has_close_up: false,
     x_of: |case| case.setup.number(Bytes),
     y_of: &plots::time_us,
@@ -36,17 +36,17 @@ pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
         let (mut yardstick, modes): (Vec<_>, Vec<_>) =
             machine.into_iter().partition(|family| family[0].setup.is_yardstick());
         let mut panels = group_by(modes, |family| family[0].setup[Completions].to_owned());
-        if panels.is_empty() || yardstick.len() > MOST_SERIES / 2 {
+        if panels.is_empty() || yardstick.len() > MAX_SERIES / 2 {
             panels.push(std::mem::take(&mut yardstick));
         }
-        for modes in panels.iter().flat_map(|panel| panel.chunks(MOST_SERIES - yardstick.len())) {
+        for modes in panels.iter().flat_map(|panel| panel.chunks(MAX_SERIES - yardstick.len())) {
             let families = [&yardstick, modes].concat();
             figures.extend([LATENCY, BANDWIDTH].iter().flat_map(|plot| plot.figures(&families)));
         }
     }
     // The modes that the stencils use by default get the answers. The others are in the figures.
     let is_default =
-        |family: &Family| !family[0].setup.is(Completions, "0") && family[0].setup.is_usual(Registration);
+        |family: &Family| !family[0].setup.is(Completions, "0") && family[0].setup.is_default(Registration);
     if families.iter().any(|family| is_default(family) && !family[0].setup.is_yardstick()) {
         families.retain(is_default);
     }

@@ -14,7 +14,7 @@ use crate::wording::{list, number};
 pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
     let is_on_offer = |case: &&Case| {
         case.setup.is_always_safe()
-            && case.setup.is_usual(Exchange)
+            && case.setup.is_default(Exchange)
             && !case.warnings.contains("latency-unused")
     };
     let pairs =
@@ -36,7 +36,7 @@ pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
             column: "times_plain_mpi",
             scale: Scale::Log10,
         },
-        copy_unit: None,
+        floor_unit: None,
         has_close_up: false,
         x_of: |case| case.setup.chares_per_device(),
         y_of: &|case| Some((baselines.ratio(case)?, true)),

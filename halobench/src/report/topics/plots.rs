@@ -4,9 +4,7 @@ use std::collections::HashMap;
 
 use super::subtitled;
 use crate::report::family::{self, BLOCKS, Family};
-use crate::report::figure::{
-    Bar, Figure, Lines, MOST_BARS, MOST_SERIES, Plot, Point, Quantity, Scale, Series,
-};
+use crate::report::figure::{Bar, Figure, Lines, MAX_BARS, MAX_SERIES, Plot, Point, Quantity, Scale, Series};
 use crate::report::warnings;
 use crate::results::{Case, Column, Column::*, Setup, Verdict, all_except, group_by};
 use crate::stats::{Estimate, Sample};
@@ -51,7 +49,7 @@ pub struct LinePlot<'a> {
     pub x: Quantity,
     pub y: Quantity,
     /// See [`Lines`], for this and the next.
-    pub copy_unit: Option<&'static str>,
+    pub floor_unit: Option<&'static str>,
     pub has_close_up: bool,
     pub x_of: fn(&Case) -> Option<f64>,
     pub y_of: Height<'a>,
@@ -85,7 +83,7 @@ impl LinePlot<'_> {
             }
         });
         let panels =
-            halos.into_iter().flat_map(|halo| Vec::from_iter(halo.chunks(MOST_SERIES).map(<[_]>::to_vec)));
+            halos.into_iter().flat_map(|halo| Vec::from_iter(halo.chunks(MAX_SERIES).map(<[_]>::to_vec)));
         panels.filter_map(|panel| self.figure(&Vec::from_iter(panel.into_iter().cloned())))
     }
 
@@ -102,9 +100,11 @@ impl LinePlot<'_> {
             let mut placed: Vec<_> =
                 family.iter().filter_map(|&case| Some((place(case)?, (self.y_of)(case)?, case))).collect();
             placed.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let floor = self.copy_unit.and(placed[0].2.floor_us);
-            let points: Vec<_> =
-                placed.into_iter().map(|(x, y, case)| point(x, y, case, floor, &keys[&case.setup])).collect();
+            let floor = self.floor_unit.and(placed[0].2.floor_us);
+            let points: Vec<_> = placed
+                .into_iter()
+                .map(|(x, (y, is_known), case)| point(x, y, is_known, case, floor, &keys[&case.setup]))
+                .collect();
             let floor_us = floor.map(|floor| floor.median.value);
             let guide = self.guide.map(|(_, guide)| guide(&points, floor_us)).unwrap_or_default();
             let kin = family[0].setup.key(&KIN);
@@ -129,9 +129,9 @@ impl LinePlot<'_> {
                 remarks.push(format!("Not drawn: {} {why}.", count(how_many, "case")));
             }
         }
-        let Self { name, x, y, copy_unit, has_close_up, .. } = *self;
+        let Self { name, x, y, floor_unit, has_close_up, .. } = *self;
         let guide = self.guide.map(|(name, _)| name);
-        let plot = Plot::Lines(Lines { x, y, copy_unit, has_close_up, guide, series });
+        let plot = Plot::Lines(Lines { x, y, floor_unit, has_close_up, guide, series });
         Some(Figure { name, title: self.title.into(), subtitle, plot, remarks })
     }
 }
@@ -162,7 +162,7 @@ fn keys<'a>(families: &[Family<'a>]) -> Vec<HashMap<&'a Setup, String>> {
     parts.iter().map(of_family).collect()
 }
 
-fn point(x: f64, (y, is_known): (Estimate, bool), case: &Case, floor: Option<Sample>, key: &str) -> Point {
+fn point(x: f64, y: Estimate, is_known: bool, case: &Case, floor: Option<Sample>, key: &str) -> Point {
     let times_copy = case.time_us.zip(floor).map(|(time, floor)| time.over(&floor));
     Point { key: key.into(), x, y, times_copy, is_known, runs: case.runs }
 }
@@ -203,7 +203,7 @@ pub fn bar_figures(
         let mut names = names(family).into_iter();
         let dashes =
             family.iter().any(|case| case.times_copy().is_some()).then_some("Dashed: one copy of the grid.");
-        figures.extend(family.chunks(MOST_BARS).map(|cases| Figure {
+        figures.extend(family.chunks(MAX_BARS).map(|cases| Figure {
             name,
             title: title.into(),
             subtitle: subtitle.clone(),

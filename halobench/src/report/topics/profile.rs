@@ -2,12 +2,12 @@
 
 use super::{Draft, Judge, plots, subtitled};
 use crate::report::family::{self, Axis, BLOCKS, Family, PATH};
-use crate::report::figure::{Figure, MOST_BARS, Plot, Stack};
+use crate::report::figure::{Figure, MAX_BARS, Plot, Stack};
 use crate::results::{Case, Column::*};
 use crate::wording::{number, percent};
 
 /// Any more are left to the plot.
-const MOST_SENTENCES: usize = 8;
+const MAX_SENTENCES: usize = 8;
 
 fn parts_us(case: &Case) -> Option<[f64; 3]> {
     Some([case.details[BusyUpdateUs]?, case.details[BusyCopyUs]?, case.details[IdleUs]?])
@@ -20,7 +20,7 @@ pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
     let families = Axis::along(&[&means[..], &BLOCKS, &PATH].concat()).families(profiled);
     let mut figures = Vec::new();
     for (family, subtitle) in subtitled(&families) {
-        figures.extend(family.chunks(MOST_BARS).map(|cases| {
+        figures.extend(family.chunks(MAX_BARS).map(|cases| {
             Figure {
                 name: "profile",
                 title: "Where the device's time goes".into(),
@@ -55,7 +55,7 @@ fn answer(family: &Family, _: Judge) -> Vec<String> {
         )
     };
     let mut findings: Vec<_> =
-        stacks(&family[..family.len().min(MOST_SENTENCES)]).into_iter().map(sentence).collect();
-    findings.extend((family.len() > MOST_SENTENCES).then(|| "The plot has the other cases.".into()));
+        stacks(&family[..family.len().min(MAX_SENTENCES)]).into_iter().map(sentence).collect();
+    findings.extend((family.len() > MAX_SENTENCES).then(|| "The plot has the other cases.".into()));
     findings
 }

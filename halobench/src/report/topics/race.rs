@@ -11,7 +11,7 @@ pub fn draft<'a>(provoked: &[&'a Case]) -> Draft<'a> {
     let checked = provoked
         .iter()
         .copied()
-        .filter(|case| case.setup.is_usual(Fault) && case.verdict != Verdict::Unverified);
+        .filter(|case| case.setup.is_default(Fault) && case.verdict != Verdict::Unverified);
     let mut families = Axis { columns: &[Reuse, Stencil], ..POLICY_AXIS }.families(checked);
     for family in &mut families {
         family.sort_by_key(|case| policy_rank(&case.setup[Reuse]));

@@ -16,7 +16,7 @@ const STRONG: LinePlot = LinePlot {
     title: "Strong scaling: one grid on more ranks",
     x: Quantity { title: "Ranks", unit: "", column: "ranks", scale: Scale::Log2 },
     y: ITERATION_TIME,
-    copy_unit: Some("× copy on fewest ranks"),
+    floor_unit: Some("× floor on fewest ranks"),
     has_close_up: false,
     x_of: |case| case.setup.number(Ranks),
     y_of: &plots::time_us,

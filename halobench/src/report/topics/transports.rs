@@ -7,13 +7,13 @@ use super::plots::{BarName, bar_figures};
 use super::rivals::{Choice, with_details};
 use super::{Draft, Judge, halos};
 use crate::report::family::{Axis, Family, PATH, differences_of};
-use crate::report::figure::MOST_BARS;
+use crate::report::figure::MAX_BARS;
 use crate::results::{Case, Column, Column::*, Verdict, varying};
 use crate::wording::list;
 
 const CHOICES: [Choice; 3] = [Choice::Transport, Choice::Registration, Choice::Bundling];
 /// Any more are left to the plot.
-const MOST_SENTENCES: usize = 12;
+const MAX_SENTENCES: usize = 12;
 
 pub fn draft<'a>(cases: &[&'a Case]) -> Draft<'a> {
     let cases = halos::at_best_blocks(cases);
@@ -31,7 +31,7 @@ fn bar_names(family: &Family) -> Vec<BarName> {
         columns.retain(|column| ![Label, Transport, Registration].contains(column));
         columns
     };
-    let keyed = others(varying(family.iter().take(MOST_BARS).map(|case| &case.setup)));
+    let keyed = others(varying(family.iter().take(MAX_BARS).map(|case| &case.setup)));
     let differing = others(differences_of(family));
     let name = |Case { setup, .. }: &Case| {
         let with = |others| with_details(&setup[Transport], [setup[Registration].to_owned(), others]);
@@ -51,7 +51,7 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     for (choice, sets) in CHOICES.into_iter().zip(&rivals).filter(|(choice, _)| *choice != Choice::Bundling) {
         let mut held = differing.clone();
         held.retain(|column| PATH.contains(column) && !choice.columns().contains(column));
-        for set in sets.iter().take(MOST_SENTENCES + 1) {
+        for set in sets.iter().take(MAX_SENTENCES + 1) {
             let kind = with_details(choice.noun(), [set[0].setup.contrast(&held, &held)]);
             findings.extend(choice.fastest(&kind, set, &cases, judge).map(|(text, _)| text));
         }
@@ -61,7 +61,7 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     let varied = list(varied.map(|choice| choice.noun().to_owned()));
     let compared: HashSet<_> = rivals.iter().flatten().flatten().map(|case| &case.setup).collect();
     let lone = cases.iter().zip(bar_names(&cases)).filter(|(case, _)| !compared.contains(&case.setup));
-    findings.extend(lone.filter(|_| cases.len() > 1).take(MOST_SENTENCES + 1).map(|(case, name)| {
+    findings.extend(lone.filter(|_| cases.len() > 1).take(MAX_SENTENCES + 1).map(|(case, name)| {
         format!(
             "With {} it takes {}. No one setting is credited with that, since no other case differs from it in just \
              one of {varied}.",
@@ -69,8 +69,8 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
             time_of(case)
         )
     }));
-    if findings.len() > MOST_SENTENCES {
-        findings.truncate(MOST_SENTENCES);
+    if findings.len() > MAX_SENTENCES {
+        findings.truncate(MAX_SENTENCES);
         findings.push("The plot has the other cases.".into());
     }
     if differing.contains(&Coalesce) && cases.iter().any(|case| !compared.contains(&case.setup)) {

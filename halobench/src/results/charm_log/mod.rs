@@ -20,7 +20,7 @@ const RESULT: &str = "JACOBI_OD_RESULT";
 const AVERAGE: &str = "Average iteration time:";
 const GRID: &str = "Grid:";
 /// A longer line is a printed block, or no part of the log.
-const MOST_LINE_BYTES: usize = 65_536;
+const MAX_LINE_BYTES: usize = 65_536;
 /// Between the statements in a cell.
 const SEPARATOR: &str = "; ";
 
@@ -102,7 +102,7 @@ pub fn read(source: &str, text: &str, label: &str) -> Result<Vec<(Setup, Run)>> 
         let above = &text[start..end];
         end += line.len();
         let place = || format!("{source}, line {number}");
-        if line.len() > MOST_LINE_BYTES {
+        if line.len() > MAX_LINE_BYTES {
             let matters = [RESULT, AVERAGE, GRID].iter().any(|marker| line.contains(marker));
             ensure!(!matters, "{}: the line is longer than 64 KiB; restore its line breaks", place());
             continue;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 
-use super::{Description, GRID, MOST_LINE_BYTES, is_measurement, runtime, statement, timed};
+use super::{Description, GRID, MAX_LINE_BYTES, is_measurement, runtime, statement, timed};
 use crate::results::Column::{self, *};
 use crate::results::case::Run;
 
@@ -43,7 +43,7 @@ pub fn read_heading(
     // Until `Grid:` is seen, the lines of the current paragraph wait here.
     let mut paragraph = Vec::new();
     let (mut has_grid, mut is_in_grid_paragraph) = (false, false);
-    for (index, whole_line) in text.lines().enumerate().filter(|(_, line)| line.len() <= MOST_LINE_BYTES) {
+    for (index, whole_line) in text.lines().enumerate().filter(|(_, line)| line.len() <= MAX_LINE_BYTES) {
         let line = whole_line.get(prefix_bytes..).unwrap_or_default().trim();
         let is_prose = line.starts_with(char::is_alphabetic) && !line.starts_with("JACOBI_OD_");
         if let Some(start) = whole_line.find(GRID) {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Description, GRID, MOST_LINE_BYTES, SEPARATOR, is_measurement, statement};
+use super::{Description, GRID, MAX_LINE_BYTES, SEPARATOR, is_measurement, statement};
 use crate::results::Case;
 use crate::results::Column::*;
 
@@ -74,7 +74,7 @@ pub fn read(text: &str, description: &mut Description) {
     // Lines above the first start-up line are the last words of the run before.
     let mut has_started = !text.lines().any(is_start_up);
     let (mut has_grid, mut is_running) = (false, false);
-    for line in text.lines().filter(|line| line.len() <= MOST_LINE_BYTES) {
+    for line in text.lines().filter(|line| line.len() <= MAX_LINE_BYTES) {
         has_started |= is_start_up(line);
         has_grid |= line.contains(GRID);
         is_running |= has_grid && is_measurement(line);

@@ -26,7 +26,7 @@ fn times_after<'a>(answer: &'a str, name: &str) -> Vec<&'a str> {
             let rest = if rest.starts_with(" is within") { &rest[rest.find(':')?..] } else { rest };
             rest.strip_prefix(words)
         })?;
-        Some(&start[..=start.find(')')?]).filter(|time| time.contains("× the copy"))
+        Some(&start[..=start.find(')')?]).filter(|time| time.contains("× the floor"))
     };
     answer.split(&format!(" {name}")).skip(1).filter_map(time).collect()
 }
@@ -61,8 +61,8 @@ proptest! {
 
         prop_assert_eq!(table.len(), 8);
         for (case, row) in cases.iter().zip(&table) {
-            prop_assert!(shows(&row["× copy"], case, "times_copy"), "{row:?} {case:?}");
-            prop_assert!(report.text.contains(&row["× copy"]));
+            prop_assert!(shows(&row["× floor"], case, "times_copy"), "{row:?} {case:?}");
+            prop_assert!(report.text.contains(&row["× floor"]));
             let quotient = number(case, "time_us_median") / number(case, "floor_us");
             prop_assert!((quotient - number(case, "times_copy_median")).abs() < 1e-5);
         }
@@ -88,7 +88,7 @@ proptest! {
                     mentions += 1;
                 }
             }
-            prop_assert_eq!(mentions, answer.matches("× the copy (").count(), "{}", answer);
+            prop_assert_eq!(mentions, answer.matches("× the floor (").count(), "{}", answer);
 
             let best = points.iter().min_by(|a, b| number(a, "iter_us_median").total_cmp(&number(b, "iter_us_median")));
             let best = name(case_of(best.unwrap()).unwrap());
@@ -115,7 +115,7 @@ proptest! {
         }
 
         let scaling = report.points("strong-scaling");
-        let answer = between(&report.text, "ranks to 4 an iteration goes from ", " × the copy on 2 ranks");
+        let answer = between(&report.text, "ranks to 4 an iteration goes from ", " × the floor on 2 ranks");
         for (point, shown) in scaling.iter().zip(answer.split(" to ")) {
             prop_assert!(case_of(point).is_some());
             prop_assert!((number(point, "times_copy_median") / shown.parse::<f64>().unwrap() - 1.0).abs() < 0.02);

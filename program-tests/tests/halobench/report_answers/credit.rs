@@ -47,7 +47,7 @@ fn the_pool_gets_no_credit_for_its_bundles() {
 #[test]
 fn bundles_are_credited_where_they_alone_differ() {
     let report = registrations(&[]).add(256, &[MPI, POOL, APART], &steady(7000.0)).report();
-    report.says("Bundles gain: with coalesce on an iteration takes 1.00 × the copy");
+    report.says("Bundles gain: with coalesce on an iteration takes 1.00 × the floor");
     report.says("with coalesce off it takes 7 times as long").never_says("No one setting");
     report.says("The fastest registration (coalesce off) is pool").says("once, takes 14.3% more");
 

@@ -19,7 +19,7 @@ fn each_block_and_latency_has_its_best_k() {
     let report = rows.report();
     let line = |start| between(&report.text, start, "\n");
     let undelayed = line("With block 1024×1024 and no added latency, ");
-    assert!(undelayed.starts_with("the fastest setting is K = 4, at 0.50 × the copy"), "{undelayed}");
+    assert!(undelayed.starts_with("the fastest setting is K = 4, at 0.50 × the floor"), "{undelayed}");
     assert!(undelayed.contains("Against K = 1, K = 4 takes 50.0% less") && !undelayed.contains("No larger"));
     let delayed = line("With block 1024×1024 and 800 µs of added latency, ");
     assert!(

@@ -20,7 +20,7 @@ fn a_halo_gets_a_block_a_transport_a_policy_and_a_bandwidth() {
     let mut rows = choices(DEEP, [3000.0, 4000.0, 3600.0, 3300.0]);
     let report = rows.add(1024, &[DEEP, &[("reuse", "unguarded")]].concat(), &steady(2000.0)).report();
     report.says(QUESTION).says("radius 4, corners, 11 fields");
-    report.says("Use block 1024×1024, callback-double, over ipc: it takes 3.00 × the copy");
+    report.says("Use block 1024×1024, callback-double, over ipc: it takes 3.00 × the floor");
     report.says("fills 5.72 MiB of ghost cells, a halo bandwidth of 2 GB/s (95% interval 1.99 to 2.01)");
     report.says("The next, mpi, takes 20.0% more").says("The next, callback, takes 10.0% more");
     let rates = report.points("halo-bandwidth");

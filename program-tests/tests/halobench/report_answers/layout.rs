@@ -12,7 +12,7 @@ fn the_plot_parts_one_copy_from_a_fifth_more_beside_a_hundred() {
     let svg = rows.report().svg("overdecomp");
     let [_, _, _, one, fifth_more] = marker_heights(&svg)[..] else { panic!("{svg}") };
     assert!(one - fifth_more >= 50, "{one} and {fifth_more}");
-    assert!(svg.contains("(× copy, log scale)") && svg.contains("per device (log scale)"));
+    assert!(svg.contains("(× floor, log scale)") && svg.contains("per device (log scale)"));
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn a_table_has_a_column_for_what_differs_and_none_that_is_empty() {
     let per_chare = [("engine", "per-chare")];
     let report =
         Rows::default().add(1024, &[], &steady(1100.0)).add(256, &per_chare, &steady(1500.0)).report();
-    let columns = ["verdict", "engine", "chares", "block", "repetitions", "× copy", "µs", "copy µs"];
+    let columns = ["verdict", "engine", "chares", "block", "repetitions", "× floor", "µs", "floor µs"];
     assert_eq!(BTreeSet::from_iter(report.table()[0].keys().map(String::as_str)), columns.into());
     report.says("records it: jacobi-overdecomp, grid 4096×4096, 2 ranks, callback-double, over ipc\n");
 }

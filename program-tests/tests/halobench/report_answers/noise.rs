@@ -8,14 +8,14 @@ use super::rows::{Changes, Noise, Rows, steady};
 #[test]
 fn noisy_floors_never_make_a_slower_block_look_better() {
     let report = Report::of(include_str!("../../../data/noisy-floors.csv"));
-    report.says("cannot tell which block is fastest: 1024×1024 (4 per device) takes 0.81 × the copy");
+    report.says("cannot tell which block is fastest: 1024×1024 (4 per device) takes 0.81 × the floor");
     report.says("34.6% more time (95% interval 19.8% less to 156.3% more)").says("did not mean more cores");
     let points = report.points("overdecomp");
     assert!(points.len() == 5 && points.iter().all(|point| point["floor_us"] == points[0]["floor_us"]));
     assert!(points.iter().map(|point| number(point, "times_copy_median")).is_sorted());
     // Against its own floor this one took 0.88, and looked the best.
     let row = report.table().into_iter().find(|row| row["µs"] == "9,547").unwrap();
-    assert!(row["× copy"].starts_with("1.09 ("), "{row:?}");
+    assert!(row["× floor"].starts_with("1.09 ("), "{row:?}");
 }
 
 #[test]

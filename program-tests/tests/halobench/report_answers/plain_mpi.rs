@@ -28,7 +28,7 @@ fn the_report_opens_with_the_latency_from_which_chares_win() {
     ]);
     assert_eq!(between(&report.scratch.read("out/report.html"), "<h2>", "</h2>"), QUESTION);
     report.says("Yes, from 500 µs of added latency up.");
-    report.says("With no added latency, plain MPI wins. Plain MPI takes 1.00 × the copy");
+    report.says("With no added latency, plain MPI wins. Plain MPI takes 1.00 × the floor");
     report.says("a cut into 16 chares (block 1024×1024) takes 10.0% more time");
     report.says("With 100 µs of added latency, it is a draw.");
     report.says("With 500 µs of added latency, chares win.");

@@ -99,7 +99,7 @@ struct PlainMpiDriver {
     /// The first iteration that is not wholly enqueued.
     next: Iteration,
     goal: Iteration,
-    /// Whether its interior is.
+    /// The interior of `next` is enqueued, and its rim waits for messages.
     awaits_messages: bool,
     /// The end of each iteration that has not been observed.
     in_flight: VecDeque<Event>,
