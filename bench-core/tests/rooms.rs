@@ -59,8 +59,7 @@ fn a_room_uses_only_the_rooms_below_it() {
             }
         }
     }
-    // The one exception: `config` parses `--engine`, and the list of engines stands beside them.
-    assert_eq!(Vec::from_iter(upward), ["config uses EngineKind, of runtime"]);
+    assert!(upward.is_empty(), "{upward:?}");
 }
 
 #[test]
