@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bench_schema::Status;
+use bench_schema::{Row, Status};
 use device_buffer::{Pool, Port};
 
 use super::alarm::Alarm;
@@ -19,7 +19,7 @@ use super::measure::Measurement;
 use super::resources::Resources;
 use super::sharing::Sharing;
 use super::tune::Tuner;
-use super::{doctor, memory, strip_variable};
+use super::{doctor, memory};
 use crate::config::{Machine, Settings};
 use crate::failure::require;
 use crate::kernels::{self, KernelSpec, Modules, Program, Storage};
@@ -49,7 +49,6 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
         Machine { ranks: job.world.size() as u32, on_gpu: resources.on_gpu(), cores: resources.cores };
     let settings = job.agree(Settings::resolve(benchmark, machine));
     let spec = job.agree(kernel_spec(benchmark, &settings));
-    job.agree(strip_variable::refuse(job, &kernel_shape(&settings, &spec)));
     job.agree(same_on_all_ranks(job, &settings));
     let mut contexts = job.agree(DeviceContext::open_all(&settings, &resources, job.world.rank()));
     Sharing::find(job, &mut contexts);
@@ -107,10 +106,11 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
         let Repetition { reports, field, is_last } = ranks.or_fail(repeat(
             &ranks,
             &settings,
-            (&contexts, &devices),
+            &contexts,
+            &devices,
             &alarm,
             &mut ports,
-            (rep, started),
+            SoFar { rep, started },
         ));
         if let Some(writer) = &mut writer {
             ranks.or_fail(writer.record(rep, is_last, &setups, &reports));
@@ -136,12 +136,14 @@ fn threads_suit_the_device(options: &Options) -> Result<()> {
 
 /// A launcher can give ranks different command lines, and they would then wait for each other for ever.
 fn same_on_all_ranks(job: &Job, settings: &Settings) -> Result<()> {
-    let Settings { problem, decomposition, execution: how, balancing, checks, output, tuning } = settings;
+    let Settings { problem, decomposition, execution: how, checks, output, tuning, runtime, .. } = settings;
+    let mut cells = Row::default();
+    runtime.set_cells(&mut cells);
     let path = (how.reuse, how.transport, how.registration, how.endpoint.latency, how.endpoint.timeout);
     let mode = (how.engine, how.one_stream, how.nonblocking, how.synchronous, how.repetitions, how.bundles);
-    let field = (output.print, output.dump.is_some(), output.profile, settings.times_solo_updates());
+    let field = (output.print, output.dump.is_some(), settings.times_solo_updates());
     let all = job.all_gather(&format!(
-        "{problem:?} {decomposition:?} {balancing:?} {checks:?} {path:?} {mode:?} {field:?} {tuning:?}"
+        "{problem:?} {decomposition:?} {cells:?} {checks:?} {path:?} {mode:?} {field:?} {tuning:?}"
     ));
     let odd = all.iter().position(|other| *other != all[0]);
     require!(
@@ -244,19 +246,28 @@ pub(super) struct Repetition<'run> {
     is_last: bool,
 }
 
-/// One repetition, in memory of its own. The first one began at `started`.
+/// How far a run has got when a repetition begins.
+pub(super) struct SoFar {
+    /// The number of this repetition.
+    pub rep: u32,
+    /// When the first one began.
+    pub started: Instant,
+}
+
+/// One repetition, in memory of its own.
 pub(super) fn repeat<'run>(
     ranks: &Connected,
     settings: &'run Settings,
-    (contexts, devices): (&[DeviceContext], &[ReadyDevice]),
+    contexts: &[DeviceContext],
+    devices: &[ReadyDevice],
     alarm: &Alarm,
     ports: &mut [Port],
-    (rep, started): (u32, Instant),
+    so_far: SoFar,
 ) -> Result<Repetition<'run>> {
     let (Settings { problem, decomposition, .. }, repetitions) = (settings, settings.execution.repetitions);
     let progress = Progress::new(
         ranks.job.is_root() && !settings.tuning.is_trial,
-        repetitions.name_of(rep),
+        repetitions.name_of(so_far.rep),
         problem.total_iterations().into(),
     );
     let barrier = PeBarrier::new(ranks, decomposition.pes_per_rank);
@@ -306,7 +317,8 @@ pub(super) fn repeat<'run>(
     drop(progress);
 
     let (pes, storages): (Vec<_>, Vec<_>) = results.into_iter().unzip();
-    let is_last = ranks.all_gather(&repetitions.end_with(rep, started.elapsed()))?.contains(&true);
+    let is_last =
+        ranks.all_gather(&repetitions.end_with(so_far.rep, so_far.started.elapsed()))?.contains(&true);
     let wants_field = is_last && settings.output.needs_field();
     let field = if wants_field { gather_field(problem, devices[0].spec, ranks, &storages)? } else { None };
     // What is still registered once the buffers are gone has leaked.

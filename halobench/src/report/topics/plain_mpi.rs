@@ -14,7 +14,7 @@ use crate::wording::{list, number};
 pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
     let is_on_offer = |case: &&Case| {
         case.setup.is_always_safe()
-            && case.setup.is_usual(Exchange)
+            && case.setup.is_default(Exchange)
             && !case.warnings.contains("latency-unused")
     };
     let pairs =
@@ -36,7 +36,7 @@ pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
             column: "times_plain_mpi",
             scale: Scale::Log10,
         },
-        copy_unit: None,
+        floor_unit: None,
         has_close_up: false,
         x_of: |case| case.setup.chares_per_device(),
         y_of: &|case| Some((baselines.ratio(case)?, true)),
@@ -71,7 +71,7 @@ struct Contest<'a> {
 
 impl<'a> Contest<'a> {
     fn new(cases: Family<'a>, judge: Judge) -> Option<Self> {
-        let (plain, chares): (Family, Family) = cases.into_iter().partition(|case| case.setup.is_plain_mpi());
+        let (plain, chares): (Family, Family) = cases.into_iter().partition(|case| case.setup.is_baseline());
         let plain = fastest(plain)?;
         let latency_us = plain.setup.number(LatencyUs).unwrap_or(0.0);
         let contests = chares.into_iter().filter_map(|best| {
@@ -92,7 +92,7 @@ impl<'a> Contest<'a> {
     }
 
     fn describe(&self, family: &Family) -> String {
-        let chares = family.iter().map(|case| &case.setup).filter(|setup| !setup.is_plain_mpi());
+        let chares = family.iter().map(|case| &case.setup).filter(|setup| !setup.is_baseline());
         let mut choices = differences(chares);
         choices.retain(|column| ![Chares, LatencyUs, Iters, Warmup].contains(column));
         let how = self.best.setup.contrast(&choices, &choices);

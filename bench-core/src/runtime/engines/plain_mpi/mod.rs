@@ -19,7 +19,7 @@ use exchange::MpiExchange;
 use super::Engine;
 use crate::Result;
 use crate::config::flags::FaultKind;
-use crate::config::{Iteration, Messaging, Settings};
+use crate::config::{Iteration, Settings};
 use crate::failure::require;
 use crate::kernels::{Kernels, SlotRange, UpdatePart};
 use crate::runtime::driver::{Driver, Goal, PeParts};
@@ -76,10 +76,6 @@ impl Engine for PlainMpi {
         Ok(())
     }
 
-    fn messaging(&self) -> Messaging {
-        Messaging::Mpi
-    }
-
     fn why_chares_stay(&self) -> Option<&'static str> {
         Some("it stands for a code whose ranks keep their cells")
     }
@@ -102,7 +98,7 @@ struct PlainMpiDriver {
     /// The first iteration that is not wholly enqueued.
     next: Iteration,
     goal: Iteration,
-    /// Whether its interior is.
+    /// The interior of `next` is enqueued, and its rim waits for messages.
     awaits_messages: bool,
     /// The end of each iteration that has not been observed.
     in_flight: VecDeque<Event>,
