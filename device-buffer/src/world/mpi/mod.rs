@@ -2,6 +2,7 @@
 
 pub(crate) mod calls;
 mod channels;
+mod last_output;
 mod requests;
 mod runtime;
 
@@ -200,6 +201,7 @@ impl Group for MpiGroup {
     }
 
     fn abort(&self, status: i32) {
+        last_output::deliver();
         runtime::abort(status);
     }
 }
