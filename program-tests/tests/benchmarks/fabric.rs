@@ -96,6 +96,7 @@ impl Machine {
             // MPI itself must keep off the stand-in.
             .env("OMPI_MCA_btl", "self,vader")
             .env("UCX_TLS", "self,sm")
+            .env("UCX_SOCKADDR_TLS_PRIORITY", "tcp")
     }
 
     fn run_by_verbs(&self, device: &str, flags: &str) -> Launch {

@@ -48,7 +48,9 @@ fn sigterm_keeps_every_finished_row() {
         let before = read();
         signal("TERM", &child.id().to_string());
         let (ran, after) = (soak.finish(child), read());
-        assert!(ran.status != Some(0) && after.starts_with(&before) && after.ends_with('\n'), "{ran}");
+        // MPICH's launcher may exit with 0 after it has passed a signal on.
+        assert!((ranks > 1 || ran.status != Some(0)) && !ran.stdout.contains("Verification"), "{ran}");
+        assert!(after.starts_with(&before) && after.ends_with('\n'), "{ran}");
         for (rep, row) in Row::parse(&after).iter().enumerate() {
             assert_eq!((row.number("rep"), row.text("verified")), (rep as f64, "pass"));
         }

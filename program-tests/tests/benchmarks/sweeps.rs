@@ -72,8 +72,11 @@ fn a_sweep_runs_reports_and_compares_every_benchmark() {
 #[track_caller]
 fn assert_same_cases(old: &Path, new: &Path, cases: usize) {
     let compared = halobench("compare").arg(old).arg(new).exits(1);
-    compared
-        .says(&[&format!("Not judged: {cases} cases with too few repetitions.\n"), "commit: \"6a09937\" ->"]);
+    compared.says(&["commit: \"6a09937\" ->", "Not judged: "]);
+    let unjudged = compared.stderr.split_once("Not judged: ").unwrap().1.trim_end().trim_end_matches('.');
+    // This machine's MPI need not be the one that wrote the stored rows.
+    let unjudged = unjudged.split("; ").filter(|part| !part.starts_with("the change from Open MPI"));
+    assert_eq!(Vec::from_iter(unjudged), [format!("{cases} cases with too few repetitions")], "{compared}");
 }
 
 #[test]
