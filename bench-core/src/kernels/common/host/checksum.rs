@@ -9,10 +9,6 @@ vectorised! {
 }
 
 #[inline(always)]
-#[expect(
-    clippy::extra_unused_type_parameters,
-    reason = "the compiler vectorises it for each instruction set"
-)]
 unsafe fn sum_terms<I: Instructions>(words: *const u64, first: usize, count: usize) -> u32 {
     // Only the low half of the sum matters, but 64-bit lanes need no shuffles.
     let (mut sum, mut key) = (0u64, seal_key(first));

@@ -98,10 +98,6 @@ vectorised! {
 }
 
 #[inline(always)]
-#[expect(
-    clippy::extra_unused_type_parameters,
-    reason = "the compiler vectorises it for each instruction set"
-)]
 unsafe fn copy_by_width<I: Instructions, T: Real, const PACKS: bool>(
     piece: Piece<T>,
     values: Range<usize>,
