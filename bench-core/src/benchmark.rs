@@ -1,7 +1,7 @@
 //! What a binary asks for.
 
 use crate::rule::{AnyRule, Form};
-use crate::{Exchange, HaloOptions, Options, Rule, RuntimeOptions, Stencil, TuningOptions};
+use crate::{Exchange, HaloOptions, ModelOptions, Options, Rule, RuntimeOptions, Stencil, TuningOptions};
 
 /// A stencil, a grid and the flags: all that [`main`](crate::main) needs.
 #[derive(Clone)]
@@ -14,13 +14,15 @@ pub struct Benchmark {
     pub runtime: RuntimeOptions,
     /// The flags that describe a halo, if the program takes them.
     pub halo: HaloOptions,
+    /// The flags for the process grid, even blocks and more work, if the program takes them.
+    pub model: ModelOptions,
     /// The flags that choose a kernel's shape, if the program takes them.
     pub tuning: TuningOptions,
     /// Width, height and, in 3D, depth. By default 16384 on a GPU and 4096 on the host; in 3D, 512 and 256.
     pub grid: [Option<u64>; 3],
-    /// The same of a block. By default a quarter of the grid, rounded up.
+    /// The same of a block. By default a quarter of the grid, rounded up, along each axis that the rule reads.
     pub block: [Option<u64>; 3],
-    /// Instead of a block size: this many chares, cut for the least surface.
+    /// Instead of a block size: this many chares, cut for the fewest halo bytes.
     pub chares: Option<u64>,
     /// Timed iterations; 100 by default.
     pub iterations: u32,
@@ -55,6 +57,7 @@ impl Benchmark {
             options,
             runtime: RuntimeOptions::default(),
             halo: HaloOptions::default(),
+            model: ModelOptions::default(),
             tuning: TuningOptions::default(),
             grid: [None; 3],
             block: [None; 3],

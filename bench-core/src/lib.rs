@@ -50,8 +50,8 @@ use std::process::ExitCode;
 pub use benchmark::Benchmark;
 pub use config::flags::{
     Balancer, BasicOptions, Coalesce, DeviceKind, EngineKind, Exchange, Fault, HaloOptions, Init, Map,
-    NetworkOptions, Options, Precision, RegistrationMode, Reuse, RuntimeOptions, TransportKind,
-    TuningOptions, Verify, imply,
+    ModelOptions, NetworkOptions, Options, PeriodicAxes, Precision, Radii, RegistrationMode, Reuse,
+    RuntimeOptions, TransportKind, TuningOptions, Verify, imply,
 };
 pub use failure::{Failure, Result};
 pub use rule::{Number, Rule};

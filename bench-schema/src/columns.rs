@@ -165,8 +165,10 @@ transport_list::with_transports! {
         Nonblocking = column("nonblocking", Whole, JOB).usually("0"),
         /// The rule's name.
         Stencil = column("stencil", Keyword, JOB).usually("jacobi"),
-        /// `--radius`.
+        /// `--radius`; the largest, if axes differ.
         Radius = column("radius", Whole, JOB).default("1"),
+        /// The radius of each axis, such as `3x3x0`, or `equal`.
+        Radii = column("radii", Keyword, JOB).default("equal"),
         /// `--corners`.
         Corners = column("corners", Whole, JOB).default("0"),
         /// `--fields`.
@@ -177,6 +179,8 @@ transport_list::with_transports! {
         ExchangeOnly = column("exchange_only", Whole, JOB).default("0"),
         /// `--exchange-every`.
         ExchangeEvery = column("exchange_every", Whole, JOB).default("1"),
+        /// `--work`.
+        Work = column("work", Whole, JOB).default("1"),
         /// The reuse policy, or `staged`; `none` under `plain-mpi`.
         Reuse = column("reuse", Keyword, JOB),
         /// The paths in use between ranks, joined by `+`, or `none`.
@@ -217,6 +221,11 @@ transport_list::with_transports! {
         BlockH = column("block_h", Whole, JOB),
         /// A block's depth; 1 in 2D.
         BlockD = column("block_d", Whole, JOB),
+        /// The blocks along each axis, such as `4x2x1`, if they differ by at most one cell. With `auto`, only the last
+        /// along an axis may be smaller than the size above.
+        Blocks = column("blocks", Keyword, JOB).default("auto"),
+        /// `--process-grid`, such as `4x2x1`, or `auto`.
+        ProcessGrid = column("process_grid", Keyword, JOB).default("auto"),
         /// The size of a message.
         Bytes = column("bytes", Whole, PAIR),
         /// `--window`.
@@ -229,8 +238,10 @@ transport_list::with_transports! {
         Balancer = column("balancer", Keyword, JOB | RANK).default("none"),
         /// `--balance-every`.
         BalanceEvery = column("balance_every", Whole, JOB).default("10"),
-        /// `--periodic`.
+        /// `--periodic`: 1 if any axis wraps.
         Periodic = column("periodic", Whole, JOB).usually("0"),
+        /// The axes that wrap, such as `x+y`, or `alike` if all or none do.
+        PeriodicAxes = column("periodic_axes", Keyword, JOB).default("alike"),
         /// `-y`.
         Sync = column("sync", Whole, JOB).usually("0"),
         /// `halo`, or `none` under `-n`, or `empty` under `-e`.
@@ -493,6 +504,7 @@ impl Column {
     /// What is exchanged, and how often. Cases that differ in these are different experiments.
     pub const HALO: &[Column] = &[
         Self::Radius,
+        Self::Radii,
         Self::Corners,
         Self::Fields,
         Self::Precision,

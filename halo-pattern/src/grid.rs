@@ -24,7 +24,10 @@ pub struct CellBox {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid {
     size: [u32; 3],
+    /// Along each axis, the first `whole` blocks have `block` cells, and the others `last`, which is fewer.
     block: [u32; 3],
+    whole: [u32; 3],
+    last: [u32; 3],
     across: [u32; 3],
     periodic: [bool; 3],
 }
@@ -37,8 +40,34 @@ impl Grid {
             return Err(Error::BlockSize(axis));
         }
         let across = [0, 1, 2].map(|axis| size[axis].div_ceil(block[axis]));
+        let last = [0, 1, 2].map(|axis| size[axis] - (across[axis] - 1) * block[axis]);
+        Self::of_two_sizes(size, across, block, last, periodic)
+    }
+
+    /// Cuts `size` cells into `across` blocks that differ by at most one cell along each axis. The larger
+    /// ones come first, so 100 cells become 34, 33 and 33.
+    pub fn even(size: [u32; 3], across: [u32; 3], periodic: [bool; 3]) -> Result<Self, Error> {
+        if let Some(axis) = (0..3).find(|&axis| !(1..=size[axis]).contains(&across[axis])) {
+            return Err(Error::BlockSize(axis));
+        }
+        let block = [0, 1, 2].map(|axis| size[axis].div_ceil(across[axis]));
+        Self::of_two_sizes(size, across, block, [0, 1, 2].map(|axis| size[axis] / across[axis]), periodic)
+    }
+
+    fn of_two_sizes(
+        size: [u32; 3],
+        across: [u32; 3],
+        block: [u32; 3],
+        last: [u32; 3],
+        periodic: [bool; 3],
+    ) -> Result<Self, Error> {
         across.into_iter().try_fold(1, u32::checked_mul).ok_or(Error::TooManyBlocks)?;
-        Ok(Self { size, block, across, periodic })
+        let whole = [0, 1, 2].map(|axis| {
+            (size[axis] - across[axis] * last[axis])
+                .checked_div(block[axis] - last[axis])
+                .unwrap_or(across[axis])
+        });
+        Ok(Self { size, block, whole, last, across, periodic })
     }
 
     /// Its cells along each axis.
@@ -46,14 +75,14 @@ impl Grid {
         self.size
     }
 
-    /// The size of a whole block.
+    /// The size of a whole block, which is the largest along every axis.
     pub fn block(&self) -> [u32; 3] {
         self.block
     }
 
     /// The size of the very last block, which is the smallest along every axis.
     pub fn last_block(&self) -> [u32; 3] {
-        self.extent(BlockId(self.blocks() - 1)).1
+        self.last
     }
 
     /// Its blocks along each axis.
@@ -87,8 +116,21 @@ impl Grid {
     /// A block's first cell in the grid, and its size.
     pub fn extent(&self, block: BlockId) -> ([u32; 3], [u32; 3]) {
         let position = self.position(block);
-        let origin = [0, 1, 2].map(|axis| position[axis] * self.block[axis]);
-        (origin, [0, 1, 2].map(|axis| self.block[axis].min(self.size[axis] - origin[axis])))
+        let spans = [0, 1, 2].map(|axis| match position[axis].checked_sub(self.whole[axis]) {
+            None => (position[axis] * self.block[axis], self.block[axis]),
+            Some(later) => (self.whole[axis] * self.block[axis] + later * self.last[axis], self.last[axis]),
+        });
+        (spans.map(|(first, _)| first), spans.map(|(_, cells)| cells))
+    }
+
+    /// The block that holds a cell of the grid.
+    pub fn block_with(&self, cell: [u32; 3]) -> BlockId {
+        self.block_at([0, 1, 2].map(
+            |axis| match cell[axis].checked_sub(self.whole[axis] * self.block[axis]) {
+                None => cell[axis] / self.block[axis],
+                Some(later) => self.whole[axis] + later / self.last[axis],
+            },
+        ))
     }
 
     /// The next block in a direction, unless the grid ends there. On a periodic axis of one or two

@@ -10,6 +10,8 @@ pub struct Halo {
     pub depth: [[u32; 2]; 3],
     /// Whether diagonal neighbours are read too.
     pub corners: bool,
+    /// No direction is read but these. By default they are all, so that `depth` and `corners` decide.
+    pub directions: Directions,
     /// The values in each cell. They travel together.
     pub fields: u32,
     /// The size of one value.
@@ -20,7 +22,7 @@ impl Halo {
     /// This deep on both sides of the first `dimensions` axes, with no corners, and one `f64` in a cell.
     pub fn uniform(dimensions: usize, depth: u32) -> Self {
         let depth = [0, 1, 2].map(|axis| [if axis < dimensions { depth } else { 0 }; 2]);
-        Self { depth, corners: false, fields: 1, value_bytes: 8 }
+        Self { depth, corners: false, directions: Directions::ALL, fields: 1, value_bytes: 8 }
     }
 
     /// The directions in which a block reads, if it has a neighbour there.
@@ -29,6 +31,9 @@ impl Halo {
             let mut steps = direction.steps().into_iter().zip(self.depth);
             steps.all(|(step, depth)| step == 0 || depth[usize::from(step > 0)] > 0)
         };
-        if self.corners { Directions::ALL } else { Directions::FACES }.iter().filter(reaches).collect()
+        (self.directions & if self.corners { Directions::ALL } else { Directions::FACES })
+            .iter()
+            .filter(reaches)
+            .collect()
     }
 }

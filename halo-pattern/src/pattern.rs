@@ -23,7 +23,7 @@ pub struct Edge {
     pub bytes: u64,
 }
 
-/// What all blocks of one size have in common. Along each axis a block is whole or the last, so a
+/// What all blocks of one size have in common. Along each axis a block is whole or as thin as the last, so a
 /// grid has at most [`COUNT`](Self::COUNT) shapes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shape {
@@ -122,7 +122,7 @@ impl Pattern {
         self.shape((0..3).map(|axis| usize::from(size[axis] != whole[axis]) << axis).sum())
     }
 
-    /// The index has a bit for each axis along which the block is the last.
+    /// The index has a bit for each axis along which the block is not whole.
     fn shape(&self, index: usize) -> Shape {
         let (whole, last) = (self.grid.block(), self.grid.last_block());
         let size = [0, 1, 2].map(|axis| if index >> axis & 1 == 1 { last[axis] } else { whole[axis] });

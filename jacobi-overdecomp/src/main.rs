@@ -1,8 +1,8 @@
 //! 2D Jacobi on chares, with every policy, engine and fault as a flag.
 
 use bench_core::{
-    Benchmark, Exchange, HaloOptions, Jacobi2d, Options, RegistrationMode, Reuse, RuntimeOptions,
-    TuningOptions, Upwind, imply,
+    Benchmark, Exchange, HaloOptions, Jacobi2d, ModelOptions, Options, RegistrationMode, Reuse,
+    RuntimeOptions, TuningOptions, Upwind, imply,
 };
 
 const EXAMPLES: &str = "\
@@ -87,6 +87,8 @@ struct Cli {
     #[command(flatten)]
     halo: HaloOptions,
     #[command(flatten)]
+    model: ModelOptions,
+    #[command(flatten)]
     runtime: RuntimeOptions,
     #[command(flatten)]
     tuning: TuningOptions,
@@ -115,6 +117,7 @@ fn main() -> std::process::ExitCode {
             _ => Exchange::Halo,
         };
         (benchmark.halo, benchmark.runtime, benchmark.tuning) = (cli.halo, cli.runtime, cli.tuning);
+        benchmark.model = cli.model;
         Ok(benchmark)
     })
 }

@@ -32,11 +32,17 @@ impl Balancing {
         self.balancer != Balancer::None
     }
 
+    /// Whether any chare does its update more than once.
+    pub fn repeats_updates(&self, problem: &Problem) -> bool {
+        self.imbalance > 0 || problem.work > 1
+    }
+
     /// How many times a chare does its update.
     pub fn updates_of(&self, problem: &Problem, chare: BlockId) -> u32 {
         let sum = |values: [u32; 3]| values[..problem.dimensions].iter().map(|&n| u64::from(n)).sum::<u64>();
         let grid = problem.grid();
-        1 + (sum(grid.position(chare)) * u64::from(self.imbalance) / sum(grid.across())) as u32
+        problem.work
+            * (1 + (sum(grid.position(chare)) * u64::from(self.imbalance) / sum(grid.across())) as u32)
     }
 
     /// Whether there is a balancing before this round: the first that begins at or after each multiple of `every`.

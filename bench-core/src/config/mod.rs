@@ -3,9 +3,11 @@
 //! [`Settings::resolve`] fills in every default and refuses every contradiction, so no other room meets
 //! an impossible combination. A function takes the one part that it needs.
 
+mod bad_cuts;
 mod balancing;
 mod cell_rule;
 mod checks;
+mod cut;
 mod decomposition;
 mod execution;
 pub(crate) mod flags;
@@ -15,12 +17,12 @@ mod problem;
 mod refusals;
 mod repetitions;
 mod rounds;
-mod thickness;
 mod tuning;
 
 pub(crate) use balancing::Balancing;
 pub(crate) use cell_rule::CellRule;
 pub(crate) use checks::{Checks, Lag};
+use cut::Cutter;
 pub(crate) use decomposition::{Decomposition, GROUPS};
 pub(crate) use execution::{Execution, Gate};
 pub(crate) use output::Output;
@@ -30,6 +32,7 @@ pub use repetitions::Repetitions;
 pub(crate) use rounds::Rounds;
 pub(crate) use tuning::Tuning;
 
+use crate::failure::require;
 use crate::kernel_shape::Knob;
 use crate::{Benchmark, Result, RuntimeOptions};
 
@@ -54,19 +57,32 @@ pub(crate) struct Settings {
     pub runtime: RuntimeOptions,
 }
 
+/// A flag's numbers, if it was given. In 2D, that of z is 1.
+fn for_each_axis<T: Copy + From<u8>>(
+    flag: &str,
+    given: &[T],
+    dimensions: usize,
+    one_serves_all: bool,
+) -> Result<Option<[T; 3]>> {
+    let count = given.len();
+    require!(
+        count == 0 || count == dimensions || (one_serves_all && count == 1),
+        "{flag} has {count} number{}, and the grid has {dimensions} dimensions; give {}{dimensions}",
+        if count == 1 { "" } else { "s" },
+        if one_serves_all { "1 or " } else { "" }
+    );
+    Ok((count > 0)
+        .then(|| [0, 1, 2].map(|axis| if axis < dimensions { given[axis % count] } else { 1.into() })))
+}
+
 impl Settings {
     pub fn resolve(benchmark: &Benchmark, machine: Machine) -> Result<Self> {
         let pes_per_rank = decomposition::pes_per_rank(&benchmark.options, machine.ranks)?;
         let engine = execution::engine_of(benchmark).facts();
-        let benchmark = &if engine.is_baseline {
-            decomposition::one_block_by_default(benchmark, machine.ranks)
-        } else {
-            benchmark.clone()
-        };
-        let problem =
-            Problem::resolve(benchmark, machine.on_gpu, u64::from(pes_per_rank) * u64::from(machine.ranks))?;
-        let mut decomposition =
-            Decomposition::new(&problem, benchmark.options.map, machine.ranks, pes_per_rank);
+        let total_pes = u64::from(pes_per_rank) * u64::from(machine.ranks);
+        let cutter = Cutter::new(benchmark, machine, total_pes, engine.is_baseline)?;
+        let problem = Problem::resolve(benchmark, &cutter)?;
+        let mut decomposition = Decomposition::new(&problem, &cutter, benchmark.options.map, pes_per_rank);
         let tuning = Tuning::resolve(benchmark)?;
         decomposition.groups =
             if engine.has_gets() { tuning.forced.get(Knob::Groups).unwrap_or(GROUPS) } else { 1 };

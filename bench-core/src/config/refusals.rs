@@ -57,6 +57,10 @@ pub(super) fn refuse_contradictions(
         problem.rule.fields
     );
     require!(
+        !problem.rule.exchange_only || problem.work == 1,
+        "--exchange-only makes no update for --work to repeat; drop one of them"
+    );
+    require!(
         !problem.rule.exchange_only || problem.exchange != Exchange::None,
         "--exchange-only makes no update and -n no exchange, which leaves nothing to time; drop one of them"
     );

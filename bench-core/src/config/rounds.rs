@@ -4,40 +4,7 @@
 //! Chares, schedulers, seals and slot ranges count rounds. Users count iterations of the rule, so flags,
 //! times and output are converted here.
 
-use halo_pattern::{Grid, Pattern};
-
-use super::flags::MAX_EXCHANGE_EVERY;
-use super::thickness::pattern_of;
-use super::{CellRule, Iteration, Problem};
-use crate::failure::require;
-use crate::{Benchmark, Failure, Result};
-
-/// K, and the ghosts that K iterations read. It refuses a K that the rule or the blocks do not allow.
-pub(super) fn ghosts_of_a_round(
-    benchmark: &Benchmark,
-    grid: Grid,
-    rule: &CellRule,
-) -> Result<(u32, Pattern)> {
-    let every = benchmark.halo.exchange_every.unwrap_or(1);
-    require!(
-        (1..=MAX_EXCHANGE_EVERY).contains(&every),
-        "--exchange-every is {every}; it must be from 1 to {MAX_EXCHANGE_EVERY}"
-    );
-    require!(
-        every == 1 || rule.reach.iter().all(|&[low, high]| (low == 0) == (high == 0)),
-        "--exchange-every needs a rule that reads both ways, and {} reads one way; drop it, or use another rule",
-        rule.traced.name
-    );
-    let ghosts = |every| pattern_of(grid, rule.halo(every), rule.traced.dimensions);
-    let pattern = ghosts(every).map_err(|too_deep| match (1..every).rev().find(|&fewer| ghosts(fewer).is_ok()) {
-        Some(largest) => Failure::Usage(format!(
-            "with --exchange-every {every}, {too_deep}, or a smaller K: the largest K that fits is {largest}"
-        )),
-        None if every > 1 => Failure::Usage(format!("with --exchange-every {every}, {too_deep}; no smaller K fits either")),
-        None => too_deep,
-    })?;
-    Ok((every, pattern))
-}
+use super::{Iteration, Problem};
 
 /// How a run's iterations fall into rounds, both counted from 0.
 ///
@@ -52,11 +19,7 @@ pub(crate) struct Rounds {
 
 impl Problem {
     pub fn rounds(&self) -> Rounds {
-        Rounds {
-            every: self.exchange_every,
-            warmup_iterations: self.warmup,
-            timed_iterations: self.iterations,
-        }
+        Rounds { every: self.rule.levels, warmup_iterations: self.warmup, timed_iterations: self.iterations }
     }
 }
 

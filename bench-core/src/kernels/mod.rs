@@ -28,7 +28,7 @@ use general::GeneralSpec;
 use halo_pattern::{BlockId, Direction, Grid};
 use halos::MessageSizes;
 
-use crate::rule::TracedRule;
+use crate::rule::{Conditions, TracedRule};
 use crate::{Failure, Result};
 
 /// The timed kernels of a run.
@@ -70,6 +70,7 @@ pub(crate) struct KernelSpec {
     pub rule: Arc<TracedRule>,
     /// The same rule, if it reads only nearest neighbours and runs in `f64`. The reference then has compiled loops.
     pub stencil: Option<Arc<dyn AnyStencil>>,
+    pub conditions: Arc<Conditions>,
     pub grid: Grid,
     pub arrays: FieldArrays,
     pub messages: MessageSizes,

@@ -77,16 +77,17 @@ impl<'run> Field<'run> {
         let value = |at: [i64; 3]| {
             let global = [0, 1, 2].map(|axis| i64::from(origin[axis]) + at[axis]);
             let in_ring = (0..3).filter(|&axis| !(0..i64::from(size[axis])).contains(&at[axis])).count();
-            match (0..3).all(|axis| (0..i64::from(grid.size()[axis])).contains(&global[axis]))
-                || grid.periodic()[0]
-            {
+            let is_inside = |axis: usize| {
+                grid.periodic()[axis] || (0..i64::from(grid.size()[axis])).contains(&global[axis])
+            };
+            match (0..3).all(is_inside) {
                 _ if in_ring > 1 => 0.0,
                 true => {
                     self.cells[self.index(
                         [0, 1, 2].map(|axis| global[axis].rem_euclid(grid.size()[axis].into()) as usize),
                     )]
                 }
-                false => 1.0,
+                false => self.problem.rule.conditions.outside(0),
             }
         };
         let mut text = format!("[{}]", self.problem.show(grid.position(chare), ","));

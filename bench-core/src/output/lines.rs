@@ -42,20 +42,24 @@ pub(super) fn configuration(problem: &Problem, row: &Row) -> String {
     );
     let is_classic = problem.is_fused() && problem.rule.traced.form != Form::Rule;
     let halo = (!is_classic).then(|| halo_line(problem));
+    let model = [("Periodic", PeriodicAxes), ("Process grid", ProcessGrid), ("Work", Work)];
+    let model = Vec::from_iter(model.into_iter().filter(|&(_, column)| row[column] != *column.usual()));
+    let model = (!model.is_empty()).then(|| listed(&model));
     let is_chosen = &row[Tune] == "1" || !row[ForcedShape].is_empty();
     let shape = is_chosen.then(|| listed(&[("Kernel shape", KernelShape)]));
-    Vec::from_iter([text].into_iter().chain(halo).chain(shape)).join("\n")
+    Vec::from_iter([text].into_iter().chain(halo).chain(model).chain(shape)).join("\n")
 }
 
 fn halo_line(problem: &Problem) -> String {
     let (rule, halo) = (&problem.rule, problem.pattern.halo());
+    let depth = halo.depth.map(|[low, high]| low.max(high));
     let every = match problem.rounds().every() {
         1 => String::new(),
         every => format!(", Exchange: every {every} iterations"),
     };
     format!(
         "Halo depth: {}, Neighbours: {}, Fields: {} ({} exchanged), Precision: {}{every}{}",
-        halo.depth.as_flattened().iter().max().unwrap_or(&0),
+        if rule.has_one_radius() { depth[0].to_string() } else { problem.show(depth, " x ") },
         halo.reads().len(),
         rule.fields,
         halo.fields,
@@ -137,6 +141,8 @@ pub(super) fn charm_result(Settings { problem, execution, .. }: &Settings, row: 
     let rule = &problem.rule;
     let departures = [
         (rule.radius() > 1, format!("radius={}", rule.radius())),
+        (&row[Radii] != Radii.usual(), format!("radii={}", &row[Radii])),
+        (problem.work > 1, format!("work={}", problem.work)),
         (rule.traced.reads_diagonals(), "corners=1".into()),
         (rule.fields > 1, format!("fields={}", rule.fields)),
         (rule.precision != crate::Precision::F64, format!("precision={}", word(&rule.precision))),

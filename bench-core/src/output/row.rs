@@ -52,6 +52,14 @@ pub(super) fn set_configuration(row: &mut Row, settings: &Settings, setups: &[Ra
         .set(ForcedShape, (!tuning.forced.is_empty()).then(|| tuning.forced.to_string()))
         .set(Stencil, &rule.traced.name)
         .set(Radius, rule.radius())
+        .set(Radii, problem.radii_word())
+        .set(Work, problem.work)
+        .set(Blocks, problem.blocks_word())
+        .set(
+            ProcessGrid,
+            decomposition.asked_process_grid.map_or("auto".into(), |ranks| problem.show(ranks, "x")),
+        )
+        .set(PeriodicAxes, problem.periodic_word())
         .set(Corners, rule.traced.reads_diagonals())
         .set(Fields, rule.fields)
         .set(Precision, word(&rule.precision))
@@ -60,7 +68,7 @@ pub(super) fn set_configuration(row: &mut Row, settings: &Settings, setups: &[Ra
         .set(HaloBytes, problem.halo_bytes())
         .set(Chares, decomposition.chares())
         .set(Map, word(&decomposition.map))
-        .set(Periodic, grid.periodic()[0])
+        .set(Periodic, grid.periodic().contains(&true))
         .set(Sync, execution.synchronous)
         .set(Exchange, word(&problem.exchange))
         .set(Init, word(&problem.init))

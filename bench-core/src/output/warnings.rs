@@ -9,6 +9,7 @@ use device_buffer::Fallback;
 use super::core_limit::CoreLimit;
 use super::reports::{DeviceSetup, RankReport, RankSetup};
 use crate::config::Settings;
+use crate::config::flags::AXES;
 use crate::{Balancer, Exchange};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -129,7 +130,7 @@ pub(crate) fn no_halo_between_ranks(
     let remedy = match (0..3).filter(is_read).max_by_key(|&axis| size[axis]) {
         None => "the rule reads no other cell of this grid, so run it on one rank".into(),
         Some(axis) => {
-            let (mut block, name) = (size, ["x", "y", "z"][axis]);
+            let (mut block, name) = (size, AXES[axis]);
             block[axis] = size[axis].div_ceil(ranks);
             format!(
                 "the rule reads along {name}, so cut the grid along that, as with --block {}",

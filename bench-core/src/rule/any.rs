@@ -4,7 +4,7 @@ use std::any::TypeId;
 use std::sync::Arc;
 
 use super::built_in::{FivePoint, OneWay, SevenPoint};
-use super::{Form, Rule, TracedRule};
+use super::{Conditions, Form, Rule, TracedRule};
 use crate::kernels::fused::AnyStencil;
 use crate::kernels::general::HostRule;
 use crate::{Faces, Jacobi2d, Jacobi3d, Precision, Stencil, Upwind};
@@ -16,6 +16,7 @@ pub(crate) struct AnyRule {
     pub compiled: Arc<dyn HostRule>,
     /// If it reads only nearest neighbours, its loops for the fused kernels and the reference.
     pub stencil: Option<Arc<dyn AnyStencil>>,
+    pub conditions: Arc<Conditions>,
     /// That of a run which names none.
     pub precision: Precision,
 }
@@ -42,14 +43,21 @@ impl AnyRule {
         } else {
             None
         };
-        Self { traced, compiled, stencil, precision: R::PRECISION }
+        let conditions = Arc::new(Conditions::of(compiled.clone()));
+        Self { traced, compiled, stencil, conditions, precision: R::PRECISION }
     }
 
     pub fn of_stencil<S: Stencil>(stencil: S) -> Self {
         Self::built_in(TypeId::of::<S>()).unwrap_or_else(|| {
             let traced = Arc::new(TracedRule::of_stencil(stencil.name(), S::DIMENSIONS, stencil.reads()));
             let stencil = Arc::new(stencil);
-            Self { traced, compiled: stencil.clone(), stencil: Some(stencil), precision: Precision::F64 }
+            Self {
+                traced,
+                compiled: stencil.clone(),
+                stencil: Some(stencil),
+                conditions: Arc::default(),
+                precision: Precision::F64,
+            }
         })
     }
 

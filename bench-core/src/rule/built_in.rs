@@ -4,22 +4,23 @@ use super::trace::read;
 use super::{Form, Number, Rule, TracedRule};
 
 /// The offsets of `star`, in ascending order of (dz, dy, dx).
-fn star_offsets(dimensions: usize, radius: u32, corners: bool) -> Vec<[i32; 3]> {
-    let radius = radius as i32;
-    let span = |axis: usize| if axis < dimensions { -radius..=radius } else { 0..=0 };
+fn star_offsets(radii: [u32; 3], corners: bool) -> Vec<[i32; 3]> {
+    let radii = radii.map(|radius| radius as i32);
+    let span = |axis: usize| -radii[axis]..=radii[axis];
     let cube = span(2).flat_map(|dz| span(1).flat_map(move |dy| span(0).map(move |dx| [dx, dy, dz])));
     let is_on_an_axis = |offset: &[i32; 3]| offset.iter().filter(|&&step| step != 0).count() <= 1;
-    let is_a_corner = |offset: &[i32; 3]| offset.iter().all(|step| step % radius == 0);
+    let is_a_corner = |offset: &[i32; 3]| (0..3).all(|axis| [0, radii[axis]].contains(&offset[axis].abs()));
     cube.filter(|offset| is_on_an_axis(offset) || corners && is_a_corner(offset)).collect()
 }
 
-/// The mean of the cells within `radius` along each axis, and of the diagonal ones at that distance.
-pub(crate) fn star(dimensions: usize, radius: u32, corners: bool) -> TracedRule {
-    let offsets = star_offsets(dimensions, radius, corners);
+/// The mean of the cells within each axis's radius, and of the diagonal ones at those distances.
+pub(crate) fn star(dimensions: usize, radii: [u32; 3], corners: bool) -> TracedRule {
+    let radii = [0, 1, 2].map(|axis| if axis < dimensions { radii[axis] } else { 0 });
+    let offsets = star_offsets(radii, corners);
     let sum = offsets[1..].iter().fold(read(0, offsets[0]), |sum, &offset| sum + read(0, offset));
     // In f32 this rounds twice, which for a quotient of small integers gives what rounding once does.
     let mean = sum * (1.0 / offsets.len() as f64);
-    TracedRule::finish("star".into(), dimensions, Form::Star { radius, corners }, &[mean])
+    TracedRule::finish("star".into(), dimensions, Form::Star { radii, corners }, &[mean])
 }
 
 /// [`Jacobi2d`](crate::Jacobi2d).

@@ -33,10 +33,15 @@ impl TracedRule {
     /// A rule of nearest neighbours, as an expression in `double`s that are named as the fields of `Cells`.
     pub(super) fn cuda_of_neighbours(&self) -> String {
         const NAMES: [&str; 7] = ["centre", "left", "right", "up", "down", "front", "back"];
+        self.cuda_expression(|Point { field, offset }| NAMES[neighbour_at(field, offset)])
+    }
+
+    /// Its first result, as an expression in `double`s. `name` gives the variable that holds each point.
+    pub(super) fn cuda_expression(&self, name: impl Fn(Point) -> &'static str) -> String {
         let define = |(index, &operation): (usize, &Operation)| {
             let operands = Vec::from_iter(operation.operands().iter().map(|operand| format!("v{operand}")));
             let value = match operation {
-                Operation::Read(Point { field, offset }) => NAMES[neighbour_at(field, offset)].into(),
+                Operation::Read(point) => name(point).into(),
                 _ => operation.cuda(&operands, "double"),
             };
             format!("const double v{index} = {value}; ")

@@ -2,13 +2,17 @@
 
 mod any;
 pub(crate) mod built_in;
+mod conditions;
 mod cuda;
+mod footprint;
 pub(crate) mod nearest;
 mod trace;
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 pub(crate) use any::{AnyRule, CompiledRule, strayed};
+pub(crate) use conditions::Conditions;
+pub(crate) use footprint::Footprint;
 pub(crate) use nearest::{LANES, Lanes, NearestRule};
 pub(crate) use trace::{Form, Operation, Point, TracedRule};
 
@@ -16,8 +20,8 @@ use crate::Precision;
 
 /// The next values of a cell's `FIELDS` fields, from the values of any cells near it.
 ///
-/// The rule is called once with numbers that record what is done to them. That gives the cells that
-/// it reads, and so the halo, and its CUDA code. On the host it is compiled for vectors of cells. Both
+/// The rule is called once with numbers that record what is done to them. That gives its CUDA code, and
+/// what it reads of each field in each direction, which is all that is sent. On the host it is compiled for vectors of cells. Both
 /// devices do the same operations in the same order, and fuse none, so they give the same bits.
 ///
 /// A rule that reads only the nearest neighbours in one field of `f64` runs on the same kernels as a
@@ -50,10 +54,25 @@ pub trait Rule<const FIELDS: usize = 1>: Send + Sync + 'static {
     /// The word for the CSV's `stencil` column.
     fn name(&self) -> String;
 
-    /// `at(field, [dx, dy, dz])` is a field's value at that offset from the cell. Outside the grid it is 1.
+    /// `at(field, [dx, dy, dz])` is a field's value at that offset from the cell.
     ///
     /// Every call must do the same. Mark it `#[inline(always)]`, so that it is vectorised.
     fn update<N: Number>(&self, at: impl Fn(usize, [i32; 3]) -> N) -> [N; FIELDS];
+
+    /// A field's first value in the cell at `[x, y, z]` of the grid. It is computed in `f64`, and then rounded.
+    ///
+    /// `noise` differs from cell to cell, and lies from 0 up to 1. Keep some of it: where all cells are alike, the
+    /// check of the final field cannot tell one ghost from another.
+    fn start<N: Number>(&self, field: usize, position: [N; 3], noise: N) -> N {
+        let _ = (field, position);
+        noise
+    }
+
+    /// A field's value past an edge of the grid that does not wrap.
+    fn outside(&self, field: usize) -> f64 {
+        let _ = field;
+        1.0
+    }
 }
 
 /// What a [`Rule`] computes with. An `f64` beside an operator is first rounded to the run's precision.

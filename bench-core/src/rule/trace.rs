@@ -61,7 +61,7 @@ pub(crate) enum Form {
     Jacobi,
     /// The sum of [`TracedRule::points`] in their order, times the reciprocal of their number.
     Star {
-        radius: u32,
+        radii: [u32; 3],
         corners: bool,
     },
     /// A user's `Stencil`, which takes only `f64`.
@@ -211,10 +211,5 @@ impl TracedRule {
 
     pub fn reads_diagonals(&self) -> bool {
         self.points().any(|point| point.offset.iter().filter(|&&step| step != 0).count() > 1)
-    }
-
-    /// Whether it reads this field in any cell but its own, so that the field needs ghosts.
-    pub fn reads_neighbours_of(&self, field: usize) -> bool {
-        self.points().any(|point| point.field == field && point.offset != [0; 3])
     }
 }

@@ -1,4 +1,4 @@
-//! `--imbalance`: some chares do their update several times, with the same result.
+//! `--imbalance` and `--work`: chares do their update several times, with the same result.
 
 use device_buffer::Stream;
 use halo_pattern::{Directions, Table};
@@ -16,7 +16,7 @@ pub(super) struct Imbalance {
 
 impl Imbalance {
     pub fn new(Settings { problem, balancing, .. }: &Settings, table: &Table) -> Self {
-        let uneven = table.blocks().iter().filter(|_| balancing.imbalance > 0);
+        let uneven = table.blocks().iter().filter(|_| balancing.repeats_updates(problem));
         Self {
             updates: uneven.map(|&id| balancing.updates_of(problem, id)).collect(),
             ranges: Default::default(),

@@ -36,12 +36,13 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
         family,
         rule: problem.rule.traced.clone(),
         stencil,
+        conditions: problem.rule.conditions.clone(),
         grid,
         messages,
         lists_addresses: !problem.is_fused() || settings.decomposition.pes() > 1,
         bundles: execution.bundles,
         splits_updates: execution.engine.engine().splits_updates(),
-        repeats_updates: settings.balancing.imbalance > 0
+        repeats_updates: settings.balancing.repeats_updates(problem)
             || settings.balancing.is_on()
             || settings.times_solo_updates(),
         load_stride: settings.balancing.load_stride(),
@@ -91,7 +92,6 @@ fn general_spec(
 ) -> Result<GeneralSpec> {
     let pass_shape = pass_shapes(settings).map(|shapes| shapes.forced(&tuning.forced)).transpose()?;
     let (rule, rounds) = (&problem.rule, problem.rounds());
-    let exchanged = rule.exchanged_fields(rounds.every());
     let last_rounds = [rounds.warmup().saturating_sub(1), rounds.total() - 1];
     Ok(GeneralSpec {
         rule: rule.traced.clone(),
@@ -101,7 +101,7 @@ fn general_spec(
         layout: GeneralLayout::new(
             &problem.ghosts,
             rule.fields,
-            exchanged,
+            rule.footprint.clone(),
             execution.on_gpu,
             checks.verify.messages(),
         )?,
@@ -140,13 +140,8 @@ pub(super) fn counts_of_exchanges(spec: &KernelSpec, block: &Block, exchanges: u
 /// What they count when its final field is compared with the reference.
 pub(super) fn counts_of_comparison(spec: &KernelSpec, block: &Block) -> Counts {
     let values = |GeneralSpec { layout, exchange_only, .. }: &GeneralSpec| {
-        let received = &layout.shapes[block.shape as usize].received;
-        let ghosts = block
-            .receives()
-            .iter()
-            .filter(|_| *exchange_only)
-            .map(|from| u64::from(received[from.index()].values));
-        volume(block.size) * u64::from(layout.fields) + ghosts.sum::<u64>() * layout.exchanged.len() as u64
+        let ghosts = if *exchange_only { layout.values(block.shape as usize, block.receives()) } else { 0 };
+        volume(block.size) * u64::from(layout.fields) + ghosts
     };
     Counts { cells_compared: spec.general().map_or(volume(block.size), values), ..Counts::default() }
 }

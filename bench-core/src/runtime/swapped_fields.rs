@@ -40,9 +40,9 @@ fn findings_of_a_swap(
             unsafe { pe.stream.copy(&[Transfer { from, to, len }]).unwrap() };
         }
     };
-    swap_with_next(cells.field_words.into(), cells.field_words.into());
+    swap_with_next(cells.set_words.into(), cells.set_words.into());
     if with_seals {
-        swap_with_next(cells.seal_word(3, 1, 0) as u64, cells.pieces.into());
+        swap_with_next(u64::from(3 * cells.set_words + cells.pieces), cells.pieces.into());
     }
     let all = [SlotRange::all(1, 0)];
     pe.kernels.get(&pe.stream, &all).unwrap();

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bench_core::{
-    Benchmark, Cells, Faces, HaloOptions, Number, Options, Rule, RuntimeOptions, Stencil, TuningOptions,
+    Benchmark, Cells, Faces, HaloOptions, ModelOptions, Number, Options, Rule, RuntimeOptions, Stencil,
+    TuningOptions,
 };
 
 /// Three coupled fields, every operation, and a footprint that differs on each side and has diagonals.
@@ -143,10 +144,82 @@ impl Rule for Fickle {
     }
 }
 
+/// Maxwell's equations on a staggered grid: E is fields 0 to 2, and H is 3 to 5.
+struct Yee;
+
+impl Rule<6> for Yee {
+    fn name(&self) -> String {
+        "yee".into()
+    }
+
+    fn update<N: Number>(&self, at: impl Fn(usize, [i32; 3]) -> N) -> [N; 6] {
+        std::array::from_fn(|field| {
+            let (other, sign) = if field < 3 { (3, -1) } else { (0, 1) };
+            let difference = |component: usize, axis: usize| {
+                let mut offset = [0; 3];
+                offset[axis % 3] = sign;
+                at(other + component % 3, [0; 3]) - at(other + component % 3, offset)
+            };
+            at(field, [0; 3]) + (difference(field + 2, field + 1) - difference(field + 1, field + 2)) * 0.25
+        })
+    }
+}
+
+/// Three fields that are read to different depths, with their own starts and their own values outside the grid.
+struct Layered;
+
+impl Rule<3> for Layered {
+    const DIMENSIONS: usize = 2;
+
+    fn name(&self) -> String {
+        "layered".into()
+    }
+
+    fn update<N: Number>(&self, at: impl Fn(usize, [i32; 3]) -> N) -> [N; 3] {
+        [at(0, [-3, 0, 0]) - at(1, [1, -1, 0]), at(2, [0; 3]) + at(1, [-1, 0, 0]), at(0, [2, 1, 0])]
+    }
+
+    fn start<N: Number>(&self, field: usize, [x, y, _]: [N; 3], noise: N) -> N {
+        [noise, x * 0.1 + noise, (x - y).abs().sqrt()][field]
+    }
+
+    fn outside(&self, field: usize) -> f64 {
+        [0.0, 1.0, -0.3][field]
+    }
+}
+
+/// The same for the fused kernels.
+struct ColdWall;
+
+impl Rule for ColdWall {
+    const DIMENSIONS: usize = 2;
+
+    fn name(&self) -> String {
+        "cold-wall".into()
+    }
+
+    fn update<N: Number>(&self, at: impl Fn(usize, [i32; 3]) -> N) -> [N; 1] {
+        [(at(0, [-1, 0, 0]) + at(0, [1, 0, 0]) + at(0, [0, -1, 0]) + at(0, [0, 1, 0])) * 0.25]
+    }
+
+    fn start<N: Number>(&self, _: usize, [x, y, _]: [N; 3], noise: N) -> N {
+        x + y * 100.0 + noise
+    }
+
+    fn outside(&self, _: usize) -> f64 {
+        -40.0
+    }
+}
+
 #[derive(clap::Parser)]
 struct Cli {
     /// The rule's name, or a shift's field and offset, as in 0,1,-2,0
     rule: String,
+    /// Every side of the grid [default: 37 x 23 x 64]
+    #[arg(long)]
+    side: Option<u64>,
+    #[command(flatten)]
+    model: ModelOptions,
     #[command(flatten)]
     options: Options,
     #[command(flatten)]
@@ -158,7 +231,7 @@ struct Cli {
 }
 
 fn main() -> std::process::ExitCode {
-    bench_core::main(|Cli { rule, options, halo, runtime, tuning }| {
+    bench_core::main(|Cli { rule, side, model, options, halo, runtime, tuning }| {
         let mut benchmark = match Vec::from_iter(rule.split(',').flat_map(str::parse::<i32>))[..] {
             [field, dx, dy, dz] => Benchmark::with_rule(Shift(field as usize, [dx, dy, dz]), options),
             _ if rule == "drift" => Benchmark::new(Drift, options),
@@ -167,9 +240,13 @@ fn main() -> std::process::ExitCode {
             _ if rule == "planar" => Benchmark::with_rule(Planar, options),
             _ if rule == "limited" => Benchmark::with_rule(Limited, options),
             _ if rule == "fickle" => Benchmark::with_rule(Fickle, options),
+            _ if rule == "yee" => Benchmark::with_rule(Yee, options),
+            _ if rule == "layered" => Benchmark::with_rule(Layered, options),
+            _ if rule == "cold-wall" => Benchmark::with_rule(ColdWall, options),
             _ => Benchmark::with_rule(Lopsided, options),
         };
-        (benchmark.grid, benchmark.halo, benchmark.runtime) = ([Some(37), Some(23), Some(64)], halo, runtime);
+        benchmark.grid = [37, 23, 64].map(|default| side.or(Some(default)));
+        (benchmark.halo, benchmark.model, benchmark.runtime) = (halo, model, runtime);
         (benchmark.warmup, benchmark.iterations, benchmark.tuning) = (1, 4, tuning);
         Ok(benchmark)
     })

@@ -19,8 +19,8 @@ use crate::stats::student;
 use crate::wording::{count, hosts as host_list};
 
 /// What a rank's own work depends on, besides its share of the grid.
-const OF_THE_WORK: [Column; 10] =
-    [Benchmark, Engine, Stencil, Radius, Corners, Fields, Precision, BlockW, BlockH, BlockD];
+const OF_THE_WORK: [Column; 12] =
+    [Benchmark, Engine, Stencil, Radius, Radii, Work, Corners, Fields, Precision, BlockW, BlockH, BlockD];
 /// From this many parts, their own scatter shows the noise between two acceptances.
 const MIN_TO_SHOW_NOISE: usize = 8;
 

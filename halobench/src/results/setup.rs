@@ -230,6 +230,8 @@ impl Setup {
             Transport if self.is(Transport, "none") => return None,
             LatencyUs => "no added latency".into(),
             LagUs => "no lag".into(),
+            // The columns beside them say it.
+            Radii | PeriodicAxes | Blocks => return None,
             Corners | Sync | Placement | Imbalance | Balancer | Fault => format!("no {}", column.name()),
             Nonblocking => "blocking".into(),
             Periodic | Traced => format!("not {}", column.name()),
@@ -252,9 +254,15 @@ impl Setup {
         Some(match column {
             Benchmark if self.is_charm() => "Charm++".into(),
             // The radius and the corners say it better.
-            Stencil if value == "star" && !(self.is_default(Radius) && self.is_default(Corners)) => {
+            Stencil if value == "star" && ![Radius, Radii, Corners].iter().all(|&it| self.is_default(it)) => {
                 return None;
             }
+            Radius | Radii if !self.is_default(Radii) => format!("radius {}", self[Radii].replace('x', "×")),
+            Periodic | PeriodicAxes if !self.is_default(PeriodicAxes) => {
+                format!("periodic in {}", self[PeriodicAxes].replace('+', " and "))
+            }
+            Blocks => format!("{} even blocks", value.replace('x', "×")),
+            ProcessGrid => format!("process grid {}", value.replace('x', "×")),
             Reuse if self.can_race() => format!("{value} (unsafe)"),
             Label | Benchmark | LogSettings | Runtime | DeviceName | MpiLibrary | Engine | Reuse
             | Stencil | Precision => value.into(),

@@ -311,7 +311,11 @@ impl CaseTable {
                 choice.chosen.filter(|_| benchmark != "pingpong")
             };
             let ranks = given.unwrap_or(ranks);
-            let grid = self.grid_per_rank.as_ref().map(|share| grid::flags(share, ranks)).unwrap_or_default();
+            let grid = self
+                .grid_per_rank
+                .as_ref()
+                .map(|share| grid::flags(share, benchmark, ranks))
+                .unwrap_or_default();
             for combination in 0..combinations {
                 // Its number has a digit for each list, and the last list turns fastest.
                 let (mut args, mut stride) = ([&grid[..], &fixed].concat(), combinations);

@@ -6,7 +6,7 @@ use test_support::{Launch, Need, cuda_seed, model, need};
 use crate::{host, jacobi3d, overdecomp};
 
 /// The program for this grid, which is 2D if it is one cell deep.
-fn on_grid([x, y, z]: [u32; 3], dimensions: usize, flags: &str) -> Launch {
+pub fn on_grid([x, y, z]: [u32; 3], dimensions: usize, flags: &str) -> Launch {
     match dimensions {
         2 => overdecomp(&format!("-W {x} -H {y} -u 1 {flags}")),
         _ => jacobi3d(&format!("-x {x} -y {y} -z {z} -w 1 {flags}")),
@@ -249,9 +249,8 @@ fn a_halo_that_cannot_run_is_refused_with_what_would() {
         ("-W 64 -H 64 --block 3,16 --radius 4", "--block 4,16"),
         ("-W 66 -H 64 --block 16 --radius 4", "--block 17,16"),
         ("-W 64 -H 3 --block 16,3 --radius 4 --periodic", "a grid height of at least 4"),
-        ("--radius 0", "1..=8"),
-        ("--radius 9", "1..=8"),
-        ("--fields 65", "1..=64"),
+        ("--radius 33", "from 0 to 32"),
+        ("--fields 1025", "1..=1024"),
         ("--precision f16", "f32, f64"),
         ("--block 4,4,4", "give 1 or 2"),
         ("--block 0", "at least 1"),

@@ -30,11 +30,14 @@ fn every_option_that_can_change_a_result_changes_a_column() {
         engine=per-chare coalesce=off profile charm periodic map=scatter init=classic seed=2 verify=field lag=1us latency=1us fault=corrupt:0@1 total-pes=2 \
         pes=2 threads=3 trace=/dev/null placement timeout=9s mpi-device-pointers \
         mpi-device-pointers=off gpudirect=off nic-pkey=0x8012 nic-service-level=1 nic-traffic-class=4 \
-        block=5 radius=2 corners fields=2 precision=f32 exchange-only exchange-every=2 imbalance=3 balancer=rotate balance-every=2 duration=1ms tune";
+        block=5 radius=2 corners fields=2 precision=f32 exchange-only exchange-every=2 imbalance=3 balancer=rotate balance-every=2 duration=1ms tune \
+        radius=1,0 periodic=y blocks=6 process-grid=1,1 work=2";
     let configuration = |change: &str| {
         let base =
             ["grid-width=33", "grid-height=17", "block-width=6", "block-height=3", "iters=9", "warmup=3"];
-        let kept = base.into_iter().filter(|flag| !flag.starts_with(change.split('=').next().unwrap()));
+        let name = change.split('=').next().unwrap();
+        let kept =
+            base.into_iter().filter(|flag| !flag.starts_with(if name == "blocks" { "block" } else { name }));
         let flags: Vec<_> = kept.chain([change]).map(|flag| format!("--{flag}")).collect();
         let row = host(&format!("{} --csv -", flags.join(" "))).run().rows().remove(0);
         let columns =
@@ -43,6 +46,7 @@ fn every_option_that_can_change_a_result_changes_a_column() {
             ["gpudirect", "nic_pkey", "nic_service_level", "nic_traffic_class", "coalesce", "profile"];
         let of_halo = ["radius", "corners", "fields", "precision", "exchange_only", "exchange_every"];
         let added = added.into_iter().chain(["imbalance", "balancer", "balance_every", "duration", "tune"]);
+        let added = added.chain(["radii", "periodic_axes", "blocks", "process_grid", "work"]);
         columns.chain(added).chain(of_halo).map(|column| row.text(column).to_owned()).collect::<Vec<_>>()
     };
     let unchanged = configuration("pool");

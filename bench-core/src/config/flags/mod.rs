@@ -1,7 +1,9 @@
 //! The long flags that every stencil benchmark takes. The letters belong to each binary.
 
+mod axes;
 pub(crate) mod charm;
 mod halo;
+mod model;
 mod network;
 mod runtime;
 mod tuning;
@@ -10,9 +12,13 @@ mod values;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, value_parser};
+pub(crate) use axes::AXES;
+pub use axes::{PeriodicAxes, Radii};
+use clap::{ArgAction, Args, value_parser};
 pub use halo::{HaloOptions, Precision};
 pub(crate) use halo::{MAX_EXCHANGE_EVERY, MAX_FIELDS, MAX_RADIUS};
+pub(crate) use model::MAX_WORK;
+pub use model::ModelOptions;
 pub use network::NetworkOptions;
 pub use runtime::{Balancer, Coalesce, RuntimeOptions};
 pub use tuning::TuningOptions;
@@ -65,8 +71,14 @@ pub struct Options {
     #[arg(long, help_heading = "Exchange")]
     pub charm: bool,
 
-    /// Wrap every axis
-    #[arg(long, help_heading = "Problem")]
+    /// Which axes wrap, if `periodic` is set.
+    // It must come before that field, which takes the flag's text away.
+    #[command(flatten)]
+    pub periodic_axes: PeriodicAxes,
+    /// Wrap every axis, or only some, as in --periodic=x,y
+    #[arg(long, value_name = "AXES", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(value_parser = axes::any_axis, default_missing_value = "all", default_value = "none")]
+    #[arg(hide_default_value = true, help_heading = "Problem")]
     pub periodic: bool,
     /// How blocks are dealt to ranks and scheduler threads
     #[arg(long, value_enum, default_value_t, help_heading = "Problem")]

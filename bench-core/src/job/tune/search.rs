@@ -71,6 +71,7 @@ impl Search {
             ]);
             let paths =
                 joined(setups.iter().flat_map(|setup| &setup.paths).map(ToString::to_string).collect());
+            let process_grid = decomposition.process_grid().map(|ranks| problem.show(ranks, "x"));
             let latency = execution.endpoint.latency;
             let particulars = [
                 (!paths.is_empty(), format!("over {paths}")),
@@ -78,6 +79,9 @@ impl Search {
                 (!execution.on_gpu, format!("threads {}", execution.threads)),
                 (devices().any(|device| device.under_mps), "MPS".into()),
                 (problem.grid().periodic().contains(&true), "periodic".into()),
+                (!rule.has_one_radius(), format!("radii {}", problem.show(rule.radii(), "x"))),
+                (problem.work > 1, format!("work {}", problem.work)),
+                (process_grid.is_some(), format!("process grid {}", process_grid.unwrap_or_default())),
                 (rule.exchange_only, "exchange only".into()),
             ];
             parts.extend(particulars.into_iter().filter_map(|(applies, part)| applies.then_some(part)));

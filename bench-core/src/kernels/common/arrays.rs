@@ -1,14 +1,16 @@
 //! Where a block's cells lie in its memory, as the code outside the timed loop sees both families of kernels.
 //!
 //! Each of `Block.field` is one *array* for each field, one after another. An array holds the block's own cells
-//! among padding and, for the general kernels, ghosts. All of those are 1 at the start.
+//! among padding and, for the general kernels, ghosts. Those start as the field's value outside the grid.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use halo_pattern::Shape;
 
 use super::storage::Storage;
+use crate::rule::Footprint;
 use crate::{Precision, Result};
 
 /// The array of one field of a block. All count values.
@@ -40,15 +42,7 @@ pub(crate) struct FieldArrays {
     /// Whether a scratch array for each field follows the fields' own.
     pub has_scratch: bool,
     /// If the run only exchanges, the ghosts that are compared at its end. It uses only `Block.field[0]`.
-    pub exchange_only: Option<ComparedGhosts>,
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct ComparedGhosts {
-    /// The layers on the low and the high side of each axis.
-    pub depth: [[u32; 2]; 3],
-    /// The fields that messages carry.
-    pub fields: Vec<u32>,
+    pub exchange_only: Option<Arc<Footprint>>,
 }
 
 impl FieldArrays {

@@ -149,7 +149,7 @@ impl MovableFields {
         if lacking == 0 {
             return Ok(());
         }
-        let mut memory = workspace.with_ones(pool.allocate(2 * GPU_GAP + lacking * stride)?)?;
+        let mut memory = workspace.prefilled(pool.allocate(2 * GPU_GAP + lacking * stride)?)?;
         if self.count == 0 {
             self.span = span_of(&memory);
         }

@@ -27,7 +27,8 @@ pub(crate) struct MessageSizes {
     pub directions: Directions,
     /// The 8-byte words of a message with its seals, by the reader's shape and the direction that it comes from.
     pub words: [[u32; Direction::COUNT]; Shape::COUNT],
-    /// Whether every chare has a ghost buffer for every direction, which holds ones where no message lands.
+    /// Whether every chare has a ghost buffer for every direction, which holds the value outside the grid where no
+    /// message lands.
     /// Its send and ghost buffers then have the same offsets in every chare that has no neighbour on another PE.
     pub buffers_every_ghost: bool,
 }
@@ -138,7 +139,7 @@ impl Halos {
         let sets = spec.send_sets * set_bytes as usize;
         let staging = spec.is_staged.then(|| workspace.take(Purpose::StagedMessages, sets)).transpose()?;
         let private = workspace.take(Purpose::Messages, sets + ghost_bytes as usize)?;
-        Ok(Self { private: workspace.with_ones(private)?, staging, set_bytes, used: [0; 2] })
+        Ok(Self { private: workspace.prefilled(private)?, staging, set_bytes, used: [0; 2] })
     }
 
     /// Appends the next chare's addresses, by direction. Those in slabs are left to [`Slabs::new`].
@@ -235,7 +236,7 @@ impl Slabs {
         };
         let allocate = |bundles: &[Bundle], copies: usize| -> Result<Vec<Buffer>> {
             let bytes: u64 = bundles.iter().map(|bundle| bundle.bytes).sum();
-            (0..copies).map(|_| workspace.with_ones(pool.allocate(bytes as usize)?)).collect()
+            (0..copies).map(|_| workspace.prefilled(pool.allocate(bytes as usize)?)).collect()
         };
         let by_parity =
             |copies: &[Buffer], offset| [0, 1 % copies.len()].map(|copy| copies[copy].address() + offset);

@@ -27,12 +27,15 @@ pub(crate) struct Workspace {
     /// Fills are enqueued here.
     pub stream: Stream,
     keeps_memory: bool,
+    /// The first field's value outside the grid, as the bits of an `f64`.
+    outside: u64,
     kept: Vec<(Purpose, Buffer)>,
 }
 
 impl Workspace {
     pub fn new(spec: &KernelSpec, stream: Stream) -> Self {
-        Self { stream, keeps_memory: spec.migrates(), kept: Vec::new() }
+        let outside = spec.conditions.outside(0).to_bits();
+        Self { stream, outside, keeps_memory: spec.migrates(), kept: Vec::new() }
     }
 
     /// The same memory, for the tables that a migration builds.
@@ -40,6 +43,7 @@ impl Workspace {
         Self {
             stream: self.stream.clone(),
             keeps_memory: self.keeps_memory,
+            outside: self.outside,
             kept: std::mem::take(&mut self.kept),
         }
     }
@@ -82,10 +86,10 @@ impl Workspace {
         self.filled(buffer, 0)
     }
 
-    /// Every word is 1, the value outside the grid, once the stream is idle. That also maps the pages before anything
-    /// is timed.
-    pub(super) fn with_ones(&self, buffer: Buffer) -> Result<Buffer> {
-        self.filled(buffer, 1f64.to_bits())
+    /// Once the stream is idle, every word is the value outside the grid, which the fused kernels read where no
+    /// message lands. That also maps the pages before anything is timed.
+    pub(super) fn prefilled(&self, buffer: Buffer) -> Result<Buffer> {
+        self.filled(buffer, self.outside)
     }
 
     fn filled(&self, mut buffer: Buffer, word: u64) -> Result<Buffer> {

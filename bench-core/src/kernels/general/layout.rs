@@ -2,20 +2,26 @@
 //! unless their names say otherwise.
 //!
 //! Each of `Block.field` is one *padded array* for each field, one after another: the block's cells
-//! inside their ghosts. Ghosts outside the grid are 1 from the start, and nothing writes them again.
+//! inside their ghosts. Ghosts outside the grid have their value from the start, and nothing writes them again.
 //!
-//! A message has each exchanged field's box of cells in turn, dense and with x fastest, each from a
+//! A message has the box of each field that is read in its direction, in turn: dense and with x fastest, each from a
 //! whole 8-byte word. If it is checked, the seals follow, field by field: one for each *piece*, which is
 //! [`GeneralLayout::piece_values`] consecutive values of one field. So whoever packs or unpacks a piece
 //! seals or checks it alone. A seal is `hash::seal` of the piece's checksum, whose keys go by the place
 //! in the whole message, so that cells of another field or piece do not pass.
+//!
+//! Usually all exchanged fields have the same boxes, and are of one *kind*. Otherwise each exchanged field of a group
+//! of coupled fields is a kind of its own. A *set* is one field of each kind, and a message is whole sets.
+
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use halo_pattern::{CellBox, Direction, Directions, Pattern, Shape, volume};
+use halo_pattern::{Direction, Directions, Pattern, Shape, volume};
 
 use crate::Result;
 use crate::failure::require;
 use crate::kernels::halos::MessageSizes;
+use crate::rule::Footprint;
 
 /// A row's first own cell is aligned to this many bytes: on the host, and on a GPU.
 const ROW_ALIGNMENT_BYTES: [u32; 2] = [64, 32];
@@ -47,32 +53,35 @@ impl PaddedArray {
     }
 }
 
-/// One message, and the box of a padded array that it is packed from or unpacked into.
+/// One kind of field in one message, and the box of a padded array that it is packed from or unpacked into.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct MessageBox {
     /// The index of the box's first cell in the padded array.
     pub first: u32,
     pub size: [u32; 3],
-    /// The box's cells.
+    /// The box's cells. They are 0 if the message does not carry this kind.
     pub values: u32,
-    /// The 8-byte words from one field's cells to the next field's. Half a word left over is zero.
-    pub field_words: u32,
+    /// The 8-byte words from one set's cells to the next set's. Half a word left over after a field is zero.
+    pub set_words: u32,
     /// For each field.
     pub pieces: u32,
     /// The whole message, with its seals.
     pub words: u32,
 }
 
-impl MessageBox {
-    /// The word that holds the seal of a piece of the message's `nth` field, of `fields`.
-    #[inline]
-    pub fn seal_word(&self, fields: u32, nth: u32, piece: u32) -> usize {
-        (fields * self.field_words + nth * self.pieces + piece) as usize
-    }
+/// Where one kind of field lies in a message. All count words.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct FieldPlace {
+    /// Its cells and its first seal, in the first set.
+    pub first_word: u32,
+    pub first_seal: u32,
+    /// From one set's seals to the next set's.
+    pub set_seals: u32,
 }
 
-/// What all blocks of one [`Shape`] have in common.
+/// What all blocks of one [`Shape`] have in common, for one kind of field.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct ShapeLayout {
@@ -81,6 +90,8 @@ pub(crate) struct ShapeLayout {
     pub sent: [MessageBox; Direction::COUNT],
     /// By the direction from which it comes.
     pub received: [MessageBox; Direction::COUNT],
+    /// The same. They also hold for the message that goes in the opposite direction.
+    pub places: [FieldPlace; Direction::COUNT],
 }
 
 #[derive(Clone, Debug)]
@@ -90,8 +101,10 @@ pub(crate) struct GeneralLayout {
     /// The directions from which blocks receive. They send in the opposite ones.
     pub reads: Directions,
     pub fields: u32,
-    /// The fields that messages carry, in their order there.
+    pub footprint: Arc<Footprint>,
+    /// The fields that any message carries, in their order there.
     pub exchanged: Vec<u32>,
+    pub kinds: u32,
     /// 4 or 8.
     pub value_bytes: u32,
     /// `pitch`, `plane`, `first` and `stride` are multiples of this many values.
@@ -99,39 +112,47 @@ pub(crate) struct GeneralLayout {
     pub piece_values: u32,
     pub sealed: bool,
     on_gpu: bool,
-    /// By `Block.shape`. A device may copy this table as it is.
-    pub shapes: [ShapeLayout; Shape::COUNT],
+    /// By kind, and then by `Block.shape`. A device may copy this table as it is.
+    pub shapes: Vec<ShapeLayout>,
 }
 
 impl GeneralLayout {
     pub fn new(
         pattern: &Pattern,
         fields: u32,
-        exchanged: Vec<u32>,
+        footprint: Arc<Footprint>,
         on_gpu: bool,
         sealed: bool,
     ) -> Result<Self> {
         let (halo, device) = (pattern.halo(), usize::from(on_gpu));
+        let exchanged = footprint.exchanged(fields);
+        let are_alike =
+            exchanged.iter().all(|&field| footprint.of_field(field) == footprint.of_field(exchanged[0]));
+        let kinds = if are_alike { 1 } else { footprint.exchanged(footprint.layers.len() as u32).len() };
         let mut layout = Self {
             depth: halo.depth,
             reads: halo.reads(),
             fields,
+            footprint,
             exchanged,
+            kinds: kinds as u32,
             value_bytes: halo.value_bytes,
             row_alignment: ROW_ALIGNMENT_BYTES[device] / halo.value_bytes,
             piece_values: if on_gpu { MAX_VALUES as u32 } else { HOST_PIECE_VALUES },
             sealed,
             on_gpu,
-            shapes: Zeroable::zeroed(),
+            shapes: vec![Zeroable::zeroed(); kinds * Shape::COUNT],
         };
         for shape in pattern.shapes() {
             let array = layout.padded_array(shape.size())?;
-            layout.shapes[shape.index()].array = array;
+            layout
+                .shapes
+                .iter_mut()
+                .skip(shape.index())
+                .step_by(Shape::COUNT)
+                .for_each(|kind| kind.array = array);
             for from in layout.reads.iter() {
-                let (to, index) = (from.opposite(), shape.index());
-                layout.shapes[index].received[from.index()] =
-                    layout.message_box(&array, shape.target(from))?;
-                layout.shapes[index].sent[to.index()] = layout.message_box(&array, shape.source(to))?;
+                layout.lay_out_message(shape, from)?;
             }
         }
         Ok(layout)
@@ -157,36 +178,73 @@ impl GeneralLayout {
         Ok(PaddedArray { pitch, plane, first, stride })
     }
 
-    fn message_box(&self, array: &PaddedArray, cells: CellBox) -> Result<MessageBox> {
-        let (values, fields) = (volume(cells.size), self.exchanged.len() as u64);
+    /// The message that a block receives from a direction, and the one that it sends in the opposite one.
+    fn lay_out_message(&mut self, shape: Shape, from: Direction) -> Result<()> {
+        let (fields, sets) = (&self.exchanged[..self.kinds as usize], u64::from(self.sets()));
+        let values = |&field: &u32| volume(self.footprint.ghosts(field, from, shape.size()).size);
+        let words = |field| (values(field) * u64::from(self.value_bytes)).div_ceil(8);
+        let pieces = |field| values(field).div_ceil(self.piece_values.into());
+        let seals = |fields: &[u32]| {
+            u64::from(self.sealed)
+                * fields.iter().map(|field| values(field).div_ceil(self.piece_values.into())).sum::<u64>()
+        };
+        let all_values = sets * fields.iter().map(values).sum::<u64>();
         require!(
-            values * fields <= MAX_VALUES / 2,
-            "a message would have {} values, and the most is {}; use smaller blocks or fewer fields",
-            values * fields,
+            all_values <= MAX_VALUES / 2,
+            "a message would have {all_values} values, and the most is {}; use smaller blocks or fewer fields",
             MAX_VALUES / 2
         );
-        let field_words = (values * u64::from(self.value_bytes)).div_ceil(8);
-        let pieces = values.div_ceil(self.piece_values.into());
-        Ok(MessageBox {
-            first: array.index(cells.origin) as u32,
-            size: cells.size,
-            values: values as u32,
-            field_words: field_words as u32,
-            pieces: pieces as u32,
-            words: (fields * (field_words + if self.sealed { pieces } else { 0 })) as u32,
-        })
+        let (set_words, set_seals) = (fields.iter().map(words).sum::<u64>(), seals(fields));
+        let (mut first_word, mut first_seal) = (0, sets * set_words);
+        for (kind, field) in fields.iter().enumerate() {
+            let layout = &mut self.shapes[kind * Shape::COUNT + shape.index()];
+            let cells = [Footprint::ghosts, Footprint::source]
+                .map(|of| of(&self.footprint, *field, from, shape.size()));
+            [layout.received[from.index()], layout.sent[from.opposite().index()]] =
+                cells.map(|cells| MessageBox {
+                    first: layout.array.index(cells.origin) as u32,
+                    size: cells.size,
+                    values: values(field) as u32,
+                    set_words: set_words as u32,
+                    pieces: pieces(field) as u32,
+                    words: (sets * (set_words + set_seals)) as u32,
+                });
+            layout.places[from.index()] = FieldPlace {
+                first_word: first_word as u32,
+                first_seal: first_seal as u32,
+                set_seals: set_seals as u32,
+            };
+            first_word += words(field);
+            first_seal += seals(&[*field]);
+        }
+        Ok(())
+    }
+
+    /// The sets in each message.
+    fn sets(&self) -> u32 {
+        self.exchanged.len() as u32 / self.kinds
+    }
+
+    #[inline]
+    pub fn of_kind(&self, kind: u32, shape: usize) -> &ShapeLayout {
+        &self.shapes[kind as usize * Shape::COUNT + shape]
     }
 
     /// The seals of the message that a block receives from a direction.
     pub fn seals(&self, shape: usize, from: Direction) -> u32 {
-        u32::from(self.sealed)
-            * self.exchanged.len() as u32
-            * self.shapes[shape].received[from.index()].pieces
+        self.sets() * self.shapes[shape].places[from.index()].set_seals
+    }
+
+    /// The values of all fields that a block receives from these directions.
+    pub fn values(&self, shape: usize, directions: Directions) -> u64 {
+        let of_kind =
+            |kind| directions.iter().map(move |from| self.of_kind(kind, shape).received[from.index()].values);
+        u64::from(self.sets()) * (0..self.kinds).flat_map(of_kind).map(u64::from).sum::<u64>()
     }
 
     /// What `Halos` is to allocate. Messages within a PE need no ghost buffer, unless something else reads it.
     pub fn message_sizes(&self, buffers_every_ghost: bool) -> MessageSizes {
-        let words = self.shapes.map(|shape| shape.received.map(|message| message.words));
+        let words = std::array::from_fn(|shape| self.shapes[shape].received.map(|message| message.words));
         MessageSizes { directions: self.reads | self.reads.opposites(), words, buffers_every_ghost }
     }
 

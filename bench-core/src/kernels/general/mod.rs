@@ -19,10 +19,10 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use halo_pattern::{CellBox, Directions};
 pub(crate) use host::HostRule;
-pub(crate) use layout::{GeneralLayout, HOST_PIECE_VALUES, MessageBox, PaddedArray, ShapeLayout};
+pub(crate) use layout::{FieldPlace, GeneralLayout, HOST_PIECE_VALUES, MessageBox, PaddedArray, ShapeLayout};
 
 use super::Block;
-use super::common::arrays::{ArraySteps, ComparedGhosts, FieldArrays};
+use super::common::arrays::{ArraySteps, FieldArrays};
 use crate::Precision;
 use crate::kernel_shape::KernelShape;
 use crate::rule::TracedRule;
@@ -90,18 +90,17 @@ impl GeneralSpec {
     }
 
     pub fn arrays(&self) -> FieldArrays {
-        let steps = |ShapeLayout { array, .. }| {
-            let [pitch, plane, first, stride] =
-                [array.pitch, array.plane, array.first, array.stride].map(u64::from);
+        let steps = |shape: usize| {
+            let PaddedArray { pitch, plane, first, stride } = self.layout.shapes[shape].array;
+            let [pitch, plane, first, stride] = [pitch, plane, first, stride].map(u64::from);
             ArraySteps { pitch, plane, first, stride }
         };
-        let ghosts = || ComparedGhosts { depth: self.layout.depth, fields: self.layout.exchanged.clone() };
         FieldArrays {
-            shapes: self.layout.shapes.map(steps),
+            shapes: std::array::from_fn(steps),
             precision: self.precision,
             fields: self.layout.fields,
             has_scratch: self.levels.most > 1 && !self.one_pass,
-            exchange_only: self.exchange_only.then(ghosts),
+            exchange_only: self.exchange_only.then(|| self.layout.footprint.clone()),
         }
     }
 

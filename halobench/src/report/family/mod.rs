@@ -20,7 +20,7 @@ pub const PATH: [Column; 9] = [
 pub const ROUTE: [Column; 8] =
     [Transport, Nic, MpiDevicePointers, GpuDirect, NicServiceLevel, NicTrafficClass, NicPkey, Registration];
 /// Columns that say how the grid is cut.
-pub const BLOCKS: [Column; 4] = [Chares, BlockW, BlockH, BlockD];
+pub const BLOCKS: [Column; 5] = [Chares, BlockW, BlockH, BlockD, Blocks];
 /// Times are per iteration, so a family may mix run lengths.
 pub const RUN_LENGTH: [Column; 2] = [Iters, Warmup];
 

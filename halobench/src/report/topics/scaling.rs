@@ -65,7 +65,7 @@ fn families<'a>(cases: &[&'a Case], changing: &[Column], growing: &[Column]) -> 
         asked_for.retain(|column| !found.contains(column));
         // Hosts and devices rise with the ranks; they split a family only where two layouts were both run.
         let axis = Axis {
-            columns: &[&[Ranks, Pes], changing].concat(),
+            columns: &[&[Ranks, Pes, ProcessGrid], changing].concat(),
             followers: &[found, &[Threads, Hosts, Devices, MpiLibrary]].concat(),
             unused_by_common: &asked_for,
             is_common: |setup| setup.is(Ranks, "1"),

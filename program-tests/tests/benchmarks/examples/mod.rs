@@ -11,6 +11,6 @@ pub fn example(name: &str, flags: &str) -> Launch {
     Launch::new(program(&format!("examples/{name}")), flags)
 }
 
-fn odd_rules(flags: &str) -> Launch {
+pub fn odd_rules(flags: &str) -> Launch {
     example("odd-rules", flags)
 }

@@ -112,7 +112,9 @@ fn a_job_in_which_no_halo_crosses_ranks_is_warned() {
     need!(Need::Mpi);
     let (remedy, slabs) = ("--block 19,23,64", "--block 37,23,16");
     for (flags, advice) in [
-        ("planar --engine plain-mpi".into(), Some(remedy)),
+        ("planar --engine plain-mpi".into(), None),
+        ("planar".into(), None),
+        ("planar --engine plain-mpi --block 37,23,32".into(), Some(remedy)),
         (format!("planar --engine plain-mpi {remedy}"), None),
         (format!("planar {slabs} --balancer rotate --balance-every 2 --reps 2"), Some(remedy)),
         ("0,0,0,0".into(), Some("run it on one rank")),

@@ -10,19 +10,24 @@ pub(crate) use parameters::{Batch, Divisor, GET_WORDS, PeTables, RANGES, WARPS, 
 pub(crate) use untimed::{CudaUntimed, reference_source, untimed_source};
 
 use crate::Precision;
+use crate::kernels::KernelSpec;
 
 pub(crate) const MAX_GRID_Y: u32 = 65_535;
 
 /// What every module begins with. Given the expression of a `NearestRule`, it defines the function `stencil`.
-pub(crate) fn shared_source(precision: Precision, stencil: Option<String>, measures_load: bool) -> String {
+pub(crate) fn shared_source(spec: &KernelSpec, stencil: Option<String>, measures_load: bool) -> String {
     let define = |expression: String| format!("#define STENCIL ({})", expression.replace('\n', " "));
     [
-        &format!("using real = {};", if precision == Precision::F32 { "float" } else { "double" }),
+        &format!(
+            "using real = {};",
+            if spec.arrays.precision == Precision::F32 { "float" } else { "double" }
+        ),
         &stencil.map_or_else(String::new, define),
         &format!("#define MEASURES_LOAD {measures_load}"),
         &parameters::constants(),
         include_str!("shared.cu"),
         &parameters::shared_assertions(),
+        &spec.conditions.cuda(),
     ]
     .join("\n")
 }

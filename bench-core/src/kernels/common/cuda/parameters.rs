@@ -2,7 +2,7 @@
 //! and so is an assertion of each structure's size.
 
 use bytemuck::{Pod, Zeroable};
-use halo_pattern::{Directions, Shape};
+use halo_pattern::{Direction, Directions, Shape};
 
 use crate::kernels::common::halos::MessageAddresses;
 use crate::kernels::common::hash::{KEY_STEP, KEYS_PER_SENDER};
@@ -27,6 +27,7 @@ pub(super) fn constants() -> String {
         ("THREADS", THREADS as usize),
         ("GET_WORDS", GET_WORDS as usize),
         ("MAX_FACES", MAX_FACES),
+        ("DIRECTIONS", Direction::COUNT),
         ("SHAPES", Shape::COUNT),
         ("FINDINGS_KEPT", FINDINGS_KEPT),
         ("COUNT_SHARDS", COUNT_SHARDS),

@@ -36,7 +36,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) reference(PARAMETER Refere
             return step < 0 ? step + (long long)box.size[axis] : step - (long long)box.size[axis];
           };
           const long long offset = wrapped(2, z, dz) * plane + wrapped(1, y, dy) * row + wrapped(0, x, dx);
-          return is_outside ? real(1) : launch.from[cell + field * volume + offset];
+          return is_outside ? (real)outside_value(field) : launch.from[cell + field * volume + offset];
         };
         real next[COUPLED_FIELDS];
         reference_cell(at, next);

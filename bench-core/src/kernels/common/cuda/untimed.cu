@@ -9,10 +9,9 @@ struct UntimedLaunch {
   InitialField start;
   ReferenceBox region;
   ArraySteps shapes[SHAPES];
-  // Of a run that only exchanges: the fields whose ghosts are compared, and the layers on each side of each axis.
-  const u32* exchanged;
-  u32 ghost_depth[3][2], exchanged_fields, exchange_only;
-  u64 fields;
+  // Null unless the run only exchanges: by coupled field and direction, the layers of ghosts along each axis.
+  const u32 (*footprint)[DIRECTIONS][3];
+  u32 fields, coupled_fields;
   SlotRange ranges[RANGES];
 };
 struct StartLaunch {
@@ -32,7 +31,8 @@ __device__ __forceinline__ u64 index_in(const InitialField& start, u32 field, u3
 }
 
 __device__ __forceinline__ real start_of(const InitialField& start, u32 field, u32 x, u32 y, u32 z) {
-  return start.noise ? real((mix(mix(start.seed) + index_in(start, field, x, y, z) + 1) >> 11) * 0x1p-53) : real(0);
+  const double noise = start.noise ? (mix(mix(start.seed) + index_in(start, field, x, y, z) + 1) >> 11) * 0x1p-53 : 0.0;
+  return (real)start_value(field, x, y, z, noise);
 }
 
 __device__ __forceinline__ u64 bits_of(double value) { return __double_as_longlong(value); }
@@ -91,14 +91,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) fill(PARAMETER UntimedLaun
   const ArraySteps& steps = launch.shapes[b.shape];
   const u64 array = blockIdx.z * steps.stride;
   each_value(steps, b, [&](bool is_own, u32 x, u32 y, u32 z, u64 at) {
-    const real value = is_own && blockIdx.z < launch.fields ? start_of(launch.start, blockIdx.z, x, y, z) : real(1);
+    const real value = is_own && blockIdx.z < launch.fields ? start_of(launch.start, blockIdx.z, x, y, z) : (real)outside_value(blockIdx.z);
     ((real*)b.field[0])[array + at] = ((real*)b.field[1])[array + at] = value;
   });
 }
 
 // With no update, every ghost that was received must hold what the last message carried.
 __device__ __forceinline__ void compare_ghosts(const UntimedLaunch& launch, const Block& b, u32 rounds, Comparison& found) {
-  const u32 field = launch.exchanged[blockIdx.z];
+  const u32 field = blockIdx.z;
   const ArraySteps& steps = launch.shapes[b.shape];
   const real* own_cells = (const real*)b.field[0] + field * steps.stride + steps.first;
   for (u32 left = b.receives; left; left &= left - 1) {
@@ -108,7 +108,7 @@ __device__ __forceinline__ void compare_ghosts(const UntimedLaunch& launch, cons
 #pragma unroll
     for (int axis = 0; axis < 3; axis++) {
       const int from = __ffs(left) - 1, is_low = towards(axis, 0) >> from & 1, is_high = towards(axis, 1) >> from & 1;
-      size[axis] = is_low || is_high ? launch.ghost_depth[axis][is_high] : b.size[axis];
+      size[axis] = is_low || is_high ? launch.footprint[field % launch.coupled_fields][from][axis] : b.size[axis];
       first[axis] = is_low ? -(long long)size[axis] : is_high ? (long long)b.size[axis] : 0;
     }
     auto in_grid = [&](int axis, long long place) {
@@ -131,7 +131,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) compare(PARAMETER UntimedL
   const ArraySteps& steps = launch.shapes[b.shape];
   const ReferenceBox& region = launch.region;
   const u32 field = blockIdx.z;
-  auto after = [&](u32 rounds) { return (const real*)b.field[launch.exchange_only ? 0 : rounds & 1] + field * steps.stride; };
+  auto after = [&](u32 rounds) { return (const real*)b.field[launch.footprint ? 0 : rounds & 1] + field * steps.stride; };
   const real *cells = after(chare.iteration), *earlier = after(chare.iteration + 1);
   Comparison found = {};
   each_value(steps, b, [&](bool is_own, u32 x, u32 y, u32 z, u64 at) {
@@ -140,7 +140,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) compare(PARAMETER UntimedL
     if (!region.cells) return;
     found.compare_value(cells[at], region.cells[field * region.volume() + region.index_of(launch.start, x, y, z)]);
   });
-  if (region.cells && blockIdx.z < launch.exchanged_fields) compare_ghosts(launch, b, chare.iteration, found);
+  if (region.cells && launch.footprint) compare_ghosts(launch, b, chare.iteration, found);
   found.add_to(launch.tables);
 }
 

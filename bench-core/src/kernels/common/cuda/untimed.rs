@@ -41,11 +41,9 @@ struct UntimedLaunch {
     start: InitialField,
     region: ReferenceBox,
     shapes: [ArraySteps; Shape::COUNT],
-    exchanged: u64,
-    ghost_depth: [[u32; 2]; 3],
-    exchanged_fields: u32,
-    exchange_only: u32,
-    fields: u64,
+    footprint: u64,
+    fields: u32,
+    coupled_fields: u32,
     ranges: [SlotRange; RANGES],
 }
 
@@ -76,7 +74,7 @@ pub(crate) struct CudaUntimed {
     /// The arrays in each of `Block.field`, and the groups of coupled fields.
     arrays: u32,
     groups: u32,
-    _exchanged: Buffer,
+    _footprint: Option<Buffer>,
 }
 
 impl CudaUntimed {
@@ -87,8 +85,9 @@ impl CudaUntimed {
         untimed: &CudaModule,
         reference: Option<&CudaModule>,
     ) -> Result<Arc<dyn UntimedKernels>> {
-        let (arrays, ghosts) = (&spec.arrays, spec.arrays.exchange_only.clone().unwrap_or_default());
-        let exchanged = upload(device, bytemuck::cast_slice(&ghosts.fields))?;
+        let arrays = &spec.arrays;
+        let layers = arrays.exchange_only.as_ref().map(|footprint| bytemuck::cast_slice(&footprint.layers));
+        let footprint = layers.map(|layers| upload(device, layers)).transpose()?;
         Ok(Arc::new(Self {
             fill: untimed.kernel("fill")?,
             compare: untimed.kernel("compare")?,
@@ -98,16 +97,14 @@ impl CudaUntimed {
             launch: UntimedLaunch {
                 start: spec.initial,
                 shapes: arrays.shapes,
-                exchanged: exchanged.address(),
-                ghost_depth: ghosts.depth,
-                exchanged_fields: ghosts.fields.len() as u32,
-                exchange_only: arrays.exchange_only.is_some().into(),
-                fields: arrays.fields.into(),
+                footprint: footprint.as_ref().map_or(0, Buffer::address),
+                fields: arrays.fields,
+                coupled_fields: spec.rule.coupled_fields(),
                 ..Zeroable::zeroed()
             },
             arrays: arrays.count(),
             groups: arrays.fields / spec.rule.coupled_fields(),
-            _exchanged: exchanged,
+            _footprint: footprint,
         }))
     }
 
@@ -144,7 +141,7 @@ impl UntimedKernels for CudaUntimed {
         region: ReferenceBox,
     ) -> Result<()> {
         let launch = UntimedLaunch { tables: PeTables::of(storage), region, ..self.launch };
-        self.on_chares(stream, &self.compare, launch.fields as u32, launch, ranges)
+        self.on_chares(stream, &self.compare, launch.fields, launch, ranges)
     }
 
     unsafe fn reference(&self, stream: &Stream, from: Option<u64>, to: ReferenceBox) -> Result<()> {
@@ -153,7 +150,7 @@ impl UntimedKernels for CudaUntimed {
         Ok(unsafe {
             match (from, &self.reference) {
                 (None, _) => {
-                    let grid = [thread_blocks_for(volume(to.size)), fields as u32, 1];
+                    let grid = [thread_blocks_for(volume(to.size)), fields, 1];
                     stream.launch_cuda(&self.fill_reference, grid, threads, &StartLaunch { start, to })
                 }
                 (Some(from), Some(kernel)) => {

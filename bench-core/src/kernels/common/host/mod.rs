@@ -6,4 +6,5 @@ pub(crate) mod real;
 pub(crate) mod reference;
 pub(crate) mod results;
 pub(crate) mod simd;
+mod start;
 pub(crate) mod untimed;

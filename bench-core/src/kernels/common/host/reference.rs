@@ -13,7 +13,8 @@ use halo_pattern::volume;
 
 use super::parts::{PART_CELLS, split_args};
 use super::real::Real;
-use crate::kernels::{InitialField, KernelSpec, ReferenceBox};
+use super::start::Start;
+use crate::kernels::{KernelSpec, ReferenceBox};
 use crate::rule::{Binary, NearestRule, Operation, Point, TracedRule};
 use crate::{Cells, Result};
 
@@ -56,7 +57,7 @@ struct Args {
 pub(super) struct Reference<T> {
     rule: Arc<TracedRule>,
     compiled: Option<Arc<dyn RowRule>>,
-    start: InitialField,
+    start: Start,
     fields: usize,
     precision: PhantomData<T>,
 }
@@ -66,7 +67,7 @@ impl<T: Real> Reference<T> {
         Self {
             rule: spec.rule.clone(),
             compiled: spec.stencil.clone().map(|stencil| stencil as _),
-            start: spec.initial,
+            start: Start::of(spec),
             fields: spec.arrays.fields as usize,
             precision: PhantomData,
         }
@@ -85,10 +86,10 @@ impl<T: Real> Reference<T> {
         Ok(stream.launch_host(&(self as _), bytemuck::cast_slice(&[args]), parts as usize)?)
     }
 
-    /// Fills `run` with a field's values from a cell on, along x. Outside the box they wrap, or are 1.
-    fn read(field: &[T], bounds: &ReferenceBox, [x, y, z]: [i64; 3], run: &mut [T]) {
-        let Some(row) = row_of(field, bounds, y, z) else { return run.fill(T::ONE) };
-        let (outside, mut done) = ([T::ONE], 0);
+    /// Fills `run` with a field's values from a cell on, along x. Outside the box they wrap, or are `outside`.
+    fn read(field: &[T], outside: T, bounds: &ReferenceBox, [x, y, z]: [i64; 3], run: &mut [T]) {
+        let Some(row) = row_of(field, bounds, y, z) else { return run.fill(outside) };
+        let (outside, mut done) = ([outside], 0);
         while done < run.len() {
             let from = within(bounds, 0, x + done as i64).map_or(&outside[..], |x| &row[x..]);
             let count = from.len().min(run.len() - done);
@@ -120,7 +121,13 @@ impl<T: Real> Reference<T> {
                 Operation::Binary(operation, a, b) => combine(a, b, operation),
                 Operation::Read(Point { field, offset }) => {
                     let cell = [0, 1, 2].map(|axis| first[axis] + i64::from(offset[axis]));
-                    Self::read(&group[field * cells..][..cells], bounds, cell, result);
+                    Self::read(
+                        &group[field * cells..][..cells],
+                        self.start.outside(field as u32),
+                        bounds,
+                        cell,
+                        result,
+                    );
                 }
                 Operation::Constant(bits) => result.fill(T::constant(f64::from_bits(bits))),
                 Operation::Unary(operation, a) => {
@@ -145,7 +152,7 @@ fn row_of<'a, T>(field: &'a [T], bounds: &ReferenceBox, y: i64, z: i64) -> Optio
     Some(&field[(within(bounds, 2, z)? * height + within(bounds, 1, y)?) * width..][..width])
 }
 
-/// One row of one field, by compiled code. `outside` is a row of ones.
+/// One row of one field, by compiled code. `outside` is a row of the value outside the grid.
 fn update_row(
     rule: &dyn RowRule,
     field: &[f64],
@@ -156,7 +163,7 @@ fn update_row(
 ) {
     let row = |dy, dz| row_of(field, bounds, y + dy, z + dz).unwrap_or(outside);
     let own = row(0, 0);
-    let ends = [-1, own.len() as i64].map(|x| within(bounds, 0, x).map_or(1.0, |x| own[x]));
+    let ends = [-1, own.len() as i64].map(|x| within(bounds, 0, x).map_or(outside[0], |x| own[x]));
     rule.reference_row(own, ends, [row(-1, 0), row(1, 0), row(0, -1), row(0, 1)], output);
 }
 
@@ -165,7 +172,8 @@ impl<T: Real> HostKernel for Reference<T> {
         let (&Args { to, from, rows_per_part }, _) = split_args(args);
         let ([width, height, depth], cells) = (to.size.map(|side| side as usize), volume(to.size) as usize);
         let (start, results, count) = (&self.start, &self.rule.results, rows_per_part as usize);
-        let (mut runs, outside) = (vec![[T::ONE; RUN]; self.rule.operations.len()], vec![1.0; width]);
+        let (mut runs, outside) =
+            (vec![[T::ONE; RUN]; self.rule.operations.len()], vec![start.outside(0); width]);
         for row in part * count..((part + 1) * count).min(height * depth) {
             let (y, z) = (row % height, row / height);
             // SAFETY: the launch's caller keeps both boxes, and each part writes only its own rows.
@@ -175,8 +183,7 @@ impl<T: Real> HostKernel for Reference<T> {
             if from == 0 {
                 for field in 0..self.fields {
                     for (x, cell) in output(field).iter_mut().enumerate() {
-                        let index = start.index_in(field as u32, to.global([x, y, z], start.grid));
-                        *cell = T::constant(start.value_at(index));
+                        *cell = start.value(field as u32, to.global([x, y, z], start.noise.grid));
                     }
                 }
                 continue;

@@ -12,10 +12,10 @@ use super::parts::{ChareKernel, ChareLauncher, Cut, PART_CELLS};
 use super::real::Real;
 use super::reference::Reference;
 use super::results::Comparison;
+use super::start::Start;
 use crate::kernels::common::arrays::FieldArrays;
-use crate::kernels::{
-    Block, Counts, InitialField, KernelSpec, ReferenceBox, SlotRange, Storage, UntimedKernels,
-};
+use crate::kernels::{Block, Counts, KernelSpec, ReferenceBox, SlotRange, Storage, UntimedKernels};
+use crate::rule::Footprint;
 use crate::{Precision, Result};
 
 pub(crate) fn build(spec: &KernelSpec) -> Arc<dyn UntimedKernels> {
@@ -27,7 +27,7 @@ pub(crate) fn build(spec: &KernelSpec) -> Arc<dyn UntimedKernels> {
 
 struct HostUntimed<T> {
     arrays: FieldArrays,
-    start: InitialField,
+    start: Start,
     /// The cells of the largest block.
     block_cells: u64,
     threads: u64,
@@ -38,7 +38,7 @@ impl<T: Real> HostUntimed<T> {
     fn new(spec: &KernelSpec) -> Self {
         Self {
             arrays: spec.arrays.clone(),
-            start: spec.initial,
+            start: Start::of(spec),
             block_cells: volume(spec.grid.block()),
             threads: spec.threads_per_pe(),
             reference: Arc::new(Reference::new(spec)),
@@ -57,7 +57,7 @@ impl<T: Real> HostUntimed<T> {
             units_per_chare: u64::from(self.arrays.fields) * shares,
             units_per_part: PART_CELLS.div_ceil(self.block_cells),
         };
-        let (arrays, start, storage) = (self.arrays.clone(), self.start, storage.clone());
+        let (arrays, start, storage) = (self.arrays.clone(), self.start.clone(), storage.clone());
         let chares = Chares::<T> { arrays, start, storage, shares, precision: PhantomData };
         ChareLauncher::new(Arc::new(chares)).launch(stream, cut, header, ranges)
     }
@@ -98,7 +98,7 @@ impl<T: Real> UntimedKernels for HostUntimed<T> {
 /// One PE's chares, to fill or to compare. A unit is a share of the rows of one field.
 struct Chares<T> {
     arrays: FieldArrays,
-    start: InitialField,
+    start: Start,
     storage: Arc<Storage>,
     shares: u64,
     precision: PhantomData<T>,
@@ -163,7 +163,7 @@ impl<T: Real> Chares<T> {
 
     /// A cell's place in the grid.
     fn global(&self, block: &Block, cell: [i64; 3]) -> [u32; 3] {
-        let grid = self.start.grid;
+        let grid = self.start.noise.grid;
         [0, 1, 2]
             .map(|axis| (i64::from(block.origin[axis]) + cell[axis]).rem_euclid(grid[axis].into()) as u32)
     }
@@ -181,21 +181,21 @@ impl<T: Real> Chares<T> {
         let values = |parity, nth| unsafe {
             std::slice::from_raw_parts_mut(self.array(block, parity, nth).add(first), end - first)
         };
-        let start = values(0, field);
-        start.fill(T::ONE);
+        let (start, outside) = (values(0, field), self.start.outside(field));
+        start.fill(outside);
         for cell in rows.map(|row| row_start(cells, row)) {
             let row = &mut start[steps.index(cell) - first..][..block.size[0] as usize];
-            let indices = self.start.index_in(field, self.global(block, cell))..;
-            indices.zip(row).for_each(|(index, value)| *value = T::constant(self.start.value_at(index)));
+            let [first_x, y, z] = self.global(block, cell);
+            (first_x..).zip(row).for_each(|(x, value)| *value = self.start.value(field, [x, y, z]));
         }
         values(1, field).copy_from_slice(start);
         if self.arrays.has_scratch {
-            (0..2).for_each(|parity| values(parity, self.arrays.fields + field).fill(T::ONE));
+            (0..2).for_each(|parity| values(parity, self.arrays.fields + field).fill(outside));
         }
     }
 
     fn compare(&self, unit: &Unit, rounds: u32, reference: &ReferenceBox, counts: &mut Counts) {
-        let (&Unit { block, field, .. }, grid) = (unit, self.start.grid);
+        let (&Unit { block, field, .. }, grid) = (unit, self.start.noise.grid);
         let (steps, cells) = (self.arrays.shapes[block.shape as usize], own_cells(block));
         // SAFETY: the run is over, so nothing writes the fields, and the caller keeps the reference.
         let row_at = |array: *const T, index: usize| unsafe {
@@ -206,40 +206,34 @@ impl<T: Real> Chares<T> {
         let mut found = Comparison::default();
         for cell in self.rows_of(unit, cells).map(|row| row_start(cells, row)) {
             let (row, first) = (row_at(last, steps.index(cell)), self.global(block, cell));
-            found.add_row(self.start.index_in(field, first), row, row_at(before, steps.index(cell)));
+            found.add_row(self.start.noise.index_in(field, first), row, row_at(before, steps.index(cell)));
             if reference.address != 0 {
                 let index = u64::from(field) * volume(reference.size) + reference.index(first, grid);
                 found.compare_row(row, row_at(reference.address as *const T, index as usize));
                 counts.cells_compared += row.len() as u64;
             }
         }
-        if let Some(ghosts) = &self.arrays.exchange_only
+        if let Some(footprint) = &self.arrays.exchange_only
             && reference.address != 0
-            && ghosts.fields.contains(&field)
         {
-            found.bad += self.compare_ghosts(unit, ghosts.depth, rounds, counts);
+            found.bad += self.compare_ghosts(unit, footprint, rounds, counts);
         }
         self.storage.add_comparison(found);
     }
 
     /// Returns how many differ from what the last messages of a run with no updates must have brought.
-    fn compare_ghosts(&self, unit: &Unit, depth: [[u32; 2]; 3], rounds: u32, counts: &mut Counts) -> u64 {
+    fn compare_ghosts(&self, unit: &Unit, footprint: &Footprint, rounds: u32, counts: &mut Counts) -> u64 {
         let &Unit { block, field, .. } = unit;
         let (steps, values) = (self.arrays.shapes[block.shape as usize], self.array(block, 0, field));
         let mut bad = 0;
         for from in block.receives().iter() {
-            let mut ghosts = own_cells(block);
-            for (axis, step) in from.steps().into_iter().enumerate().filter(|&(_, step)| step != 0) {
-                ghosts.size[axis] = depth[axis][usize::from(step > 0)];
-                ghosts.origin[axis] =
-                    if step > 0 { block.size[axis].into() } else { -i64::from(ghosts.size[axis]) };
-            }
+            let ghosts = footprint.ghosts(field, from, block.size);
             for [first, y, z] in self.rows_of(unit, ghosts).map(|row| row_start(ghosts, row)) {
                 for cell in (first..first + i64::from(ghosts.size[0])).map(|x| [x, y, z]) {
-                    let start = self.start.value_at(self.start.index_in(field, self.global(block, cell)));
+                    let start: T = self.start.value(field, self.global(block, cell));
                     // SAFETY: it is a ghost of the array, which nothing writes any more.
                     let ghost = unsafe { values.add(steps.index(cell)).read() };
-                    bad += u64::from(ghost.bits() != T::constant(start).bits_plus(rounds - 1).bits());
+                    bad += u64::from(ghost.bits() != start.bits_plus(rounds - 1).bits());
                     counts.cells_compared += 1;
                 }
             }

@@ -16,7 +16,7 @@ use crate::kernels::{
     DataflowLauncher, KernelSpec, Launcher, Modules, Program, SlotRange, Storage, Task, TimedKernels,
     UpdatePart,
 };
-use crate::{Failure, Precision, Result};
+use crate::{Failure, Result};
 
 #[derive(Clone)]
 struct CudaKernels {
@@ -52,7 +52,7 @@ pub(crate) fn compile(spec: &KernelSpec, fused: &FusedSpec, modules: &Modules) -
         &format!("#define PHASES {}", spec.dataflow_phases.unwrap_or(1)),
         &format!("#define UPDATE_BLOCKS {update_blocks}"),
         &format!("#define DATAFLOW_BLOCKS {dataflow_blocks}"),
-        &shared_source(Precision::F64, Some(fused.stencil.cuda()), spec.load_stride > 0),
+        &shared_source(spec, Some(fused.stencil.cuda()), spec.load_stride > 0),
         &parameters::constants(),
         include_str!("tables.cu"),
         &parameters::assertions(),

@@ -20,7 +20,7 @@ __device__ __forceinline__ bool find_piece(const ExchangeLaunch& launch, Piece& 
   return true;
 }
 
-// Returns the number of the piece's values, which is 0 past the end of a small block's message.
+// Returns the number of the piece's values, which is 0 past the end of a box that is not the largest.
 template <Way WAY>
 __device__ __forceinline__ u32 copy_piece(const Tables& t, const Message& m, u32 first, u32& sum) {
   if (first >= m.box.values) return 0;
@@ -55,7 +55,8 @@ __device__ __forceinline__ void unpack_piece(const ExchangeLaunch& launch) {
   const MessageAddresses& own = t.addresses[entry];
   const double* words =
       IS_LOCAL ? t.addresses[(size_t)own.neighbour_slot * t.directions + (from ^ 1)].readable[round & 1] : own.ghost[round & 1];
-  const Message m = {slot, from, blockIdx.y, round, t.shapes[b.shape].received[from], (u64*)words};
+  const ShapeLayout& layout = layout_of(t, b, blockIdx.y);
+  const Message m = {slot, from, blockIdx.y, round, layout.received[from], layout.places[from], (u64*)words};
   u32 sum;
   const u32 count = copy_piece<UNPACK>(t, m, piece.first, sum);
   if (!count) return;
@@ -67,7 +68,7 @@ __device__ __forceinline__ void unpack_piece(const ExchangeLaunch& launch) {
   const u64 sealed = m.seal_word(t);
   if (sealed != seal(sum, own.neighbour_id, from ^ 1, round))
     report(t, t.last_bad + entry, b, from, own.neighbour_id, t.exchanged[m.nth_field], round, sum, sealed);
-  atomicAdd(counts(t).seals_checked + (m.nth_field > 0), 1ull);
+  atomicAdd(counts(t).seals_checked + m.is_later_field(), 1ull);
 }
 
 // From the neighbours on this PE, where their messages lie.

@@ -35,8 +35,8 @@ impl GeneralLauncher {
             (&program.general, &program.general.layout, spec.messages.stride());
         let mut first_piece = [0; Direction::COUNT + 1];
         for from in Directions::ALL.iter().map(Direction::index) {
-            first_piece[from + 1] =
-                first_piece[from] + layout.shapes[0].received[from].values.div_ceil(PIECE_VALUES);
+            let largest = (0..layout.kinds).map(|kind| layout.of_kind(kind, 0).received[from].values).max();
+            first_piece[from + 1] = first_piece[from] + largest.unwrap_or(0).div_ceil(PIECE_VALUES);
         }
         let last_unpacking =
             storage.blocks.iter().rposition(|block| !(block.receives() & block.remote()).is_empty());

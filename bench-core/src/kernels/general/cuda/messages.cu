@@ -31,14 +31,22 @@ struct Index {
   __device__ void advance(bool leaves_row, bool leaves_plane) { now += step + (leaves_row ? next_row : 0) + (leaves_plane ? next_plane : 0); }
 };
 
-// One field of one chare's message.
+// One field of one chare's message. Its box is empty if the message does not carry that field.
+// With one kind of field, a set is a field and its place is known, so the kernels load none.
 struct Message {
   u32 slot, direction, nth_field, round;
   const MessageBox& box;
+  const FieldPlace& place;
   u64* words;
 
-  __device__ Bits* values() const { return (Bits*)(words + (size_t)nth_field * box.field_words); }
-  __device__ u64& seal_word(const Tables& t) const { return words[t.exchanged_fields * box.field_words + nth_field]; }
+  __device__ size_t first_word() const { return (size_t)(nth_field / KINDS) * box.set_words + (KINDS == 1 ? 0 : place.first_word); }
+  __device__ bool is_later_field() const { return KINDS == 1 ? nth_field > 0 : first_word() > 0; }
+  // No two values of a message have the same.
+  __device__ u64 first_key() const { return seal_key(KINDS == 1 ? nth_field * box.values : 2 * (u32)first_word()); }
+  __device__ Bits* values() const { return (Bits*)(words + first_word()); }
+  __device__ u64& seal_word(const Tables& t) const {
+    return words[KINDS == 1 ? t.exchanged_fields * box.set_words + nth_field : place.first_seal + nth_field / KINDS * place.set_seals];
+  }
 };
 
 enum Way { PACK, UNPACK };
@@ -51,7 +59,7 @@ __device__ __forceinline__ u32 copy_values(const Tables& t, const Message& m, co
   Bits* const cells = (Bits*)array_of(t, b, m.round, t.exchanged[m.nth_field]) + m.box.first;
   Bits* const values = m.values();
   const Bits added = WAY == PACK && t.exchange_only ? m.round : 0;
-  const u64 first_key = seal_key(m.nth_field * m.box.values);
+  const u64 first_key = m.first_key();
   __builtin_assume(__isGlobal(cells));
   __builtin_assume(__isGlobal(values));
   const u32 lane = threadIdx.x % 32;
@@ -104,7 +112,8 @@ __device__ __forceinline__ bool add_to_checksum(const Tables& t, const Message& 
 
 __device__ __forceinline__ Message outgoing(const Tables& t, u32 slot, u32 direction, u32 nth_field, u32 round) {
   u64* words = (u64*)t.addresses[(size_t)slot * t.directions + direction].send[round & 1];
-  return {slot, direction, nth_field, round, t.shapes[t.blocks[slot].shape].sent[direction], words};
+  const ShapeLayout& layout = layout_of(t, t.blocks[slot], nth_field);
+  return {slot, direction, nth_field, round, layout.sent[direction], layout.places[direction ^ 1], words};
 }
 
 // Every lane of a warp calls this, with the checksum of what it packed of the warp's `count` values.

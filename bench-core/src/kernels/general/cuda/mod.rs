@@ -1,6 +1,6 @@
 //! Compiling the general path's CUDA kernels.
 //!
-//! There are two modules. The one that moves messages depends only on the precision. The one that applies
+//! There are two modules. The one that moves messages depends on the precision and on the kinds of field. The one that applies
 //! the rule is specialised for it, but not for the sizes of blocks or the number of groups of fields.
 
 mod launcher;
@@ -45,8 +45,9 @@ struct RuleKernels {
 }
 
 /// What comes ahead of the kernels in both modules. `shared` is from [`shared_source`].
-fn preamble(shared: String) -> String {
-    [&shared, &parameters::constants(), include_str!("tables.cu"), &parameters::assertions()].join("\n")
+fn preamble(shared: String, general: &GeneralSpec) -> String {
+    [&shared, &parameters::constants(&general.layout), include_str!("tables.cu"), &parameters::assertions()]
+        .join("\n")
 }
 
 impl RuleKernels {
@@ -57,7 +58,7 @@ impl RuleKernels {
         let stencil =
             spec.stencil.as_ref().filter(|_| rule.form == Form::Stencil).map(|stencil| stencil.cuda());
         let source = [
-            &preamble(shared_source(general.precision, stencil, spec.load_stride > 0)),
+            &preamble(shared_source(spec, stencil, spec.load_stride > 0), general),
             &format!("#define DIMENSIONS {}", rule.dimensions),
             &Schedule::plain(rule).function("rule"),
             &reference_source(rule),
@@ -72,7 +73,7 @@ pub(crate) fn compile(spec: &KernelSpec, general: &GeneralSpec, modules: &Module
     let device = &modules.device;
     let rule = (!general.exchange_only).then(|| RuleKernels::compile(spec, general, modules)).transpose()?;
     let source = [
-        &preamble(shared_source(general.precision, None, false)),
+        &preamble(shared_source(spec, None, false), general),
         include_str!("messages.cu"),
         include_str!("exchange.cu"),
         &untimed_source(),
@@ -82,7 +83,7 @@ pub(crate) fn compile(spec: &KernelSpec, general: &GeneralSpec, modules: &Module
     let compiled = Compiled {
         general: general.clone(),
         multiprocessors: device.info()?.multiprocessors as u32,
-        shapes: upload(device, bytemuck::bytes_of(&general.layout.shapes))?,
+        shapes: upload(device, bytemuck::cast_slice(&general.layout.shapes))?,
         exchanged: upload(device, bytemuck::cast_slice(&general.layout.exchanged))?,
         pack: module.kernel("pack")?,
         get: module.kernel("get")?,

@@ -6,7 +6,7 @@ use halo_pattern::Direction;
 
 use crate::kernels::SlotRange;
 use crate::kernels::common::cuda::{Divisor, PeTables, RANGES, size_assertions};
-use crate::kernels::general::{Levels, MessageBox, PaddedArray, ShapeLayout};
+use crate::kernels::general::{FieldPlace, GeneralLayout, Levels, MessageBox, PaddedArray, ShapeLayout};
 
 /// The values of a message that a lane has in flight.
 const AT_ONCE: u32 = 8;
@@ -25,9 +25,9 @@ pub(super) enum Share {
     InteriorChares,
 }
 
-pub(super) fn constants() -> String {
+pub(super) fn constants(layout: &GeneralLayout) -> String {
     let numbers = [
-        ("DIRECTIONS", Direction::COUNT as u32),
+        ("KINDS", layout.kinds),
         ("AT_ONCE", AT_ONCE),
         ("PIECE_VALUES", PIECE_VALUES),
         ("EXCHANGE_BLOCKS", EXCHANGE_BLOCKS),
@@ -39,7 +39,7 @@ pub(super) fn constants() -> String {
 }
 
 pub(super) fn assertions() -> String {
-    size_assertions!(PaddedArray, MessageBox, ShapeLayout, Levels, Tables, Tiling)
+    size_assertions!(PaddedArray, MessageBox, FieldPlace, ShapeLayout, Levels, Tables, Tiling)
         + &size_assertions!(ExchangeLaunch, PassLaunch)
 }
 

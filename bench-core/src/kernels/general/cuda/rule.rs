@@ -167,7 +167,7 @@ mod tests {
 
     #[test]
     fn every_schedule_gives_each_operation_the_same_operands() {
-        let stars = (1..=8).flat_map(|radius| [false, true].map(|corners| star(3, radius, corners)));
+        let stars = (1..=8).flat_map(|radius| [false, true].map(|corners| star(3, [radius; 3], corners)));
         for rule in stars.chain([TracedRule::of(&SevenPoint, crate::rule::Form::Jacobi)]) {
             let plain = column(&Schedule::plain(&rule), 3);
             for keep in [Keep::Cells, Keep::PartialResults] {
@@ -178,7 +178,8 @@ mod tests {
 
     #[test]
     fn a_star_keeps_one_partial_sum_for_each_plane_unless_that_is_too_many() {
-        let carried = |radius, corners, most| Schedule::streamed(&star(3, radius, corners), most).carried();
+        let carried =
+            |radius, corners, most| Schedule::streamed(&star(3, [radius; 3], corners), most).carried();
         assert_eq!([carried(1, true, 32), carried(4, false, 32), carried(8, true, 32)], [2, 8, 16]);
         assert_eq!(carried(8, true, 15), 0);
     }

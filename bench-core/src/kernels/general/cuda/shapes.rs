@@ -174,7 +174,7 @@ mod tests {
     fn for_each_kernel(mut visit: impl FnMut(&Shapes)) {
         let stars = (1..=8).flat_map(|radius| {
             [(2, false), (2, true), (3, false), (3, true)]
-                .map(|(axes, corners)| (star(axes, radius, corners), 1))
+                .map(|(axes, corners)| (star(axes, [radius; 3], corners), 1))
         });
         let crosses = [TracedRule::of(&FivePoint, Form::Jacobi), TracedRule::of(&SevenPoint, Form::Jacobi)];
         let crosses = crosses.iter().flat_map(|rule| (1..=16).map(|levels| (rule.clone(), levels)));

@@ -5,11 +5,15 @@ struct PaddedArray {
   u32 pitch, plane, first, stride;
 };
 struct MessageBox {
-  u32 first, size[3], values, field_words, pieces, words;
+  u32 first, size[3], values, set_words, pieces, words;
+};
+struct FieldPlace {
+  u32 first_word, first_seal, set_seals;
 };
 struct ShapeLayout {
   PaddedArray array;
   MessageBox sent[DIRECTIONS], received[DIRECTIONS];
+  FieldPlace places[DIRECTIONS];
 };
 struct Levels {
   u32 most, short_rounds[2][2];
@@ -20,8 +24,8 @@ struct Levels {
 };
 
 struct Tables : PeTables {
-  const ShapeLayout* shapes;
-  const u32* exchanged;  // the field that is a message's nth
+  const ShapeLayout* shapes;  // by kind of field, and by shape
+  const u32* exchanged;  // the fields that any message carries
   u64* tallies;          // see `add_to_checksum`
   u32 directions;        // the entries for each slot, in the tables that go by direction
   u32 fields, exchanged_fields, sealed, exchange_only, load_stride;
@@ -52,6 +56,11 @@ struct PassLaunch {
 };
 
 __device__ __forceinline__ u32 remote_directions(const Block& b) { return (b.receives | b.sends) & ~b.local; }
+
+// The boxes of the nth exchanged field.
+__device__ __forceinline__ const ShapeLayout& layout_of(const Tables& t, const Block& b, u32 nth_field) {
+  return t.shapes[nth_field % KINDS * SHAPES + b.shape];
+}
 
 // A field's padded array, as it is after some rounds.
 __device__ __forceinline__ real* array_of(const Tables& t, const Block& b, u32 rounds, u32 field) {

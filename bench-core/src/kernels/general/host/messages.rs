@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use halo_pattern::Directions;
+use halo_pattern::{Direction, Directions};
 
 use super::boxes::Piece;
 use super::{HostChares, Unit};
@@ -21,32 +21,42 @@ const LEAST_STREAMED_WORDS: usize = 64;
 type PieceCopy = MaybeUninit<[u64; HOST_PIECE_VALUES as usize]>;
 
 /// Where a piece lies in its message.
-struct Place {
-    /// Among the message's fields, and among the run's.
-    nth: u32,
+struct Place<'a> {
+    /// Among the run's.
     field: u32,
-    /// In the field's box.
+    /// The field's box in the block that sends the message, and in the one that receives it.
+    sent: &'a MessageBox,
+    received: &'a MessageBox,
+    /// In that box.
     values: Range<usize>,
     words: Range<usize>,
     seal: usize,
 }
 
 impl<T: Real> HostChares<T> {
-    /// Calls `visit` for each of the unit's pieces of a message.
+    /// Calls `visit` for each of the unit's pieces of a message that comes from this direction, or goes in the
+    /// opposite one.
     #[inline(always)]
-    fn each_piece(&self, unit: &Unit, message: &MessageBox, mut visit: impl FnMut(Place)) {
-        let exchanged = &self.general.layout.exchanged;
-        let (fields, in_group) = (exchanged.len() as u32, exchanged.len() as u32 / self.general.groups());
-        for nth in unit.group * in_group..(unit.group + 1) * in_group {
-            for piece in unit.share_of(message.pieces) {
+    fn each_piece(&self, unit: &Unit, from: Direction, mut visit: impl FnMut(Place)) {
+        let (layout, in_group) = (&self.general.layout, self.exchanged_in_group);
+        for index in 0..in_group {
+            let nth = unit.group * in_group + index;
+            let (set, kind) = if layout.kinds == 1 { (nth, 0) } else { (unit.group, index) };
+            let shape = layout.of_kind(kind, unit.block.shape as usize);
+            let (sent, received) = (&shape.sent[from.opposite().index()], &shape.received[from.index()]);
+            let place = &shape.places[from.index()];
+            for piece in unit.share_of(received.pieces) {
                 let first = piece * HOST_PIECE_VALUES;
-                let values = first as usize..message.values.min(first + HOST_PIECE_VALUES) as usize;
+                let values = first as usize..received.values.min(first + HOST_PIECE_VALUES) as usize;
                 let word = |value: usize| {
-                    (nth * message.field_words) as usize + (value * size_of::<T>()).div_ceil(8)
+                    (set * received.set_words + place.first_word) as usize
+                        + (value * size_of::<T>()).div_ceil(8)
                 };
-                let (words, seal) =
-                    (word(values.start)..word(values.end), message.seal_word(fields, nth, piece));
-                visit(Place { nth, field: exchanged[nth as usize], values, words, seal });
+                let (words, seal) = (
+                    word(values.start)..word(values.end),
+                    (place.first_seal + set * place.set_seals + piece) as usize,
+                );
+                visit(Place { field: layout.exchanged[nth as usize], sent, received, values, words, seal });
             }
         }
     }
@@ -58,12 +68,9 @@ impl<T: Real> HostChares<T> {
         let salt = if general.exchange_only { next } else { 0 };
         let mut own_copy = PieceCopy::uninit();
         for towards in block.sends().iter() {
-            let (cells, message) = (
-                &shape.sent[towards.index()],
-                self.storage.send_address(unit.slot, towards, next) as *mut u64,
-            );
+            let message = self.storage.send_address(unit.slot, towards, next) as *mut u64;
             // SAFETY: the piece and its seal are in the message, and its box is in the chare's padded array.
-            self.each_piece(unit, cells, |place| unsafe {
+            self.each_piece(unit, towards.opposite(), |place| unsafe {
                 let (in_message, words) = (message.add(place.words.start), place.words.len());
                 // A piece that is streamed is first gathered and summed in the cache.
                 let streams = self.streams_messages && !in_place && words >= LEAST_STREAMED_WORDS;
@@ -73,7 +80,8 @@ impl<T: Real> HostChares<T> {
                 }
                 if !in_place {
                     let array = self.array(block, arrays, place.field);
-                    Piece { array, steps: &shape.array, cells, dense: dense.cast() }.pack(place.values, salt);
+                    Piece { array, steps: &shape.array, cells: place.sent, dense: dense.cast() }
+                        .pack(place.values, salt);
                 }
                 if general.layout.sealed {
                     let sum = checksum(dense, place.words.start, words);
@@ -96,7 +104,7 @@ impl<T: Real> HostChares<T> {
         let (sealed, mut own_copy) = (general.layout.sealed, PieceCopy::uninit());
         for from in (directions & block.receives()).iter() {
             let Some(listed) = storage.listed(slot, from) else { continue };
-            let (cells, is_local) = (&shape.received[from.index()], block.local().contains(from));
+            let is_local = block.local().contains(from);
             let ghost = listed.ghost[round as usize % 2] as *mut u64;
             let message = match is_local {
                 true => storage.readable_address(listed.neighbour_slot, from.opposite(), round) as *mut u64,
@@ -105,7 +113,7 @@ impl<T: Real> HostChares<T> {
             // SAFETY: as in `pack`. Under a policy with no gate, another thread may be packing a message on this
             // PE. That is the deliberate race, and a data race in Rust's terms; the words are only ever used as
             // cells and seals. They are read once, so that the check sees what the ghosts get.
-            self.each_piece(unit, cells, |place| unsafe {
+            self.each_piece(unit, from, |place| unsafe {
                 let (mut dense, words) = (message.add(place.words.start), place.words.len());
                 if is_local && sealed {
                     // The simulator gives every message a ghost buffer, for its witness to read.
@@ -133,13 +141,13 @@ impl<T: Real> HostChares<T> {
                             ReadSeal { sum, sealed: found },
                         );
                     }
-                    let is_first = u64::from(place.nth == 0 && place.values.start == 0);
+                    let is_first = u64::from(place.words.start == 0);
                     counts.messages_checked += is_first;
                     counts.later_seals_checked += 1 - is_first;
                 }
                 counts.local_words += u64::from(is_local) * (words as u64 + u64::from(sealed));
                 let array = self.array(block, arrays, place.field);
-                Piece { array, steps: &shape.array, cells, dense: dense.cast() }
+                Piece { array, steps: &shape.array, cells: place.received, dense: dense.cast() }
                     .unpack(place.values, is_local && self.streams_messages);
             });
         }
@@ -155,17 +163,13 @@ impl<T: Real> HostChares<T> {
             let from = storage.send_address(unit.slot, towards, next) as *const u64;
             let to = storage.readable_address(unit.slot, towards, next) as *mut u64;
             // SAFETY: both are messages of this direction, in the storage.
-            self.each_piece(
-                unit,
-                &layout.shapes[block.shape as usize].sent[towards.index()],
-                |place| unsafe {
-                    to.add(place.words.start)
-                        .copy_from_nonoverlapping(from.add(place.words.start), place.words.len());
-                    if layout.sealed {
-                        to.add(place.seal).write(from.add(place.seal).read());
-                    }
-                },
-            );
+            self.each_piece(unit, towards.opposite(), |place| unsafe {
+                to.add(place.words.start)
+                    .copy_from_nonoverlapping(from.add(place.words.start), place.words.len());
+                if layout.sealed {
+                    to.add(place.seal).write(from.add(place.seal).read());
+                }
+            });
         }
     }
 }

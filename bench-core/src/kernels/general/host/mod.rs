@@ -66,9 +66,7 @@ impl HostKernels {
         let (general, threads) = (&self.general, spec.threads_per_pe());
         let (layout, groups) = (&general.layout, u64::from(general.groups()));
         let group_cells = volume(spec.grid.block()) * u64::from(general.rule.coupled_fields());
-        let message_values =
-            layout.reads.iter().map(|from| u64::from(layout.shapes[0].received[from.index()].values));
-        let ghost_cells = message_values.sum::<u64>() * layout.exchanged.len() as u64 / groups;
+        let ghost_cells = layout.values(0, layout.reads) / groups;
         let overflows = |pe_bytes: u64| pe_bytes * u64::from(spec.pes_per_rank) > self.cache_bytes;
         let streaming =
             overflows(storage.field_bytes()) && layout.arrays_bytes(0) / groups >= LEAST_STREAMED_BYTES;
@@ -105,6 +103,7 @@ impl HostKernels {
             general: general.clone(),
             rule: self.rule.clone(),
             storage: storage.clone(),
+            exchanged_in_group: layout.exchanged.len() as u32 / general.groups(),
             streaming,
             streams_messages,
             one_pass,
@@ -195,6 +194,8 @@ struct HostChares<T> {
     general: GeneralSpec,
     rule: Arc<dyn HostRule>,
     storage: Arc<Storage>,
+    /// The fields of each group that any message carries.
+    exchanged_in_group: u32,
     /// Whether a round's last level is written past the cache.
     streaming: bool,
     /// The same for the messages that are packed, and for the ghosts that gets fill.

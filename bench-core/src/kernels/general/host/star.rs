@@ -1,34 +1,38 @@
 //! The host's tiles for the rule `star`.
 
+use std::mem::MaybeUninit;
+
 use super::sweep::{HostRule, ROWS, SweepBox, TileRule, sweep};
 use crate::Precision;
 use crate::kernels::common::host::simd::Vector;
 use crate::rule::{Binary, Form, TracedRule};
 
-/// A radius of 8 in 3D, with corners.
-const MOST_POINTS: usize = 69;
+/// The largest radius in 3D, with corners.
+const MOST_POINTS: usize = 1 + 6 * 32 + 20;
 
 pub(super) struct Star {
     points: Vec<[isize; 3]>,
-    /// Whether it reads every cell within a distance of 1.
+    /// Whether it is the 9-point rule in x and y, or the 27-point rule.
     is_cube: bool,
 }
 
 impl Star {
     pub fn new(rule: &TracedRule) -> Self {
         let points = rule.points().map(|point| point.offset.map(|step| step as isize)).collect();
-        Self { points, is_cube: rule.form == Form::Star { radius: 1, corners: true } }
+        Self { points, is_cube: matches!(rule.form, Form::Star { radii: [1, 1, 0 | 1], corners: true }) }
     }
 }
 
 impl HostRule for Star {
     unsafe fn sweep(&self, precision: Precision, cells: &SweepBox) {
         let [pitch, plane, _] = cells.input_steps.map(|step| step as isize);
-        let mut offsets = [0; MOST_POINTS];
+        let mut offsets = [const { MaybeUninit::uninit() }; MOST_POINTS];
         for (offset, [dx, dy, dz]) in offsets.iter_mut().zip(&self.points) {
-            *offset = dz * plane + dy * pitch + dx;
+            offset.write(dz * plane + dy * pitch + dx);
         }
-        let (offsets, weight) = (&offsets[..self.points.len()], 1.0 / self.points.len() as f64);
+        // SAFETY: each point's offset was written above.
+        let offsets = unsafe { &*(&raw const offsets[..self.points.len()] as *const [isize]) };
+        let weight = 1.0 / self.points.len() as f64;
         let (outer, dimensions) = (cells.outer_axis(), if cells.reach[2][0] > 0 { 3 } else { 2 });
         // Whole tiles of a cube, whose rows lie along the axis that its sum goes through last.
         let shared =

@@ -82,10 +82,13 @@ impl Engine for Dataflow {
                 "this halo: it has kernels only for one-deep faces of one f64 field, with an update",
             ),
             (
-                *problem.pattern.halo() != Halo::uniform(problem.dimensions, 1),
-                "a stencil such as upwind: its counters assume traffic both ways",
+                problem.pattern.halo().reads() != Halo::uniform(problem.dimensions, 1).reads(),
+                "a stencil such as upwind: its counters assume traffic both ways along every axis",
             ),
-            (balancing.imbalance > 0, "--imbalance: its one launch does each update once"),
+            (
+                balancing.repeats_updates(problem),
+                "--imbalance or --work: its one launch does each update once",
+            ),
             (execution.bundles, "--coalesce on: none of its messages leaves the PE"),
             (!checks.lag.delay.is_zero(), "--lag: no scheduler stands between its gets and the device"),
         ];

@@ -31,13 +31,17 @@ const LINE: usize = 8;
 const PLANES_2D: usize = 4;
 const PLANES_3D: usize = 2;
 
+/// With more levels, a thread's ring would take hundreds of megabytes.
+const MOST_LEVELS_3D: u32 = 16;
+
 thread_local! {
     static SCRATCH: RefCell<(Ring, Vec<Outgoing>)> = RefCell::default();
 }
 
 /// Whether the host runs rounds of this many levels with this kernel.
 pub(crate) fn is_one_pass(rule: &TracedRule, precision: Precision, levels: u32) -> bool {
-    levels > 1 && rule.form == Form::Jacobi && precision == Precision::F64
+    let fits = rule.dimensions == 2 || levels <= MOST_LEVELS_3D;
+    levels > 1 && fits && rule.form == Form::Jacobi && precision == Precision::F64
 }
 
 /// How a run's blocks are cut for the one-pass kernel.
@@ -100,7 +104,7 @@ impl<T: Real> HostChares<T> {
                     start as usize..(start + sides[axis]) as usize
                 });
                 let values = self.storage.send_address(unit.slot, towards, round + 1) as *mut f64;
-                Outgoing::new(values.wrapping_add((field * message.field_words) as usize), &sent, &cells)
+                Outgoing::new(values.wrapping_add((field * message.set_words) as usize), &sent, &cells)
             }));
             let tile = Tile {
                 input: corner_after(round),
