@@ -26,7 +26,7 @@ from reframe.core.builtins import (
 from reframe.core.exceptions import SanityError
 
 OUT = "acceptance"
-MOST_LINES_SHOWN = 20
+MAX_LINES_SHOWN = 20
 
 SHELL_WORD = re.compile(r"""(?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+""")
 LAUNCHER = re.compile(r"srun|mpirun.*|mpiexec.*|orterun|prterun")
@@ -217,7 +217,7 @@ class HalobenchAcceptance(rfm.RunOnlyRegressionTest):
             return json.loads(Path(self.stagedir, OUT, "summary.json").read_bytes())
         except (OSError, ValueError):
             stderr = Path(self.stagedir, self.job.stderr).read_text(errors="replace")
-            last = "\n".join(stderr.splitlines()[-MOST_LINES_SHOWN:])
+            last = "\n".join(stderr.splitlines()[-MAX_LINES_SHOWN:])
             raise SanityError(f"the sweep left no verdict: {last}") from None
 
     @sanity_function
@@ -229,8 +229,8 @@ class HalobenchAcceptance(rfm.RunOnlyRegressionTest):
             lines = [it["line"] for it in machine["culprits"]]
         else:
             lines = machine["doubts"]
-        if (rest := len(lines) - MOST_LINES_SHOWN) > 0:
-            lines[MOST_LINES_SHOWN:] = [f"... and {rest} more, in {OUT}/summary.json."]
+        if (rest := len(lines) - MAX_LINES_SHOWN) > 0:
+            lines[MAX_LINES_SHOWN:] = [f"... and {rest} more, in {OUT}/summary.json."]
         # Older releases of halobench write no headline.
         headline = machine.get("headline", f"{machine['verdict'].upper()}: see below.")
         raise SanityError("\n".join([headline, *lines]))

@@ -35,23 +35,23 @@ struct Entry {
     name: &'static str,
     kind: Kind,
     rows: u8,
-    usual: &'static str,
+    unstated: &'static str,
     has_default: bool,
 }
 
 const fn column(name: &'static str, kind: Kind, rows: u8) -> Entry {
-    Entry { name, kind, rows, usual: "", has_default: false }
+    Entry { name, kind, rows, unstated: "", has_default: false }
 }
 
 impl Entry {
     /// The value that goes without saying when a case is described. An empty cell is still unknown.
-    const fn usually(self, usual: &'static str) -> Self {
-        Self { usual, ..self }
+    const fn unstated(self, unstated: &'static str) -> Self {
+        Self { unstated, ..self }
     }
 
     /// The same, and also what a row that lacks the value ran with. An option that is added after a release needs this.
-    const fn default(self, usual: &'static str) -> Self {
-        Self { usual, has_default: true, ..self }
+    const fn default(self, unstated: &'static str) -> Self {
+        Self { unstated, has_default: true, ..self }
     }
 }
 
@@ -130,19 +130,19 @@ transport_list::with_transports! {
         /// The commit that the program was built from.
         Commit = column("commit", Text, JOB | PAIR),
         /// The number of hosts.
-        Hosts = column("hosts", Whole, ALL).usually("1"),
+        Hosts = column("hosts", Whole, ALL).unstated("1"),
         /// Rank 0's RDMA device, port and GID index; in a rank's row, its own.
         Nic = column("nic", Text, JOB | RANK),
         /// A Charm++ log's start-up lines, less those that all the logs share. Runs that differ in it are not pooled, but
         /// `compare` matches them and names the difference.
-        Runtime = column("log_runtime", Text, HALOBENCH).usually("usual"),
+        Runtime = column("log_runtime", Text, HALOBENCH).unstated("usual"),
     }
     configuration {
         /// The program.
         Benchmark = column("benchmark", Keyword, JOB | PAIR),
         /// A Charm++ log's title, its `CharmLB>` lines and any setting that no other column holds. Runs that differ in it
         /// are different experiments.
-        LogSettings = column("log_settings", Text, HALOBENCH).usually("none"),
+        LogSettings = column("log_settings", Text, HALOBENCH).unstated("none"),
         /// The grid's width.
         GridW = column("grid_w", Whole, JOB),
         /// The grid's height.
@@ -154,17 +154,17 @@ transport_list::with_transports! {
         /// The PEs of all ranks.
         Pes = column("pes", Whole, JOB),
         /// The distinct GPUs, or hosts.
-        Devices = column("devices", Whole, JOB).usually("1"),
+        Devices = column("devices", Whole, JOB).unstated("1"),
         /// The host device's threads in a rank.
         Threads = column("threads", Whole, JOB | RANK),
         /// `--engine`.
-        Engine = column("engine", Keyword, JOB).usually("batched"),
+        Engine = column("engine", Keyword, JOB).unstated("batched"),
         /// The streams of each chare, where it has its own; see `-s`.
         Streams = column("streams", Whole, JOB),
         /// `-f`.
-        Nonblocking = column("nonblocking", Whole, JOB).usually("0"),
+        Nonblocking = column("nonblocking", Whole, JOB).unstated("0"),
         /// The rule's name.
-        Stencil = column("stencil", Keyword, JOB).usually("jacobi"),
+        Stencil = column("stencil", Keyword, JOB).unstated("jacobi"),
         /// `--radius`; the largest, if axes differ.
         Radius = column("radius", Whole, JOB).default("1"),
         /// The radius of each axis, such as `3x3x0`, or `equal`.
@@ -184,7 +184,7 @@ transport_list::with_transports! {
         /// The reuse policy, or `staged`; `none` under `plain-mpi`.
         Reuse = column("reuse", Keyword, JOB),
         /// The paths in use between ranks, joined by `+`, or `none`.
-        Transport = column("transport", Keyword, ALL).usually("none"),
+        Transport = column("transport", Keyword, ALL).unstated("none"),
         /// `--mpi-device-pointers`: 0 for `auto`, 1 for `on`, or `off`.
         MpiDevicePointers = column("mpi_device_pointers", Setting, JOB | PAIR).default("0"),
         /// `--gpudirect`.
@@ -196,7 +196,7 @@ transport_list::with_transports! {
         /// `--nic-pkey`; empty unless given.
         NicPkey = column("nic_pkey", Setting, JOB | PAIR),
         /// `--registration`; `none` under `plain-mpi`.
-        Registration = column("registration", Keyword, JOB | PAIR).usually("pool"),
+        Registration = column("registration", Keyword, JOB | PAIR).unstated("pool"),
         /// `--registration-limit`.
         RegistrationLimit = column("registration_limit", Whole, JOB),
         /// Whether messages travelled in bundles: `on` or `off`. The first release had none.
@@ -231,7 +231,7 @@ transport_list::with_transports! {
         /// `--window`.
         Window = column("window", Whole, PAIR),
         /// `--map`.
-        Map = column("map", Keyword, JOB).usually("compact"),
+        Map = column("map", Keyword, JOB).unstated("compact"),
         /// `--imbalance`.
         Imbalance = column("imbalance", Whole, JOB | RANK).default("0"),
         /// `--balancer`.
@@ -239,31 +239,31 @@ transport_list::with_transports! {
         /// `--balance-every`.
         BalanceEvery = column("balance_every", Whole, JOB).default("10"),
         /// `--periodic`: 1 if any axis wraps.
-        Periodic = column("periodic", Whole, JOB).usually("0"),
+        Periodic = column("periodic", Whole, JOB).unstated("0"),
         /// The axes that wrap, such as `x+y`, or `alike` if all or none do.
         PeriodicAxes = column("periodic_axes", Keyword, JOB).default("alike"),
         /// `-y`.
-        Sync = column("sync", Whole, JOB).usually("0"),
+        Sync = column("sync", Whole, JOB).unstated("0"),
         /// `halo`, or `none` under `-n`, or `empty` under `-e`.
-        Exchange = column("exchange", Keyword, JOB).usually("halo"),
+        Exchange = column("exchange", Keyword, JOB).unstated("halo"),
         /// `--init`.
-        Init = column("init", Keyword, JOB).usually("noise"),
+        Init = column("init", Keyword, JOB).unstated("noise"),
         /// `--verify`.
-        Verify = column("verify", Keyword, JOB).usually("full"),
+        Verify = column("verify", Keyword, JOB).unstated("full"),
         /// `--lag`.
-        LagUs = column("lag_us", Decimal, JOB).usually("0"),
+        LagUs = column("lag_us", Decimal, JOB).unstated("0"),
         /// `--latency`.
-        LatencyUs = column("latency_us", Decimal, JOB).usually("0"),
+        LatencyUs = column("latency_us", Decimal, JOB).unstated("0"),
         /// `--fault`.
-        Fault = column("fault", Keyword, JOB | PAIR).usually("none"),
+        Fault = column("fault", Keyword, JOB | PAIR).unstated("none"),
         /// `--timeout`.
-        TimeoutS = column("timeout_s", Decimal, JOB).usually("30"),
+        TimeoutS = column("timeout_s", Decimal, JOB).unstated("30"),
         /// Whether `--trace` was given.
-        Traced = column("traced", Whole, JOB).usually("0"),
+        Traced = column("traced", Whole, JOB).unstated("0"),
         /// `--profile`.
         Profile = column("profile", Whole, JOB).default("0"),
         /// `--placement`.
-        Placement = column("placement", Whole, JOB).usually("0"),
+        Placement = column("placement", Whole, JOB).unstated("0"),
         /// The warm-up iterations.
         Warmup = column("warmup", Whole, JOB),
         /// The timed iterations, or round trips.
@@ -542,12 +542,12 @@ impl Column {
     }
 
     /// The value that goes without saying when a case is described.
-    pub fn usual(self) -> &'static str {
-        self.entry().usual
+    pub fn unstated_value(self) -> &'static str {
+        self.entry().unstated
     }
 
     /// What a run had whose row lacks the column or leaves it empty; `None` if that is unknown.
     pub fn default(self) -> Option<&'static str> {
-        self.entry().has_default.then(|| self.usual())
+        self.entry().has_default.then(|| self.unstated_value())
     }
 }

@@ -43,7 +43,8 @@ pub(super) fn configuration(problem: &Problem, row: &Row) -> String {
     let is_classic = problem.is_fused() && problem.rule.traced.form != Form::Rule;
     let halo = (!is_classic).then(|| halo_line(problem));
     let model = [("Periodic", PeriodicAxes), ("Process grid", ProcessGrid), ("Work", Work)];
-    let model = Vec::from_iter(model.into_iter().filter(|&(_, column)| row[column] != *column.usual()));
+    let model =
+        Vec::from_iter(model.into_iter().filter(|&(_, column)| row[column] != *column.unstated_value()));
     let model = (!model.is_empty()).then(|| listed(&model));
     let is_chosen = &row[Tune] == "1" || !row[ForcedShape].is_empty();
     let shape = is_chosen.then(|| listed(&[("Kernel shape", KernelShape)]));
@@ -141,7 +142,7 @@ pub(super) fn charm_result(Settings { problem, execution, .. }: &Settings, row: 
     let rule = &problem.rule;
     let departures = [
         (rule.radius() > 1, format!("radius={}", rule.radius())),
-        (&row[Radii] != Radii.usual(), format!("radii={}", &row[Radii])),
+        (&row[Radii] != Radii.unstated_value(), format!("radii={}", &row[Radii])),
         (problem.work > 1, format!("work={}", problem.work)),
         (rule.traced.reads_diagonals(), "corners=1".into()),
         (rule.fields > 1, format!("fields={}", rule.fields)),

@@ -11,7 +11,7 @@ use crate::config::{Decomposition, Iteration, Problem};
 use crate::kernels::ReferenceBox;
 
 /// Each box costs a launch in every iteration. Chares that need more are scattered, and get one box.
-const MOST_BOXES: usize = 16;
+const MAX_BOXES: usize = 16;
 
 /// Cells from `low` up to `high`, which hold the chares from `first_place` in the map's line up
 /// to the next box's.
@@ -83,7 +83,7 @@ impl Cover {
             boxes.push(chares);
         }
         let whole = boxes.iter().copied().reduce(ChareBox::joined)?;
-        if boxes.len() > MOST_BOXES || cells(&whole) <= boxes.iter().map(cells).sum() {
+        if boxes.len() > MAX_BOXES || cells(&whole) <= boxes.iter().map(cells).sum() {
             boxes = vec![whole];
         }
         Some(Self {

@@ -10,7 +10,7 @@ use crate::config::{Checks, Placement};
 use crate::kernels::{CheckResults, Counts, Finding};
 
 /// A PE keeps this many findings through its migrations.
-const MOST_FINDINGS: usize = 64;
+const MAX_FINDINGS: usize = 64;
 
 /// A bad message, and the PEs that held its reader and its sender at the time.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -104,7 +104,7 @@ impl Verdict {
     }
 
     pub fn with_few_findings(mut self) -> Self {
-        self.findings.truncate(MOST_FINDINGS);
+        self.findings.truncate(MAX_FINDINGS);
         self
     }
 

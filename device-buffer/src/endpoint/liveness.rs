@@ -174,7 +174,7 @@ impl Core {
     fn let_go(&mut self, rank: Rank, farewell_counts: &[u64], cause: &str) {
         self.give_up(rank, Liveness::Dead, cause.into());
         let peer = self.peer(rank);
-        if peer.loss.as_mut().is_some_and(|loss| !std::mem::replace(&mut loss.has_let_go, true)) {
+        if peer.loss.as_mut().is_some_and(|loss| !std::mem::replace(&mut loss.has_released_memory, true)) {
             peer.quarantine.clear();
             for (provider, &word) in
                 self.transports.all().zip(farewell_counts.iter().chain(std::iter::repeat(&0)))
@@ -202,7 +202,8 @@ impl Core {
         }
         let farewell_counts =
             Some(self.transports.all().map(|provider| provider.lose(&mut self.services, rank)).collect());
-        peer.loss = Some(Loss { error: error.clone(), liveness, farewell_counts, has_let_go: false });
+        peer.loss =
+            Some(Loss { error: error.clone(), liveness, farewell_counts, has_released_memory: false });
         peer.abandon();
         self.watchful = true;
         let is_open = |part| self.parts.contains_key(from_wire(part));

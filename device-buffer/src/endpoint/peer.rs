@@ -90,7 +90,7 @@ pub(super) struct Loss {
     /// What the transports have to say in the farewell, until that is sent.
     pub farewell_counts: Option<Vec<u64>>,
     /// Whether the peer is known to touch this rank's memory no more.
-    pub has_let_go: bool,
+    pub has_released_memory: bool,
 }
 
 impl Peer {

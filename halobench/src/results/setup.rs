@@ -65,7 +65,7 @@ impl Setup {
             Coalesce => "off",
             Reuse | Registration if !self.has_gets() => "none",
             Transport if !self.has_gets() && !self.is(Ranks, "1") => "mpi",
-            _ => column.usual(),
+            _ => column.unstated_value(),
         }
     }
 
@@ -92,7 +92,7 @@ impl Setup {
 
     /// A row that names no engine is taken to have the default one. `None` for a name that is not in the list.
     fn engine(&self) -> Option<&'static EngineFacts> {
-        EngineFacts::named(if self[Engine].is_empty() { Engine.usual() } else { &self[Engine] })
+        EngineFacts::named(if self[Engine].is_empty() { Engine.unstated_value() } else { &self[Engine] })
     }
 
     /// Whether its engine stands for a plain MPI code, which the other engines are set against.

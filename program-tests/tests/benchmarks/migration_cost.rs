@@ -54,7 +54,7 @@ const BLOCKING_COPIES: i64 = 6;
 /// It waits for each of those, for the two digests, the arrivals' second fields, the fills and the pack.
 const WAITS: i64 = BLOCKING_COPIES + 5;
 /// A rank also waits for each sample of its solo update, and takes more of them when the machine is quick.
-const MOST_SOLO_SAMPLES: i64 = 16;
+const MAX_SOLO_SAMPLES: i64 = 16;
 
 /// Each seed takes one mode.
 #[test]
@@ -69,7 +69,7 @@ fn a_migration_asks_as_little_for_many_chares_as_for_few_on_cuda() {
         // Two PEs take part in two migrations.
         let Calls { blocking_copies, waits, allocations, streams } = moved.beyond(&still);
         assert_eq!([blocking_copies, allocations, streams], [4 * BLOCKING_COPIES, 0, 0], "{flags}");
-        assert!(waits <= 4 * WAITS + 2 * MOST_SOLO_SAMPLES, "{flags}: {waits}");
+        assert!(waits <= 4 * WAITS + 2 * MAX_SOLO_SAMPLES, "{flags}: {waits}");
     }
 }
 

@@ -21,7 +21,7 @@ COPY_S_PER_BYTE = 1413e-6 / (8 * 16384**2)
 NARROW_FLOORS = 1.3
 SCHEDULER_S_PER_CHARE = 80e-9
 PER_CHARE_ENGINE_S = 18e-6
-LEAST_ITERATION_S = 200e-6
+MIN_ITERATION_S = 200e-6
 PINGPONG_SIZE_S = 0.9
 # The longest that NVRTC has taken for a module.
 COMPILE_S = 1.6
@@ -80,7 +80,7 @@ def iteration(case: Case, references: int) -> float:
     for_chare = (
         PER_CHARE_ENGINE_S if "per-chare" in case.flags else SCHEDULER_S_PER_CHARE
     )
-    return max(floors * floor, chares * for_chare, LEAST_ITERATION_S) + reference
+    return max(floors * floor, chares * for_chare, MIN_ITERATION_S) + reference
 
 
 def launch(case: Case) -> float:

@@ -125,7 +125,7 @@ pub fn shared(family: &[&Case]) -> Setup {
         let values = family.iter().map(|case| &case.setup[column]);
         // One rank has no transport, NIC or MPI library, which says nothing about those of the others.
         let is_between_ranks = [Transport, Nic, MpiLibrary].contains(&column);
-        let mut known = values.filter(|value| !is_between_ranks || *value != column.usual());
+        let mut known = values.filter(|value| !is_between_ranks || *value != column.unstated_value());
         let first = known.next();
         setup.set(column, first.filter(|first| known.all(|value| value == *first)).unwrap_or_default());
     }

@@ -50,7 +50,7 @@ impl Description {
         setup.set(Benchmark, CHARM);
         setup.set(Label, label);
         setup.set(Runtime, &join(self.runtime));
-        setup.set(LogSettings, if settings.is_empty() { LogSettings.usual() } else { &settings });
+        setup.set(LogSettings, if settings.is_empty() { LogSettings.unstated_value() } else { &settings });
         // A PE uses one device.
         if setup.is(Pes, "1") {
             setup.set(Devices, "1");

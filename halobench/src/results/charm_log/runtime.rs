@@ -127,7 +127,7 @@ pub fn abridge<'a>(cases: impl Iterator<Item = &'a mut Case>) {
     let Some(shared) = shared else { return };
     for setup in setups {
         let own: Vec<_> = setup[Runtime].split(SEPARATOR).filter(|text| !shared.contains(*text)).collect();
-        let own = if own.is_empty() { Runtime.usual().to_owned() } else { own.join(SEPARATOR) };
+        let own = if own.is_empty() { Runtime.unstated_value().to_owned() } else { own.join(SEPARATOR) };
         setup.set(Runtime, &own);
     }
 }

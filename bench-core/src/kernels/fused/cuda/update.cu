@@ -19,10 +19,10 @@ __device__ __forceinline__ void prefetch(const void* address, u32 bytes) {
 
 // The rows that a sweep will reach when the warps now running have finished. Wide rows stream well without.
 __device__ __forceinline__ void prefetch_rows(const Tables& t, const double* rows, bool backwards, u32 cells) {
-  constexpr int AHEAD_CELLS = 384 << 10, MOST_CELLS = 16 << 10;
+  constexpr int AHEAD_CELLS = 384 << 10, MAX_CELLS = 16 << 10;
   const double* ahead = rows + (backwards ? -AHEAD_CELLS : AHEAD_CELLS);
   const bool in_launch = blockIdx.x + AHEAD_CELLS / (TILE_W * ROWS * WARPS) < gridDim.x;
-  if (in_launch && cells <= MOST_CELLS && ahead >= t.fields[0] && ahead + cells <= t.fields[1]) prefetch(ahead, 8 * cells);
+  if (in_launch && cells <= MAX_CELLS && ahead >= t.fields[0] && ahead + cells <= t.fields[1]) prefetch(ahead, 8 * cells);
 }
 
 // Where a warp's tile lies in its block. Each lane has two cells of every row.
@@ -215,7 +215,7 @@ __device__ __forceinline__ void update_piece(const Tables& t, u32 slot, u32 iter
 // Every other sweep goes backwards, and so begins with what the last one left in the cache.
 template <Mode MODE, class Wanted = EveryTile>
 __device__ __forceinline__ void update_ranges(const Launch& launch, Wanted wanted = {}) {
-  constexpr u32 TABLE_AHEAD_BLOCKS = 1024, GHOSTS_AHEAD_BLOCKS = 256, MOST_GHOST_WORDS = 128 << 10;
+  constexpr u32 TABLE_AHEAD_BLOCKS = 1024, GHOSTS_AHEAD_BLOCKS = 256, MAX_GHOST_WORDS = 128 << 10;
   const Tables& t = launch.tables;
   const bool backwards = launch.ranges[0].iteration & 1;
   const u32 index = backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
@@ -231,7 +231,7 @@ __device__ __forceinline__ void update_ranges(const Launch& launch, Wanted wante
       const Block* block = t.blocks + slot;
       if (table && LISTED) prefetch(t.addresses + slot * FACES, FACES * sizeof(MessageAddresses));
       if (table) prefetch(block, sizeof(Block));
-      else if (t.set_words <= MOST_GHOST_WORDS) prefetch(block->ghost, 8 * t.set_words);
+      else if (t.set_words <= MAX_GHOST_WORDS) prefetch(block->ghost, 8 * t.set_words);
     }
   }
   const SlotRange chare = nth_chare(launch, nth);

@@ -15,7 +15,7 @@ use crate::kernels::common::cuda::Divisor;
 use crate::rule::TracedRule;
 
 /// The most levels in a pass, in 2D and in 3D. More would not fit in registers.
-const MOST_LEVELS: [u32; 2] = [16, 4];
+const MAX_LEVELS: [u32; 2] = [16, 4];
 /// The warps that share a tile of a 3D strip.
 const TEAM_WARPS: u32 = 8;
 /// Tiles begin at a multiple of this many bytes, so that no two store to one sector.
@@ -27,7 +27,7 @@ const FEWEST_WAVES: u64 = 2;
 pub(super) fn strip_levels(rule: &TracedRule, round_levels: u32) -> Option<u32> {
     let is_a_cross =
         rule.reach()[..rule.dimensions].iter().all(|&reach| reach == [1, 1]) && !rule.reads_diagonals();
-    let passes = round_levels.div_ceil(MOST_LEVELS[rule.dimensions - 2]);
+    let passes = round_levels.div_ceil(MAX_LEVELS[rule.dimensions - 2]);
     (round_levels > 1 && is_a_cross && rule.coupled_fields() == 1).then(|| round_levels.div_ceil(passes))
 }
 

@@ -45,8 +45,8 @@ impl Schedule {
 
     /// The one that `sweep.cu` follows.
     pub fn of_sweep(rule: &TracedRule) -> Self {
-        const MOST_CARRIED: u32 = 32;
-        Self::streamed(rule, MOST_CARRIED)
+        const MAX_CARRIED: u32 = 32;
+        Self::streamed(rule, MAX_CARRIED)
     }
 
     /// The one that keeps the fewest values, or the plain one if that is still more than `most`.

@@ -23,9 +23,9 @@ const BUILT_IN: &[(&str, &str)] = &[
 ];
 
 /// What a sweep's patch may hold if three thread blocks share a multiprocessor. A vector is four registers.
-const MOST_HELD_VECTORS: u32 = 20;
+const MAX_HELD_VECTORS: u32 = 20;
 /// What a thread can have.
-const MOST_REGISTERS: u32 = 255;
+const MAX_REGISTERS: u32 = 255;
 
 /// The shapes of one kernel.
 pub(crate) struct Shapes<'a> {
@@ -92,8 +92,8 @@ impl Shapes<'_> {
             (Some(_), _) => KernelShape::from_iter([(Cells, 6), (Rows, 128), (Ahead, 2)]),
             (None, dimensions) => {
                 let (held, tallest) = (self.held_vectors(), if dimensions == 2 { 8 } else { 4 });
-                let patch = 1 << (MOST_HELD_VECTORS / held).clamp(1, tallest).ilog2();
-                self.sweep(patch, 128, if held <= MOST_HELD_VECTORS { 3 } else { 2 })
+                let patch = 1 << (MAX_HELD_VECTORS / held).clamp(1, tallest).ilog2();
+                self.sweep(patch, 128, if held <= MAX_HELD_VECTORS { 3 } else { 2 })
             }
         }
     }
@@ -133,7 +133,7 @@ impl Shapes<'_> {
         }
         // A higher one loads fewer rows twice. It has about one more vector in flight for each point of the rule.
         let vectors = 2 * patch * self.held_vectors() + self.rule.points().count() as u32;
-        if patch < 8 && 4 * vectors <= MOST_REGISTERS {
+        if patch < 8 && 4 * vectors <= MAX_REGISTERS {
             modules.push(self.sweep(2 * patch, 128, 2));
         }
         let of_two_widths = |shape: KernelShape| {
@@ -157,7 +157,7 @@ impl Shapes<'_> {
         // In 3D the compiler takes up to this many more, for the rows that warps trade.
         let spare = if self.rule.dimensions == 3 { 24 } else { 0 };
         let fits =
-            |shape: &KernelShape| strip_registers(shape, levels, self.value_bytes) + spare <= MOST_REGISTERS;
+            |shape: &KernelShape| strip_registers(shape, levels, self.value_bytes) + spare <= MAX_REGISTERS;
         let of_two_lengths = |shape: KernelShape| [shape.clone(), shape.with([(Rows, other_rows)])];
         let extremes = extreme_rows.iter().map(|&rows| estimate.with([(Rows, rows)]));
         modules.into_iter().filter(fits).flat_map(of_two_lengths).chain(extremes).collect()

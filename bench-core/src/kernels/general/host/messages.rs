@@ -16,7 +16,7 @@ use crate::kernels::common::host::simd::{fence, stream_words};
 use crate::kernels::general::{HOST_PIECE_VALUES, MessageBox};
 
 /// Of a shorter piece, too few cache lines are whole.
-const LEAST_STREAMED_WORDS: usize = 64;
+const MIN_STREAMED_WORDS: usize = 64;
 
 type PieceCopy = MaybeUninit<[u64; HOST_PIECE_VALUES as usize]>;
 
@@ -73,7 +73,7 @@ impl<T: Real> HostChares<T> {
             self.each_piece(unit, towards.opposite(), |place| unsafe {
                 let (in_message, words) = (message.add(place.words.start), place.words.len());
                 // A piece that is streamed is first gathered and summed in the cache.
-                let streams = self.streams_messages && !in_place && words >= LEAST_STREAMED_WORDS;
+                let streams = self.streams_messages && !in_place && words >= MIN_STREAMED_WORDS;
                 let dense = if streams { own_copy.as_mut_ptr().cast() } else { in_message };
                 if !(place.values.len() * size_of::<T>()).is_multiple_of(8) {
                     dense.add(words - 1).write(0);

@@ -34,9 +34,9 @@ use crate::kernels::{
 use crate::{Precision, Result};
 
 /// A larger unit would keep a PE that runs it from polling for more than about a millisecond.
-const MOST_UNIT_CELLS: u64 = 256 << 10;
+const MAX_UNIT_CELLS: u64 = 256 << 10;
 /// A smaller group of fields is still in the second-level cache when it is packed, unless it was streamed.
-const LEAST_STREAMED_BYTES: u64 = 256 << 10;
+const MIN_STREAMED_BYTES: u64 = 256 << 10;
 
 struct HostKernels {
     general: GeneralSpec,
@@ -69,7 +69,7 @@ impl HostKernels {
         let ghost_cells = layout.values(0, layout.reads) / groups;
         let overflows = |pe_bytes: u64| pe_bytes * u64::from(spec.pes_per_rank) > self.cache_bytes;
         let streaming =
-            overflows(storage.field_bytes()) && layout.arrays_bytes(0) / groups >= LEAST_STREAMED_BYTES;
+            overflows(storage.field_bytes()) && layout.arrays_bytes(0) / groups >= MIN_STREAMED_BYTES;
         // With no sweeps, a chare touches only its edges, its ghosts and the two copies of its messages.
         let ghost_bytes = ghost_cells * groups * u64::from(layout.value_bytes) * storage.blocks.len() as u64;
         let streams_messages =
@@ -84,7 +84,7 @@ impl HostKernels {
             true => Shares { shares: 2, units_per_part: 1 },
             false => {
                 let shares =
-                    wanted.min(cells.div_ceil(PART_CELLS)).max(cells.div_ceil(MOST_UNIT_CELLS)).max(1);
+                    wanted.min(cells.div_ceil(PART_CELLS)).max(cells.div_ceil(MAX_UNIT_CELLS)).max(1);
                 Shares { shares, units_per_part: PART_CELLS.div_ceil(cells.div_ceil(shares).max(1)) }
             }
         };

@@ -8,7 +8,7 @@ use crate::kernels::common::host::simd::Vector;
 use crate::rule::{Binary, Form, TracedRule};
 
 /// The largest radius in 3D, with corners.
-const MOST_POINTS: usize = 1 + 6 * 32 + 20;
+const MAX_POINTS: usize = 1 + 6 * 32 + 20;
 
 pub(super) struct Star {
     points: Vec<[isize; 3]>,
@@ -26,7 +26,7 @@ impl Star {
 impl HostRule for Star {
     unsafe fn sweep(&self, precision: Precision, cells: &SweepBox) {
         let [pitch, plane, _] = cells.input_steps.map(|step| step as isize);
-        let mut offsets = [const { MaybeUninit::uninit() }; MOST_POINTS];
+        let mut offsets = [const { MaybeUninit::uninit() }; MAX_POINTS];
         for (offset, [dx, dy, dz]) in offsets.iter_mut().zip(&self.points) {
             offset.write(dz * plane + dy * pitch + dx);
         }

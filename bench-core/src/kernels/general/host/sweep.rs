@@ -15,7 +15,7 @@ pub(super) const ROWS: usize = 4;
 /// A sweep goes through all planes of a band of rows, which is so narrow that a strip reads at most this
 /// much. The next strip then finds most of its input in the second-level cache.
 const BAND_BYTES: usize = 400 << 10;
-const LEAST_BAND_ROWS: usize = 8;
+const MIN_BAND_ROWS: usize = 8;
 /// How far ahead lines are prefetched.
 const PREFETCH_BYTES: usize = 1024;
 
@@ -92,7 +92,7 @@ impl SweepBox {
         let (outer_steps, steps, [before, after]) =
             (along(outer), along(middle), self.reach[outer].map(|reach| reach as usize));
         let bytes_read = (before + ROWS + after) * size[middle] * size[0] * fields * value_bytes;
-        let band = size[middle].div_ceil(bytes_read.div_ceil(BAND_BYTES).max(1)).max(LEAST_BAND_ROWS);
+        let band = size[middle].div_ceil(bytes_read.div_ceil(BAND_BYTES).max(1)).max(MIN_BAND_ROWS);
         // The processor's own prefetcher starts too late.
         let mut ahead = match size[0] * value_bytes {
             PREFETCH_BYTES.. => [PREFETCH_BYTES / value_bytes; 2],

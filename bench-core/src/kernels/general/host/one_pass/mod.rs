@@ -32,7 +32,7 @@ const PLANES_2D: usize = 4;
 const PLANES_3D: usize = 2;
 
 /// With more levels, a thread's ring would take hundreds of megabytes.
-const MOST_LEVELS_3D: u32 = 16;
+const MAX_LEVELS_3D: u32 = 16;
 
 thread_local! {
     static SCRATCH: RefCell<(Ring, Vec<Outgoing>)> = RefCell::default();
@@ -40,7 +40,7 @@ thread_local! {
 
 /// Whether the host runs rounds of this many levels with this kernel.
 pub(crate) fn is_one_pass(rule: &TracedRule, precision: Precision, levels: u32) -> bool {
-    let fits = rule.dimensions == 2 || levels <= MOST_LEVELS_3D;
+    let fits = rule.dimensions == 2 || levels <= MAX_LEVELS_3D;
     levels > 1 && fits && rule.form == Form::Jacobi && precision == Precision::F64
 }
 

@@ -9,12 +9,12 @@ use super::LINE;
 
 /// The widest tile in 2D and in 3D, and the most cells in its plane. The ring is then about the size of
 /// a second-level cache.
-const MOST_WIDTH: [u32; 2] = [2048, 512];
-const MOST_PLANE_CELLS: u32 = 16 << 10;
+const MAX_WIDTH: [u32; 2] = [2048, 512];
+const MAX_PLANE_CELLS: u32 = 16 << 10;
 /// A larger tile would keep a PE that runs it from polling for several milliseconds.
-const MOST_CELLS: u32 = 512 << 10;
+const MAX_CELLS: u32 = 512 << 10;
 /// For the sake of those limits, no side is cut to less than this many cells for each level.
-const LEAST_SIDE_PER_LEVEL: u32 = 8;
+const MIN_SIDE_PER_LEVEL: u32 = 8;
 
 /// The tiles along x, along the rows of a plane, and along the planes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,11 +23,11 @@ pub(super) struct Tiling([u32; 3]);
 impl Tiling {
     /// For blocks of up to this size, in at least `wanted` tiles if they have as many planes.
     pub fn new([width, rows, planes]: [u32; 3], levels: u32, wanted: u32) -> Self {
-        let least = LEAST_SIDE_PER_LEVEL * levels;
-        let across = width.div_ceil(MOST_WIDTH[usize::from(rows > 1)]);
+        let least = MIN_SIDE_PER_LEVEL * levels;
+        let across = width.div_ceil(MAX_WIDTH[usize::from(rows > 1)]);
         let tile_width = width.div_ceil(across);
-        let down = rows.div_ceil((MOST_PLANE_CELLS / tile_width).max(least));
-        let deep = planes.div_ceil((MOST_CELLS / (tile_width * rows.div_ceil(down))).max(least));
+        let down = rows.div_ceil((MAX_PLANE_CELLS / tile_width).max(least));
+        let deep = planes.div_ceil((MAX_CELLS / (tile_width * rows.div_ceil(down))).max(least));
         Self([across, down, deep.max(wanted.div_ceil(across * down)).min(planes)])
     }
 
