@@ -140,7 +140,9 @@ impl Job {
                 .location()
                 .map(|place| format!(" ({}:{})", place.file(), place.line()))
                 .unwrap_or_default();
-            complain(&format!("{prefix}{}", Failure::internal(format!("{}{place}", message.unwrap_or("?")))));
+            // A kernel cannot return a failure, so it panics with one if the fault is not ours.
+            let internal = Failure::internal(format!("{}{place}", message.unwrap_or("?")));
+            complain(&format!("{prefix}{}", payload.downcast_ref().unwrap_or(&internal)));
             world.abort(Status::CouldNotRun as i32)
         }));
     }

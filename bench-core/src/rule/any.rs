@@ -7,7 +7,7 @@ use super::built_in::{FivePoint, OneWay, SevenPoint};
 use super::{Conditions, Form, Rule, TracedRule};
 use crate::kernels::fused::AnyStencil;
 use crate::kernels::general::HostRule;
-use crate::{Faces, Jacobi2d, Jacobi3d, Precision, Stencil, Upwind};
+use crate::{Faces, Failure, Jacobi2d, Jacobi3d, Precision, Stencil, Upwind};
 
 #[derive(Clone)]
 pub(crate) struct AnyRule {
@@ -30,7 +30,9 @@ pub(crate) struct CompiledRule<R, const FIELDS: usize> {
 
 #[cold]
 pub(crate) fn strayed() -> ! {
-    panic!("the rule read a cell that it did not read when it was first called; every call must do the same")
+    let cause =
+        "the rule read a cell that it did not read when it was first called; every call must do the same";
+    std::panic::panic_any(Failure::CannotRun(cause.into()))
 }
 
 impl AnyRule {

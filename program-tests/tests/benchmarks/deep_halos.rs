@@ -250,8 +250,8 @@ fn a_thin_block_is_refused_with_the_largest_depth_that_fits() {
 #[test]
 fn what_cannot_use_a_deep_halo_is_refused() {
     for (flags, remedy) in [
-        ("--exchange-every 0", "1..=16"),
-        ("--exchange-every 17", "1..=16"),
+        ("--exchange-every 0", "1..=64"),
+        ("--exchange-every 65", "1..=64"),
         ("--exchange-every 2 --fault corrupt:0@1 --verify field", "use --verify full"),
         ("--exchange-every 2 --stencil upwind", "reads both ways"),
         ("--exchange-every 2 --engine dataflow -a", "--engine batched"),

@@ -23,9 +23,13 @@ fn runs(ranks: impl Fn(u32) -> bool) -> Vec<(&'static str, u32)> {
 }
 
 #[track_caller]
-fn has_digest(launch: Launch, ranks: u32, digest: &str) {
-    let ran = launch.ranks(ranks).measured(0);
-    assert_eq!(ran.rows()[0].text("digest"), digest, "{ran}");
+fn has_digest(flags: &str, ranks: u32, digest: &str) {
+    // The simulator writes no row. It judges each read, and compares the field with the reference.
+    if flags.contains("--simulate") {
+        odd_rules(&format!("{flags} --schedules 5")).exits(0).says(&["5 passed", "0 wrong in truth"]);
+    } else {
+        assert_eq!(odd_rules(flags).ranks(ranks).passes().text("digest"), digest, "{ranks} ranks: {flags}");
+    }
 }
 
 fn layered_fields_match_the_model(device: &str, runs: &[(&str, u32)]) {
@@ -41,10 +45,10 @@ fn layered_fields_match_the_model(device: &str, runs: &[(&str, u32)]) {
             model.round([at(0, -3, 0) - at(1, 1, -1), at(2, 0, 0) + at(1, -1, 0), at(0, 2, 1)][field % 3])
         };
         let flags = format!("layered --device {device} --blocks 3,4 --periodic=x {} {flags}", model.flags());
-        has_digest(odd_rules(&flags), ranks, &model.digest(&model.run_with(conditions, 5, rule)));
+        has_digest(&flags, ranks, &model.digest(&model.run_with(conditions, 5, rule)));
         if nth == 0 {
             let start = model.digest(&model.run_with(conditions, 0, rule));
-            has_digest(odd_rules(&format!("{flags} --exchange-only")), ranks, &start);
+            has_digest(&format!("{flags} --exchange-only"), ranks, &start);
         }
     }
 }
@@ -57,7 +61,7 @@ fn a_cold_wall_matches_the_model(device: &str, runs: &[(&str, u32)]) {
         |_, at: At| (at(0, [-1, 0, 0]) + at(0, [1, 0, 0]) + at(0, [0, -1, 0]) + at(0, [0, 1, 0])) * 0.25;
     let digest = model.digest(&model.run_with(conditions, 5, rule));
     for &(flags, ranks) in runs {
-        has_digest(odd_rules(&format!("cold-wall --device {device} --blocks 3,4 {flags}")), ranks, &digest);
+        has_digest(&format!("cold-wall --device {device} --blocks 3,4 {flags}"), ranks, &digest);
     }
 }
 
@@ -74,7 +78,7 @@ fn yee_matches_the_model(device: &str, runs: &[(&str, u32)]) {
     let digest = model.digest(&model.run_with(Conditions::wrapping([false, true, true]), 5, rule));
     for &(flags, ranks) in runs {
         let flags = format!("yee --side 11 --blocks 2,3,2 --periodic=y,z --device {device} {flags}");
-        has_digest(odd_rules(&flags), ranks, &digest);
+        has_digest(&flags, ranks, &digest);
     }
 }
 
@@ -145,19 +149,19 @@ fn footprints_match_the_model_on_cuda() {
     lattice_boltzmann_matches_the_textbook("cuda", "--engine plain-mpi", 2);
 }
 
-/// With no seals, the gets count nothing but ghosts.
+/// With no seals, the gets count nothing but ghosts. They count the warm-up too.
 #[test]
 fn only_the_footprint_is_sent() {
     let one_block = "--device host --blocks 1 --periodic --reuse callback --verify field";
     let lattice = jacobi3d(&format!("--stencil d3q19 -x 16 -y 16 -z 16 -w 1 -i 4 {one_block}"));
     let layered = |every| odd_rules(&format!("layered --side 16 --exchange-every {every} {one_block}"));
     for (launch, exchanges, values, neighbours) in [
-        (lattice, 4, 7872, 18),
-        (odd_rules(&format!("yee --side 16 {one_block}")), 4, 3072, 6),
+        (lattice, 5, 7872, 18),
+        (odd_rules(&format!("yee --side 16 {one_block}")), 5, 3072, 6),
         // Field 0 has three faces and a corner of 2 x 1, and field 1 has three faces and a corner of one cell.
-        (layered(1), 4, 16 * (3 + 2 + 1) + 2 + 16 * 3 + 1, 6),
+        (layered(1), 5, 16 * (3 + 2 + 1) + 2 + 16 * 3 + 1, 6),
         // Two updates read a box around each field: 6, 2, 0 and 1 cells beyond its sides; 3, 3, 1 and 0; 1, 1, 1 and 0.
-        (layered(2), 2, 24 * 17 + 22 * 17 + 18 * 17 - 3 * 256, 8),
+        (layered(2), 3, 24 * 17 + 22 * 17 + 18 * 17 - 3 * 256, 8),
     ] {
         let ran = launch.measured(0);
         let (row, bytes) = (&ran.rows()[0], f64::from(8 * values));

@@ -33,7 +33,7 @@ fn any_process_grid(dice: &mut fastrand::Rng, dimensions: usize, mut ranks: u32)
     grid
 }
 
-/// Blocks are often exactly as thick as the halo. With `simulates`, the ranks are virtual.
+/// Blocks are often exactly as thick as the halo. With `simulates`, the ranks are virtual, and the simulator is the judge.
 fn random_models_match(device: &str, seed: u64, cases: usize, most_ranks: u32, simulates: bool) {
     let mut dice = fastrand::Rng::with_seed(seed);
     for _ in 0..cases {
@@ -71,7 +71,6 @@ fn random_models_match(device: &str, seed: u64, cases: usize, most_ranks: u32, s
             (!wrapped.is_empty(), format!("--periodic={}", wrapped.join(","))),
             (exchange_only, "--exchange-only".into()),
             (!exchange_only && !mode.contains("--work") && dice.u32(..4) == 0, "--work 3".into()),
-            (simulates, format!("--simulate {ranks}")),
         ];
         let switches = Vec::from_iter(switches.into_iter().filter(|(is_on, _)| *is_on).map(|(_, flag)| flag));
         let flags = format!(
@@ -79,10 +78,15 @@ fn random_models_match(device: &str, seed: u64, cases: usize, most_ranks: u32, s
             switches.join(" "),
             model.flags()
         );
+        if simulates {
+            let flags = format!("{flags} --simulate {ranks} --schedules 3");
+            on_grid(size, dimensions, &flags).exits(0).says(&["3 passed", "0 wrong in truth"]);
+            continue;
+        }
         let steps = if exchange_only { 0 } else { 5 };
         let expected =
             model.digest(&model.run_star_by_axis(dimensions, radii.map(i64::from), corners, periodic, steps));
-        let row = on_grid(size, dimensions, &flags).ranks(if simulates { 1 } else { ranks }).passes();
+        let row = on_grid(size, dimensions, &flags).ranks(ranks).passes();
         assert_eq!(row.text("digest"), expected, "{ranks} ranks, {size:?}: {flags}");
     }
 }
@@ -240,5 +244,5 @@ fn a_released_command_line_keeps_its_digest_and_its_case() {
     halobench("compare --json found.json").arg(old).arg("jacobi.csv").within(&folder).run();
     let found: serde_json::Value =
         serde_json::from_slice(&std::fs::read(folder.path().join("found.json")).unwrap()).unwrap();
-    assert_eq!(found["cases"].as_array().map(Vec::len), Some(1), "{found}");
+    assert_eq!(found["comparisons"].as_array().map(Vec::len), Some(1), "{found}");
 }
