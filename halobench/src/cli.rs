@@ -38,7 +38,7 @@ Built-in plans, and what each asks:
   transports      How fast is each path between two ranks: shared memory, MPI or RDMA?
   latency-hiding  How much network delay is hidden by having other blocks to compute?
   scaling         Do more ranks finish one grid sooner, and keep up with a growing one?
-  applications    Which block size, transport and policy suit the halos of five real codes?
+  applications    Which block size, transport and policy suit the halos of real codes?
   exchange-every  How many iterations should one exchange serve, for each block size and latency?
   balancing       What does moving chares off a busy or slow rank gain, and what does it cost?
   acceptance      Is every rank and link of this allocation right, and as fast as its peers?

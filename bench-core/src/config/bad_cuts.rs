@@ -36,7 +36,12 @@ impl Cutter {
                 let radii = [0, 1, 2].map(|axis| if is_flat(axis) { 0 } else { self.rule.radii()[axis] });
                 format!("--radius {}", self.show(radii))
             }
-            _ => format!("a --periodic without {}", AXES[axis]),
+            _ => match Vec::from_iter(
+                (0..3).filter(|&axis| self.periodic[axis] && !is_flat(axis)).map(|axis| AXES[axis]),
+            ) {
+                wrapping if wrapping.is_empty() => "--periodic=none".into(),
+                wrapping => format!("--periodic={}", wrapping.join(",")),
+            },
         };
         let (side, size, depth) = (SIDES[axis], self.size[axis], depth[axis]);
         let why = format!(
@@ -112,18 +117,43 @@ impl Cutter {
             map == Map::Compact,
             "--process-grid and --map both deal the blocks to the ranks; drop one of them"
         );
+        // It must suit the blocks too, if they were given.
+        let has_blocks = |ranks: [u32; 3]| match self.request {
+            Request::Across(across) => (0..3).all(|axis| ranks[axis] <= across[axis]),
+            Request::Size(sides) => (0..3).all(|axis| {
+                sides[axis].is_none_or(|side| {
+                    u64::from(ranks[axis] - 1).saturating_mul(side) < self.size[axis].into()
+                })
+            }),
+            Request::Chares(chares) => u32::try_from(chares).is_ok_and(|chares| {
+                factors(chares).any(|across| {
+                    self.fits(across) && (0..3).all(|axis| across[axis].is_multiple_of(ranks[axis]))
+                })
+            }),
+            Request::OneForEachRank => true,
+        };
         let remedy = || {
-            let ranks = self.most_parts(self.ranks);
-            let best = self.cheapest(factors(ranks).filter(|&across| self.fits(across))).unwrap_or([1; 3]);
-            let fewer = if ranks < self.ranks { format!(" on {ranks} ranks") } else { String::new() };
+            let best_for =
+                |ranks| self.cheapest(factors(ranks).filter(|&grid| self.fits(grid) && has_blocks(grid)));
+            let best = (1..=self.most_parts(self.ranks)).rev().find_map(best_for).unwrap_or([1; 3]);
+            let fewer = if volume(best) < self.ranks.into() {
+                format!(" on {} ranks", volume(best))
+            } else {
+                String::new()
+            };
             format!("use --process-grid {}{fewer}", self.show(best))
         };
         let product = asked.iter().map(|&ranks| u128::from(ranks)).product::<u128>();
         require!(
             product == self.ranks.into(),
-            "--process-grid {} is {product} ranks, and the job has {}; {}",
+            "--process-grid {} is {product} ranks, and the job has {}; {}{}",
             self.show(asked),
             self.ranks,
+            if !asked.contains(&0) && self.fits(asked) && has_blocks(asked) {
+                format!("start {product} ranks, or ")
+            } else {
+                String::new()
+            },
             remedy()
         );
         for (axis, name) in AXES.into_iter().enumerate() {

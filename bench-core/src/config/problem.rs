@@ -28,7 +28,7 @@ pub(crate) struct Problem {
     /// `--work`: how many times each update is done.
     pub work: u32,
     /// Whether `--blocks` was given.
-    has_counted_blocks: bool,
+    pub has_counted_blocks: bool,
 }
 
 impl Problem {

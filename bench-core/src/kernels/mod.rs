@@ -91,6 +91,11 @@ pub(crate) struct KernelSpec {
     pub send_sets: usize,
     /// Whether messages within a PE pass through host memory.
     pub is_staged: bool,
+    /// Whether a chare's update also does its gets from this PE, while its cells are in the cache. [`Task::Get`] is then
+    /// never launched.
+    pub gets_in_update: bool,
+    /// Whether an update may be done again during the run, and so needs its ghosts to stay.
+    pub keeps_ghosts: bool,
     /// False if messages are empty, or there are none.
     pub moves_cells: bool,
     /// If the dataflow kernel is wanted, its phases in one iteration; see [`DataflowBatch::phases`].
@@ -246,6 +251,8 @@ pub(crate) struct Kernels {
     launcher: Box<dyn Launcher>,
     untimed: Arc<dyn UntimedKernels>,
     pub storage: Arc<Storage>,
+    /// See [`KernelSpec::gets_in_update`].
+    pub gets_in_update: bool,
     stages: bool,
     moves_cells: bool,
     /// The bytes of all the values of one cell.
@@ -273,7 +280,8 @@ impl Kernels {
         let stages = spec.is_staged && moves_cells && storage.blocks.iter().any(|block| block.local != 0);
         let is_checked_by_get = |&(slot, _): &(u32, u32)| {
             let block = &storage.blocks[slot as usize];
-            spec.general().is_some() && first_received(block).is_some_and(|from| block.local().contains(from))
+            (spec.general().is_some() || spec.gets_in_update)
+                && first_received(block).is_some_and(|from| block.local().contains(from))
         };
         let corruption = corruption.and_then(|(id, message)| {
             Some((storage.blocks.iter().position(|block| block.id == id.0)? as u32, message))
@@ -286,6 +294,7 @@ impl Kernels {
             corruption,
             flips: Cell::new(0),
             storage,
+            gets_in_update: spec.gets_in_update,
             stages,
             moves_cells,
             launches: Cell::new(0),
@@ -337,7 +346,7 @@ impl Kernels {
             self.flip(stream, slot, message, true)?;
         }
         let get = || self.launcher.launch(stream, Task::Get, ranges);
-        if self.moves_cells { self.count(stream.as_copy(get)) } else { Ok(()) }
+        if self.moves_cells && !self.gets_in_update { self.count(stream.as_copy(get)) } else { Ok(()) }
     }
 
     pub fn update(&self, stream: &Stream, ranges: &[SlotRange]) -> Result<()> {

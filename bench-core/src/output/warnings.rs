@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use bench_schema::Warning;
 use bench_schema::warning::{HIGHEST_TRUSTED_TAIL, SHORTEST_TRUSTED_US, WIDEST_TRUSTED_SPREAD};
 use device_buffer::Fallback;
+use halo_pattern::{Grid, Pattern};
 
 use super::core_limit::CoreLimit;
 use super::reports::{DeviceSetup, RankReport, RankSetup};
@@ -127,16 +128,31 @@ pub(crate) fn no_halo_between_ranks(
         return None;
     }
     let is_read = |&axis: &usize| problem.pattern.halo().depth[axis] != [0; 2] && size[axis] > 1;
-    let remedy = match (0..3).filter(is_read).max_by_key(|&axis| size[axis]) {
-        None => "the rule reads no other cell of this grid, so run it on one rank".into(),
-        Some(axis) => {
-            let (mut block, name) = (size, AXES[axis]);
-            block[axis] = size[axis].div_ceil(ranks);
-            format!(
-                "the rule reads along {name}, so cut the grid along that, as with --block {}",
-                problem.show(block, ",")
-            )
-        }
+    let names_counts = problem.has_counted_blocks || decomposition.asked_process_grid.is_some();
+    let flags_to_cut = |axis: usize| {
+        let (mut block, mut across) = (size, [1; 3]);
+        (block[axis], across[axis]) = (size[axis].div_ceil(ranks), ranks.min(size[axis]));
+        let periodic = problem.grid().periodic();
+        let (grid, flags) = match names_counts {
+            true => (
+                Grid::even(size, across, periodic),
+                format!("--process-grid {} and no --blocks, --block or -c", problem.show(across, ",")),
+            ),
+            false => (Grid::new(size, block, periodic), format!("--block {}", problem.show(block, ","))),
+        };
+        let fits = size[axis] >= ranks && Pattern::new(grid.ok()?, *problem.pattern.halo()).is_ok();
+        fits.then(|| {
+            format!("the rule reads along {}, so cut the grid along that, as with {flags}", AXES[axis])
+        })
+    };
+    let mut read = Vec::from_iter((0..3).filter(is_read));
+    read.sort_by_key(|&axis| size[axis]);
+    let remedy = match read.is_empty() {
+        true => "the rule reads no other cell of this grid, so run it on one rank".into(),
+        false => read.into_iter().rev().find_map(flags_to_cut).unwrap_or(
+            "cut the grid along an axis that the rule reads, which may take fewer ranks or a larger grid"
+                .into(),
+        ),
     };
     Some(MeasurementWarning::NoHaloBetweenRanks { ranks, remedy })
 }

@@ -13,7 +13,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 pub(crate) use any::{AnyRule, CompiledRule, strayed};
 pub(crate) use conditions::Conditions;
 pub(crate) use footprint::Footprint;
-pub(crate) use nearest::{LANES, Lanes, NearestRule};
+pub(crate) use nearest::{LANES, NearestRule};
 pub(crate) use trace::{Form, Operation, Point, TracedRule};
 
 use crate::Precision;

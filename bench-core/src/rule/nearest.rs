@@ -7,14 +7,14 @@ use crate::{Cells, Stencil};
 
 /// The cells of a cache line.
 pub(crate) const LANES: usize = LINE_BYTES / size_of::<f64>();
-pub(crate) type Lanes = [f64; LANES];
+type Lanes = [f64; LANES];
 
 pub(crate) trait NearestRule: Send + Sync + 'static {
     const DIMENSIONS: usize;
 
     fn update_cell(&self, cells: Cells) -> f64;
-    /// The same for a line of cells, which `L` can hold. The neighbours are in the order of [`Cells`].
-    fn update_line<L: Vector<Value = f64>>(&self, cells: &[Lanes; 7]) -> Lanes;
+    /// The same for a cache line of cells. The neighbours are in the order of [`Cells`].
+    fn update_line<L: Vector<Value = f64>>(&self, cells: &[L; 7]) -> L;
     /// See [`Stencil::cuda`].
     fn cuda(&self) -> String;
     /// Panics if it is seen to read a neighbour that is not exchanged.
@@ -30,10 +30,11 @@ impl<S: Stencil> NearestRule for S {
     }
 
     #[inline(always)]
-    fn update_line<L: Vector<Value = f64>>(
-        &self,
-        [centre, left, right, up, down, front, back]: &[Lanes; 7],
-    ) -> Lanes {
+    fn update_line<L: Vector<Value = f64>>(&self, cells: &[L; 7]) -> L {
+        const { assert!(L::LANES == LANES) };
+        // SAFETY: a vector is its values and nothing else.
+        let [centre, left, right, up, down, front, back] =
+            unsafe { &*(&raw const *cells).cast::<[Lanes; 7]>() };
         let mut next = [0.0; LANES];
         for i in 0..LANES {
             next[i] = self.update(Cells {
@@ -46,7 +47,8 @@ impl<S: Stencil> NearestRule for S {
                 back: back[i],
             });
         }
-        next
+        // SAFETY: there are as many cells as lanes.
+        unsafe { L::load(next.as_ptr()) }
     }
 
     fn cuda(&self) -> String {
@@ -96,17 +98,12 @@ impl<const FIELDS: usize, R: Rule<FIELDS>> NearestRule for CompiledRule<R, FIELD
     }
 
     #[inline(always)]
-    fn update_line<L: Vector<Value = f64>>(&self, cells: &[Lanes; 7]) -> Lanes {
-        const { assert!(L::LANES == LANES) };
+    fn update_line<L: Vector<Value = f64>>(&self, cells: &[L; 7]) -> L {
         let next = self.rule.update(
             #[inline(always)]
-            // SAFETY: there are as many cells as lanes.
-            |field, offset| Operand(unsafe { L::load(cells[neighbour_at(field, offset)].as_ptr()) }),
+            |field, offset| Operand(cells[neighbour_at(field, offset)]),
         );
-        let mut lanes = [0.0; LANES];
-        // SAFETY: as above.
-        unsafe { next.as_slice()[0].0.store(lanes.as_mut_ptr()) };
-        lanes
+        next.as_slice()[0].0
     }
 
     fn cuda(&self) -> String {

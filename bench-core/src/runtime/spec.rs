@@ -31,6 +31,7 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
             (general.layout.message_sizes(execution.is_simulated), Family::General(Box::new(general)))
         }
     };
+    let keeps_ghosts = settings.balancing.repeats_updates(problem) || settings.balancing.is_on();
     let spec = KernelSpec {
         arrays: family.arrays(),
         family,
@@ -42,9 +43,7 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
         lists_addresses: !problem.is_fused() || settings.decomposition.pes() > 1,
         bundles: execution.bundles,
         splits_updates: execution.engine.engine().splits_updates(),
-        repeats_updates: settings.balancing.repeats_updates(problem)
-            || settings.balancing.is_on()
-            || settings.times_solo_updates(),
+        repeats_updates: keeps_ghosts || settings.times_solo_updates(),
         load_stride: settings.balancing.load_stride(),
         pes: settings.decomposition.pes(),
         initial: InitialField {
@@ -55,6 +54,8 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
         on_gpu: execution.on_gpu,
         send_sets: execution.gate().sets as usize,
         is_staged: execution.is_staged(),
+        gets_in_update: gets_in_update(settings),
+        keeps_ghosts,
         moves_cells: problem.exchange == Exchange::Halo,
         dataflow_phases: execution.engine.engine().dataflow_phases(execution),
         threads: execution.threads,
@@ -69,6 +70,18 @@ pub(crate) fn kernel_spec(benchmark: &Benchmark, settings: &Settings) -> Result<
         stray.map_or("", Knob::name)
     );
     Ok(spec)
+}
+
+/// A sender must have a second set to pack while the first awaits its reader's update. Runs that time the gets, or that
+/// are meant to race, keep them apart.
+fn gets_in_update(Settings { problem, execution, output, .. }: &Settings) -> bool {
+    let times_gets = execution.synchronous || output.profile || output.trace.is_some();
+    !execution.on_gpu
+        && execution.engine.engine().can_get_in_update()
+        && problem.exchange == Exchange::Halo
+        && execution.gate().sets == 2
+        && !execution.can_race(problem.ghosts.halo())
+        && !times_gets
 }
 
 /// The shapes of the CUDA kernel that applies the rule, if the run has one that takes a shape.

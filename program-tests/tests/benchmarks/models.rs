@@ -193,6 +193,19 @@ fn work_repeats_each_update() {
     assert_eq!(launches(4) - launches(1), f64::from(3 * 5));
 }
 
+#[test]
+fn a_cut_that_no_halo_crosses_is_warned_of_with_one_that_runs() {
+    let run = |flags: &str| {
+        jacobi3d(&format!("--device host -x 8 -y 8 -z 8 --simulate 2 --schedules 1 {flags}")).exits(0)
+    };
+    for cut in ["--process-grid 1,1,2", "--blocks 1,1,2"] {
+        run(&format!("--radius 1,1,0 {cut}"))
+            .says(&["no halo crosses", "--process-grid 1,2,1 and no --blocks"]);
+    }
+    assert!(!run("--radius 1,1,0 --process-grid 1,2,1").stderr.contains("no halo crosses"));
+    run("--radius 5,5,0 --block 8,8,4").says(&["no halo crosses", "fewer ranks or a larger grid"]);
+}
+
 /// Each refusal's advice is then tried in place of the flags that it blames.
 #[test]
 fn a_cut_that_cannot_run_is_refused_with_flags_that_do() {
@@ -205,6 +218,12 @@ fn a_cut_that_cannot_run_is_refused_with_flags_that_do() {
         ("-x 24 -y 8 -z 8 --radius 3,3,0 --simulate 4", "--process-grid 1,4,1", "--process-grid 4,1,1"),
         ("-x 24 -y 12 -z 8 --simulate 4 --process-grid 4,1,1", "--block 12,12,8", "--blocks 4,1,1"),
         ("-x 24 -y 12 -z 8 --simulate 4 --process-grid 4,1,1", "-c 6", "--blocks 4,1,1"),
+        (
+            "-x 144 -y 72 -z 5 --blocks 4,1,1 --periodic=x --radius 3,3,0 --simulate 2",
+            "--process-grid 4,1,1",
+            "--process-grid 2,1,1",
+        ),
+        ("-x 16 -y 2 -z 1 --stencil d3q19 --exchange-every 3 -c 1", "--periodic", "--periodic=x"),
     ] {
         jacobi3d(&format!("--device host {grid} {wrong}")).exits(2).says(&[advice]);
         jacobi3d(&format!("--device host {grid} {advice} -i 2 -w 0")).exits(0);

@@ -6,14 +6,16 @@ use device_buffer::{Buffer, Pool};
 use halo_pattern::{BlockId, Table};
 use parking_lot::Mutex;
 
+use super::arrays::ArraySteps;
+use super::host::simd::LINE_BYTES;
 use super::workspace::Workspace;
 use crate::kernels::KernelSpec;
 use crate::{Failure, Result};
 
-/// Between fields, and at both ends: host kernels read a little past a row. Three cache lines also
-/// keep a chare's two fields out of each other's cache sets.
-const HOST_GAP: usize = 192;
-const GPU_GAP: usize = 256;
+/// Between fields on a GPU, and at both ends on either device: host kernels read a little past a row.
+const GAP: usize = 256;
+/// A processor first tells a load from an earlier store by the address modulo this.
+const ALIAS_BYTES: usize = 4096;
 /// Where chares move, a PE has spare fields for one more chare in this many, and for at least one.
 /// Allocating them during a migration would cost more than the move.
 const CHARES_PER_SPARE: usize = 4;
@@ -21,7 +23,28 @@ const CHARES_PER_SPARE: usize = 4;
 /// From one of a chare's fields to whatever follows it.
 fn stride(spec: &KernelSpec, chare: BlockId) -> usize {
     let bytes = spec.field_bytes(spec.grid.extent(chare).1) as usize;
-    if spec.on_gpu { bytes.next_multiple_of(GPU_GAP) } else { bytes + HOST_GAP }
+    if spec.on_gpu { bytes.next_multiple_of(GAP) } else { bytes }
+}
+
+/// From a PE's first fields, which take `bytes`, to its second ones. So a launch reads one stream and writes another.
+///
+/// On the host, a load waits if a store that has just gone out looks as if it had the same address. So the output lies
+/// as far as it can from every row that an update reads. With 32² blocks that saves a third of the time.
+fn to_second_fields(spec: &KernelSpec, bytes: usize) -> usize {
+    if spec.on_gpu {
+        return bytes;
+    }
+    let (ArraySteps { pitch, plane, .. }, value_bytes) =
+        (spec.arrays.shapes[0], spec.arrays.precision.bytes());
+    let steps = [0, pitch, if spec.grid.block()[2] > 1 { plane } else { 0 }];
+    let steps = steps.map(|step| (step * u64::from(value_bytes)) as usize % ALIAS_BYTES);
+    // The two fields swap roles, so being behind a row is no better than being ahead of it.
+    let clearance = |skew: &usize| {
+        let distances = steps.iter().flat_map(|step| [skew + step, skew + ALIAS_BYTES - step]);
+        distances.map(|distance| (distance % ALIAS_BYTES).min(ALIAS_BYTES - distance % ALIAS_BYTES)).min()
+    };
+    bytes.next_multiple_of(ALIAS_BYTES)
+        + (0..ALIAS_BYTES).step_by(LINE_BYTES).max_by_key(clearance).unwrap_or(0)
 }
 
 pub(super) struct Fields {
@@ -65,13 +88,13 @@ impl Fields {
             ));
         }
         let one_each = table.blocks().iter().map(|&id| stride(spec, id)).sum::<usize>();
-        let memory = workspace.stream.device().allocate(2 * (GPU_GAP + one_each))?;
-        let mut next = memory.address() + GPU_GAP as u64;
-        // A GPU gets all first fields and then all second ones; the host, each chare's side by side.
+        let to_second = to_second_fields(spec, one_each);
+        let memory = workspace.stream.device().allocate(2 * (GAP + to_second))?;
+        let mut next = memory.address() + GAP as u64;
         let place = |&id: &BlockId| {
-            let (first, own) = (next, stride(spec, id) as u64);
-            next += if spec.on_gpu { own } else { 2 * own };
-            [first, first + if spec.on_gpu { one_each as u64 } else { own }]
+            let first = next;
+            next += stride(spec, id) as u64;
+            [first, first + to_second as u64]
         };
         let addresses = table.blocks().iter().map(place).collect();
         Ok((Self { span: span_of(&memory), memory: Memory::Fixed(memory) }, addresses))
@@ -128,12 +151,13 @@ impl MovableFields {
             (table.blocks(), Self { by_chare: HashMap::new(), free: Vec::new(), span: [0; 2], count: 0 });
         fields.make_room(spec, chares.len() + spare(spec) - 1, pool, workspace)?;
         // They are dealt in the order that fixed fields have.
-        let mut dealt: Vec<_> = fields.free.drain(..2 * chares.len()).map(Some).collect();
+        let mut dealt: Vec<_> = fields.free.drain(..).map(Some).collect();
         for (slot, &id) in chares.iter().enumerate() {
-            let places = if spec.on_gpu { [slot, chares.len() + slot] } else { [2 * slot, 2 * slot + 1] };
+            let places = [slot, dealt.len() / 2 + slot];
             let [first, second] = places.map(|place| dealt[place].take().ok_or_else(not_here));
             fields.by_chare.insert(id, [first?, second?]);
         }
+        fields.free.extend(dealt.into_iter().flatten());
         Ok(fields)
     }
 
@@ -149,12 +173,15 @@ impl MovableFields {
         if lacking == 0 {
             return Ok(());
         }
-        let mut memory = workspace.prefilled(pool.allocate(2 * GPU_GAP + lacking * stride)?)?;
+        let (each, to_second) = (lacking / 2, to_second_fields(spec, lacking / 2 * stride));
+        let mut memory = workspace.prefilled(pool.allocate(2 * (GAP + to_second))?)?;
         if self.count == 0 {
             self.span = span_of(&memory);
         }
-        memory.split_to(GPU_GAP)?;
-        (0..lacking).try_for_each(|_| memory.split_to(stride).map(|field| self.free.push(field)))?;
+        for gap in [GAP, to_second - each * stride] {
+            memory.split_to(gap)?;
+            (0..each).try_for_each(|_| memory.split_to(stride).map(|field| self.free.push(field)))?;
+        }
         self.count += lacking;
         Ok(())
     }

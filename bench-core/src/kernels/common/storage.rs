@@ -121,8 +121,9 @@ impl Storage {
         self.addresses.get(slot as usize * self.stride + direction.index())
     }
 
+    /// A message in one of a block's sets. Where every ghost is buffered, all messages within the PE lie there.
     #[inline(always)]
-    fn in_set(&self, set: u64, face: Direction) -> u64 {
+    pub fn in_set(&self, set: u64, face: Direction) -> u64 {
         set + 8 * u64::from(self.face_offsets[face.index()])
     }
 
@@ -130,23 +131,29 @@ impl Storage {
     #[inline(always)]
     pub fn send_address(&self, slot: u32, towards: Direction, message: u32) -> u64 {
         let parity = message as usize % 2;
-        let unlisted = || self.in_set(self.blocks[slot as usize].send[parity], towards);
-        self.listed(slot, towards).map_or_else(unlisted, |listed| listed.send[parity])
+        match self.listed(slot, towards) {
+            Some(listed) => listed.send[parity],
+            None => self.in_set(self.blocks[slot as usize].send[parity], towards),
+        }
     }
 
     /// Where its neighbour on this PE reads that message.
     #[inline(always)]
     pub fn readable_address(&self, slot: u32, towards: Direction, message: u32) -> u64 {
         let parity = message as usize % 2;
-        let unlisted = || self.in_set(self.blocks[slot as usize].source[parity], towards);
-        self.listed(slot, towards).map_or_else(unlisted, |listed| listed.readable[parity])
+        match self.listed(slot, towards) {
+            Some(listed) => listed.readable[parity],
+            None => self.in_set(self.blocks[slot as usize].source[parity], towards),
+        }
     }
 
     /// Where a message to a chare lands.
     #[inline(always)]
     pub fn ghost_address(&self, slot: u32, from: Direction, message: u32) -> u64 {
-        let unlisted = || self.in_set(self.blocks[slot as usize].ghost, from);
-        self.listed(slot, from).map_or_else(unlisted, |listed| listed.ghost[message as usize % 2])
+        match self.listed(slot, from) {
+            Some(listed) => listed.ghost[message as usize % 2],
+            None => self.in_set(self.blocks[slot as usize].ghost, from),
+        }
     }
 
     /// The address of the marks that follow the checks' results.

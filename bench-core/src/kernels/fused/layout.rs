@@ -51,6 +51,8 @@ pub(crate) struct Layout {
     pub tile: [u32; 2],
     /// The tiles along each axis of the largest block.
     pub tiles: [u32; 3],
+    /// By the block's shape, its tiles along y.
+    pub bands: [u32; Shape::COUNT],
     /// By the block's shape, and by face.
     pub messages: [[MessageSize; MAX_FACES]; Shape::COUNT],
     /// The size of a block of each shape.
@@ -86,7 +88,8 @@ impl Layout {
             sizes
         });
         let sizes = pattern.shapes().map(|shape| shape.size());
-        Ok(Self { faces, tile, tiles: tiles_of(grid.block()), messages, sizes, sealed })
+        let bands = sizes.map(|size| tiles_of(size)[1]);
+        Ok(Self { faces, tile, tiles: tiles_of(grid.block()), bands, messages, sizes, sealed })
     }
 
     /// The message that a block sends, or receives, through a face.

@@ -171,7 +171,8 @@ impl GeneralLayout {
         let stride = lead + plane * depth + slack;
         require!(
             stride <= MAX_VALUES,
-            "a block would have {stride} cells with its ghosts, and the most is {MAX_VALUES}; use smaller blocks"
+            "a block would have {stride} cells with its ghosts, and the most is {MAX_VALUES}; \
+             use smaller blocks, or a thinner halo: its depth is the radius times --exchange-every"
         );
         let [pitch, plane, first, stride] =
             [pitch, plane, front * plane + top * pitch + lead, stride].map(|n| n as u32);
@@ -191,7 +192,7 @@ impl GeneralLayout {
         let all_values = sets * fields.iter().map(values).sum::<u64>();
         require!(
             all_values <= MAX_VALUES / 2,
-            "a message would have {all_values} values, and the most is {}; use smaller blocks or fewer fields",
+            "a message would have {all_values} values, and the most is {}; use smaller blocks, a thinner halo or fewer fields",
             MAX_VALUES / 2
         );
         let (set_words, set_seals) = (fields.iter().map(words).sum::<u64>(), seals(fields));

@@ -45,6 +45,10 @@ impl Engine for Batched {
         };
         Ok(Box::new(Scheduler::new(parts, Box::new(dispatcher))?))
     }
+
+    fn can_get_in_update(&self) -> bool {
+        true
+    }
 }
 
 impl OneStream {
@@ -58,8 +62,11 @@ impl OneStream {
 
 impl Dispatcher for OneStream {
     fn submit(&mut self, work: Work, ranges: &[SlotRange], finished: &mut Finished) -> Result<()> {
-        if work == Work::Get {
+        // A source completes with the launch that reads it.
+        if (work == Work::Get) != self.kernels.gets_in_update {
             finished.gets.extend_from_slice(ranges);
+        }
+        if work == Work::Get {
             self.has_get_after_last_event = true;
             return self.kernels.get(&self.stream, ranges);
         }

@@ -44,6 +44,11 @@ pub(super) trait Engine {
         false
     }
 
+    /// Whether its dispatcher heeds [`KernelSpec::gets_in_update`](crate::kernels::KernelSpec::gets_in_update).
+    fn can_get_in_update(&self) -> bool {
+        false
+    }
+
     /// The streams of each chare, if chares have their own.
     fn streams_per_chare(&self, _: &Execution) -> Option<u8> {
         None

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use device_buffer::{HostKernel, Stream};
 
+use super::simd::fence;
 use crate::Result;
 use crate::kernels::{Counts, SlotRange, Storage, Task, UpdatePart};
 
@@ -22,7 +23,8 @@ pub(crate) trait ChareKernel: Send + Sync + 'static {
     type Header: Pod;
 
     fn storage(&self) -> &Storage;
-    /// Does unit number `unit` of the chare in `slot`, which is one of `range`.
+    /// Does unit number `unit` of the chare in `slot`, which is one of `range`. What it streams past the cache
+    /// needs no fence, since the part ends with one.
     fn work(&self, header: &Self::Header, range: &SlotRange, slot: u32, unit: u64, counts: &mut Counts);
 }
 
@@ -67,13 +69,18 @@ impl<K: ChareKernel> HostKernel for ByUnit<K> {
         let (mut skip, mut left) = (part as u64 * units_per_part, units_per_part);
         for range in bytemuck::cast_slice::<_, SlotRange>(ranges) {
             let units = u64::from(range.count) * units_per_chare;
-            for unit in skip..units.min(skip + left) {
-                let slot = range.first + (unit / units_per_chare) as u32;
-                kernel.work(header, range, slot, unit % units_per_chare, &mut counts);
-                left -= 1;
+            if skip < units {
+                let (mut slot, mut unit) =
+                    (range.first + (skip / units_per_chare) as u32, skip % units_per_chare);
+                for _ in 0..left.min(units - skip) {
+                    kernel.work(header, range, slot, unit, &mut counts);
+                    (slot, unit) = if unit + 1 == units_per_chare { (slot + 1, 0) } else { (slot, unit + 1) };
+                }
+                left = left.saturating_sub(units - skip);
             }
             skip = skip.saturating_sub(units);
         }
+        fence();
         kernel.storage().add_counts(part, counts);
     }
 }

@@ -4,6 +4,7 @@
 //! best set that the processor has. Every set gives the same bits. The loads and the arithmetic are named: left to
 //! itself, the compiler builds overlapping loads from shuffles, or does not vectorise a long rule at all.
 
+use super::checksum::{WORD_LANES, Words};
 use super::real::Real;
 use crate::rule::{Arithmetic, Binary, Unary};
 
@@ -13,6 +14,7 @@ pub(crate) const LINE_BYTES: usize = 64;
 pub(crate) trait Instructions {
     type F32: Vector<Value = f32>;
     type F64: Vector<Value = f64>;
+    type Words: Words;
 }
 
 /// For any processor.
@@ -21,6 +23,7 @@ pub(crate) struct Portable;
 impl Instructions for Portable {
     type F32 = PortableVector<f32, 8>;
     type F64 = PortableVector<f64, 4>;
+    type Words = [u64; WORD_LANES];
 }
 
 /// Defines `unsafe fn name<bounds>(arguments)`, which calls `body::<I, generics>(arguments)` with the best
@@ -51,7 +54,7 @@ macro_rules! vectorised {
             // SAFETY: the caller's promise, and the processor has what each version needs.
             unsafe {
                 #[cfg(target_arch = "x86_64")]
-                if is_x86_feature_detected!("avx2") {
+                if *simd::x86::USES_AVX2 {
                     return with_avx2::<$($generic),*>($($argument),*);
                 }
                 portable::<$($generic),*>($($argument),*)
@@ -78,12 +81,28 @@ pub(crate) trait Vector: Arithmetic {
         unsafe { to.cast::<Self>().write_unaligned(self) }
     }
 
+    /// The vectors that begin one value before an aligned one, and one value after. It may read one more on either side.
+    #[inline(always)]
+    unsafe fn load_beside(from: *const Self::Value) -> [Self; 2] {
+        // SAFETY: the caller vouches for the values.
+        unsafe { [Self::load(from.sub(1)), Self::load(from.add(1))] }
+    }
+
     /// Stores an aligned vector, past the cache if it can. [`fence`] must follow before another thread reads it.
     #[inline(always)]
     unsafe fn stream(self, to: *mut Self::Value) {
         // SAFETY: the caller's promise.
         unsafe { self.store(to) }
     }
+
+    #[inline(always)]
+    fn lane(self, lane: usize) -> Self::Value {
+        // SAFETY: a vector is its values and nothing else.
+        unsafe { (&raw const self).cast::<Self::Value>().add(lane % Self::LANES).read() }
+    }
+
+    /// Its values, but those of `other` in the lanes where `mask` is negative.
+    fn blend(self, other: Self, mask: Self) -> Self;
 
     /// Stores the first `count` values, in moves of fixed sizes: a call of `memcpy` would spill every vector.
     #[inline(always)]
@@ -161,6 +180,18 @@ impl<V: Vector> Vector for Pair<V> {
             self.1.stream(to.add(V::LANES));
         }
     }
+
+    #[inline(always)]
+    unsafe fn load_beside(from: *const V::Value) -> [Self; 2] {
+        // SAFETY: as above.
+        let (low, high) = unsafe { (V::load_beside(from), V::load_beside(from.add(V::LANES))) };
+        [Self(low[0], high[0]), Self(low[1], high[1])]
+    }
+
+    #[inline(always)]
+    fn blend(self, other: Self, mask: Self) -> Self {
+        Self(self.0.blend(other.0, mask.0), self.1.blend(other.1, mask.1))
+    }
 }
 
 impl<V: Vector> Arithmetic for Pair<V> {
@@ -187,6 +218,12 @@ pub(crate) struct PortableVector<T, const LANES: usize>([T; LANES]);
 
 impl<T: Real, const LANES: usize> Vector for PortableVector<T, LANES> {
     type Value = T;
+
+    #[inline(always)]
+    fn blend(self, other: Self, mask: Self) -> Self {
+        let is_negative = |lane: usize| mask.0[lane].bits() >> (8 * size_of::<T>() - 1) == 1;
+        Self(std::array::from_fn(|lane| if is_negative(lane) { other.0[lane] } else { self.0[lane] }))
+    }
 }
 
 impl<T: Real, const LANES: usize> Arithmetic for PortableVector<T, LANES> {
@@ -209,8 +246,15 @@ impl<T: Real, const LANES: usize> Arithmetic for PortableVector<T, LANES> {
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86 {
     use std::arch::x86_64::*;
+    use std::sync::LazyLock;
 
     use super::{Arithmetic, Binary, Instructions, Unary, Vector};
+
+    /// `HALOBENCH_INSTRUCTIONS=portable` turns it off, to test and time the loops that other processors run.
+    pub(crate) static USES_AVX2: LazyLock<bool> = LazyLock::new(|| {
+        is_x86_feature_detected!("avx2")
+            && std::env::var_os("HALOBENCH_INSTRUCTIONS").is_none_or(|set| set != "portable")
+    });
 
     /// Only code that has found AVX2 may use it, which makes its vectors' intrinsics safe.
     pub(crate) struct Avx2;
@@ -218,11 +262,12 @@ pub(crate) mod x86 {
     impl Instructions for Avx2 {
         type F32 = F32x8;
         type F64 = F64x4;
+        type Words = __m256i;
     }
 
     macro_rules! vector {
         ($name:ident, $value:ty, $register:ty, $splat:ident, $stream:ident, $xor:ident, $and_not:ident, $sqrt:ident,
-         $($operation:ident $intrinsic:ident),*) => {
+         $blend:ident,         $($operation:ident $intrinsic:ident),*; $($more:item)*) => {
             #[derive(Clone, Copy)]
             #[repr(transparent)]
             pub(crate) struct $name($register);
@@ -235,6 +280,14 @@ pub(crate) mod x86 {
                     // SAFETY: the caller vouches for the vector.
                     unsafe { $stream(to, self.0) }
                 }
+
+                #[inline(always)]
+                fn blend(self, other: Self, mask: Self) -> Self {
+                    // SAFETY: see the instruction set.
+                    Self(unsafe { $blend(self.0, other.0, mask.0) })
+                }
+
+                $($more)*
             }
 
             impl Arithmetic for $name {
@@ -271,11 +324,21 @@ pub(crate) mod x86 {
     }
 
     vector!(F32x8, f32, __m256, _mm256_set1_ps, _mm256_stream_ps, _mm256_xor_ps, _mm256_andnot_ps, _mm256_sqrt_ps,
-        Add _mm256_add_ps, Subtract _mm256_sub_ps, Multiply _mm256_mul_ps, Divide _mm256_div_ps,
-        Min _mm256_min_ps, Max _mm256_max_ps);
+        _mm256_blendv_ps, Add _mm256_add_ps, Subtract _mm256_sub_ps, Multiply _mm256_mul_ps, Divide _mm256_div_ps,
+        Min _mm256_min_ps, Max _mm256_max_ps;);
     vector!(F64x4, f64, __m256d, _mm256_set1_pd, _mm256_stream_pd, _mm256_xor_pd, _mm256_andnot_pd, _mm256_sqrt_pd,
-        Add _mm256_add_pd, Subtract _mm256_sub_pd, Multiply _mm256_mul_pd, Divide _mm256_div_pd,
-        Min _mm256_min_pd, Max _mm256_max_pd);
+        _mm256_blendv_pd, Add _mm256_add_pd, Subtract _mm256_sub_pd, Multiply _mm256_mul_pd, Divide _mm256_div_pd,
+        Min _mm256_min_pd, Max _mm256_max_pd;
+        /// Neighbouring vectors share the load between them, and no half of a load straddles an aligned one.
+        #[inline(always)]
+        unsafe fn load_beside(from: *const f64) -> [Self; 2] {
+            // SAFETY: the caller vouches for the values.
+            unsafe {
+                let (before, own, after) = (Self::load(from.sub(2)), Self::load(from), Self::load(from.add(2)));
+                [Self(_mm256_shuffle_pd::<0b0101>(before.0, own.0)), Self(_mm256_shuffle_pd::<0b0101>(own.0, after.0))]
+            }
+        }
+    );
 }
 
 #[cfg(all(test, target_arch = "x86_64"))]

@@ -12,10 +12,10 @@ use halo_pattern::Directions;
 
 use super::HostChares;
 use super::tile::Mode;
-use crate::kernels::Counts;
 use crate::kernels::common::host::parts::split_args;
 use crate::kernels::common::tables::NO_SLOT;
 use crate::kernels::fused::{COUNTER_STRIDE, DataflowBatch, DataflowTask};
+use crate::kernels::{Counts, UpdatePart};
 
 /// Its arguments are a `DataflowBatch`, and then where each part starts; with none, a part is one ticket.
 pub(super) struct HostDataflow(pub Arc<HostChares>);
@@ -66,8 +66,9 @@ impl HostDataflow {
         let (iteration, tile) =
             (batch.first_iteration + phase / batch.phases, (ticket % u64::from(tiles)) as u32);
         match (batch.phases, phase % 2) {
-            (1, _) => chares.update_tile(Mode::InPlace, slot, iteration, tile, counts),
-            (_, 1) => chares.update_tile(Mode::FromGhosts, slot, iteration, tile, counts),
+            (1, _) | (_, 1) => {
+                chares.update_tile(Mode::Update(UpdatePart::Whole), slot, iteration, tile, counts)
+            }
             _ if tile == 0 => chares.get(slot, iteration, Directions::ALL, counts),
             _ => {}
         }

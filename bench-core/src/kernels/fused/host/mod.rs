@@ -1,6 +1,7 @@
 //! The fused kernels on the host. A unit of a launch is a tile, or for a copy of messages a whole chare.
 
 mod dataflow;
+mod messages;
 mod rows;
 mod tile;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use dataflow::HostDataflow;
 use device_buffer::{Device, HostKernel, Stream};
+use halo_pattern::Direction;
 pub(crate) use rows::AnyStencil;
 use rows::Residence;
 use tile::Mode;
@@ -17,11 +19,13 @@ use super::{DataflowBatch, FusedSpec, Layout};
 use crate::Result;
 use crate::kernels::common::host::parts::{ChareKernel, ChareLauncher, Cut, PART_CELLS, TaskWord};
 use crate::kernels::{
-    Counts, DataflowLauncher, KernelSpec, Launcher, SlotRange, Storage, Task, TimedKernels, UpdatePart,
+    Counts, DataflowLauncher, KernelSpec, Launcher, SlotRange, Storage, Task, TimedKernels,
 };
 
 /// Fields up to this size stay mostly in a core's own cache.
 const NEAR_CACHE_BYTES: u64 = 1 << 20;
+/// Messages are asked for at least this much of the fields ahead.
+const PREFETCH_BYTES: u64 = 1024;
 
 struct HostKernels {
     fused: FusedSpec,
@@ -36,10 +40,19 @@ impl TimedKernels for HostKernels {
     fn bind(&self, spec: &KernelSpec, storage: &Arc<Storage>) -> Box<dyn Launcher> {
         let layout = self.fused.layout;
         let rank_bytes = storage.field_bytes() * u64::from(spec.pes_per_rank);
+        let reads_in_place = spec.gets_in_update || spec.dataflow_phases == Some(1);
+        let is_one_flat_tile = layout.tiles == [1; 3] && !layout.faces.contains(Direction::FRONT);
         let chares = Arc::new(HostChares {
             stencil: self.fused.stencil.clone(),
             layout,
             storage: storage.clone(),
+            reads_in_place,
+            has_usual_tiles: is_one_flat_tile && reads_in_place && !spec.is_simulated,
+            is_witnessed: spec.is_simulated,
+            chares_ahead: match is_one_flat_tile {
+                true => PREFETCH_BYTES.div_ceil(spec.field_bytes(spec.grid.block())) as usize,
+                false => 0,
+            },
             residence: match rank_bytes {
                 ..=NEAR_CACHE_BYTES => Residence::NearCache,
                 // The dataflow kernel relies on the cache.
@@ -70,6 +83,14 @@ struct HostChares {
     layout: Layout,
     storage: Arc<Storage>,
     residence: Residence,
+    /// Whether updates read the messages from this PE where their senders packed them.
+    reads_in_place: bool,
+    /// Whether its tiles can be those that [`HostChares::update_tile`] calls usual.
+    has_usual_tiles: bool,
+    /// Whether they must leave a copy in the ghosts, for the simulator's witness.
+    is_witnessed: bool,
+    /// If a block is one 2D tile, an update prefetches the messages of the chare this many slots ahead. Else it is 0.
+    chares_ahead: usize,
 }
 
 impl ChareKernel for HostChares {
@@ -85,13 +106,7 @@ impl ChareKernel for HostChares {
         match task.task() {
             Task::Pack => self.update_tile(Mode::PackOnly, slot, iteration, tile, counts),
             Task::Update(part) => {
-                let mode = match part {
-                    UpdatePart::Whole => Mode::FromGhosts,
-                    UpdatePart::Interior => Mode::Interior,
-                    UpdatePart::Rim => Mode::Rim,
-                    UpdatePart::Cells => Mode::Cells,
-                };
-                let update = || self.update_tile(mode, slot, iteration, tile, counts);
+                let update = || self.update_tile(Mode::Update(part), slot, iteration, tile, counts);
                 self.storage.timed_for_balancer(slot, iteration, update)
             }
             Task::Stage => self.stage(slot, iteration),

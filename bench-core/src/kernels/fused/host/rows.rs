@@ -4,8 +4,8 @@
 
 use crate::Cells;
 use crate::kernels::common::host::reference::RowRule;
-use crate::kernels::common::host::simd::{Instructions, Line, Vector, fence, prefetch, vectorised};
-use crate::rule::{LANES, Lanes, NearestRule};
+use crate::kernels::common::host::simd::{Instructions, Line, Vector, prefetch, vectorised};
+use crate::rule::{LANES, NearestRule};
 
 /// The processor's own prefetcher starts too late on a tile that is not in its cache.
 const PREFETCH_CELLS: usize = 256;
@@ -27,7 +27,42 @@ pub(crate) struct Rows {
     /// A cell for each row: the ghosts to the left and the right, and where the new edges go.
     pub beside: [*const f64; 2],
     pub edges: [*mut f64; 2],
+    /// Where the new first and last row also go, unless that is null. A lone row counts as the last.
+    pub outer_rows: [*mut f64; 2],
+    /// With each row, one more cache line of both is prefetched. All at once, they would hold up the core.
+    pub later_messages: [*const f64; 2],
     pub residence: Residence,
+}
+
+impl Rows {
+    /// One of them, to be written to the cache and nowhere else.
+    pub(super) fn only(&self, row: usize) -> Self {
+        let at = |rows: *const f64| rows.wrapping_add(row * self.pitch);
+        Self {
+            input: at(self.input),
+            output: at(self.output).cast_mut(),
+            count: 1,
+            above: if row == 0 { self.above } else { at(self.input).wrapping_sub(self.pitch) },
+            below: if row + 1 == self.count { self.below } else { at(self.input).wrapping_add(self.pitch) },
+            front: at(self.front),
+            back: at(self.back),
+            beside: self.beside.map(|ghosts| ghosts.wrapping_add(row)),
+            outer_rows: [std::ptr::null_mut(); 2],
+            residence: self.residence.min(Residence::FarCache),
+            ..*self
+        }
+    }
+
+    /// Copies the first and the last cell of each row of the output to the `edges`.
+    pub(super) unsafe fn pack_edges(&self) {
+        for row in 0..self.count {
+            // SAFETY: the caller vouches for the rows.
+            unsafe {
+                self.edges[0].add(row).write(self.output.add(row * self.pitch).read());
+                self.edges[1].add(row).write(self.output.add(row * self.pitch + self.width - 1).read());
+            }
+        }
+    }
 }
 
 /// Where an update expects to find its fields.
@@ -44,7 +79,7 @@ pub(crate) enum Residence {
 pub(crate) trait AnyStencil: RowRule {
     /// See [`NearestRule::cuda`].
     fn cuda(&self) -> String;
-    /// Rows must be aligned to a cache line, and the input readable one cell past either end.
+    /// Rows must be aligned to a cache line, and the input readable two cells past either end.
     unsafe fn update_rows(&self, rows: &Rows);
     /// As `update_rows`, for only the first and the last cell of each row.
     unsafe fn update_ends(&self, rows: &Rows);
@@ -94,75 +129,116 @@ unsafe fn sweep_by_residence<I: Instructions, R: NearestRule>(rule: &R, rows: &R
     // SAFETY: the caller's promise. With the residence a constant, each loop is compiled apart.
     unsafe {
         match rows.residence {
-            Residence::NearCache => sweep::<Line<f64, I>, R>(rule, rows, Residence::NearCache),
-            Residence::FarCache => sweep::<Line<f64, I>, R>(rule, rows, Residence::FarCache),
-            Residence::Memory => {
-                sweep::<Line<f64, I>, R>(rule, rows, Residence::Memory);
-                fence();
-            }
+            Residence::NearCache => sweep_by_width::<Line<f64, I>, R>(rule, rows, Residence::NearCache),
+            Residence::FarCache => sweep_by_width::<Line<f64, I>, R>(rule, rows, Residence::FarCache),
+            Residence::Memory => sweep_by_width::<Line<f64, I>, R>(rule, rows, Residence::Memory),
         }
     }
 }
 
 #[inline(always)]
-unsafe fn sweep<L: Vector<Value = f64>, R: NearestRule>(rule: &R, rows: &Rows, residence: Residence) {
-    let &Rows { pitch, count, .. } = rows;
-    // A compiler that sees the side loads overlap the centre's builds them by shuffles, which cost more than loading.
-    let one = std::hint::black_box(1);
-    let (last_x, last_lane) = (pitch - LANES, (rows.width - 1) % LANES);
-    // SAFETY: all offsets are within the rows described, or one cell past them, as the caller allows.
+unsafe fn sweep_by_width<L: Vector<Value = f64>, R: NearestRule>(
+    rule: &R,
+    rows: &Rows,
+    residence: Residence,
+) {
+    // SAFETY: the caller's promise. A row that is one line, or that fills its last, takes fewer instructions.
     unsafe {
-        let load = |from: *const f64| from.cast::<Lanes>().read_unaligned();
+        match (rows.width, rows.width.is_multiple_of(LANES)) {
+            (LANES, _) => sweep::<L, R>(rule, rows, residence, LANES, LANES - 1),
+            (_, true) => sweep::<L, R>(rule, rows, residence, rows.pitch, LANES - 1),
+            (width, false) => sweep::<L, R>(rule, rows, residence, rows.pitch, (width - 1) % LANES),
+        }
+    }
+}
+
+/// A line of this array is negative in one lane: see [`Vector::blend`].
+const ONE_LANE: [f64; 2 * LANES - 1] = {
+    let mut mask = [0.0; 2 * LANES - 1];
+    mask[LANES - 1] = -1.0;
+    mask
+};
+
+/// `last_lane` is that of each row's last cell.
+#[inline(always)]
+unsafe fn sweep<L: Vector<Value = f64>, R: NearestRule>(
+    rule: &R,
+    rows: &Rows,
+    residence: Residence,
+    pitch: usize,
+    last_lane: usize,
+) {
+    let &Rows { count, beside, edges, outer_rows, later_messages, .. } = rows;
+    let (mut row, mut output, mut above, mut front, mut back) =
+        (rows.input, rows.output, rows.above, rows.front, rows.back);
+    let (last_x, mut copy) = (pitch - LANES, outer_rows[0]);
+    // SAFETY: all offsets are within the rows described, or two cells past them, as the caller allows.
+    unsafe {
+        let (only_first, only_last) =
+            (L::load(ONE_LANE[LANES - 1..].as_ptr()), L::load(ONE_LANE[LANES - 1 - last_lane..].as_ptr()));
+        let mut below = row.wrapping_add(pitch);
         for r in 0..count {
-            let (row, output) = (rows.input.add(r * pitch), rows.output.add(r * pitch));
-            let above = if r == 0 { rows.above } else { row.sub(pitch) };
-            let below = if r + 1 == count { rows.below } else { row.add(pitch) };
-            let [ghost_left, ghost_right] = rows.beside.map(|ghosts| ghosts.add(r).read());
-            macro_rules! lanes_at {
-                ($x:expr, $first:expr, $last:expr) => {{
+            if r + 1 == count {
+                (below, copy) = (rows.below, outer_rows[1]);
+            }
+            if R::DIMENSIONS == 2 && residence != Residence::NearCache {
+                prefetch(later_messages[0].wrapping_add(r * LANES));
+                prefetch(later_messages[1].wrapping_add(r * LANES));
+            }
+            macro_rules! line_at {
+                ($x:expr, $is_first:expr, $is_last:expr) => {{
                     if residence != Residence::NearCache {
-                        let next_input = match R::DIMENSIONS {
-                            3 => rows.back.add(r * pitch),
-                            _ => row.wrapping_add(pitch),
-                        };
-                        prefetch(next_input.wrapping_add($x + PREFETCH_CELLS));
+                        prefetch(
+                            if R::DIMENSIONS == 3 { back } else { row.wrapping_add(pitch) }
+                                .wrapping_add($x + PREFETCH_CELLS),
+                        );
                     }
-                    let (centre, up, down) = (load(row.add($x)), load(above.add($x)), load(below.add($x)));
-                    let (mut left, mut right) = (load(row.sub(one).add($x)), load(row.add(one).add($x)));
-                    let plane = |rows: *const f64| {
-                        if R::DIMENSIONS == 3 { load(rows.add(r * pitch + $x)) } else { [0.0; LANES] }
+                    let [mut left, mut right] = L::load_beside(row.add($x));
+                    if $is_first {
+                        left = left.blend(L::constant(beside[0].add(r).read()), only_first);
+                    }
+                    if $is_last {
+                        right = right.blend(L::constant(beside[1].add(r).read()), only_last);
+                    }
+                    let (centre, up, down) =
+                        (L::load(row.add($x)), L::load(above.add($x)), L::load(below.add($x)));
+                    let [front, back] = match R::DIMENSIONS {
+                        3 => [L::load(front.add($x)), L::load(back.add($x))],
+                        _ => [L::constant(0.0); 2],
                     };
-                    for i in 0..LANES {
-                        left[i] = if $first && i == 0 { ghost_left } else { left[i] };
-                        right[i] = if $last && i == last_lane { ghost_right } else { right[i] };
-                    }
-                    let cells = [centre, left, right, up, down, plane(rows.front), plane(rows.back)];
-                    let next = rule.update_line::<L>(&cells);
+                    let next = rule.update_line(&[centre, left, right, up, down, front, back]);
                     if residence == Residence::FarCache {
                         prefetch(output.wrapping_add($x + PREFETCH_CELLS));
                     }
                     match residence {
-                        Residence::Memory => L::load(next.as_ptr()).stream(output.add($x)),
-                        _ => output.add($x).cast::<Lanes>().write(next),
+                        Residence::Memory => next.stream(output.add($x)),
+                        _ => next.store(output.add($x)),
                     }
-                    next
+                    if !copy.is_null() {
+                        next.store(copy.add($x));
+                    }
+                    if $is_first {
+                        edges[0].add(r).write(next.lane(0));
+                    }
+                    if $is_last {
+                        edges[1].add(r).write(next.lane(last_lane));
+                    }
                 }};
             }
-            let (first, last);
             if last_x == 0 {
-                first = lanes_at!(0, true, true);
-                last = first;
+                line_at!(0, true, true);
             } else {
-                first = lanes_at!(0, true, false);
+                line_at!(0, true, false);
                 let mut x = LANES;
                 while x < last_x {
-                    lanes_at!(x, false, false);
+                    line_at!(x, false, false);
                     x += LANES;
                 }
-                last = lanes_at!(last_x, false, true);
+                line_at!(last_x, false, true);
             }
-            rows.edges[0].add(r).write(first[0]);
-            rows.edges[1].add(r).write(last[last_lane]);
+            (above, row, below) = (row, below, below.wrapping_add(pitch));
+            (output, copy) = (output.wrapping_add(pitch), std::ptr::null_mut());
+            (front, back) = (front.wrapping_add(pitch), back.wrapping_add(pitch));
         }
     }
 }

@@ -1,66 +1,97 @@
 // The timed kernels that do not depend on the rule. A warp copies one piece of one field of a message.
 // The grid's x runs over the chares and their pieces, and its y over the fields.
+//
+// Consecutive lanes take consecutive values of the message, whatever the shape of its box. So the
+// message's side is always coalesced, and on the array's side a face of x costs one sector for each row.
 
-struct Piece {
-  SlotRange chare;
-  u32 from;   // the direction from which the message's reader gets it
-  u32 first;  // within the field's values
-};
-
-__device__ __forceinline__ bool find_piece(const ExchangeLaunch& launch, Piece& piece) {
+// Returns null for a warp past the launch's last.
+__device__ __forceinline__ const Piece* find_piece(const ExchangeLaunch& launch, SlotRange& chare) {
   // The shuffle shows the compiler that all lanes agree, so that it keeps the piece in uniform registers.
-  const u32 warp = blockIdx.x * WARPS + __shfl_sync(ALL_LANES, threadIdx.y, 0);
-  const u32 nth = launch.pieces.quotient(warp), within = warp - nth * launch.pieces.value;
-  if (nth >= launch.chares) return false;
-  u32 from = 0;
-#pragma unroll
-  for (u32 step = 16; step; step /= 2)
-    if (launch.first_piece[min(from + step, (u32)DIRECTIONS)] <= within) from += step;
-  piece = {nth_chare(launch, nth), from, (within - launch.first_piece[from]) * PIECE_VALUES};
-  return true;
+  const u32 warp = blockIdx.x * WARPS + __shfl_sync(ALL_LANES, threadIdx.y, 0), nth = launch.pieces.quotient(warp);
+  if (nth >= launch.chares) return nullptr;
+  chare = nth_chare(launch, nth);
+  const u32 layout = blockIdx.y % KINDS * SHAPES + launch.tables.blocks[chare.first].shape;
+  return launch.table + ((layout - nth) * launch.pieces.value + warp);
 }
 
-// Returns the number of the piece's values, which is 0 past the end of a box that is not the largest.
+// What one load or store moves.
+template <int COUNT>
+struct __align__(COUNT * sizeof(Bits)) Values {
+  Bits bits[COUNT];
+};
+
+// Returns the checksum of this lane's values. Each access moves WIDTH of them.
+template <Way WAY, int WIDTH>
+__device__ __forceinline__ u32 copy_values(const Piece piece, Bits* cells, Bits* values, u64 key, Bits added) {
+  constexpr int ACCESSES = AT_ONCE / WIDTH, STEP = 32 * WIDTH;
+  using Access = Values<WIDTH>;
+  u32 first = threadIdx.x * WIDTH, sum = 0;
+  values += first, key += first * KEY_STEP;
+#pragma unroll 1
+  for (int left = piece.count; left > 0; left -= 32 * AT_ONCE) {
+    Access held[ACCESSES] = {};
+    Access* cell[ACCESSES];
+#pragma unroll
+    for (int i = 0; i < ACCESSES; i++) {
+      const u32 nth = first + STEP * i;
+      cell[i] = (Access*)(cells + (piece.cell[WAY] + nth + piece.rows.skipped(nth) + piece.planes.skipped(nth)));
+      if (nth < piece.count) held[i] = *(WAY == PACK ? cell[i] : (Access*)(values + STEP * i));
+    }
+    // This keeps the compiler from using one load before it has issued the rest.
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < ACCESSES; i++) {
+      u32 terms = 0;
+#pragma unroll
+      for (int v = 0; v < WIDTH; v++) terms += seal_term(key + (STEP * i + v) * KEY_STEP, (u64)(held[i].bits[v] += added));
+      if (first + STEP * i < piece.count) *(WAY == PACK ? (Access*)(values + STEP * i) : cell[i]) = held[i], sum += terms;
+    }
+    first += 32 * AT_ONCE, values += 32 * AT_ONCE, key += 32 * AT_ONCE * KEY_STEP;
+  }
+  return sum;
+}
+
 template <Way WAY>
-__device__ __forceinline__ u32 copy_piece(const Tables& t, const Message& m, u32 first, u32& sum) {
-  if (first >= m.box.values) return 0;
-  const u32 end = min(first + PIECE_VALUES, m.box.values);
-  const Portion whole = {{0, 0, 0}, {m.box.size[0], m.box.size[1], m.box.size[2]}};
-  sum = copy_values<WAY, true>(t, m, whole, first, end);
-  return end - first;
+__device__ __forceinline__ u32 copy_piece(const Tables& t, const Message& m, const Piece& piece) {
+  Bits* const cells = (Bits*)array_of(t, t.blocks[m.slot], m.round, t.exchanged[m.nth_field]);
+  Bits* const values = m.values() + piece.first;
+  __builtin_assume(__isGlobal(cells));
+  __builtin_assume(__isGlobal(values));
+  const u64 key = m.first_key() + piece.first * KEY_STEP;
+  const Bits added = WAY == PACK && EXCHANGE_ONLY ? m.round : 0;
+  return piece.is_wide[WAY] ? copy_values<WAY, 16 / sizeof(Bits)>(piece, cells, values, key, added)
+                            : copy_values<WAY, 1>(piece, cells, values, key, added);
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, EXCHANGE_BLOCKS) pack(PARAMETER ExchangeLaunch launch) {
   const Tables& t = launch.tables;
-  Piece piece;
-  if (!find_piece(launch, piece)) return;
-  const Block& b = t.blocks[piece.chare.first];
-  const u32 to = piece.from ^ 1;
-  if (!(b.sends >> to & 1) || (launch.share == INTERIOR_CHARES && remote_directions(b))) return;
-  const Message m = outgoing(t, piece.chare.first, to, blockIdx.y, piece.chare.iteration + 1);
-  u32 sum;
-  if (const u32 count = copy_piece<PACK>(t, m, piece.first, sum)) seal_packed(t, m, count, sum);
+  SlotRange chare;
+  const Piece* piece = find_piece(launch, chare);
+  if (!piece) return;
+  const Block& b = t.blocks[chare.first];
+  const u32 to = piece->from ^ 1, count = piece->count;
+  if (!count || !(b.sends >> to & 1) || (launch.share == INTERIOR_CHARES && remote_directions(b))) return;
+  const Message m = outgoing(t, chare.first, to, blockIdx.y, chare.iteration + 1);
+  seal_packed(t, m, count, copy_piece<PACK>(t, m, *piece));
 }
 
 // Unpacks straight into the ghosts, and checks the values that it stores there.
 template <bool IS_LOCAL>
 __device__ __forceinline__ void unpack_piece(const ExchangeLaunch& launch) {
   const Tables& t = launch.tables;
-  Piece piece;
-  if (!find_piece(launch, piece)) return;
-  const u32 slot = piece.chare.first, round = piece.chare.iteration, from = piece.from;
+  SlotRange chare;
+  const Piece* piece = find_piece(launch, chare);
+  if (!piece) return;
+  const u32 slot = chare.first, round = chare.iteration, from = piece->from, count = piece->count;
   const Block& b = t.blocks[slot];
-  if (!((b.receives & (IS_LOCAL ? b.local & piece.chare.directions : ~b.local)) >> from & 1)) return;
+  if (!count || !((b.receives & (IS_LOCAL ? b.local & chare.directions : ~b.local)) >> from & 1)) return;
   const size_t entry = (size_t)slot * t.directions + from;
   const MessageAddresses& own = t.addresses[entry];
   const double* words =
       IS_LOCAL ? t.addresses[(size_t)own.neighbour_slot * t.directions + (from ^ 1)].readable[round & 1] : own.ghost[round & 1];
   const ShapeLayout& layout = layout_of(t, b, blockIdx.y);
   const Message m = {slot, from, blockIdx.y, round, layout.received[from], layout.places[from], (u64*)words};
-  u32 sum;
-  const u32 count = copy_piece<UNPACK>(t, m, piece.first, sum);
-  if (!count) return;
-  sum = warp_sum(sum);
+  u32 sum = warp_sum(copy_piece<UNPACK>(t, m, *piece));
   if (threadIdx.x) return;
   const bool checks = t.sealed && add_to_checksum<UNPACK>(t, m, count, sum);
   if (IS_LOCAL) atomicAdd(&counts(t).local_words, u64((count * sizeof(real) + 7) / 8 + checks));
@@ -84,13 +115,13 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, EXCHANGE_BLOCKS) unpack
 // A message's words are all alike here, so the warps of its pieces simply share them out.
 extern "C" __global__ void __launch_bounds__(32 * WARPS) stage(PARAMETER ExchangeLaunch launch) {
   const Tables& t = launch.tables;
-  Piece piece;
-  if (!find_piece(launch, piece)) return;
-  const Block& b = t.blocks[piece.chare.first];
-  const u32 to = piece.from ^ 1, parity = (piece.chare.iteration + 1) & 1;
+  SlotRange chare;
+  const Piece* piece = find_piece(launch, chare);
+  if (!piece) return;
+  const Block& b = t.blocks[chare.first];
+  const u32 to = piece->from ^ 1, parity = (chare.iteration + 1) & 1;
   if (!((b.sends & b.local) >> to & 1)) return;
-  const MessageAddresses& own = t.addresses[(size_t)piece.chare.first * t.directions + to];
-  const u32 pieces = launch.first_piece[piece.from + 1] - launch.first_piece[piece.from];
+  const MessageAddresses& own = t.addresses[(size_t)chare.first * t.directions + to];
   copy_message(t.shapes[b.shape].sent[to].words, own.send[parity], own.readable[parity],
-               blockIdx.y * pieces + piece.first / PIECE_VALUES, gridDim.y * pieces, nullptr);
+               blockIdx.y * piece->pieces + piece->first / PIECE_VALUES, gridDim.y * piece->pieces, nullptr);
 }

@@ -9,9 +9,8 @@ use std::sync::Arc;
 
 use bytemuck::NoUninit;
 use device_buffer::{CudaKernel, Stream};
-use halo_pattern::{Direction, Directions};
 
-use super::parameters::{ExchangeLaunch, PIECE_VALUES, PassLaunch, Share, Tables};
+use super::parameters::{ExchangeLaunch, PassLaunch, Share, Tables};
 use super::{Compiled, RuleKernels};
 use crate::Result;
 use crate::kernels::common::cuda::{Batch, Divisor, PeTables, WARPS};
@@ -22,8 +21,6 @@ pub(super) struct GeneralLauncher {
     tables: Tables,
     /// The size of the largest block.
     block: [u32; 3],
-    /// See `ExchangeLaunch::first_piece`.
-    first_piece: [u32; Direction::COUNT + 1],
     /// The slots from this one on have no message from another PE to unpack.
     unpacking_slots: u32,
     _storage: Arc<Storage>,
@@ -33,11 +30,6 @@ impl GeneralLauncher {
     pub fn new(program: Arc<Compiled>, spec: &KernelSpec, storage: &Arc<Storage>) -> Self {
         let (general, layout, directions) =
             (&program.general, &program.general.layout, spec.messages.stride());
-        let mut first_piece = [0; Direction::COUNT + 1];
-        for from in Directions::ALL.iter().map(Direction::index) {
-            let largest = (0..layout.kinds).map(|kind| layout.of_kind(kind, 0).received[from].values).max();
-            first_piece[from + 1] = first_piece[from] + largest.unwrap_or(0).div_ceil(PIECE_VALUES);
-        }
         let last_unpacking =
             storage.blocks.iter().rposition(|block| !(block.receives() & block.remote()).is_empty());
         Self {
@@ -56,7 +48,6 @@ impl GeneralLauncher {
                 levels: general.levels,
             },
             block: spec.grid.block(),
-            first_piece,
             unpacking_slots: last_unpacking.filter(|_| spec.moves_cells).map_or(0, |slot| slot as u32 + 1),
             program,
             _storage: storage.clone(),
@@ -87,8 +78,8 @@ impl Launches<'_> {
 
     /// A kernel of `exchange.cu`.
     fn exchange(&self, kernel: &CudaKernel, Batch { ranges, chares }: Batch, share: Share) -> Result<u64> {
-        let &GeneralLauncher { tables, first_piece, .. } = self.launcher;
-        let pieces = first_piece[Direction::COUNT];
+        let &GeneralLauncher { tables, ref program, .. } = self.launcher;
+        let (table, pieces) = (program.pieces.address(), program.pieces_per_field);
         if chares == 0 || pieces == 0 {
             return Ok(0);
         }
@@ -98,7 +89,7 @@ impl Launches<'_> {
             kernel,
             grid,
             [32, WARPS, 1],
-            &ExchangeLaunch { tables, pieces, first_piece, chares, share, ranges },
+            &ExchangeLaunch { tables, table, pieces, chares, share, padding: 0, ranges },
         )
     }
 

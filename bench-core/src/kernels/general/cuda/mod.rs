@@ -1,11 +1,13 @@
 //! Compiling the general path's CUDA kernels.
 //!
-//! There are two modules. The one that moves messages depends on the precision and on the kinds of field. The one that applies
-//! the rule is specialised for it, but not for the sizes of blocks or the number of groups of fields.
+//! There are two modules. The one that moves messages depends on the precision, on the kinds of field, and on whether
+//! the run only exchanges. The one that applies the rule is specialised for it, but not for the sizes of blocks or
+//! the number of groups of fields.
 
 mod launcher;
 mod parameters;
 mod pass;
+mod pieces;
 mod rule;
 mod shapes;
 
@@ -30,6 +32,9 @@ struct Compiled {
     /// The GPU's copies of `GeneralLayout::shapes` and `GeneralLayout::exchanged`.
     shapes: Buffer,
     exchanged: Buffer,
+    /// See [`pieces::table`].
+    pieces: Buffer,
+    pieces_per_field: u32,
     pack: CudaKernel,
     get: CudaKernel,
     unpack: CudaKernel,
@@ -74,17 +79,21 @@ pub(crate) fn compile(spec: &KernelSpec, general: &GeneralSpec, modules: &Module
     let rule = (!general.exchange_only).then(|| RuleKernels::compile(spec, general, modules)).transpose()?;
     let source = [
         &preamble(shared_source(spec, None, false), general),
+        &format!("constexpr bool EXCHANGE_ONLY = {};", general.exchange_only),
         include_str!("messages.cu"),
         include_str!("exchange.cu"),
         &untimed_source(),
     ];
     let module = modules.compile("exchange.cu", source.join("\n"))?;
     let untimed = CudaUntimed::load(spec, device, &module, rule.as_ref().map(|rule| &rule.module))?;
+    let pieces = pieces::table(&general.layout);
     let compiled = Compiled {
         general: general.clone(),
         multiprocessors: device.info()?.multiprocessors as u32,
         shapes: upload(device, bytemuck::cast_slice(&general.layout.shapes))?,
         exchanged: upload(device, bytemuck::cast_slice(&general.layout.exchanged))?,
+        pieces: upload(device, bytemuck::cast_slice(&pieces))?,
+        pieces_per_field: (pieces.len() / general.layout.shapes.len()) as u32,
         pack: module.kernel("pack")?,
         get: module.kernel("get")?,
         unpack: module.kernel("unpack")?,

@@ -2,8 +2,8 @@
 //! into the source from here, and so is an assertion of each structure's size.
 
 use bytemuck::{Pod, Zeroable};
-use halo_pattern::Direction;
 
+use super::pieces::Piece;
 use crate::kernels::SlotRange;
 use crate::kernels::common::cuda::{Divisor, PeTables, RANGES, size_assertions};
 use crate::kernels::general::{FieldPlace, GeneralLayout, Levels, MessageBox, PaddedArray, ShapeLayout};
@@ -40,7 +40,7 @@ pub(super) fn constants(layout: &GeneralLayout) -> String {
 
 pub(super) fn assertions() -> String {
     size_assertions!(PaddedArray, MessageBox, FieldPlace, ShapeLayout, Levels, Tables, Tiling)
-        + &size_assertions!(ExchangeLaunch, PassLaunch)
+        + &size_assertions!(Piece, ExchangeLaunch, PassLaunch)
 }
 
 /// `tables.cu` says what the members of these are.
@@ -65,10 +65,11 @@ pub(super) struct Tables {
 #[repr(C)]
 pub(super) struct ExchangeLaunch {
     pub tables: Tables,
+    pub table: u64,
     pub pieces: Divisor,
-    pub first_piece: [u32; Direction::COUNT + 1],
     pub chares: u32,
     pub share: u32,
+    pub padding: u32,
     pub ranges: [SlotRange; RANGES],
 }
 

@@ -136,7 +136,10 @@ impl PassKernel {
         let blocks = resident_blocks(threads, strip_registers(shape, levels, value_bytes));
         let (dimensions, reach, source) = (rule.dimensions, rule.reach(), String::new());
         Self { name: "strips", source, levels, threads, blocks, kind, dimensions, reach, value_bytes }
-            .with_source(&constants, &[include_str!("messages.cu"), include_str!("strips.cu")])
+            .with_source(
+                &constants,
+                &[include_str!("messages.cu"), include_str!("portions.cu"), include_str!("strips.cu")],
+            )
     }
 
     fn with_source(self, constants: &[(&str, u32)], code: &[&str]) -> Self {

@@ -133,7 +133,7 @@ __device__ __forceinline__ void pack_tile(const Tables& t, const Tile& tile, u32
     }
     // Each warp takes an equal stretch.
     const u32 stretch = (cells + 32 * TEAM_WARPS - 1) / (32 * TEAM_WARPS) * 32, first = warp * stretch, end = min(first + stretch, cells);
-    if (first < end) seal_packed(t, m, end - first, copy_values<PACK, false>(t, m, portion, first, end));
+    if (first < end) seal_packed(t, m, end - first, pack_portion(t, m, portion, first, end));
   }
 }
 

@@ -33,11 +33,23 @@ struct Tables : PeTables {
   Levels levels;
 };
 
+// pieces.rs says what the members of these two are.
+struct Breaks {
+  u32 start, multiplier, gap;
+
+  // The cells skipped before a piece's nth value.
+  __device__ u32 skipped(u32 nth) const { return __umulhi(start + 2 * nth, multiplier) * gap; }
+};
+struct __align__(16) Piece {
+  u32 from, first, count, pieces, cell[2], is_wide[2];
+  Breaks rows, planes;
+  u32 padding[2];
+};
 struct ExchangeLaunch {
   Tables tables;
-  Divisor pieces;                  // those of one field, in all the messages of the largest block
-  u32 first_piece[DIRECTIONS + 1];  // by the direction that the message comes from
-  u32 chares, share;
+  const Piece* table;  // by kind of field, by shape, and then
+  Divisor pieces;      // this many
+  u32 chares, share, padding;
   SlotRange ranges[RANGES];
 };
 

@@ -2,12 +2,18 @@
 
 use std::ops::Range;
 
+use crate::kernels::common::host::checksum::{Checksum, WORD_LANES};
 use crate::kernels::common::host::real::Real;
-use crate::kernels::common::host::simd::{Instructions, LINE_BYTES, prefetch, stream_words, vectorised};
+use crate::kernels::common::host::simd::{
+    Instructions, LINE_BYTES, Vector, prefetch, stream_words, vectorised,
+};
 use crate::kernels::general::{MessageBox, PaddedArray};
 
 /// Rows of a few values are a cache miss each, so this many are asked for ahead.
-const ROWS_AHEAD: usize = 16;
+const ROWS_AHEAD: u32 = 16;
+/// And this much of a message. Past the end of a piece, that is the next field's.
+const MESSAGE_BYTES_AHEAD: usize = 1024;
+const REGISTER_BYTES: usize = 8 * WORD_LANES;
 
 /// Some consecutive values of a box, and where they lie one after another.
 #[derive(Clone, Copy)]
@@ -17,6 +23,8 @@ pub(super) struct Piece<'a, T> {
     pub steps: &'a PaddedArray,
     pub cells: &'a MessageBox,
     pub dense: *mut T,
+    /// Whether the array is in the cache already. A prefetch may then cost a walk of the page table, for nothing.
+    pub is_cached: bool,
 }
 
 impl<T: Real> Piece<'_, T> {
@@ -28,10 +36,9 @@ impl<T: Real> Piece<'_, T> {
 
     /// Copies them from there. If it `streams`, rows of whole cache lines go past the cache, and a fence must follow.
     pub unsafe fn unpack(self, values: Range<usize>, streams: bool) {
-        let ([width, height, _], line) =
-            (self.cells.size.map(|side| side as usize), LINE_BYTES / size_of::<T>());
+        let [width, height, _] = self.cells.size.map(|side| side as usize);
         let first = self.array.wrapping_add(self.cells.first as usize);
-        if !(streams && width.is_multiple_of(line) && first.addr().is_multiple_of(LINE_BYTES)) {
+        if !(streams && self.has_whole_lines()) {
             // SAFETY: the caller vouches for the memory.
             return unsafe { copy::<T, false>(self, values, 0) };
         }
@@ -51,6 +58,50 @@ impl<T: Real> Piece<'_, T> {
         }
     }
 
+    /// Whether its rows are whole registers, so that one pass can copy and sum it.
+    #[inline]
+    pub fn has_whole_registers(&self) -> bool {
+        (self.cells.size[0] as usize * size_of::<T>()).is_multiple_of(REGISTER_BYTES)
+    }
+
+    /// As `pack`, for such a piece. Returns its checksum, given the index of its first word in the message.
+    pub unsafe fn pack_and_sum(self, values: Range<usize>, first_word: usize, streams: bool) -> u32 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            match streams && self.dense.addr().is_multiple_of(REGISTER_BYTES) {
+                true => copy_and_sum::<T, true, true>(self, values, first_word),
+                false => copy_and_sum::<T, true, false>(self, values, first_word),
+            }
+        }
+    }
+
+    /// The same for `unpack`. It reads each word once, so that the check sees what the ghosts get.
+    pub unsafe fn unpack_and_sum(self, values: Range<usize>, first_word: usize, streams: bool) -> u32 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            match streams && self.has_whole_lines() {
+                true => copy_and_sum::<T, false, true>(self, values, first_word),
+                false => copy_and_sum::<T, false, false>(self, values, first_word),
+            }
+        }
+    }
+
+    /// From a cell to the one that is prefetched meanwhile. With few rows in a plane, that is in a later plane.
+    #[inline(always)]
+    fn ahead(&self) -> usize {
+        match self.cells.size[1] {
+            _ if self.is_cached => 0,
+            height @ ..ROWS_AHEAD => (ROWS_AHEAD >> height.ilog2()) as usize * self.steps.plane as usize,
+            _ => ROWS_AHEAD as usize * self.steps.pitch as usize,
+        }
+    }
+
+    fn has_whole_lines(&self) -> bool {
+        let first = self.array.wrapping_add(self.cells.first as usize);
+        (self.cells.size[0] as usize * size_of::<T>()).is_multiple_of(LINE_BYTES)
+            && first.addr().is_multiple_of(LINE_BYTES)
+    }
+
     /// Whole rows go in runs of `RUN` values, of which the last may overlap the one before.
     #[inline(always)]
     unsafe fn copy_rows<const PACKS: bool, const RUN: usize>(self, values: Range<usize>, salt: u32) {
@@ -59,9 +110,7 @@ impl<T: Real> Piece<'_, T> {
         let row = values.start / width;
         let (mut x, mut y, mut z) = (values.start % width, row % height, row / height);
         let (mut dense, mut left) = (self.dense, values.len());
-        // With few rows in a plane, the rows ahead are in the planes that follow.
-        let ahead =
-            if height < ROWS_AHEAD { ROWS_AHEAD.div_ceil(height) * plane } else { ROWS_AHEAD * pitch };
+        let ahead = self.ahead();
         while left > 0 {
             // SAFETY: the values are in the box, and `dense` has room for them.
             unsafe {
@@ -127,4 +176,75 @@ unsafe fn copy_run<T: Real, const PACKS: bool, const RUN: usize>(cell: *mut T, d
         }
         to.cast::<[T; RUN]>().write(run);
     }
+}
+
+vectorised! {
+    unsafe fn copy_and_sum[T: Real, const PACKS: bool, const STREAMS: bool](
+        piece: Piece<T>, values: Range<usize>, first_word: usize
+    ) -> u32 = copy_registers[T, PACKS, STREAMS];
+}
+
+#[inline(always)]
+unsafe fn copy_registers<I: Instructions, T: Real, const PACKS: bool, const STREAMS: bool>(
+    piece: Piece<T>,
+    values: Range<usize>,
+    first_word: usize,
+) -> u32 {
+    let Piece { array, steps, cells, mut dense, .. } = piece;
+    const { assert!(size_of::<T::Vector<I>>() == REGISTER_BYTES) };
+    let lanes = T::Vector::<I>::LANES;
+    let (width, height, pitch, plane) =
+        (cells.size[0] as usize, cells.size[1] as usize, steps.pitch as usize, steps.plane as usize);
+    let (mut x, mut y, mut z) = match values.start {
+        0 => (0, 0, 0),
+        start => (start % width, start / width % height, start / width / height),
+    };
+    let ahead = piece.ahead();
+    let (mut sum, mut left) = (Checksum::<I>::starting_at(first_word), values.len());
+    macro_rules! copy {
+        ($cell:expr) => {{
+            let cell: *mut T = $cell;
+            let (from, to) = if PACKS { (cell, dense) } else { (dense, cell) };
+            if PACKS || !STREAMS {
+                prefetch(cell.wrapping_add(ahead));
+            }
+            if !PACKS {
+                prefetch(dense.wrapping_byte_add(MESSAGE_BYTES_AHEAD));
+            }
+            // SAFETY: the caller vouches for the box and the message, and for their alignment if it streams.
+            unsafe {
+                let register = T::Vector::<I>::load(from);
+                if STREAMS {
+                    register.stream(to)
+                } else {
+                    register.store(to)
+                }
+                sum.add((&raw const register).cast::<I::Words>().read_unaligned());
+                dense = dense.add(lanes);
+            }
+        }};
+    }
+    while left > 0 {
+        let mut row = array.wrapping_add(cells.first as usize + z * plane + y * pitch);
+        if width == lanes {
+            let rows = (height - y).min(left / lanes);
+            for _ in 0..rows {
+                copy!(row);
+                row = row.wrapping_add(pitch);
+            }
+            left -= rows * lanes;
+        } else {
+            while left > 0 && y < height {
+                let end = width.min(x + left);
+                left -= end - x;
+                while x < end {
+                    copy!(row.wrapping_add(x));
+                    x += lanes;
+                }
+                (row, x, y) = (row.wrapping_add(pitch), 0, y + 1);
+            }
+        }
+        (y, z) = (0, z + 1);
+    }
+    sum.total()
 }

@@ -9,16 +9,20 @@ use super::boxes::Piece;
 use super::{HostChares, Unit};
 use crate::kernels::Counts;
 use crate::kernels::common::hash::seal;
-use crate::kernels::common::host::checksum::checksum;
+use crate::kernels::common::host::checksum::checksum as sum_words;
 use crate::kernels::common::host::real::Real;
 use crate::kernels::common::host::results::ReadSeal;
-use crate::kernels::common::host::simd::{fence, stream_words};
-use crate::kernels::general::{HOST_PIECE_VALUES, MessageBox};
+use crate::kernels::common::host::simd::{stream_words, vectorised};
+use crate::kernels::general::{HOST_PIECE_VALUES, MessageBox, ShapeLayout};
 
 /// Of a shorter piece, too few cache lines are whole.
 const MIN_STREAMED_WORDS: usize = 64;
 
 type PieceCopy = MaybeUninit<[u64; HOST_PIECE_VALUES as usize]>;
+
+vectorised! {
+    unsafe fn checksum[](words: *const u64, first: usize, count: usize) -> u32 = sum_words[];
+}
 
 /// Where a piece lies in its message.
 struct Place<'a> {
@@ -34,15 +38,22 @@ struct Place<'a> {
 }
 
 impl<T: Real> HostChares<T> {
-    /// Calls `visit` for each of the unit's pieces of a message that comes from this direction, or goes in the
-    /// opposite one.
+    /// Calls `visit` with each of the unit's exchanged fields, its set, and the layout of its kind.
     #[inline(always)]
-    fn each_piece(&self, unit: &Unit, from: Direction, mut visit: impl FnMut(Place)) {
+    pub(super) fn each_exchanged_field(&self, unit: &Unit, mut visit: impl FnMut(u32, u32, &ShapeLayout)) {
         let (layout, in_group) = (&self.general.layout, self.exchanged_in_group);
         for index in 0..in_group {
             let nth = unit.group * in_group + index;
             let (set, kind) = if layout.kinds == 1 { (nth, 0) } else { (unit.group, index) };
-            let shape = layout.of_kind(kind, unit.block.shape as usize);
+            visit(layout.exchanged[nth as usize], set, layout.of_kind(kind, unit.block.shape as usize));
+        }
+    }
+
+    /// Calls `visit` for each of the unit's pieces of a message that comes from this direction, or goes in the
+    /// opposite one.
+    #[inline(always)]
+    fn each_piece(&self, unit: &Unit, from: Direction, mut visit: impl FnMut(Place)) {
+        self.each_exchanged_field(unit, |field, set, shape| {
             let (sent, received) = (&shape.sent[from.opposite().index()], &shape.received[from.index()]);
             let place = &shape.places[from.index()];
             for piece in unit.share_of(received.pieces) {
@@ -56,9 +67,9 @@ impl<T: Real> HostChares<T> {
                     word(values.start)..word(values.end),
                     (place.first_seal + set * place.set_seals + piece) as usize,
                 );
-                visit(Place { field: layout.exchanged[nth as usize], sent, received, values, words, seal });
+                visit(Place { field, sent, received, values, words, seal });
             }
-        }
+        });
     }
 
     /// If the cells are `in_place` already, it only seals them.
@@ -72,35 +83,42 @@ impl<T: Real> HostChares<T> {
             // SAFETY: the piece and its seal are in the message, and its box is in the chare's padded array.
             self.each_piece(unit, towards.opposite(), |place| unsafe {
                 let (in_message, words) = (message.add(place.words.start), place.words.len());
-                // A piece that is streamed is first gathered and summed in the cache.
                 let streams = self.streams_messages && !in_place && words >= MIN_STREAMED_WORDS;
-                let dense = if streams { own_copy.as_mut_ptr().cast() } else { in_message };
-                if !(place.values.len() * size_of::<T>()).is_multiple_of(8) {
-                    dense.add(words - 1).write(0);
-                }
-                if !in_place {
-                    let array = self.array(block, arrays, place.field);
-                    Piece { array, steps: &shape.array, cells: place.sent, dense: dense.cast() }
-                        .pack(place.values, salt);
-                }
+                let array = self.array(block, arrays, place.field);
+                let piece = Piece {
+                    array,
+                    steps: &shape.array,
+                    cells: place.sent,
+                    dense: in_message.cast(),
+                    is_cached: unit.is_cached,
+                };
+                let sum = if !in_place && salt == 0 && piece.has_whole_registers() {
+                    piece.pack_and_sum(place.values, place.words.start, streams)
+                } else {
+                    // A piece that is streamed is first gathered and summed in the cache.
+                    let dense = if streams { own_copy.as_mut_ptr().cast() } else { in_message };
+                    if !(place.values.len() * size_of::<T>()).is_multiple_of(8) {
+                        dense.add(words - 1).write(0);
+                    }
+                    if !in_place {
+                        Piece { dense: dense.cast(), ..piece }.pack(place.values, salt);
+                    }
+                    if streams {
+                        stream_words(dense, in_message, words);
+                    }
+                    if general.layout.sealed { checksum(dense, place.words.start, words) } else { 0 }
+                };
                 if general.layout.sealed {
-                    let sum = checksum(dense, place.words.start, words);
                     message.add(place.seal).write(seal(sum, block.id, towards, next));
                 }
-                if streams {
-                    stream_words(dense, in_message, words);
-                }
             });
-        }
-        if self.streams_messages {
-            fence();
         }
     }
 
     /// Takes the messages that the chare receives from these directions.
     pub(super) fn unpack(&self, unit: &Unit, directions: Directions, counts: &mut Counts) {
         let (general, storage, &Unit { slot, block, round, .. }) = (&self.general, &self.storage, unit);
-        let (shape, arrays) = (&general.layout.shapes[block.shape as usize], general.cells(block, round));
+        let shape = &general.layout.shapes[block.shape as usize];
         let (sealed, mut own_copy) = (general.layout.sealed, PieceCopy::uninit());
         for from in (directions & block.receives()).iter() {
             let Some(listed) = storage.listed(slot, from) else { continue };
@@ -115,20 +133,35 @@ impl<T: Real> HostChares<T> {
             // cells and seals. They are read once, so that the check sees what the ghosts get.
             self.each_piece(unit, from, |place| unsafe {
                 let (mut dense, words) = (message.add(place.words.start), place.words.len());
-                if is_local && sealed {
-                    // The simulator gives every message a ghost buffer, for its witness to read.
-                    let copy = if ghost.is_null() {
-                        own_copy.as_mut_ptr().cast()
-                    } else {
-                        ghost.add(place.words.start)
-                    };
-                    copy.copy_from_nonoverlapping(dense, words);
-                    dense = copy;
-                }
+                let array = self.array(block, unit.input, place.field);
+                let piece = Piece {
+                    array,
+                    steps: &shape.array,
+                    cells: place.received,
+                    dense: dense.cast(),
+                    is_cached: unit.is_cached,
+                };
+                // The simulator gives every message a ghost buffer, for its witness to read.
+                let is_witnessed = is_local && !ghost.is_null();
+                let streams = is_local && self.streams_ghosts;
+                let sum = if !is_witnessed && piece.has_whole_registers() {
+                    piece.unpack_and_sum(place.values, place.words.start, streams)
+                } else {
+                    if is_local && sealed {
+                        let copy = if is_witnessed {
+                            ghost.add(place.words.start)
+                        } else {
+                            own_copy.as_mut_ptr().cast()
+                        };
+                        copy.copy_from_nonoverlapping(dense, words);
+                        dense = copy;
+                    }
+                    Piece { dense: dense.cast(), ..piece }.unpack(place.values, streams);
+                    if sealed { checksum(dense, place.words.start, words) } else { 0 }
+                };
                 if sealed {
-                    let (sum, found) =
-                        (checksum(dense, place.words.start, words), message.add(place.seal).read());
-                    if is_local && !ghost.is_null() {
+                    let found = message.add(place.seal).read();
+                    if is_witnessed {
                         ghost.add(place.seal).write(found);
                     }
                     if found != seal(sum, listed.neighbour_id, from.opposite(), round) {
@@ -146,13 +179,7 @@ impl<T: Real> HostChares<T> {
                     counts.later_seals_checked += 1 - is_first;
                 }
                 counts.local_words += u64::from(is_local) * (words as u64 + u64::from(sealed));
-                let array = self.array(block, arrays, place.field);
-                Piece { array, steps: &shape.array, cells: place.received, dense: dense.cast() }
-                    .unpack(place.values, is_local && self.streams_messages);
             });
-        }
-        if self.streams_messages {
-            fence();
         }
     }
 

@@ -2,10 +2,11 @@
 //!
 //! A *unit* is a share of one group of coupled fields of one chare. Where a whole group makes a good unit,
 //! one launch unpacks, sweeps and packs it while it is in the cache. Else each step is a launch.
-//! So an iteration is usually two launches: the gets, and the update. It is four where threads share a block, or a
-//! block has more than 64³ cells.
+//! So an iteration is usually one launch, and one more if the gets run apart. Where threads share a block, or a block has
+//! more than 64³ cells, the sweep and the pack are launches of their own.
 
 mod boxes;
+mod cached_input;
 mod compiled;
 mod messages;
 mod one_pass;
@@ -37,6 +38,8 @@ use crate::{Precision, Result};
 const MAX_UNIT_CELLS: u64 = 256 << 10;
 /// A smaller group of fields is still in the second-level cache when it is packed, unless it was streamed.
 const MIN_STREAMED_BYTES: u64 = 256 << 10;
+/// A larger copy of a group's padded arrays would not stay there; see `cached_input.rs`.
+const MAX_CACHED_INPUT_BYTES: u64 = 256 << 10;
 
 struct HostKernels {
     general: GeneralSpec,
@@ -106,6 +109,15 @@ impl HostKernels {
             exchanged_in_group: layout.exchanged.len() as u32 / general.groups(),
             streaming,
             streams_messages,
+            caches_input: spec.gets_in_update
+                && !spec.keeps_ghosts
+                && !general.exchange_only
+                && by_cells.shares == 1
+                && general.levels.most == 1
+                && overflows(storage.field_bytes())
+                && layout.arrays_bytes(0) / groups <= MAX_CACHED_INPUT_BYTES,
+            streams_ghosts: streams_messages
+                && !(spec.gets_in_update && by_cells.shares == 1 && !general.exchange_only),
             one_pass,
             precision: PhantomData,
         };
@@ -114,6 +126,7 @@ impl HostKernels {
             by_cells,
             by_ghosts: cut(ghost_cells),
             unpacks: spec.moves_cells && storage.blocks.iter().any(|block| !block.remote().is_empty()),
+            gets_in_update: spec.gets_in_update,
             general: general.clone(),
         }
     }
@@ -153,6 +166,7 @@ struct HostLauncher<T> {
     by_ghosts: Shares,
     /// Whether any message comes from another PE.
     unpacks: bool,
+    gets_in_update: bool,
 }
 
 impl<T: Real> Launcher for HostLauncher<T> {
@@ -173,7 +187,8 @@ impl<T: Real> Launcher for HostLauncher<T> {
             Task::Stage => STAGE,
             Task::Get => GET,
             Task::Update(part) => {
-                let exchanges = if self.unpacks { UNPACK | PACK } else { PACK };
+                let exchanges =
+                    (GET * u32::from(self.gets_in_update)) | (UNPACK * u32::from(self.unpacks)) | PACK;
                 (if part == UpdatePart::Cells { 0 } else { exchanges })
                     | if self.general.exchange_only { 0 } else { SWEEP }
             }
@@ -184,7 +199,8 @@ impl<T: Real> Launcher for HostLauncher<T> {
         }
         let at_once = if self.general.one_pass { levels } else { 1 };
         let sweeps = (0..levels).step_by(at_once as usize).map(|level| (SWEEP, [level, level + at_once]));
-        let all = [(steps & UNPACK, [0; 2])].into_iter().chain(sweeps).chain([(steps & PACK, [0; 2])]);
+        let all =
+            [(steps & (GET | UNPACK), [0; 2])].into_iter().chain(sweeps).chain([(steps & PACK, [0; 2])]);
         all.map(|(steps, levels)| launch(steps, levels)).sum()
     }
 }
@@ -200,6 +216,9 @@ struct HostChares<T> {
     streaming: bool,
     /// The same for the messages that are packed, and for the ghosts that gets fill.
     streams_messages: bool,
+    streams_ghosts: bool,
+    /// See `cached_input.rs`.
+    caches_input: bool,
     one_pass: Option<OnePass>,
     precision: PhantomData<T>,
 }
@@ -209,6 +228,10 @@ struct Unit<'a> {
     slot: u32,
     block: &'a Block,
     round: u32,
+    /// The padded arrays that its messages are unpacked into, and that its round reads.
+    input: u64,
+    /// Whether those are a copy in the cache. The output then stays there too, until it is packed.
+    is_cached: bool,
     group: u32,
     share: u64,
     shares: u64,
@@ -292,8 +315,22 @@ impl<T: Real> ChareKernel for HostChares<T> {
     fn work(&self, header: &Header, range: &SlotRange, slot: u32, nth: u64, counts: &mut Counts) {
         let (block, round, shares) =
             (&self.storage.blocks[slot as usize], range.iteration, header.shares.into());
-        let unit = Unit { slot, block, round, group: (nth / shares) as u32, share: nth % shares, shares };
-        let mut work = || self.work_on(&unit, header, range, counts);
+        let (group, share) =
+            if shares == 1 { (nth as u32, 0) } else { ((nth / shares) as u32, nth % shares) };
+        let unit = Unit {
+            slot,
+            block,
+            round,
+            input: self.general.cells(block, round),
+            is_cached: false,
+            group,
+            share,
+            shares,
+        };
+        let mut work = || match self.caches_input && header.steps & GET != 0 {
+            true => self.with_cached_input(&unit, |unit| self.work_on(unit, header, range, counts)),
+            false => self.work_on(&unit, header, range, counts),
+        };
         match header.task.task() {
             Task::Update(_) => self.storage.timed_for_balancer(slot, round, work),
             _ => work(),

@@ -1,6 +1,7 @@
 //! The host's tiles for the rule `star`.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use super::sweep::{HostRule, ROWS, SweepBox, TileRule, sweep};
 use crate::Precision;
@@ -14,12 +15,31 @@ pub(super) struct Star {
     points: Vec<[isize; 3]>,
     /// Whether it is the 9-point rule in x and y, or the 27-point rule.
     is_cube: bool,
+    /// That of the sum: z, or y if it reads only one plane.
+    last_axis: usize,
+    /// The two runs of points along that axis, before and after the centre, if they are long enough to share.
+    runs: Option<[Range<usize>; 2]>,
 }
 
 impl Star {
     pub fn new(rule: &TracedRule) -> Self {
-        let points = rule.points().map(|point| point.offset.map(|step| step as isize)).collect();
-        Self { points, is_cube: matches!(rule.form, Form::Star { radii: [1, 1, 0 | 1], corners: true }) }
+        let points: Vec<_> = rule.points().map(|point| point.offset.map(|step| step as isize)).collect();
+        let last_axis = if rule.reach()[2][0] > 0 { 2 } else { 1 };
+        let follows = |a: &[isize; 3], b: &[isize; 3]| {
+            (0..3).all(|axis| b[axis] - a[axis] == isize::from(axis == last_axis))
+        };
+        let mut end = 0;
+        let runs = points.chunk_by(follows).map(|run| {
+            end += run.len();
+            end - run.len()..end
+        });
+        let runs = Vec::from_iter(runs.filter(|run| run.len() >= ROWS - 1)).try_into().ok();
+        Self {
+            points,
+            is_cube: matches!(rule.form, Form::Star { radii: [1, 1, 0 | 1], corners: true }),
+            last_axis,
+            runs,
+        }
     }
 }
 
@@ -33,16 +53,19 @@ impl HostRule for Star {
         // SAFETY: each point's offset was written above.
         let offsets = unsafe { &*(&raw const offsets[..self.points.len()] as *const [isize]) };
         let weight = 1.0 / self.points.len() as f64;
-        let (outer, dimensions) = (cells.outer_axis(), if cells.reach[2][0] > 0 { 3 } else { 2 });
-        // Whole tiles of a cube, whose rows lie along the axis that its sum goes through last.
-        let shared =
-            if self.is_cube && outer + 1 == dimensions { cells.size[outer] / ROWS * ROWS } else { 0 };
+        let (outer, dimensions) = (cells.outer_axis(), self.last_axis + 1);
+        // Whole tiles can share loads, if their rows lie along the axis that the sum goes through last.
+        let can_share = (self.is_cube || self.runs.is_some()) && outer + 1 == dimensions;
+        let shared = if can_share { cells.size[outer] / ROWS * ROWS } else { 0 };
         let [first, rest] = cells.split(outer, shared, precision);
         // SAFETY: the caller's promise.
         unsafe {
-            match (shared, dimensions) {
-                (0, _) => {}
-                (_, 2) => sweep(&Cube::<1>, precision, &first),
+            match (shared, &self.runs, dimensions) {
+                (0, ..) => {}
+                (_, Some(runs), _) => {
+                    sweep(&SharedSum { sum: Sum { offsets, weight }, runs }, precision, &first)
+                }
+                (.., 2) => sweep(&Cube::<1>, precision, &first),
                 _ => sweep(&Cube::<3>, precision, &first),
             }
             if shared < cells.size[outer] {
@@ -70,6 +93,7 @@ fn store_means<L: Vector>([a, b, c, d]: [L; ROWS], weight: f64, store: impl Fn(u
 }
 
 /// Any star, as a list of offsets in the padded array.
+#[derive(Clone, Copy)]
 struct Sum<'a> {
     offsets: &'a [isize],
     weight: f64,
@@ -85,16 +109,71 @@ impl TileRule for Sum<'_> {
         store: impl Fn(usize, usize, L),
     ) {
         // Adding a value to -0 gives that value, whatever it is.
-        let [mut a, mut b, mut c, mut d] = [L::constant(-0.0); ROWS];
-        let starts =
-            [input, input.wrapping_add(rows[1]), input.wrapping_add(rows[2]), input.wrapping_add(rows[3])];
-        for &offset in self.offsets {
-            add!(starts[0].offset(offset) => a);
-            add!(starts[1].offset(offset) => b);
-            add!(starts[2].offset(offset) => c);
-            add!(starts[3].offset(offset) => d);
+        let sums = [L::constant(-0.0); ROWS];
+        // SAFETY: the caller's promise.
+        store_means(unsafe { add_each(sums, input, rows, self.offsets) }, self.weight, store);
+    }
+}
+
+#[inline(always)]
+unsafe fn add_each<L: Vector>(
+    [mut a, mut b, mut c, mut d]: [L; ROWS],
+    input: *const L::Value,
+    rows: [usize; ROWS],
+    offsets: &[isize],
+) -> [L; ROWS] {
+    let starts =
+        [input, input.wrapping_add(rows[1]), input.wrapping_add(rows[2]), input.wrapping_add(rows[3])];
+    for &offset in offsets {
+        add!(starts[0].offset(offset) => a);
+        add!(starts[1].offset(offset) => b);
+        add!(starts[2].offset(offset) => c);
+        add!(starts[3].offset(offset) => d);
+    }
+    [a, b, c, d]
+}
+
+/// The same, but each line of a run along the tile's rows is loaded once, for all the rows that need it. Loads are what
+/// a long sum waits for.
+struct SharedSum<'a> {
+    sum: Sum<'a>,
+    runs: &'a [Range<usize>; 2],
+}
+
+impl TileRule for SharedSum<'_> {
+    #[inline(always)]
+    unsafe fn tile<L: Vector>(
+        &self,
+        _: &SweepBox,
+        input: *const L::Value,
+        rows: [usize; ROWS],
+        store: impl Fn(usize, usize, L),
+    ) {
+        let (Sum { offsets, weight }, mut sums, mut done) = (self.sum, [L::constant(-0.0); ROWS], 0);
+        for run in self.runs {
+            // SAFETY: the caller's promise.
+            let [mut a, mut b, mut c, mut d] =
+                unsafe { add_each(sums, input, rows, &offsets[done..run.start]) };
+            let mut line = input.wrapping_offset(offsets[run.start]);
+            macro_rules! add_line {
+                ($($sum:ident)+) => {
+                    add!(line => $($sum)+);
+                    line = line.wrapping_add(rows[1]);
+                };
+            }
+            add_line!(a);
+            add_line!(a b);
+            add_line!(a b c);
+            for _ in ROWS - 1..run.len() {
+                add_line!(a b c d);
+            }
+            add_line!(b c d);
+            add_line!(c d);
+            add!(line => d);
+            (sums, done) = ([a, b, c, d], run.end);
         }
-        store_means([a, b, c, d], self.weight, store);
+        // SAFETY: as above.
+        store_means(unsafe { add_each(sums, input, rows, &offsets[done..]) }, weight, store);
     }
 }
 

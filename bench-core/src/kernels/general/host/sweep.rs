@@ -7,9 +7,7 @@
 
 use crate::Precision;
 use crate::kernels::common::host::real::Real;
-use crate::kernels::common::host::simd::{
-    Instructions, LINE_BYTES, Line, Vector, fence, prefetch, vectorised,
-};
+use crate::kernels::common::host::simd::{Instructions, LINE_BYTES, Line, Vector, prefetch, vectorised};
 
 pub(super) const ROWS: usize = 4;
 /// A sweep goes through all planes of a band of rows, which is so narrow that a strip reads at most this
@@ -31,6 +29,8 @@ pub(crate) struct SweepBox {
     pub output_steps: [usize; 3],
     /// That of the rule.
     pub reach: [[u32; 2]; 3],
+    /// Whether the input is in the cache, and so is not prefetched.
+    pub is_input_cached: bool,
     /// Whether to write aligned cache lines past the cache, which saves reading them first.
     pub streaming: bool,
 }
@@ -38,7 +38,7 @@ pub(crate) struct SweepBox {
 /// A rule's loops for the host, with its type erased.
 pub(crate) trait HostRule: Send + Sync {
     /// Writes the box's cells and no others. The input must be readable within the reach of the box, and
-    /// for a cache line after that.
+    /// for a cache line after that. If it streams, a fence must follow.
     unsafe fn sweep(&self, precision: Precision, cells: &SweepBox);
 }
 
@@ -99,7 +99,7 @@ impl SweepBox {
             _ if size[middle] == 1 => outer_steps.map(|step| ROWS * step),
             row_bytes => steps.map(|step| PREFETCH_BYTES.div_ceil(row_bytes).min(ROWS) * step),
         };
-        ahead[0] += after * outer_steps[0];
+        ahead[0] = if self.is_input_cached { 0 } else { ahead[0] + after * outer_steps[0] };
         for start in (0..size[middle]).step_by(band) {
             for layer in (0..size[outer]).step_by(ROWS) {
                 let last = size[outer] - layer - 1;
@@ -131,9 +131,6 @@ pub(super) unsafe fn sweep<R: TileRule>(rule: &R, precision: Precision, cells: &
     };
     // SAFETY: the caller's promise.
     cells.each_strip(value_bytes, R::FIELDS, &|strip| unsafe { sweep_strip(rule, cells, strip) });
-    if streams {
-        fence();
-    }
 }
 
 vectorised! {

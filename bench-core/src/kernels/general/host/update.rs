@@ -14,6 +14,8 @@ impl<T: Real> HostChares<T> {
     pub(super) fn sweeps(&self, unit: &Unit, levels: Range<u32>, region: Region) {
         let (general, block) = (&self.general, unit.block);
         for sweep in levels.filter_map(|level| general.sweep(block, unit.round, level)) {
+            let is_first = sweep.input == general.cells(block, unit.round);
+            let sweep = if is_first { Sweep { input: unit.input, ..sweep } } else { sweep };
             let sweep_box = |cells: CellBox| self.sweep_box(unit, &sweep, unit.band_of(cells));
             match region {
                 Region::Whole => sweep_box(sweep.cells),
@@ -40,6 +42,7 @@ impl<T: Real> HostChares<T> {
             input_steps: steps,
             output_steps: steps,
             reach: general.reach,
+            is_input_cached: unit.is_cached,
             streaming: self.streaming && sweep.output == general.cells(block, unit.round + 1),
         };
         // SAFETY: the padded arrays hold the reach of a sweep's box, and slack after it.

@@ -84,8 +84,7 @@ impl<T: Real> HostChares<T> {
         let plane = if is_3d { shape.array.plane as usize } else { pitch };
         let corner =
             shape.array.first as usize + cells[2].start * plane + cells[1].start * pitch + cells[0].start;
-        let corner_after =
-            |rounds| self.array(block, general.cells(block, rounds), field).wrapping_add(corner).cast();
+        let corner_in = |arrays| self.array(block, arrays, field).wrapping_add(corner).cast();
         let (levels, faces) = (general.levels.of(round) as usize, tile_axes(is_3d, FACES));
         let room = [0, 1, 2].map(|axis| {
             let in_block = [cells[axis].start, size[axis] as usize - cells[axis].end];
@@ -107,8 +106,8 @@ impl<T: Real> HostChares<T> {
                 Outgoing::new(values.wrapping_add((field * message.set_words) as usize), &sent, &cells)
             }));
             let tile = Tile {
-                input: corner_after(round),
-                output: corner_after(round + 1),
+                input: corner_in(unit.input),
+                output: corner_in(general.cells(block, round + 1)),
                 size: cells.each_ref().map(Range::len),
                 steps: [pitch as isize, plane as isize],
                 store: if self.streaming { Store::Streaming } else { Store::Cached },

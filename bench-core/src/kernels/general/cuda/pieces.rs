@@ -1,0 +1,111 @@
+//! The table that tells each warp of `exchange.cu` what to copy, so that it searches for nothing and divides nothing.
+
+use bytemuck::{Pod, Zeroable};
+use halo_pattern::{Direction, Directions, Shape};
+
+use super::parameters::PIECE_VALUES;
+use crate::kernels::general::{GeneralLayout, MessageBox, ShapeLayout};
+
+/// The bytes of a wide load or store.
+const WIDE_BYTES: u32 = 16;
+
+/// Where a piece passes from one row of its box to the next, or from one plane to the next.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Breaks {
+    /// Before its value `n`, it has passed `(start + 2 n) * multiplier >> 32` of them.
+    start: u32,
+    multiplier: u32,
+    /// The cells of the padded array that each skips.
+    gap: u32,
+}
+
+impl Breaks {
+    /// For a break after every `period` values of the box, and a piece that begins at value `first`.
+    fn new(period: u32, first: u32, gap: u32) -> Self {
+        // A piece meets at most one break of a longer period. Short numbers keep the quotient exact.
+        let (to_next, period) = (period - first % period, period.min(PIECE_VALUES));
+        Self { start: 2 * (period - to_next.min(period)), multiplier: (1u32 << 31).div_ceil(period), gap }
+    }
+}
+
+/// Up to [`PIECE_VALUES`] consecutive values of one field of a message. Pairs are for packing and for unpacking.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Piece {
+    /// The direction from which the message's reader gets it.
+    from: u32,
+    /// Among the field's values. The count is 0 past the end of a box that is not the largest.
+    first: u32,
+    count: u32,
+    /// Those of the largest box in this direction.
+    pieces: u32,
+    /// The index of its first value in the padded array.
+    cell: [u32; 2],
+    /// 1 if it is whole wide accesses, aligned in the array and in the message.
+    is_wide: [u32; 2],
+    rows: Breaks,
+    planes: Breaks,
+    padding: [u32; 2],
+}
+
+impl Piece {
+    fn new(layout: &ShapeLayout, value_bytes: u32, from: Direction, nth: u32, pieces: u32) -> Self {
+        let (boxes, array) =
+            ([layout.sent[from.opposite().index()], layout.received[from.index()]], layout.array);
+        let (MessageBox { size: [width, height, _], values, set_words, .. }, first) =
+            (boxes[0], nth * PIECE_VALUES);
+        let empty = Self { from: from.index() as u32, first, pieces, ..Self::zeroed() };
+        if first >= values {
+            return empty;
+        }
+        let place = [first % width, first / width % height, first / width / height];
+        let within = place[2] * array.plane + place[1] * array.pitch + place[0];
+        let is_whole = |values: u32| values.is_multiple_of(WIDE_BYTES / value_bytes);
+        let words = [set_words, layout.places[from.index()].first_word];
+        let can_be_wide = is_whole(width) && words.iter().all(|words| words.is_multiple_of(WIDE_BYTES / 8));
+        Self {
+            count: PIECE_VALUES.min(values - first),
+            cell: boxes.map(|cells| cells.first + within),
+            is_wide: boxes.map(|cells| (can_be_wide && is_whole(cells.first)).into()),
+            rows: Breaks::new(width, first, array.pitch - width),
+            planes: Breaks::new(width * height, first, array.plane - height * array.pitch),
+            ..empty
+        }
+    }
+}
+
+/// One field's pieces of all the messages of a block, for each of [`GeneralLayout::shapes`]. Each has as many.
+pub(super) fn table(layout: &GeneralLayout) -> Vec<Piece> {
+    let pieces_from = |from: Direction| {
+        let largest =
+            layout.shapes.iter().step_by(Shape::COUNT).map(|kind| kind.received[from.index()].values).max();
+        largest.unwrap_or(0).div_ceil(PIECE_VALUES)
+    };
+    let mut table = Vec::new();
+    for shape in &layout.shapes {
+        for (from, pieces) in Directions::ALL.iter().map(|from| (from, pieces_from(from))) {
+            table.extend((0..pieces).map(|nth| Piece::new(shape, layout.value_bytes, from, nth, pieces)));
+        }
+    }
+    table
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn breaks_are_counted_exactly_for_any_period_and_start() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for period in (1..1100).chain([65_537, (1 << 30) - 1]) {
+            for first in [0, period - 1, period.saturating_sub(PIECE_VALUES), random.u32(..1 << 30)] {
+                let Breaks { start, multiplier, .. } = Breaks::new(period, first, 0);
+                for n in 0..PIECE_VALUES {
+                    let passed = (u64::from(start + 2 * n) * u64::from(multiplier)) >> 32;
+                    assert_eq!(passed as u32, (first + n) / period - first / period, "{period} {first} {n}");
+                }
+            }
+        }
+    }
+}
