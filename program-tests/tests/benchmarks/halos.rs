@@ -239,8 +239,8 @@ fn the_row_describes_the_halo() {
 fn launches_do_not_grow_with_chares_fields_or_directions() {
     let launches =
         |flags| host(&format!("-W 64 -H 64 -i 10 -u 0 -a --threads 1 {flags}")).passes().number("launches");
-    assert_eq!(launches("--block 32 --radius 2"), 20.0);
-    assert_eq!(launches("--block 4 --radius 2 --corners --fields 11"), 20.0);
+    assert_eq!(launches("--block 32 --radius 2"), 10.0);
+    assert_eq!(launches("--block 4 --radius 2 --corners --fields 11"), 10.0);
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod gpu_aware_mpi;
 mod gpu_halos;
 mod gpus;
 mod halos;
+mod host_kernels;
 mod jacobi2d;
 mod jacobi3d;
 mod limits;

@@ -109,7 +109,8 @@ mod x86 {
         fn terms(self) -> Self {
             // SAFETY: see above.
             unsafe {
-                let products = _mm256_mul_epu32(self, _mm256_srli_epi64::<32>(self));
+                // A shuffle and a shift each bring a high half down. They take different ports.
+                let products = _mm256_mul_epu32(self, _mm256_shuffle_epi32::<0b11_11_01_01>(self));
                 _mm256_xor_si256(products, _mm256_srli_epi64::<32>(products))
             }
         }

@@ -142,10 +142,12 @@ unsafe fn sweep_by_width<L: Vector<Value = f64>, R: NearestRule>(
     rows: &Rows,
     residence: Residence,
 ) {
-    // SAFETY: the caller's promise. A row that is one line, or that fills its last, takes fewer instructions.
+    // SAFETY: the caller's promise. A row of a usual width, or one that fills its last line, takes fewer instructions.
     unsafe {
         match (rows.width, rows.width.is_multiple_of(LANES)) {
-            (LANES, _) => sweep::<L, R>(rule, rows, residence, LANES, LANES - 1),
+            (8, _) => sweep::<L, R>(rule, rows, residence, 8, LANES - 1),
+            (16, _) => sweep::<L, R>(rule, rows, residence, 16, LANES - 1),
+            (32, _) => sweep::<L, R>(rule, rows, residence, 32, LANES - 1),
             (_, true) => sweep::<L, R>(rule, rows, residence, rows.pitch, LANES - 1),
             (width, false) => sweep::<L, R>(rule, rows, residence, rows.pitch, (width - 1) % LANES),
         }

@@ -14,53 +14,95 @@ __device__ __forceinline__ const Piece* find_piece(const ExchangeLaunch& launch,
   return launch.table + ((layout - nth) * launch.pieces.value + warp);
 }
 
-// What one load or store moves.
-template <int COUNT>
-struct __align__(COUNT * sizeof(Bits)) Values {
-  Bits bits[COUNT];
+// Sixteen bytes of values, in a type that the compiler moves as one.
+template <int VALUE_BYTES>
+struct WideOf {
+  using Type = ulonglong2;
+};
+template <>
+struct WideOf<4> {
+  using Type = uint4;
+};
+using Wide = WideOf<sizeof(Bits)>::Type;
+
+// These hide how a value came about. The compiler would keep the terms of an address apart and add them up again for each
+// access, and would carry every access's breaks round the loop in a register of its own.
+__device__ __forceinline__ Bits* opaque(Bits* address) {
+#ifndef __CUDA_SIM__
+  asm("" : "+l"(address));
+#endif
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+__device__ __forceinline__ u32 opaque(u32 number) {
+#ifndef __CUDA_SIM__
+  asm("" : "+r"(number));
+#endif
+  return number;
+}
+
+// A lane's way through a piece.
+struct Cursor {
+  Bits *cells, *values;  // its next value: in the array, were there no breaks, and in the message
+  u64 key;
+  u32 rows, planes;  // the breaks that it has passed
+  int left;          // the values from its next one to the piece's end
 };
 
-// Returns the checksum of this lane's values. Each access moves WIDTH of them.
-template <Way WAY, int WIDTH>
-__device__ __forceinline__ u32 copy_values(const Piece piece, Bits* cells, Bits* values, u64 key, Bits added) {
-  constexpr int ACCESSES = AT_ONCE / WIDTH, STEP = 32 * WIDTH;
-  using Access = Values<WIDTH>;
-  u32 first = threadIdx.x * WIDTH, sum = 0;
-  values += first, key += first * KEY_STEP;
-#pragma unroll 1
-  for (int left = piece.count; left > 0; left -= 32 * AT_ONCE) {
-    Access held[ACCESSES] = {};
-    Access* cell[ACCESSES];
+// Copies AT_ONCE values for each lane, or those that are left. Returns their checksum.
+template <Way WAY, class Access, bool ALL_ARE_LEFT>
+__device__ __forceinline__ u32 copy_some(const Piece& piece, const Cursor& at, Bits added) {
+  constexpr int WIDTH = sizeof(Access) / sizeof(Bits), ACCESSES = AT_ONCE / WIDTH, STEP = 32 * WIDTH;
+  auto in_array = [&](int i) {
+    return (Access*)(at.cells + (piece.rows.skipped(at.rows, STEP * i) + piece.planes.skipped(at.planes, STEP * i)) + STEP * i);
+  };
+  auto in_message = [&](int i) { return (Access*)(at.values + STEP * i); };
+  Access held[ACCESSES] = {};
 #pragma unroll
-    for (int i = 0; i < ACCESSES; i++) {
-      const u32 nth = first + STEP * i;
-      cell[i] = (Access*)(cells + (piece.cell[WAY] + nth + piece.rows.skipped(nth) + piece.planes.skipped(nth)));
-      if (nth < piece.count) held[i] = *(WAY == PACK ? cell[i] : (Access*)(values + STEP * i));
-    }
-    // This keeps the compiler from using one load before it has issued the rest.
-    __syncwarp();
+  for (int i = 0; i < ACCESSES; i++)
+    if (ALL_ARE_LEFT || STEP * i < at.left) held[i] = *(WAY == PACK ? in_array(i) : in_message(i));
+  // This keeps the compiler from using one load before it has issued the rest.
+  __syncwarp();
+  u32 sum = 0;
 #pragma unroll
-    for (int i = 0; i < ACCESSES; i++) {
-      u32 terms = 0;
+  for (int i = 0; i < ACCESSES; i++) {
+    if (!ALL_ARE_LEFT && STEP * i >= at.left) break;
+    Bits bits[WIDTH];
+    memcpy(bits, &held[i], sizeof bits);
 #pragma unroll
-      for (int v = 0; v < WIDTH; v++) terms += seal_term(key + (STEP * i + v) * KEY_STEP, (u64)(held[i].bits[v] += added));
-      if (first + STEP * i < piece.count) *(WAY == PACK ? (Access*)(values + STEP * i) : cell[i]) = held[i], sum += terms;
-    }
-    first += 32 * AT_ONCE, values += 32 * AT_ONCE, key += 32 * AT_ONCE * KEY_STEP;
+    for (int v = 0; v < WIDTH; v++) sum += seal_term(at.key + (STEP * i + v) * KEY_STEP, (u64)(bits[v] += added));
+    memcpy(&held[i], bits, sizeof bits);
+    *(WAY == PACK ? in_message(i) : in_array(i)) = held[i];
   }
   return sum;
+}
+
+// Returns the checksum of this lane's values. `Access` is what one load or store moves.
+template <Way WAY, class Access>
+__device__ __forceinline__ u32 copy_values(const Piece piece, Bits* cells, Bits* values, u64 key, Bits added) {
+  constexpr int ROUND = 32 * AT_ONCE;
+  const u32 first = threadIdx.x * (sizeof(Access) / sizeof(Bits));
+  Cursor at = {opaque(cells + (piece.cell[WAY] + first)), values + first, key + first * KEY_STEP,
+               piece.rows.passed(first), piece.planes.passed(first), int(piece.count - first)};
+  u32 sum = 0;
+#pragma unroll 1
+  for (u32 rounds = piece.count / ROUND; rounds; rounds--) {
+    sum += copy_some<WAY, Access, true>(piece, at, added);
+    at = {at.cells + ROUND, at.values + ROUND, at.key + ROUND * KEY_STEP,
+          opaque(piece.rows.moved(at.rows, ROUND)), opaque(piece.planes.moved(at.planes, ROUND)), at.left - ROUND};
+  }
+  return piece.count % ROUND ? sum + copy_some<WAY, Access, false>(piece, at, added) : sum;
 }
 
 template <Way WAY>
 __device__ __forceinline__ u32 copy_piece(const Tables& t, const Message& m, const Piece& piece) {
   Bits* const cells = (Bits*)array_of(t, t.blocks[m.slot], m.round, t.exchanged[m.nth_field]);
   Bits* const values = m.values() + piece.first;
-  __builtin_assume(__isGlobal(cells));
   __builtin_assume(__isGlobal(values));
   const u64 key = m.first_key() + piece.first * KEY_STEP;
   const Bits added = WAY == PACK && EXCHANGE_ONLY ? m.round : 0;
-  return piece.is_wide[WAY] ? copy_values<WAY, 16 / sizeof(Bits)>(piece, cells, values, key, added)
-                            : copy_values<WAY, 1>(piece, cells, values, key, added);
+  return piece.is_wide[WAY] ? copy_values<WAY, Wide>(piece, cells, values, key, added)
+                            : copy_values<WAY, Bits>(piece, cells, values, key, added);
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS, EXCHANGE_BLOCKS) pack(PARAMETER ExchangeLaunch launch) {

@@ -12,6 +12,8 @@ use crate::kernels::general::{FieldPlace, GeneralLayout, Levels, MessageBox, Pad
 const AT_ONCE: u32 = 8;
 /// The values of one field of a message that a warp copies.
 pub(super) const PIECE_VALUES: u32 = 2 * 32 * AT_ONCE;
+/// With this many, a multiplication and a shift divide two pieces' values exactly by at most one piece's.
+pub(super) const FRACTION_BITS: u32 = 2 * PIECE_VALUES.ilog2() + 1;
 /// The most thread blocks for each multiprocessor that leave the kernels of `exchange.cu` enough registers.
 const EXCHANGE_BLOCKS: u32 = 7;
 
@@ -30,6 +32,7 @@ pub(super) fn constants(layout: &GeneralLayout) -> String {
         ("KINDS", layout.kinds),
         ("AT_ONCE", AT_ONCE),
         ("PIECE_VALUES", PIECE_VALUES),
+        ("FRACTION_BITS", FRACTION_BITS),
         ("EXCHANGE_BLOCKS", EXCHANGE_BLOCKS),
         ("INTERIOR_TILES", Share::InteriorTiles as u32),
         ("RIM_TILES", Share::RimTiles as u32),

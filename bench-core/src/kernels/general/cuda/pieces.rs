@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use halo_pattern::{Direction, Directions, Shape};
 
-use super::parameters::PIECE_VALUES;
+use super::parameters::{FRACTION_BITS, PIECE_VALUES};
 use crate::kernels::general::{GeneralLayout, MessageBox, ShapeLayout};
 
 /// The bytes of a wide load or store.
@@ -13,7 +13,7 @@ const WIDE_BYTES: u32 = 16;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Breaks {
-    /// Before its value `n`, it has passed `(start + 2 n) * multiplier >> 32` of them.
+    /// Before its value `n`, it has passed `(start + n) * multiplier >> FRACTION_BITS` of them.
     start: u32,
     multiplier: u32,
     /// The cells of the padded array that each skips.
@@ -25,7 +25,11 @@ impl Breaks {
     fn new(period: u32, first: u32, gap: u32) -> Self {
         // A piece meets at most one break of a longer period. Short numbers keep the quotient exact.
         let (to_next, period) = (period - first % period, period.min(PIECE_VALUES));
-        Self { start: 2 * (period - to_next.min(period)), multiplier: (1u32 << 31).div_ceil(period), gap }
+        Self {
+            start: period - to_next.min(period),
+            multiplier: (1u32 << FRACTION_BITS).div_ceil(period),
+            gap,
+        }
     }
 }
 
@@ -102,8 +106,8 @@ mod tests {
             for first in [0, period - 1, period.saturating_sub(PIECE_VALUES), random.u32(..1 << 30)] {
                 let Breaks { start, multiplier, .. } = Breaks::new(period, first, 0);
                 for n in 0..PIECE_VALUES {
-                    let passed = (u64::from(start + 2 * n) * u64::from(multiplier)) >> 32;
-                    assert_eq!(passed as u32, (first + n) / period - first / period, "{period} {first} {n}");
+                    let passed = ((start + n) * multiplier) >> FRACTION_BITS;
+                    assert_eq!(passed, (first + n) / period - first / period, "{period} {first} {n}");
                 }
             }
         }

@@ -37,8 +37,10 @@ struct Tables : PeTables {
 struct Breaks {
   u32 start, multiplier, gap;
 
-  // The cells skipped before a piece's nth value.
-  __device__ u32 skipped(u32 nth) const { return __umulhi(start + 2 * nth, multiplier) * gap; }
+  // Those before a piece's nth value, in fixed point.
+  __device__ u32 passed(u32 nth) const { return (start + nth) * multiplier; }
+  __device__ u32 moved(u32 passed, u32 values) const { return passed + values * multiplier; }
+  __device__ u32 skipped(u32 passed, u32 values) const { return (moved(passed, values) >> FRACTION_BITS) * gap; }
 };
 struct __align__(16) Piece {
   u32 from, first, count, pieces, cell[2], is_wide[2];

@@ -114,7 +114,7 @@ impl HostKernels {
                 && !general.exchange_only
                 && by_cells.shares == 1
                 && general.levels.most == 1
-                && overflows(storage.field_bytes())
+                && ghost_cells >= group_cells
                 && layout.arrays_bytes(0) / groups <= MAX_CACHED_INPUT_BYTES,
             streams_ghosts: streams_messages
                 && !(spec.gets_in_update && by_cells.shares == 1 && !general.exchange_only),
