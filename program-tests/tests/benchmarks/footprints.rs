@@ -1,7 +1,7 @@
 //! Rules whose fields each have their own halo, start and value outside the grid.
 
 use test_support::halo_model::{At, Conditions, Model};
-use test_support::{Launch, Need, need};
+use test_support::{Need, need};
 
 use crate::examples::odd_rules;
 use crate::jacobi3d;
@@ -160,8 +160,8 @@ fn only_the_footprint_is_sent() {
         (odd_rules(&format!("yee --side 16 {one_block}")), 5, 3072, 6),
         // Field 0 has three faces and a corner of 2 x 1, and field 1 has three faces and a corner of one cell.
         (layered(1), 5, 16 * (3 + 2 + 1) + 2 + 16 * 3 + 1, 6),
-        // Two updates read a box around each field: 6, 2, 0 and 1 cells beyond its sides; 3, 3, 1 and 0; 1, 1, 1 and 0.
-        (layered(2), 3, 24 * 17 + 22 * 17 + 18 * 17 - 3 * 256, 8),
+        // Two updates read a box around each field: 6, 2, 0 and 1 cells beyond its sides; 2, 3, 1 and 0; 1, 1, 1 and 0.
+        (layered(2), 3, 24 * 17 + 21 * 17 + 18 * 17 - 3 * 256, 8),
     ] {
         let ran = launch.measured(0);
         let (row, bytes) = (&ran.rows()[0], f64::from(8 * values));

@@ -97,14 +97,6 @@ fn large_blocks_match_the_model() {
     }
 }
 
-/// Cells, messages and ghosts are then written past the cache, where they are whole cache lines.
-#[test]
-fn fields_larger_than_the_cache_match_the_reference() {
-    for halo in ["--block 704,517 --radius 3 --fields 2", "--block 48,21 --fields 3 --precision f32"] {
-        host(&format!("-W 1411 -H 1031 -i 2 -u 0 -a --corners --periodic {halo}")).passes();
-    }
-}
-
 #[test]
 fn the_one_way_rule_takes_fields_and_f32() {
     let model = Model { size: [33, 17, 1], periodic: false, fields: 2, is_f32: true };

@@ -2,7 +2,7 @@
 
 use test_support::{Launch, say_skipped};
 
-use crate::{jacobi3d, overdecomp};
+use crate::{host, jacobi3d};
 
 /// Each form that is compiled apart has a case. `passes` means that the field equals the plain reference's.
 fn cases() -> Vec<Launch> {
@@ -19,7 +19,7 @@ fn cases() -> Vec<Launch> {
         "--block 8 --stencil d3q19",
     ];
     let flat = flat.into_iter().chain(flat_others.map(|flags| format!("-W 160 -H 128 --block 32 {flags}")));
-    let flat = flat.map(|flags| overdecomp(&format!("--device host -a -u 0 -i 5 {flags}")));
+    let flat = flat.map(|flags| host(&format!("-a -u 0 -i 5 {flags}")));
     flat.chain(deep.map(|flags| jacobi3d(&format!("--device host -a -x 32 -y 24 -z 24 -w 0 -i 3 {flags}"))))
         .collect()
 }
@@ -39,21 +39,22 @@ fn every_instruction_set_gives_the_same_bits() {
     }
 }
 
-/// These fields are larger than most processors' caches, so updates, packs and gets write past the cache.
+/// Cells, messages and ghosts are then written past the cache, where they are whole cache lines.
 #[test]
-fn fields_that_overflow_the_cache_are_right() {
-    for flags in ["--block 32", "--block 30,7", "--block 512 --radius 8 --reuse callback"] {
-        let reuse = if flags.contains("--reuse") { "" } else { "-a" };
-        overdecomp(&format!("--device host -W 4096 -H 2048 -u 0 -i 2 {reuse} {flags}")).passes();
+fn fields_larger_than_the_cache_match_the_reference() {
+    for halo in ["--block 704,517 --radius 3 --fields 2", "--block 48,21 --fields 3 --precision f32"] {
+        host(&format!("-W 1411 -H 1031 -i 2 -u 0 -a --corners --periodic {halo}")).passes();
     }
-    jacobi3d("--device host -x 64 -y 64 -z 64 -w 0 -i 2 -a --block 16 --radius 4 --corners --fields 11")
+    for flags in ["-a --block 32", "-a --block 30,7", "--reuse callback --block 512 --radius 8"] {
+        host(&format!("-W 4096 -H 1024 -i 2 -u 0 {flags}")).passes();
+    }
+    jacobi3d("--device host -x 64 -y 64 -z 32 -i 2 -w 0 -a --block 16 --radius 4 --corners --fields 11")
         .passes();
 }
 
 #[test]
 fn an_update_does_its_own_gets_unless_they_must_run_apart() {
-    let run =
-        |flags| overdecomp(&format!("--device host --threads 1 -W 64 -H 64 --block 8 -u 0 -i 10 {flags}"));
+    let run = |flags| host(&format!("--threads 1 -W 64 -H 64 --block 8 -u 0 -i 10 {flags}"));
     let fused = run("-a").passes();
     assert_eq!(fused.number("launches"), 10.0);
     for flags in ["--reuse callback", "-a -y", "-a --profile"] {

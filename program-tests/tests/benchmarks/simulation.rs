@@ -34,6 +34,13 @@ fn no_safe_policy_reads_a_wrong_value_or_deadlocks() {
 }
 
 #[test]
+fn reads_are_judged_rightly_when_messages_have_no_seals() {
+    for flags in ["-a", "-a --radius 2", "--reuse callback --radius 2"] {
+        simulate(&format!("{flags} --verify field")).exits(0).says(&["40 passed"]);
+    }
+}
+
+#[test]
 fn the_checker_flags_exactly_the_wrong_reads() {
     for flags in ["-z", "--reuse double --stencil upwind"]
         .iter()

@@ -120,6 +120,6 @@ fn printing_shows_each_plane_in_its_ghosts() {
 
 #[test]
 fn an_impossible_cut_is_refused() {
-    jacobi3d("-x 10 -y 10 -z 10 -c 11").exits(2).says(&["cannot be cut into 11 blocks", "smaller factors"]);
+    jacobi3d("-x 10 -y 10 -z 10 -c 11").exits(2).says(&["cannot be cut into 11 blocks", "use 10 blocks"]);
     jacobi3d("-c 0").exits(2).says(&["0 chares"]);
 }

@@ -102,7 +102,7 @@ mod tests {
     #[test]
     fn breaks_are_counted_exactly_for_any_period_and_start() {
         let mut random = fastrand::Rng::with_seed(1);
-        for period in (1..1100).chain([65_537, (1 << 30) - 1]) {
+        for period in (1..1100u32).chain([65_537, (1 << 30) - 1]) {
             for first in [0, period - 1, period.saturating_sub(PIECE_VALUES), random.u32(..1 << 30)] {
                 let Breaks { start, multiplier, .. } = Breaks::new(period, first, 0);
                 for n in 0..PIECE_VALUES {

@@ -147,7 +147,7 @@ impl<T: Real> HostChares<T> {
                 let sum = if !is_witnessed && piece.has_whole_registers() {
                     piece.unpack_and_sum(place.values, place.words.start, streams)
                 } else {
-                    if is_local && sealed {
+                    if is_witnessed || is_local && sealed {
                         let copy = if is_witnessed {
                             ghost.add(place.words.start)
                         } else {
