@@ -14,7 +14,7 @@ fn cases() -> Vec<Launch> {
         "--block 12 --exchange-every 2",
         "--block 8 --corners",
         "--block 8 --radius 4 --corners --fields 3 --periodic=x,z",
-        "--block 16,8,8 --radius 8 --precision f32",
+        "--block 16,8,8 --radius 8 --precision f32 --periodic",
         "--block 12 --radius 3 --exchange-only",
         "--block 8 --stencil d3q19",
     ];

@@ -16,7 +16,8 @@ thread_local! {
 }
 
 impl<T: Real> HostChares<T> {
-    /// Runs `work` on the unit with such a copy as its input. The unit must be a whole group, and take all its messages.
+    /// Runs `work` on the unit with such a copy as its input. The unit must be a whole group, whose messages fill
+    /// every ghost that it reads.
     pub(super) fn with_cached_input(&self, unit: &Unit, work: impl FnOnce(&Unit)) {
         let (layout, block, fields) = (&self.general.layout, unit.block, self.fields_of(unit));
         let steps = &layout.shapes[block.shape as usize].array;
@@ -25,22 +26,10 @@ impl<T: Real> HostChares<T> {
             memory.resize(memory.len().max(fields.len() * array_bytes + LINE_BYTES), 0);
             let start = (memory.as_mut_ptr() as u64).next_multiple_of(LINE_BYTES as u64);
             let input = start.wrapping_sub((fields.start as usize * array_bytes) as u64);
-            let arrays = |field| (self.array(block, unit.input, field), self.array(block, input, field));
-            // SAFETY: both are padded arrays of this shape. The ghosts that own rows overrun are filled afterwards.
-            unsafe {
-                for (from, to) in fields.map(arrays) {
-                    copy_own_cells(from, to, steps, block.size);
-                }
-                for outside in layout.reads.without(block.receives()).iter() {
-                    self.each_exchanged_field(unit, |field, _, shape| {
-                        let ((from, to), cells) = (arrays(field), &shape.received[outside.index()]);
-                        for (z, y) in (0..cells.size[2]).flat_map(|z| (0..cells.size[1]).map(move |y| (z, y)))
-                        {
-                            let row = (cells.first + z * steps.plane + y * steps.pitch) as usize;
-                            to.add(row).copy_from_nonoverlapping(from.add(row), cells.size[0] as usize);
-                        }
-                    });
-                }
+            for field in fields {
+                let (from, to) = (self.array(block, unit.input, field), self.array(block, input, field));
+                // SAFETY: both are padded arrays of this shape. The ghosts that own rows overrun are filled afterwards.
+                unsafe { copy_own_cells(from, to, steps, block.size) };
             }
             work(&Unit { input, is_cached: true, ..*unit });
         });

@@ -13,7 +13,7 @@ use crate::kernels::common::host::checksum::checksum as sum_words;
 use crate::kernels::common::host::real::Real;
 use crate::kernels::common::host::results::ReadSeal;
 use crate::kernels::common::host::simd::{stream_words, vectorised};
-use crate::kernels::general::{HOST_PIECE_VALUES, MessageBox, ShapeLayout};
+use crate::kernels::general::{HOST_PIECE_VALUES, MessageBox};
 
 /// Of a shorter piece, too few cache lines are whole.
 const MIN_STREAMED_WORDS: usize = 64;
@@ -38,22 +38,16 @@ struct Place<'a> {
 }
 
 impl<T: Real> HostChares<T> {
-    /// Calls `visit` with each of the unit's exchanged fields, its set, and the layout of its kind.
-    #[inline(always)]
-    pub(super) fn each_exchanged_field(&self, unit: &Unit, mut visit: impl FnMut(u32, u32, &ShapeLayout)) {
-        let (layout, in_group) = (&self.general.layout, self.exchanged_in_group);
-        for index in 0..in_group {
-            let nth = unit.group * in_group + index;
-            let (set, kind) = if layout.kinds == 1 { (nth, 0) } else { (unit.group, index) };
-            visit(layout.exchanged[nth as usize], set, layout.of_kind(kind, unit.block.shape as usize));
-        }
-    }
-
     /// Calls `visit` for each of the unit's pieces of a message that comes from this direction, or goes in the
     /// opposite one.
     #[inline(always)]
     fn each_piece(&self, unit: &Unit, from: Direction, mut visit: impl FnMut(Place)) {
-        self.each_exchanged_field(unit, |field, set, shape| {
+        let (layout, in_group) = (&self.general.layout, self.exchanged_in_group);
+        for index in 0..in_group {
+            let nth = unit.group * in_group + index;
+            let (set, kind) = if layout.kinds == 1 { (nth, 0) } else { (unit.group, index) };
+            let (field, shape) =
+                (layout.exchanged[nth as usize], layout.of_kind(kind, unit.block.shape as usize));
             let (sent, received) = (&shape.sent[from.opposite().index()], &shape.received[from.index()]);
             let place = &shape.places[from.index()];
             for piece in unit.share_of(received.pieces) {
@@ -69,7 +63,7 @@ impl<T: Real> HostChares<T> {
                 );
                 visit(Place { field, sent, received, values, words, seal });
             }
-        });
+        }
     }
 
     /// If the cells are `in_place` already, it only seals them.

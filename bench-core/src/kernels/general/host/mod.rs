@@ -327,7 +327,10 @@ impl<T: Real> ChareKernel for HostChares<T> {
             share,
             shares,
         };
-        let mut work = || match self.caches_input && header.steps & GET != 0 {
+        // Ghosts outside the grid are only in the block's own arrays.
+        let caches_input =
+            self.caches_input && header.steps & GET != 0 && block.receives() == self.general.layout.reads;
+        let mut work = || match caches_input {
             true => self.with_cached_input(&unit, |unit| self.work_on(unit, header, range, counts)),
             false => self.work_on(&unit, header, range, counts),
         };
