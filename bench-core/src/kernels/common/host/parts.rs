@@ -24,7 +24,7 @@ pub(crate) trait ChareKernel: Send + Sync + 'static {
 
     fn storage(&self) -> &Storage;
     /// Does unit number `unit` of the chare in `slot`, which is one of `range`. What it streams past the cache
-    /// needs no fence, since the part ends with one.
+    /// needs a fence only if it reads that back, since the part ends with one.
     fn work(&self, header: &Self::Header, range: &SlotRange, slot: u32, unit: u64, counts: &mut Counts);
 }
 

@@ -209,7 +209,8 @@ unsafe fn check_update_and_pack<I: Instructions, const IS_USUAL: bool>(
     let unsent = unsent.as_mut_ptr().cast::<f64>();
 
     // SAFETY: every offset is within the chare's fields and messages, which the storage keeps. A message that is read
-    // in place is not packed again until this launch has ended.
+    // in place is not packed again until this launch has ended. The loop also loads two cells past either end of a field,
+    // which another thread may be writing. That is a data race in Rust's terms, but those lanes reach no cell of the block.
     unsafe {
         let corner = tile.z * plane + tile.y * pitch;
         let input = (block.field[parity] as *const f64).add(corner);

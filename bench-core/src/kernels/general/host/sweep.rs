@@ -7,7 +7,9 @@
 
 use crate::Precision;
 use crate::kernels::common::host::real::Real;
-use crate::kernels::common::host::simd::{Instructions, LINE_BYTES, Line, Vector, prefetch, vectorised};
+use crate::kernels::common::host::simd::{
+    Instructions, LINE_BYTES, Line, Vector, fence, prefetch, vectorised,
+};
 
 pub(super) const ROWS: usize = 4;
 /// A sweep goes through all planes of a band of rows, which is so narrow that a strip reads at most this
@@ -38,7 +40,7 @@ pub(crate) struct SweepBox {
 /// A rule's loops for the host, with its type erased.
 pub(crate) trait HostRule: Send + Sync {
     /// Writes the box's cells and no others. The input must be readable within the reach of the box, and
-    /// for a cache line after that. If it streams, a fence must follow.
+    /// for a cache line after that.
     unsafe fn sweep(&self, precision: Precision, cells: &SweepBox);
 }
 
@@ -131,6 +133,9 @@ pub(super) unsafe fn sweep<R: TileRule>(rule: &R, precision: Precision, cells: &
     };
     // SAFETY: the caller's promise.
     cells.each_strip(value_bytes, R::FIELDS, &|strip| unsafe { sweep_strip(rule, cells, strip) });
+    if streams {
+        fence();
+    }
 }
 
 vectorised! {
