@@ -80,7 +80,7 @@ fn random_models_match(device: &str, seed: u64, cases: usize, most_ranks: u32, s
         );
         if simulates {
             let flags = format!("{flags} --simulate {ranks} --schedules 3");
-            on_grid(size, dimensions, &flags).exits(0).says(&["3 passed", "0 wrong in truth"]);
+            on_grid(size, dimensions, &flags).exits(0).says(&["3 passed, 0 read a wrong value"]);
             continue;
         }
         let steps = if exchange_only { 0 } else { 5 };
