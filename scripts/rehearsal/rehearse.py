@@ -284,7 +284,9 @@ class RealPlans(unittest.TestCase):
             for line in re.findall("__global__.*", source)
             for name in re.findall(r" ([a-z]\w*)\(", line)[:1] or [line]
         }
-        self.assertIn("bench-core/src/kernels/fused/cuda/parts.cu: update_rim", launched)
+        self.assertIn(
+            "bench-core/src/kernels/fused/cuda/parts.cu: update_rim", launched
+        )
         self.assertEqual([name for name, ran in launched.items() if not ran], [])
         files = Results("kernels.tgz").files.values()
         self.assertTrue(any(re.search(r"\b[1-9]\d* moves", it) for it in files))
