@@ -325,6 +325,24 @@ mod tests {
     }
 
     #[test]
+    fn a_machine_that_slows_within_the_middle_turn_does_not_reverse_a_ratio() {
+        let (mut random, quiet): (_, Noise) = (Rng::with_seed(10), |random| 1.0 + 0.01 * normal(random));
+        let [fast, slow] = [(80.0, 7), (100.0, 8)].map(|(median, first_slow_turn)| {
+            let speeds = Vec::from_iter((0..15).map(|turn| if turn < first_slow_turn { 1.0 } else { 1.6 }));
+            in_turns(median, &speeds, (quiet, 0.0), &mut random)
+        });
+        assert!(fast.sample.over(&slow.sample).value > 1.2);
+        let (low, high) = fast.over_at(&slow, DEFAULT_RISK).bounds();
+        assert!(0.77 < low && high < 0.83, "{low} to {high}");
+    }
+
+    #[test]
+    fn two_slow_launches_of_five_are_not_set_aside() {
+        let times = [500.0, 5000.0, 498.0, 5100.0, 502.0];
+        assert!(separate(times.into()).unwrap().median.bounds().1 > 1000.0);
+    }
+
+    #[test]
     fn one_stalled_launch_of_five_never_widens_an_interval_fourfold() {
         let width = |sample: Option<Sample>| {
             sample.unwrap().median.interval.map(|(low, high)| (high / low).ln()).unwrap()

@@ -4,7 +4,7 @@
 //! it, and their ratio is free of it. If it does not drift, pairing only halves the degrees of freedom. So a ratio gets
 //! both intervals, each at half the risk, and is given the range that both allow.
 
-use super::{Estimate, MIN_REPETITIONS, Sample, Uncertain, median};
+use super::{DEFAULT_RISK, Estimate, MIN_REPETITIONS, Sample, Uncertain, median};
 
 /// The same for all launches of one repetition of one sweep.
 pub type Turn = u64;
@@ -30,31 +30,36 @@ impl Timing {
         Some(Self { sample, turns: single.collect() })
     }
 
-    /// As [`Sample::over_at`].
+    /// As [`Sample::over_at`]. If drift has moved the ratio of the medians past what the turns allow, the estimate is
+    /// the median ratio within a turn.
     pub fn over_at(&self, base: &Self, risk: f64) -> Estimate {
-        let Some((paired, _)) = self.paired(base) else { return self.sample.over_at(&base.sample, risk) };
-        let ratio = self.sample.over_at(&base.sample, risk / 2.0);
-        let (low, high) = paired.exp_interval(risk / 2.0, ratio.value);
-        Estimate { interval: ratio.interval.map(|apart| (apart.0.max(low), apart.1.min(high))), ..ratio }
+        let Some(mut ratios) = self.ratios_by_turn(base) else {
+            return self.sample.over_at(&base.sample, risk);
+        };
+        let (paired, apart) = (Uncertain::middle_of(&ratios), self.sample.over_at(&base.sample, risk / 2.0));
+        let within_turn = median(&mut ratios).map_or(apart.value, f64::exp);
+        let (low, high) = paired.exp_interval(DEFAULT_RISK / 2.0, within_turn);
+        let value = if (low..=high).contains(&apart.value) { apart.value } else { within_turn };
+        let (low, high) = paired.exp_interval(risk / 2.0, value);
+        let both = |apart: (f64, f64)| (apart.0.max(low).min(value), apart.1.min(high).max(value));
+        Estimate { value, interval: apart.interval.map(both), ..apart }
     }
 
     /// The standard deviation of one launch's ratio to one of `base`, as a share of it.
     pub fn noise_over(&self, base: &Self) -> Option<f64> {
         let apart = self.sample.noise()?.hypot(base.sample.noise()?);
-        Some(
-            self.paired(base)
-                .map_or(apart, |(paired, pairs)| apart.min((paired.variance * pairs as f64).sqrt())),
-        )
+        let paired = |ratios: Vec<f64>| (Uncertain::middle_of(&ratios).variance * ratios.len() as f64).sqrt();
+        Some(self.ratios_by_turn(base).map_or(apart, |ratios| apart.min(paired(ratios))))
     }
 
-    /// The logarithm of the ratio within a turn, and how many turns show it.
-    fn paired(&self, base: &Self) -> Option<(Uncertain, usize)> {
+    /// The sorted logarithms of the ratios within a turn, if there are enough for an interval.
+    fn ratios_by_turn(&self, base: &Self) -> Option<Vec<f64>> {
         let ratio = |&(turn, time): &(Turn, f64)| {
             let place = base.turns.binary_search_by_key(&turn, |(turn, _)| *turn).ok()?;
             Some(time - base.turns[place].1)
         };
         let mut ratios = Vec::from_iter(self.turns.iter().filter_map(ratio));
         ratios.sort_by(f64::total_cmp);
-        (ratios.len() >= MIN_REPETITIONS).then(|| (Uncertain::middle_of(&ratios), ratios.len()))
+        (ratios.len() >= MIN_REPETITIONS).then_some(ratios)
     }
 }
