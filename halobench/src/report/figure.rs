@@ -82,6 +82,8 @@ pub struct Series {
     pub floor_us: Option<f64>,
     /// Whether the others are read against it. If it has one point, a level line then runs through that.
     pub is_baseline: bool,
+    /// Whether these are the times of runs that gave wrong values. Its name then says so.
+    pub is_wrong: bool,
     pub points: Vec<Point>,
     /// A dashed line to read it against, in the unit of [`Point::y`].
     pub guide: Vec<(f64, f64)>,

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use bench_schema::Warning;
+
 use super::figure::{estimate_cells, estimate_columns, number_cell};
 use super::topics::Findings;
 use super::warnings;
@@ -111,9 +113,15 @@ pub fn failures(results: &Results) -> impl Iterator<Item = (&str, String)> {
 /// Each warning that any case has: its name and how many have it, and what it means.
 pub fn warnings(cases: &[Case]) -> Vec<(String, &'static str)> {
     const MAX_LISTED: usize = 30;
-    let having = |name: &str| count(cases.iter().filter(|case| case.warnings.contains(name)).count(), "case");
-    let names = warnings::names(cases).into_iter().take(MAX_LISTED);
-    names.map(|name| (format!("{name}, in {}", having(name)), warnings::meaning(name))).collect()
+    let describe = |name: &str| {
+        let having = Vec::from_iter(cases.iter().filter(|case| case.warnings.contains(name)));
+        let is_meant =
+            name == Warning::SlowRank.name() && having.iter().all(|case| case.setup.has_slow_rank());
+        let meaning =
+            if is_meant { "A rank was slowed on purpose, by --fault slow." } else { warnings::meaning(name) };
+        (format!("{name}, in {}", count(having.len(), "case")), meaning)
+    };
+    warnings::names(cases).into_iter().take(MAX_LISTED).map(describe).collect()
 }
 
 /// Each machine and build that the cases ran on.

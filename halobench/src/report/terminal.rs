@@ -6,26 +6,50 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::topics::Findings;
-use super::{PAGE, floors, summary, table};
+use super::{PAGE, family, floors, summary, table};
 use crate::console;
 use crate::results::Results;
 
 const MAX_ROWS: usize = 100;
 const MAX_FAILURES_IN_SHORT: usize = 3;
 const FLOOR_KEY: &str = "× floor: an iteration's time as a multiple of the time to copy the grid once";
+/// A word, and what is said of it under short answers that use it.
+const TERMS: [(&str, &str); 9] = [
+    ("chare", "A chare is one block of the grid."),
+    ("a lag of", "Under a lag, one chare in eight reads its halo late."),
+    ("unguarded", "unguarded (-z) refills a send buffer without waiting for its readers."),
+    ("callback-double", "callback-double (-a) takes turns with two, and waits for their readers."),
+    (
+        "afety costs nothing",
+        "On the host a safe policy can be the faster, since it may read a halo within its update.",
+    ),
+    (
+        "plain MPI",
+        "Plain MPI has one block for each rank, and is taken at its fastest. With overlap, it computes while messages travel.",
+    ),
+    ("a slow rank", "The slow rank was made three times as slow on purpose."),
+    ("refine", "refine is a load balancer."),
+    ("the floor", "The floor is the time to copy the grid once; a run that reuses the cache can beat it."),
+];
 
 /// Each question with its answers in short, and whether they can be trusted.
 pub fn brief(results: &Results, findings: &Findings, out: &Path) -> Result<String> {
     let mut text = String::new();
     write_failures(&mut text, results, MAX_FAILURES_IN_SHORT)?;
+    for case in results.cases.iter().filter(|case| case.is_alarming()).take(MAX_FAILURES_IN_SHORT) {
+        let verdict = if case.check_missed_a_fault() { "BROKEN CHECK" } else { "FAILED verification" };
+        writeln!(text, "{verdict}: {}", family::describe(&[vec![case]]).concat())?;
+    }
     for topic in findings.topics.iter().filter(|topic| !topic.answers.is_empty()) {
         writeln!(text, "\n{}", topic.question)?;
         for line in topic.in_short() {
             writeln!(text, "{}", textwrap::indent(&textwrap::fill(&line, 98), "  "))?;
         }
     }
-    if results.cases.iter().any(|case| case.times_copy().is_some()) {
-        write!(text, "\nA chare is one block of the grid. The floor is the time to copy the grid once.")?;
+    let terms =
+        Vec::from_iter(TERMS.iter().filter(|(word, _)| text.contains(word)).map(|(_, meaning)| *meaning));
+    if !terms.is_empty() {
+        writeln!(text, "\n{}", textwrap::fill(&terms.join(" "), 100))?;
     }
     Ok(text + &ending(results, out))
 }

@@ -70,8 +70,7 @@ struct PlanFile {
     repetitions: Option<u32>,
     timeout: Option<String>,
     stop_after: Option<String>,
-    #[serde(default)]
-    brief: bool,
+    brief: Option<bool>,
     #[serde(default)]
     check: bool,
     #[serde(default)]
@@ -94,7 +93,7 @@ impl PlanFile {
         self.case.splice(0..0, cases);
         self.timeout = self.timeout.take().or(included.timeout);
         self.stop_after = self.stop_after.take().or(included.stop_after);
-        self.brief |= included.brief;
+        self.brief = self.brief.or(included.brief);
         self.check |= included.check;
         Ok(())
     }
@@ -287,7 +286,7 @@ impl Plan {
             is_built_in: false,
             timeout,
             stop_after,
-            is_brief: file.brief,
+            is_brief: file.brief.unwrap_or(false),
             checks: file.check,
             fills_allocation,
             variants: file.variant,

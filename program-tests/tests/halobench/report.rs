@@ -55,10 +55,9 @@ fn unguarded_is_never_recommended_however_fast() {
     let table = policies
         .iter()
         .fold(Table::new(), |table, (policy, time)| table.case(&[("reuse", policy)], &around(*time)));
-    report(&table)
-        .1
-        .says("Use callback-double")
-        .says("against unguarded, which can give wrong values, callback-double takes 100.0% more time (95% interval");
+    report(&table).1.says("Use callback-double").says(
+        "against unguarded, which can give wrong values, callback-double takes 2 times as long (95% interval",
+    );
 
     let only_unguarded = report(&four_blocks(&[("reuse", "unguarded")])).1.says("unguarded (unsafe)");
     assert!(!only_unguarded.stdout.contains("smallest block"));

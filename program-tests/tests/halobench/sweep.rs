@@ -43,7 +43,7 @@ fn every_built_in_plan_draws_its_plots() {
         ("reuse", &["reuse", "reuse-2", "race", "race-2"]),
         ("transports", &["transports", "pingpong-latency", "pingpong-bandwidth"]),
         ("latency-hiding", &["latency-hiding"]),
-        ("scaling", &["against-plain-mpi", "strong-scaling", "weak-scaling"]),
+        ("scaling", &["strong-scaling", "weak-scaling"]),
         ("applications", &["against-plain-mpi-5", "halo-bandwidth-10", "reuse-5", "transports-5"]),
         ("exchange-every", &["exchange-every", "exchange-every-2"]),
         ("balancing", &["balancing-3", "rank-loads-6"]),

@@ -10,7 +10,7 @@ fn the_tour_prints_a_few_lines_and_one_answer_for_each_question() {
         scratch.write("plan.toml", "include = 'tour'\nrepetitions = 3");
         let tour = Outcome::of(command(&scratch, "plan.toml").env("DEVICE", device)).exits(0);
         assert!(
-            tour.stderr.lines().count() <= 4 && tour.stdout.lines().count() <= 35,
+            tour.stderr.lines().count() <= 4 && tour.stdout.lines().count() <= 45,
             "{}{}",
             tour.stderr,
             tour.stdout
@@ -21,12 +21,18 @@ fn the_tour_prints_a_few_lines_and_one_answer_for_each_question() {
         for answer in answers {
             let [question, lead] =
                 [&answer["question"], &answer["findings"][0]].map(|text| text.as_str().unwrap());
-            assert!(printed.contains(&format!("{question} {lead}")), "{lead} is not in {printed}");
+            let after_question = printed.split_once(question).map_or("", |(_, rest)| rest);
+            assert!(after_question.contains(lead), "{lead} is not in {printed}");
             assert!(page.find(lead).unwrap() < page.find("<h2").unwrap(), "{lead}");
         }
-        for asked in
-            ["The race is caught", "the fix cost", "overdecomposition pay", "a slow rank", "Cutting from"]
-        {
+        for asked in [
+            "The race is caught",
+            "the fix cost",
+            "the usual code",
+            "overdecomposition pay",
+            "a slow rank",
+            "Cutting from",
+        ] {
             assert!(printed.contains(asked), "{device}: {asked} is not in {printed}");
         }
     }
@@ -42,6 +48,8 @@ fn a_brief_sweep_still_says_what_went_amiss() {
         .says("--then crash --csv -\n    failed: ")
         .says("Did not finish: ")
         .says("1 launch did not finish");
+    let wrong = "brief = true\nrepetitions = 1\ncase = [{ args = '-a -w 64 -h 64 --then go-wrong' }]";
+    sweep(&install(false), wrong).exits(3).says("FAILED verification: Test CPU, jacobi-overdecomp");
 }
 
 #[test]

@@ -30,8 +30,8 @@ pub struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     pub fn new(lines: &'a Lines, medium: Medium) -> Self {
-        // The subtitle says all there is to say of a series that stands alone.
-        let named = lines.series.iter().filter(|_| lines.series.len() > 1);
+        // The subtitle says all there is to say of a series that stands alone, except that it is wrong.
+        let named = lines.series.iter().filter(|series| lines.series.len() > 1 || series.is_wrong);
         let series = named.map(|series| (Key::Series { style: series.style }, series.name.as_str()));
         let guide = lines.guide.filter(|_| lines.series.iter().any(|series| !series.guide.is_empty()));
         let entries = series.chain(guide.map(|name| (Key::Guide, name)));

@@ -24,9 +24,14 @@ pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
         family.sort_by_key(|case| is_balanced(case));
         family.splice(0..0, baselines.of(family[0]));
     }
-    let bars = bar_figures("balancing", "Time with each balancer, its moves included", &families, |family| {
-        family.iter().map(|case| BarName { key: name(case, &[]), legend: name(case, family) }).collect()
-    });
+    let bars = bar_figures(
+        "balancing",
+        "Time with each balancer, and its moves after the warm-up",
+        &families,
+        |family| {
+            family.iter().map(|case| BarName { key: name(case, &[]), legend: name(case, family) }).collect()
+        },
+    );
     let balanced: Vec<_> =
         families.iter().flatten().filter(|case| is_balanced(case)).map(|&case| vec![case]).collect();
     let loads = super::subtitled(&balanced).filter_map(|(case, subtitle)| load_figure(case[0], subtitle));
@@ -63,6 +68,7 @@ fn load_figure(case: &Case, subtitle: String) -> Option<Figure> {
             style: 0,
             floor_us: None,
             is_baseline: false,
+            is_wrong: false,
             guide: Vec::new(),
         }
     };
@@ -137,7 +143,8 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
 fn cost(name: &str, case: &Case) -> Option<String> {
     let (moves, spent_us) = (case.details[Migrations]?, case.details[MigrationUs]?);
     let mut text = format!(
-        "In its launch of median time, {name} made {} and spent {} µs balancing, the time of {} iterations",
+        "In its launch of median time, {name} made {}. After the warm-up it spent {} µs balancing, the time of {} \
+         iterations",
         count(moves.round() as usize, "move"),
         number(spent_us),
         number(spent_us / case.median_us()?)

@@ -85,8 +85,15 @@ impl Judge {
             cases.iter().filter_map(|(case, name)| Some((*case, name, case.time_us?))).collect();
         ranking.sort_by(|a, b| a.2.median.value.total_cmp(&b.2.median.value));
         let ((best, name, _), rest) = ranking.split_first()?;
-        let comparisons =
-            || rest.iter().filter_map(|(other, name, _)| Some((name, self.compare(other, best)?)));
+        let against_best = |other| {
+            let mut comparison = self.compare(other, best)?;
+            if matches!(comparison.finding, Finding::Differs) && comparison.ratio.value < 1.0 {
+                let remedy = "The machine's speed changed during the sweep; measure again.";
+                comparison.finding = Finding::Unknown(remedy.into());
+            }
+            Some(comparison)
+        };
+        let comparisons = || rest.iter().filter_map(|(other, name, _)| Some((name, against_best(other)?)));
         let closest = comparisons().find(|(_, comparison)| !matches!(comparison.finding, Finding::Differs));
         let (rival, comparison) = closest.or_else(|| comparisons().next())?;
         let (time, gap) = (time_of(best), comparison.gap());
@@ -132,7 +139,7 @@ impl Comparison {
     /// `3.1% more time (95% interval 2.0% to 4.4%)`, or for a wide gap `25.7 times as long (95% interval 24 to 27)`.
     pub fn gap(&self) -> String {
         let ratio = self.ratio.value;
-        if ratio >= 3.0 {
+        if ratio >= 2.0 {
             return with_interval(self.ratio, number, " times as long");
         }
         fn size(ratio: f64) -> String {

@@ -55,10 +55,11 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     );
     let untimed = family.iter().filter(|case| case.time_us.is_none()).map(|case| {
         format!(
-            "With overlap {}, {} {}, so it has no time.",
+            "With overlap {}, {} {}, so it has no time.{}",
             &case.setup[Overlap],
             &case.setup[Method],
-            why_untimed(case)
+            why_untimed(case),
+            if case.verdict == Verdict::Fail { " That rules the method out." } else { "" }
         )
     });
     let Some(best) = fastest(passed.iter().copied()) else {
@@ -102,7 +103,7 @@ fn answer_for_chares(family: &Family, judge: Judge) -> Vec<String> {
     let cut = format!("a cut into {} ({})", best.setup.describe(&[Chares]), best.setup.cut());
     let against = |(place, rival): (usize, &&Case)| {
         let rival_name = match (place, plain.len()) {
-            (0, 1) => format!("{USUAL_CODE}, which no other plain-MPI case beat"),
+            (0, 1) => format!("{USUAL_CODE}, the fastest plain-MPI case timed"),
             (0, _) => USUAL_CODE.into(),
             _ => format!("the best method ({})", name(rival)),
         };

@@ -22,10 +22,13 @@ pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
     // Baselines that differ only in their latency, or in what the latency made fastest, share an answer.
     let problem =
         all_except(&[&BLOCKS, &PATH, Column::OF_BASELINE, &[Reuse, LatencyUs, Map, Iters, Warmup, Label]]);
-    let problems = group_by(pairs, |(case, baseline)| {
+    let mut problems = group_by(pairs, |(case, baseline)| {
         let is_variant = case.setup[Label] == baseline.setup[Label];
         (baseline.setup.key(&problem), is_variant.then(|| case.setup[Label].to_owned()))
     });
+    // The topic of balancing answers for a slow rank that had a balancer.
+    let is_balanced = |case: &Case| case.setup.has_slow_rank() && !case.setup.is_default(Balancer);
+    problems.retain(|pairs| !pairs.iter().any(|(case, _)| is_balanced(case)));
 
     let plot = LinePlot {
         name: "against-plain-mpi",
@@ -43,7 +46,8 @@ pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
         y_of: &|case| Some((baselines.ratio(case)?, true)),
         guide: Some(("plain MPI", |points, _| plots::level(points, 1.0))),
     };
-    let figures = problems.iter().flat_map(|pairs| {
+    // One point shows no more than its answer.
+    let figures = problems.iter().filter(|pairs| pairs.len() > 1).flat_map(|pairs| {
         let mut curves = Axis::along(&BLOCKS).families(pairs.iter().map(|(case, _)| *case));
         if curves.iter().any(|curve| curve.len() > 1) {
             curves.retain(|curve| curve.len() > 1);
@@ -54,9 +58,6 @@ pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
         let baselines = group_by(pairs, |(_, baseline)| &baseline.setup).into_iter().map(|same| same[0].1);
         pairs.iter().map(|(case, _)| *case).filter(|case| is_overdecomposed(case)).chain(baselines).collect()
     });
-    // The topic of balancing answers for a slow rank that had a balancer.
-    let is_balanced = |case: &&Case| case.setup.has_slow_rank() && !case.setup.is_default(Balancer);
-    let families = families.filter(|family: &Family| !family.iter().any(is_balanced));
     Draft::new("Does overdecomposition pay here?", families.collect(), answer, figures)
 }
 
@@ -186,9 +187,10 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     let best = contests.iter().min_by(|a, b| best_first(&a.comparison, &b.comparison)).unwrap_or(longest);
     let at = if contests.len() > 1 { format!(", with {}", latencies(&[best])) } else { String::new() };
     let (cut, gap) = (best.cut(family), best.comparison.gap());
-    let at_best = match family.iter().filter(|case| !case.setup.is_baseline()).count() {
-        1 => format!("Only {cut} was timed, which takes {gap}."),
-        _ => format!("At best{at}, {cut} takes {gap}."),
+    let has_one_cut = family.iter().filter(|case| !case.setup.is_baseline()).count() == 1;
+    let at_best = match has_one_cut {
+        true => format!("Only {cut} was timed, which takes {gap}."),
+        false => format!("At best{at}, {cut} takes {gap}."),
     };
     let is_undecided = won.is_empty() && contests.iter().any(|contest| is_open(&contest.comparison));
     let verdict = match won[..] {
@@ -207,6 +209,10 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     let others = (!others.is_empty())
         .then(|| format!("That is not down to the cut alone, since more differs {}.", list(others)));
     let lead = match (is_undecided, contests.iter().rfind(|contest| contest.is_lost())) {
+        (false, Some(_)) if has_one_cut => claim(
+            &format!("Not with {cut}, the only one timed: against plain MPI {scope}, it takes {gap}."),
+            within_launch,
+        ),
         (false, _) => format!("{verdict} {at_best}"),
         (true, None) => format!("{at_best} {verdict}"),
         (true, Some(lost)) => {

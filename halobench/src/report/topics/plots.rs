@@ -114,7 +114,8 @@ impl LinePlot<'_> {
             let guide = self.guide.map(|(_, guide)| guide(&points, floor_us)).unwrap_or_default();
             let kin = family[0].setup.key(&KIN);
             let is_baseline = family[0].setup.is_baseline();
-            Series { name, kin, is_baseline, identity: identity(family), style: 0, floor_us, points, guide }
+            let identity = identity(family);
+            Series { name, kin, is_baseline, is_wrong, identity, style: 0, floor_us, points, guide }
         });
         let series: Vec<_> = series.collect();
 

@@ -6,9 +6,9 @@ use super::policies::policy_rank;
 use super::rivals::POLICY_AXIS;
 use super::{Draft, Judge, subtitled};
 use crate::report::family::{Axis, BLOCKS, Family};
-use crate::report::figure::{Figure, Plot, Quantity, RaceCell, Scale};
+use crate::report::figure::{Figure, Lines, Plot, Quantity, RaceCell, Scale};
 use crate::results::{Case, Column, Column::*, Messages, Verdict, group_by};
-use crate::wording::{list, number};
+use crate::wording::{count, list, number};
 
 const AGAINST_CHARES: LinePlot = LinePlot {
     name: "race-chares",
@@ -57,6 +57,20 @@ pub fn place(case: &Case) -> String {
     list([case.setup.describe(&[Chares]), lag].into_iter().filter(|part| !part.is_empty()))
 }
 
+/// Draws a lag or a policy alike in every plot of the race. The legend also gets what the figure's lines have in
+/// `common`, since a PDF has no title.
+pub fn styled_by_name(mut figure: Figure, common: &str) -> Figure {
+    if let Plot::Lines(Lines { series, .. }) = &mut figure.plot
+        && series.len() > 1
+    {
+        for one in series {
+            one.identity.clone_from(&one.name);
+            one.name = format!("{common}, {}", one.name);
+        }
+    }
+    figure
+}
+
 pub fn draft<'a>(provoked: &[&'a Case]) -> Draft<'a> {
     let families = families(provoked, &[Stencil]);
     let matrix = |(family, subtitle): (&Family, String)| {
@@ -82,9 +96,9 @@ pub fn draft<'a>(provoked: &[&'a Case]) -> Draft<'a> {
     });
     let shares = caught.flat_map(|cases| {
         let plots = [(AGAINST_CHARES, &BLOCKS[..]), (AGAINST_LAG, &[LagUs])];
-        Vec::from_iter(
-            plots.iter().flat_map(|(plot, axis)| Vec::from_iter(plot.figures(&curves(cases.clone(), axis)))),
-        )
+        let figures =
+            plots.iter().flat_map(|(plot, axis)| Vec::from_iter(plot.figures(&curves(cases.clone(), axis))));
+        Vec::from_iter(figures.map(|figure| styled_by_name(figure, &cases[0].setup[Reuse])))
     });
     let question = "Which ways to reuse a send buffer stay right when some blocks run late?";
     let draft = Draft::new(question, families.clone(), answer, shares).with(subtitled(&families).map(matrix));
@@ -135,14 +149,24 @@ fn answer(family: &Family, _: Judge) -> Vec<String> {
 /// The highest share of bad messages from a race, and how many the safe policies read right.
 fn bad_messages(family: &Family) -> Option<String> {
     let racing = family.iter().filter(|case| case.setup.can_race());
-    let shares = racing.filter_map(|case| Some((case, case.bad_percent.filter(|share| share.value > 0.0)?)));
-    let (case, share) = shares.max_by(|a, b| a.1.value.total_cmp(&b.1.value))?;
-    let mut text = format!(
-        "The race is caught: with {}, {} read {}.",
-        place(case),
-        &case.setup[Reuse],
-        with_interval(share, |percent| number(percent) + "%", " of its messages wrong")
-    );
+    let (case, totals) = racing
+        .filter_map(|case| Some((case, case.messages.filter(|totals| totals.bad > 0.0)?)))
+        .max_by(|(_, a), (_, b)| (a.bad / a.checked).total_cmp(&(b.bad / b.checked)))?;
+    let (share, percent, unit) =
+        (case.bad_percent?, |percent| number(percent) + "%", " of its messages wrong");
+    let wrong = match share.interval {
+        _ if share.value == 0.0 => format!(
+            "{} of {} messages wrong, in {} of {}",
+            number(totals.bad),
+            number(totals.checked),
+            case.failed_runs,
+            count(case.runs, "run")
+        ),
+        // Where one thread runs every chare, each launch loses the same races.
+        Some((low, high)) if percent(low) == percent(high) => percent(share.value) + unit,
+        _ => with_interval(share, percent, unit),
+    };
+    let mut text = format!("The race is caught: with {}, {} read {wrong}.", place(case), &case.setup[Reuse]);
     let safe = || family.iter().filter(|case| case.setup.is_always_safe());
     let messages = Messages::sum(safe().filter_map(|case| case.messages));
     if let Some(Messages { checked, bad }) = messages {

@@ -1,17 +1,18 @@
 //! What each safe policy costs over the unguarded code while some blocks lag. That code's time is known, but its values
-//! are usually wrong, and it is marked so wherever it is shown.
+//! are usually wrong, and it is marked so wherever it is shown. A long lag sets the pace with or without a fix, so such
+//! runs can show that a fix costs time, but not that it is free.
 
 use std::collections::HashMap;
 
-use super::judge::{Finding, continued, with_interval};
+use super::judge::{Finding, continued};
 use super::plots::{self, CHARES_PER_DEVICE, ITERATION_TIME, LinePlot};
 use super::policies::cost_of_safety;
-use super::race::{self, curves, place};
+use super::race::{self, curves, place, styled_by_name};
 use super::{Draft, Judge};
 use crate::report::family::{BLOCKS, Family};
 use crate::report::figure::Quantity;
 use crate::results::{Case, Column::*, Setup, Verdict, group_by};
-use crate::stats::{DEFAULT_RISK, Estimate, MIN_REPETITIONS, Sample};
+use crate::stats::{DEFAULT_RISK, Estimate, median};
 use crate::wording::{count, multiple};
 
 const TIMES: LinePlot = LinePlot {
@@ -36,6 +37,12 @@ struct Fix<'a> {
 }
 
 impl Fix<'_> {
+    /// Whether the lag is half of an unguarded iteration or more. A fix may then work while both would wait.
+    fn is_paced_by_lag(&self) -> bool {
+        let time_us = self.unguarded.timing.as_ref().map(|timing| timing.sample.median.value);
+        self.unguarded.setup.number(LagUs).zip(time_us).is_some_and(|(lag, time)| 2.0 * lag >= time)
+    }
+
     fn is_shown_to_cost(&self, judge: Judge) -> bool {
         let times = self.safe.timing.as_ref().zip(self.unguarded.timing.as_ref());
         self.cost.value > 1.0
@@ -73,13 +80,18 @@ pub(super) fn draft<'a>(provoked: &[&'a Case]) -> (Draft<'a>, FixCosts<'a>) {
     let figures = |plot: &LinePlot, one_for_each| {
         let panels =
             families.iter().flat_map(|family| group_by(family.clone(), |case| &case.setup[one_for_each]));
-        Vec::from_iter(panels.flat_map(|panel| Vec::from_iter(plot.figures(&curves(panel, &BLOCKS)))))
+        Vec::from_iter(panels.flat_map(|panel| {
+            let common = panel[0].setup.describe(&[one_for_each]);
+            let curves = curves(panel, &BLOCKS);
+            Vec::from_iter(plot.figures(&curves).map(|figure| styled_by_name(figure, &common)))
+        }))
     };
     let [of_costs, of_times] = [figures(&plot, Reuse), figures(&TIMES, LagUs)].map(Vec::into_iter);
     let draft = Draft::new("What does the fix cost when some blocks run late?", families, answer, of_costs);
     (draft.with(of_times), costs)
 }
 
+/// The first finding has every policy's cost. The others name where each costs most.
 fn answer(family: &Family, judge: Judge) -> Vec<String> {
     let at = |opening: &str, fix: &Fix| {
         Some(continued(
@@ -87,26 +99,50 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
             &cost_of_safety(fix.safe, fix.unguarded, judge)?,
         ))
     };
-    let of_policy = |fixes: Vec<Fix>| {
-        if fixes.len() < MIN_REPETITIONS {
-            return Vec::from_iter(fixes.iter().filter_map(|fix| at("With", fix)));
+    let (mut costs, mut worst_cases) = (Vec::new(), Vec::new());
+    for fixes in group_by(fixes(family), |fix| &fix.safe.setup[Reuse]) {
+        let (hidden, shown): (Vec<_>, Vec<_>) =
+            fixes.into_iter().partition(|fix| fix.is_paced_by_lag() && !fix.is_shown_to_cost(judge));
+        match &shown[..] {
+            [] => costs.extend(hidden_cost(&hidden[0], judge)),
+            [only] => costs.extend(at("With", only)),
+            _ => {
+                costs.extend(range_of_costs(&shown, hidden.len()));
+                // The extremes of many noisy ratios are mostly noise, so only one that is beyond doubt is named.
+                let costly = shown.iter().filter(|fix| fix.is_shown_to_cost(judge));
+                let worst = costly.max_by(|a, b| a.cost.value.total_cmp(&b.cost.value));
+                worst_cases.extend(worst.and_then(|fix| at("At worst, with", fix)));
+            }
         }
-        // The extremes of many noisy ratios are mostly noise, so only one that is beyond doubt is named.
-        let costly = fixes.iter().filter(|fix| fix.is_shown_to_cost(judge));
-        let worst = costly.max_by(|a, b| a.cost.value.total_cmp(&b.cost.value));
-        usual_cost(&fixes).into_iter().chain(worst.and_then(|fix| at("At worst, with", fix))).collect()
-    };
-    group_by(fixes(family), |fix| &fix.safe.setup[Reuse]).into_iter().flat_map(of_policy).collect()
+    }
+    (!costs.is_empty()).then(|| costs.join(" ")).into_iter().chain(worst_cases).collect()
 }
 
-/// The median cost of one policy, over its blocks and lags.
-fn usual_cost(fixes: &[Fix]) -> Option<String> {
-    let cost = Sample::of_launches(fixes.iter().map(|fix| vec![fix.cost.value]))?.median;
+fn hidden_cost(fix: &Fix, judge: Judge) -> Option<String> {
     Some(format!(
-        "Over {} of blocks and lag, {} takes a median of {}. That code gave WRONG values in {} of them.",
+        "Against the unguarded code, with {}, {} takes {}. But the lag sets the pace, so the data cannot tell what \
+         safety costs. Give a --lag of under half an iteration.",
+        place(fix.safe),
+        &fix.safe.setup[Reuse],
+        judge.compare_times(fix.safe.timing.as_ref()?, fix.unguarded.timing.as_ref()?).gap()
+    ))
+}
+
+/// One policy's costs over its blocks and lags. Those were chosen and not drawn, so they get a range, and no interval.
+/// At so many more settings, the lag has `hidden` the cost.
+fn range_of_costs(fixes: &[Fix], hidden: usize) -> Option<String> {
+    let mut costs = Vec::from_iter(fixes.iter().map(|fix| fix.cost.value));
+    let usual = median(&mut costs)?;
+    let left_out = format!(", and not counting {hidden} where the lag sets the pace");
+    Some(format!(
+        "Over {} of blocks and lag{}, {} takes from {} to {} times as long as the unguarded code, with a median of {}. \
+         That code gave WRONG values in {} of them.",
         count(fixes.len(), "setting"),
+        if hidden > 0 { &left_out } else { "" },
         &fixes[0].safe.setup[Reuse],
-        with_interval(cost, multiple, " times as long as the unguarded code"),
+        multiple(costs[0]),
+        multiple(costs[costs.len() - 1]),
+        multiple(usual),
         fixes.iter().filter(|fix| fix.unguarded.verdict == Verdict::Fail).count()
     ))
 }

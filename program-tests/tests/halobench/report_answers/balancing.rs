@@ -25,9 +25,9 @@ fn a_balancer_is_set_against_none_and_plain_mpi_with_its_cost() {
     report.says(
         "and against plain MPI, the run of chares with refine every 10 gains: it takes 40.0% less time",
     );
-    report.says("made 64 moves and spent 4,500 µs balancing, the time of 3 iterations");
+    report.says("made 64 moves. After the warm-up it spent 4,500 µs balancing, the time of 3 iterations");
     report.says("from 1.50 to 1.01 × the mean load");
-    report.says("With a slow rank and against no balancer, rotate every 1 loses: it takes 100.0% more time");
+    report.says("With a slow rank and against no balancer, rotate every 1 loses: it takes 2 times as long");
     report.says("Balancer greedy every 10 gave wrong values").says("1 case FAILED");
 
     let bars = Vec::from_iter(report.points("balancing").into_iter().map(|bar| bar["case"].clone()));

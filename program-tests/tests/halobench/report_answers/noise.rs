@@ -68,7 +68,7 @@ fn intervals_in_the_summary_cover_the_truth_about_95_times_in_100() {
                 .count();
             println!("{repetitions} repetitions, {stalled} stalled: {measure} covered in {covered} of 1,000");
             // A share of 1,000 trials is itself uncertain by 14 either way.
-            assert!((if stalled > 0.0 { 920 } else { 930 }..=980).contains(&covered));
+            assert!((930..=980).contains(&covered));
         }
     }
 }
@@ -81,7 +81,7 @@ fn reports_with_a_claim(others: &[(u32, Changes)], slowdown: f64, mut noise: Noi
         "Use ",
         "Safety costs time",
         "Safety costs nothing",
-        "Yes:",
+        "Yes",
         "No:",
         "It beats",
         "Cutting from",

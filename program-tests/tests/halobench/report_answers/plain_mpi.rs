@@ -50,6 +50,15 @@ fn the_verdict_goes_no_further_than_the_latencies_that_were_timed() {
 }
 
 #[test]
+fn one_cut_that_loses_does_not_speak_for_others_and_gets_no_plot() {
+    let mut rows = Rows::default();
+    rows.add_plain_mpi(&[], &steady(1000.0)).add(256, &[], &steady(2300.0));
+    let report = rows.report();
+    report.says("Not with a cut into 256 chares, the only one timed").says("it takes 2.3 times as long");
+    assert!(!report.never_says("no cut is").has_plot("against-plain-mpi"));
+}
+
+#[test]
 fn a_noisy_first_run_leads_with_what_it_knows_of_its_best_cut() {
     let report = Report::of(include_str!("../../../data/first-run.csv"));
     let lead = between(&report.scratch.read("out/report.html"), "<dd>", "</dd>").to_owned();
@@ -69,7 +78,7 @@ fn only_a_safe_cut_into_more_blocks_than_ranks_can_win() {
     for winner in winners {
         let mut rows = Rows::default();
         rows.add_plain_mpi(&[], &steady(1000.0)).add(256, &[], &steady(1200.0));
-        rows.add(1024, winner, &steady(500.0)).report().says("No: no cut").never_says("chares win");
+        rows.add(1024, winner, &steady(500.0)).report().says("plain MPI wins").never_says("chares win");
     }
 }
 

@@ -89,7 +89,7 @@ fn a_racing_time_is_shown_as_wrong_beside_the_cost_of_its_fix() {
     report.says("which took 1,000 µs and gave WRONG values, callback-double takes 50.0% more time");
     report
         .says("At worst, with 256 chares")
-        .says("takes a median of 1.20 times as long as the unguarded code");
+        .says("takes from 1.10 to 1.50 times as long as the unguarded code");
 
     let plotted =
         |stem, column: &str| Vec::from_iter(report.points(stem).iter().map(|point| number(point, column)));
@@ -115,4 +115,36 @@ fn a_safe_policy_that_failed_has_no_time_even_as_a_wrong_one() {
     assert!(
         !report.never_says("777").never_says("afety costs").scratch.read("out/summary.csv").contains("777")
     );
+}
+
+const RACED: [(&str, &str); 2] = [("reuse", "unguarded"), FAIL];
+
+#[test]
+fn a_fix_is_not_called_free_where_the_lag_sets_the_pace() {
+    let mut rows = Rows::default();
+    rows.add(256, &[&RACED[..], &[LAG]].concat(), &steady(5010.0)).add(256, &[LAG], &steady(5010.0));
+    rows.report().says("the lag sets the pace, so the data cannot tell").never_says("little or nothing");
+
+    let short = ("lag_us", "10");
+    rows.add(256, &[&RACED[..], &[short]].concat(), &steady(1000.0)).add(256, &[short], &steady(1300.0));
+    rows.report().says("a lag of 10 µs, safety costs time").never_says("cannot tell");
+}
+
+#[test]
+fn a_wrong_time_that_is_plotted_alone_is_still_marked() {
+    let mut rows = Rows::default();
+    for block in [1024, 512, 256] {
+        rows.add(block, &[&RACED[..], &[LAG]].concat(), &steady(20_000.0));
+    }
+    let report = rows.add(256, &[LAG], &steady(22_000.0)).report();
+    assert!(report.plot_text("race-time").contains("WRONG"));
+}
+
+#[test]
+fn a_race_that_seldom_strikes_is_given_in_counts() {
+    let mut rows = Rows::default();
+    let racing = [("reuse", "unguarded"), LAG, ("messages_checked", "1000")];
+    rows.add(256, &[&racing[..], &[("bad_messages", "0")]].concat(), &steady(1000.0));
+    rows.add(256, &[&racing[..], &[("bad_messages", "7"), FAIL]].concat(), &[1000.0]);
+    rows.report().says("unguarded read 7 of 4,000 messages wrong, in 1 of 4 runs");
 }
