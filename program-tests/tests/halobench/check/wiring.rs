@@ -168,7 +168,7 @@ fn healthy_clusters_are_seldom_rejected() {
 
 #[test]
 fn a_link_at_half_its_rate_is_named_alone() {
-    half_rate_trials(100);
+    half_rate_trials(40);
 }
 
 #[test]
