@@ -30,7 +30,11 @@ pub fn exceptions(cases: &[Case]) -> String {
         (ExchangeOnly, "under --exchange-only, which leaves out the update"),
     ];
     let has = |column| cases.iter().any(|case| case.times_copy().is_some() && !case.setup.is_default(column));
-    let present: Vec<_> =
+    let mut present: Vec<_> =
         kinds.into_iter().filter(|(column, _)| has(*column)).map(|(_, text)| text).collect();
+    if present.is_empty() && cases.iter().any(|case| case.times_copy().is_some_and(|it| it.bounds().1 < 0.9))
+    {
+        present.push("where a run reuses the cache");
+    }
     if present.is_empty() { String::new() } else { format!(", except {}", present.join(", and ")) }
 }

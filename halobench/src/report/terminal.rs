@@ -18,14 +18,17 @@ const TERMS: [(&str, &str); 9] = [
     ("chare", "A chare is one block of the grid."),
     ("a lag of", "Under a lag, one chare in eight reads its halo late."),
     ("unguarded", "unguarded (-z) refills a send buffer without waiting for its readers."),
-    ("callback-double", "callback-double (-a) takes turns with two, and waits for their readers."),
+    (
+        "callback-double",
+        "callback-double (-a) takes turns with two send buffers, and waits for their readers.",
+    ),
     (
         "afety costs nothing",
-        "On the host a safe policy can be the faster, since it may read a halo within its update.",
+        "On the host that can be faster than unguarded, since it lets an update read the halo in place.",
     ),
     (
         "plain MPI",
-        "Plain MPI has one block for each rank, and is taken at its fastest. With overlap, it computes while messages travel.",
+        "Plain MPI has one block for each rank, and is the fastest such case unless called the usual code. With overlap, it computes while messages travel.",
     ),
     ("a slow rank", "The slow rank was made three times as slow on purpose."),
     ("refine", "refine is a load balancer."),
@@ -46,8 +49,9 @@ pub fn brief(results: &Results, findings: &Findings, out: &Path) -> Result<Strin
             writeln!(text, "{}", textwrap::indent(&textwrap::fill(&line, 98), "  "))?;
         }
     }
+    let words = text.replace("\n  ", " ");
     let terms =
-        Vec::from_iter(TERMS.iter().filter(|(word, _)| text.contains(word)).map(|(_, meaning)| *meaning));
+        Vec::from_iter(TERMS.iter().filter(|(word, _)| words.contains(word)).map(|(_, meaning)| *meaning));
     if !terms.is_empty() {
         writeln!(text, "\n{}", textwrap::fill(&terms.join(" "), 100))?;
     }

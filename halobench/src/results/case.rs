@@ -262,10 +262,12 @@ impl Case {
     }
 }
 
-/// The case with the lowest median time.
+/// The case with the lowest median time, unless drift gave it that and another beats it turn by turn.
 pub fn fastest<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Option<&'a Case> {
-    let timed = cases.into_iter().filter_map(|case| Some((case.median_us()?, case)));
-    timed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, case)| case)
+    let mut timed = Vec::from_iter(cases.into_iter().filter_map(|case| Some((case.trusted_timing()?, case))));
+    timed.sort_by(|a, b| a.0.sample.median.value.total_cmp(&b.0.sample.median.value));
+    let faster = timed.into_iter().reduce(|best, next| if next.0.ratio(best.0) < 1.0 { next } else { best });
+    faster.map(|(_, case)| case)
 }
 
 /// The warnings that rows show by themselves. A file may lack the `warnings` column, and no launch knows how far it

@@ -11,7 +11,7 @@ use super::{median, student};
 const LEAST_SPREAD: f64 = 0.01;
 
 /// Takes the sorted logarithms of times. It leaves out the stalls, which took over twice the median and lie far beyond
-/// the spread of the rest. If there are several, and over one in five, they are how the case behaves, and all stay.
+/// the spread of the rest. If there are several, and over one in four, they are how the case behaves, and all stay.
 pub fn without_stalls(sorted: &[f64]) -> &[f64] {
     let Some(middle) = median(&mut sorted.to_vec()) else { return sorted };
     let rest = &sorted[..sorted.partition_point(|value| *value <= middle + LN_2)];
@@ -20,7 +20,7 @@ pub fn without_stalls(sorted: &[f64]) -> &[f64] {
     }
     let reach = student(rest.len() as f64 - 1.0, 0.02) * mean_and_spread(rest).1;
     let sound = sorted.partition_point(|value| *value <= middle + reach.max(LN_2));
-    if sorted.len() - sound <= (sorted.len() / 5).max(1) { &sorted[..sound] } else { sorted }
+    if sorted.len() - sound <= (sorted.len() / 4).max(1) { &sorted[..sound] } else { sorted }
 }
 
 /// Takes the same, and lowers the highest to the edge of what the others predict. That bounds what a lesser stall adds

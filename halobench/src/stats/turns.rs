@@ -30,17 +30,20 @@ impl Timing {
         Some(Self { sample, turns: single.collect() })
     }
 
-    /// As [`Sample::over_at`]. If drift has moved the ratio of the medians past what the turns allow, the estimate is
-    /// the median ratio within a turn.
+    /// The ratio of the medians. If drift has moved that past what the turns allow, the median ratio within a turn.
+    pub fn ratio(&self, base: &Self) -> f64 {
+        let apart = self.sample.median.value / base.sample.median.value;
+        let Some(mut ratios) = self.ratios_by_turn(base) else { return apart };
+        let within_turn = median(&mut ratios).map_or(apart, f64::exp);
+        let (low, high) = Uncertain::middle_of(&ratios).exp_interval(DEFAULT_RISK / 2.0, within_turn);
+        if (low..=high).contains(&apart) { apart } else { within_turn }
+    }
+
+    /// That ratio, with an interval that misses the truth with chance `risk`.
     pub fn over_at(&self, base: &Self, risk: f64) -> Estimate {
-        let Some(mut ratios) = self.ratios_by_turn(base) else {
-            return self.sample.over_at(&base.sample, risk);
-        };
-        let (paired, apart) = (Uncertain::middle_of(&ratios), self.sample.over_at(&base.sample, risk / 2.0));
-        let within_turn = median(&mut ratios).map_or(apart.value, f64::exp);
-        let (low, high) = paired.exp_interval(DEFAULT_RISK / 2.0, within_turn);
-        let value = if (low..=high).contains(&apart.value) { apart.value } else { within_turn };
-        let (low, high) = paired.exp_interval(risk / 2.0, value);
+        let Some(ratios) = self.ratios_by_turn(base) else { return self.sample.over_at(&base.sample, risk) };
+        let (value, apart) = (self.ratio(base), self.sample.over_at(&base.sample, risk / 2.0));
+        let (low, high) = Uncertain::middle_of(&ratios).exp_interval(risk / 2.0, value);
         let both = |apart: (f64, f64)| (apart.0.max(low).min(value), apart.1.min(high).max(value));
         Estimate { value, interval: apart.interval.map(both), ..apart }
     }

@@ -28,7 +28,7 @@ fn the_tour_prints_a_few_lines_and_one_answer_for_each_question() {
         for asked in [
             "The race is caught",
             "the fix cost",
-            "the usual code",
+            "That is with",
             "overdecomposition pay",
             "a slow rank",
             "Cutting from",

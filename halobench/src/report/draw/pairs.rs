@@ -44,7 +44,14 @@ impl<'a> Layout<'a> {
     }
 
     fn draw_legend(&self, area: &Area, top: i32) -> Result<()> {
-        label(area, "Time over the median of its like:", (MARGIN, top), HPos::Left, &INK)?;
+        let unit = (self.square >= SMALLEST_WITH_FIGURE).then(|| format!("Figures in {}. ", self.map.unit()));
+        label(
+            area,
+            &(unit.unwrap_or_default() + "Time over its peers' median:"),
+            (MARGIN, top),
+            HPos::Left,
+            &INK,
+        )?;
         for ((_, name, colour), left) in SHADES.iter().zip((MARGIN..).step_by(94)) {
             let top = top + LINE_HEIGHT + 2;
             area.draw(&Rectangle::new([(left, top + 1), (left + 16, top + 17)], colour.filled()))?;

@@ -24,14 +24,9 @@ pub fn draft<'a>(cases: &[&'a Case], baselines: &Baselines<'a>) -> Draft<'a> {
         family.sort_by_key(|case| is_balanced(case));
         family.splice(0..0, baselines.of(family[0]));
     }
-    let bars = bar_figures(
-        "balancing",
-        "Time with each balancer, and its moves after the warm-up",
-        &families,
-        |family| {
-            family.iter().map(|case| BarName { key: name(case, &[]), legend: name(case, family) }).collect()
-        },
-    );
+    let bars = bar_figures("balancing", "Time with each balancer", &families, |family| {
+        family.iter().map(|case| BarName { key: name(case, &[]), legend: name(case, family) }).collect()
+    });
     let balanced: Vec<_> =
         families.iter().flatten().filter(|case| is_balanced(case)).map(|&case| vec![case]).collect();
     let loads = super::subtitled(&balanced).filter_map(|(case, subtitle)| load_figure(case[0], subtitle));

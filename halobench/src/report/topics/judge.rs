@@ -2,7 +2,7 @@
 //!
 //! A sentence leads with what is known. Where the data cannot tell, it says so after the estimate and its interval.
 
-use crate::results::Case;
+use crate::results::{Case, fastest};
 use crate::stats::{self, DEFAULT_RISK, Estimate, MIN_REPETITIONS, Timing};
 use crate::wording::{list, multiple, number};
 
@@ -10,7 +10,7 @@ use crate::wording::{list, multiple, number};
 /// its cases one and a half times, and real noise is not quite log-normal, so half of that is dealt out.
 const RISK_OF_A_REPORT: f64 = 0.025;
 /// Times closer than this factor are as good as equal, and no repetitions are advised to tell them apart.
-const NEGLIGIBLE: f64 = 1.05;
+pub const NEGLIGIBLE: f64 = 1.05;
 
 /// Decides which differences are real. The more comparisons a report makes, the more each must show.
 #[derive(Clone, Copy)]
@@ -84,6 +84,8 @@ impl Judge {
         let mut ranking: Vec<_> =
             cases.iter().filter_map(|(case, name)| Some((*case, name, case.time_us?))).collect();
         ranking.sort_by(|a, b| a.2.median.value.total_cmp(&b.2.median.value));
+        let first = fastest(ranking.iter().map(|ranked| ranked.0))?;
+        ranking.sort_by_key(|ranked| !std::ptr::eq(ranked.0, first));
         let ((best, name, _), rest) = ranking.split_first()?;
         let against_best = |other| {
             let mut comparison = self.compare(other, best)?;

@@ -7,6 +7,7 @@ use super::{Draft, Judge, why_untimed};
 use crate::report::baselines::{Baselines, without_failed_methods};
 use crate::report::family::{Axis, Family, PATH};
 use crate::results::{Case, Column, Column::*, Verdict, fastest, group_by};
+use crate::wording::number;
 
 const USUAL_CODE: &str = "the usual code (isend, overlap off)";
 
@@ -94,6 +95,14 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
              pass method=\"{method}\" or set HALO_METHOD={method}; see docs/library.md."
         )
     }));
+    with_latency(findings, best)
+}
+
+/// An added latency decides what overlap gains, so the first finding names it.
+fn with_latency(mut findings: Vec<String>, case: &Case) -> Vec<String> {
+    if let Some((first, us)) = findings.first_mut().zip(case.setup.number(LatencyUs).filter(|us| *us > 0.0)) {
+        *first += &format!(" That is with {} µs of added latency.", number(us));
+    }
     findings
 }
 
@@ -109,5 +118,5 @@ fn answer_for_chares(family: &Family, judge: Judge) -> Vec<String> {
         };
         judge.gain(&format!("Against {rival_name}, "), (&cut, best), rival)
     };
-    plain.iter().enumerate().filter_map(against).collect()
+    with_latency(plain.iter().enumerate().filter_map(against).collect(), best)
 }

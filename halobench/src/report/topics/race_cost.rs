@@ -2,9 +2,9 @@
 //! are usually wrong, and it is marked so wherever it is shown. A long lag sets the pace with or without a fix, so such
 //! runs can show that a fix costs time, but not that it is free.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::judge::{Finding, continued};
+use super::judge::{Finding, NEGLIGIBLE, continued};
 use super::plots::{self, CHARES_PER_DEVICE, ITERATION_TIME, LinePlot};
 use super::policies::cost_of_safety;
 use super::race::{self, curves, place, styled_by_name};
@@ -69,11 +69,14 @@ pub(super) fn draft<'a>(provoked: &[&'a Case]) -> (Draft<'a>, FixCosts<'a>) {
     let mut families = race::families(provoked, &[]);
     let costs: FixCosts = families.iter().flat_map(fixes).map(|fix| (&fix.safe.setup, fix.cost)).collect();
     families.retain(|family| family.iter().any(|case| costs.contains_key(&case.setup)));
+    let hidden =
+        families.iter().flat_map(fixes).filter(|fix| fix.is_paced_by_lag() && fix.cost.value < NEGLIGIBLE);
+    let hidden = HashSet::<_>::from_iter(hidden.map(|fix| &fix.safe.setup));
     let plot = LinePlot {
         name: "race-cost",
         title: "Cost of a fix over the unguarded code",
         y: Quantity { unit: "× unguarded", column: "times_unguarded", ..ITERATION_TIME },
-        y_of: &|case| Some((*costs.get(&case.setup)?, true)),
+        y_of: &|case| Some((*costs.get(&case.setup)?, !hidden.contains(&case.setup))),
         guide: Some(("unguarded, which can give wrong values", |points, _| plots::level(points, 1.0))),
         ..TIMES
     };
@@ -101,18 +104,21 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     };
     let (mut costs, mut worst_cases) = (Vec::new(), Vec::new());
     for fixes in group_by(fixes(family), |fix| &fix.safe.setup[Reuse]) {
-        let (hidden, shown): (Vec<_>, Vec<_>) =
-            fixes.into_iter().partition(|fix| fix.is_paced_by_lag() && !fix.is_shown_to_cost(judge));
-        match &shown[..] {
-            [] => costs.extend(hidden_cost(&hidden[0], judge)),
+        // The extremes of many noisy ratios are mostly noise, so only one that is beyond doubt is named.
+        let costly = fixes.iter().filter(|fix| fix.is_shown_to_cost(judge));
+        let worst = costly.max_by(|a, b| a.cost.value.total_cmp(&b.cost.value));
+        let at_worst = worst.and_then(|fix| at(if fixes.len() > 1 { "At worst, with" } else { "With" }, fix));
+        let (paced, unpaced): (Vec<_>, Vec<_>) = fixes.iter().partition(|fix| fix.is_paced_by_lag());
+        match unpaced[..] {
+            [] if worst.is_some() => {}
+            [] => costs.extend(hidden_cost(paced[0], judge)),
             [only] => costs.extend(at("With", only)),
-            _ => {
-                costs.extend(range_of_costs(&shown, hidden.len()));
-                // The extremes of many noisy ratios are mostly noise, so only one that is beyond doubt is named.
-                let costly = shown.iter().filter(|fix| fix.is_shown_to_cost(judge));
-                let worst = costly.max_by(|a, b| a.cost.value.total_cmp(&b.cost.value));
-                worst_cases.extend(worst.and_then(|fix| at("At worst, with", fix)));
-            }
+            _ => costs.extend(range_of_costs(&unpaced, paced.len())),
+        }
+        if worst.is_some_and(Fix::is_paced_by_lag) {
+            costs.extend(at_worst);
+        } else if unpaced.len() > 1 {
+            worst_cases.extend(at_worst);
         }
     }
     (!costs.is_empty()).then(|| costs.join(" ")).into_iter().chain(worst_cases).collect()
@@ -129,16 +135,16 @@ fn hidden_cost(fix: &Fix, judge: Judge) -> Option<String> {
 }
 
 /// One policy's costs over its blocks and lags. Those were chosen and not drawn, so they get a range, and no interval.
-/// At so many more settings, the lag has `hidden` the cost.
-fn range_of_costs(fixes: &[Fix], hidden: usize) -> Option<String> {
+/// So many more settings were `paced` by the lag.
+fn range_of_costs(fixes: &[&Fix], paced: usize) -> Option<String> {
     let mut costs = Vec::from_iter(fixes.iter().map(|fix| fix.cost.value));
     let usual = median(&mut costs)?;
-    let left_out = format!(", and not counting {hidden} where the lag sets the pace");
+    let left_out = format!(", and not counting {paced} where the lag sets the pace");
     Some(format!(
         "Over {} of blocks and lag{}, {} takes from {} to {} times as long as the unguarded code, with a median of {}. \
          That code gave WRONG values in {} of them.",
         count(fixes.len(), "setting"),
-        if hidden > 0 { &left_out } else { "" },
+        if paced > 0 { &left_out } else { "" },
         &fixes[0].safe.setup[Reuse],
         multiple(costs[0]),
         multiple(costs[costs.len() - 1]),

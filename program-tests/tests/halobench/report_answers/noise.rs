@@ -146,3 +146,18 @@ fn a_sweeps_launches_are_paired_by_their_turn_in_a_report_and_a_comparison() {
     let variants = drifting([&[("label", "a")], &[("label", "b")]], in_turns);
     variants.scratch.run("compare in-0 in-0 --old-label a --new-label b").exits(3);
 }
+
+#[test]
+fn a_machine_that_slows_within_the_middle_turn_does_not_change_the_fastest() {
+    let mut rows = Rows::default();
+    for turn in 0..15 {
+        for (case, (policy, time)) in
+            [("callback", 1000.0), ("callback-double", 800.0)].into_iter().enumerate()
+        {
+            let speed = if (turn, case) < (7, 1) { 1.0 } else { 1.6 };
+            let launch = format!("c{case}-{turn}");
+            rows.add(256, &[("reuse", policy), ("launch", &launch)], &[time * speed + f64::from(turn % 3)]);
+        }
+    }
+    rows.report().says("Use callback-double").says("The next, callback, takes 25.0% more time");
+}

@@ -78,13 +78,13 @@ fn rows_with_and_without_the_column_are_one_case() {
 fn a_racing_time_is_shown_as_wrong_beside_the_cost_of_its_fix() {
     let mut rows = Rows::default();
     for (block, bad, fixed_us) in [(1024, "50", 1100.0), (512, "100", 1200.0), (256, "200", 1500.0)] {
-        let checked = [LAG, ("messages_checked", "1000")];
+        let checked = [("lag_us", "50"), ("messages_checked", "1000")];
         let raced = [("reuse", "unguarded"), FAIL, ("bad_messages", bad)];
         rows.add(block, &[&checked[..], &raced].concat(), &steady(1000.0));
         rows.add(block, &[&checked[..], &[("bad_messages", "0")]].concat(), &steady(fixed_us));
     }
     let report = rows.report();
-    report.says("with 256 chares and a lag of 5,000 µs, unguarded read 20% of its messages wrong");
+    report.says("with 256 chares and a lag of 50 µs, unguarded read 20% of its messages wrong");
     report.says("With callback-double, 0 of 9,000 were wrong.").says("1,000 (wrong)");
     report.says("which took 1,000 µs and gave WRONG values, callback-double takes 50.0% more time");
     report
@@ -147,4 +147,19 @@ fn a_race_that_seldom_strikes_is_given_in_counts() {
     rows.add(256, &[&racing[..], &[("bad_messages", "0")]].concat(), &steady(1000.0));
     rows.add(256, &[&racing[..], &[("bad_messages", "7"), FAIL]].concat(), &[1000.0]);
     rows.report().says("unguarded read 7 of 4,000 messages wrong, in 1 of 4 runs");
+}
+
+#[test]
+fn the_plot_of_costs_leaves_open_what_the_lag_hides() {
+    let mut rows = Rows::default();
+    for (block, fixed_us) in [(1024, 5010.0), (256, 7515.0)] {
+        rows.add(block, &[&RACED[..], &[LAG]].concat(), &steady(5010.0)).add(
+            block,
+            &[LAG],
+            &steady(fixed_us),
+        );
+    }
+    let report = rows.report();
+    let points = report.says("At worst, with 256 chares").points("race-cost");
+    assert_eq!(Vec::from_iter(points.iter().map(|point| &point["times_unguarded_median"])), ["", "1.5"]);
 }
