@@ -184,6 +184,7 @@ mod tests {
                 style,
                 floor_us: None,
                 is_baseline: false,
+                is_wrong: false,
                 points,
                 guide: Vec::new(),
             }];
