@@ -1,10 +1,13 @@
 //! One neighbourhood collective, on a distributed graph of the ranks that exchange.
 //!
 //! The graph has one edge for each neighbouring rank. On a Cartesian communicator, a periodic axis of two ranks would
-//! make two, and MPI libraries have disagreed on which message goes with which.
+//! make two, and MPI libraries have disagreed on which message goes with which. Every edge goes both ways, with no
+//! words where nothing travels, since MPICH 4.0 silently loses the messages of a rank with more edges in than out, or fewer.
 
+use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 
+use device_buffer::Rank;
 use device_buffer::mpi_calls::{Handle, Request, call, call_blocking};
 use mpi::ffi;
 
@@ -15,7 +18,6 @@ use crate::Result;
 
 /// The sends or the receives, as the call takes them. Each list has a spare entry, so that none is empty.
 struct Side {
-    peers: Vec<c_int>,
     counts: Vec<c_int>,
     types: Vec<Handle<ffi::MPI_Datatype>>,
     /// By turn: the lowest slab's address, and the bytes from there to each.
@@ -23,19 +25,16 @@ struct Side {
 }
 
 impl Side {
-    fn of(messages: &[Message]) -> Self {
+    fn of(messages: &[Message], peers: &[Rank]) -> Self {
+        let by_peer = HashMap::<_, _>::from_iter(messages.iter().map(|message| (message.peer, message)));
+        let entries = || peers.iter().map(|peer| by_peer.get(peer)).chain([None]);
         let place = |turn| {
-            let addresses = messages.iter().map(|message| message.slab(turn).address());
-            let base = addresses.clone().min().unwrap_or(0);
-            (base, addresses.map(|address| (address - base) as ffi::MPI_Aint).chain([0]).collect())
+            let base = messages.iter().map(|message| message.slab(turn).address()).min().unwrap_or(0);
+            let offset = |message: &&Message| (message.slab(turn).address() - base) as ffi::MPI_Aint;
+            (base, entries().map(|entry| entry.map_or(0, offset)).collect())
         };
-        let (counts, peers) = messages
-            .iter()
-            .map(|message| message.arguments(0))
-            .map(|(_, words, peer)| (words, peer))
-            .chain([(0, 0)])
-            .unzip();
-        Self { peers, counts, types: vec![Handle(word()); messages.len() + 1], places: [0, 1].map(place) }
+        let counts = entries().map(|entry| entry.map_or(0, |message| message.arguments(0).1)).collect();
+        Self { counts, types: vec![Handle(word()); peers.len() + 1], places: [0, 1].map(place) }
     }
 }
 
@@ -48,18 +47,20 @@ struct Neighbor {
 
 pub(super) fn open(messages: Messages, setup: &mut Setup) -> Result<Box<dyn Mover>> {
     through_mpi::open(messages, setup, GpuSupport::Claimed, |messages, setup| {
-        let (sends, receives) = (Side::of(&messages.sends), Side::of(&messages.receives));
+        let neighbours = messages.neighbours();
+        let [sends, receives] = [&messages.sends, &messages.receives].map(|side| Side::of(side, &neighbours));
+        let peers = Vec::from_iter(neighbours.iter().map(|peer| peer.0 as c_int).chain([0]));
         // SAFETY: the lists are as long as they are said to be. The call blocks, but all ranks have just met.
         let graph = unsafe {
             let (world, mut graph) = (setup.world.raw_communicator()?, ffi::RSMPI_COMM_NULL);
             call_blocking("MPI_Dist_graph_create_adjacent", || {
                 ffi::MPI_Dist_graph_create_adjacent(
                     world.0,
-                    messages.receives.len() as c_int,
-                    receives.peers.as_ptr(),
+                    neighbours.len() as c_int,
+                    peers.as_ptr(),
                     ffi::RSMPI_UNWEIGHTED(),
-                    messages.sends.len() as c_int,
-                    sends.peers.as_ptr(),
+                    neighbours.len() as c_int,
+                    peers.as_ptr(),
                     ffi::RSMPI_UNWEIGHTED(),
                     ffi::RSMPI_INFO_NULL,
                     0,

@@ -172,7 +172,8 @@ fn swapped_sides_fail_the_check_and_the_trial() {
 #[test]
 fn a_rank_that_leaves_or_stalls_fails_every_other() {
     need!(Need::Mpi);
-    if !as_ranks(4) {
+    // A failed `put` cannot free its windows, and UCX's cache of registrations would abort `MPI_Finalize` for that.
+    if !as_ranks_of(4, |launch| launch.env("UCX_RCACHE_ENABLE", "n")) {
         return;
     }
     let _universe = mpi::initialize().unwrap();

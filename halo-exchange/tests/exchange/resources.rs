@@ -101,9 +101,11 @@ fn ten_thousand_exchanges_allocate_nothing() {
             (0..exchanges).for_each(|_| exchange.fill(&mut fields, None).unwrap());
             (ALLOCATIONS.load(Relaxed), heap_bytes())
         };
-        let (created, first, later) = (after(0), after(500), after(10_000));
-        assert_eq!(later.0, created.0, "{method}");
-        assert!(later.1 < first.1 + (64 << 10), "{method}: {first:?}, then {later:?}");
+        let [created, first, middle, last] = [0, 500, 5000, 5000].map(&mut after);
+        assert_eq!(last.0, created.0, "{method}");
+        // MPI may grow a pool of its own once, but a leak shows in both halves.
+        let is_flat = middle.1 < first.1 + (32 << 10) || last.1 < middle.1 + (32 << 10);
+        assert!(is_flat, "{method}: {first:?}, {middle:?}, then {last:?}");
     }
 }
 
