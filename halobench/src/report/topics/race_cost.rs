@@ -43,6 +43,11 @@ impl Fix<'_> {
         self.unguarded.setup.number(LagUs).zip(time_us).is_some_and(|(lag, time)| 2.0 * lag >= time)
     }
 
+    /// Whether it seems free, but the lag may hide its cost.
+    fn is_hidden(&self) -> bool {
+        self.is_paced_by_lag() && self.cost.value < NEGLIGIBLE
+    }
+
     fn is_shown_to_cost(&self, judge: Judge) -> bool {
         let times = self.safe.timing.as_ref().zip(self.unguarded.timing.as_ref());
         self.cost.value > 1.0
@@ -69,8 +74,7 @@ pub(super) fn draft<'a>(provoked: &[&'a Case]) -> (Draft<'a>, FixCosts<'a>) {
     let mut families = race::families(provoked, &[]);
     let costs: FixCosts = families.iter().flat_map(fixes).map(|fix| (&fix.safe.setup, fix.cost)).collect();
     families.retain(|family| family.iter().any(|case| costs.contains_key(&case.setup)));
-    let hidden =
-        families.iter().flat_map(fixes).filter(|fix| fix.is_paced_by_lag() && fix.cost.value < NEGLIGIBLE);
+    let hidden = families.iter().flat_map(fixes).filter(Fix::is_hidden);
     let hidden = HashSet::<_>::from_iter(hidden.map(|fix| &fix.safe.setup));
     let plot = LinePlot {
         name: "race-cost",
@@ -105,7 +109,7 @@ fn answer(family: &Family, judge: Judge) -> Vec<String> {
     let (mut costs, mut worst_cases) = (Vec::new(), Vec::new());
     for fixes in group_by(fixes(family), |fix| &fix.safe.setup[Reuse]) {
         // The extremes of many noisy ratios are mostly noise, so only one that is beyond doubt is named.
-        let costly = fixes.iter().filter(|fix| fix.is_shown_to_cost(judge));
+        let costly = fixes.iter().filter(|fix| !fix.is_hidden() && fix.is_shown_to_cost(judge));
         let worst = costly.max_by(|a, b| a.cost.value.total_cmp(&b.cost.value));
         let at_worst = worst.and_then(|fix| at(if fixes.len() > 1 { "At worst, with" } else { "With" }, fix));
         let (paced, unpaced): (Vec<_>, Vec<_>) = fixes.iter().partition(|fix| fix.is_paced_by_lag());
