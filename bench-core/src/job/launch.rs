@@ -223,7 +223,8 @@ impl Job {
             ));
             World::solo().abort(status.into())
         });
-        self.world.clone().finalize();
+        // UCX warns on standard output of a control message that came after its endpoint had closed.
+        self.console.keeping_csv_clean(|| self.world.clone().finalize());
         status
     }
 

@@ -3,6 +3,8 @@
 use std::io::{ErrorKind, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use nix::unistd::{dup, dup2_stdout};
+
 fn write_line(mut to: impl Write, text: &str) -> std::io::Result<()> {
     to.write_all(format!("{text}\n").as_bytes()).and_then(|()| to.flush())
 }
@@ -27,6 +29,14 @@ impl Console {
     /// Leaves standard output to the CSV. What would have gone there goes to standard error.
     pub fn reserve_stdout(&self) {
         self.stdout_is_taken.store(true, Relaxed);
+    }
+
+    /// Runs a library's `call`. If standard output is left to the CSV, what it prints there goes to standard error.
+    pub fn keeping_csv_clean(&self, call: impl FnOnce()) {
+        let csv = self.stdout_is_taken.load(Relaxed).then(|| dup(std::io::stdout()).ok()).flatten();
+        let csv = csv.filter(|_| dup2_stdout(std::io::stderr()).is_ok());
+        call();
+        let _ = csv.map(dup2_stdout);
     }
 
     /// Prints a result, on rank 0. A failure is told once, and the run goes on to write its files.

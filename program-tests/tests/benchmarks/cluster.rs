@@ -71,11 +71,15 @@ fn auto_tries_ipc_before_it_chooses_it() {
             .env("UCX_TLS", "self,tcp")
             .env("UCX_NET_DEVICES", "lo")
     };
-    let ran = isolated("--nic none").measured(0);
-    assert_eq!(
-        ran.says(&["cannot map the memory of rank", "using mpi, not verbs"]).rows()[0].text("transport"),
-        "mpi"
-    );
+    let ran = isolated("--nic none").run();
+    // MPICH 4.0 can hang in `MPI_Finalize` over TCP, and its launcher then gives a status of its own.
+    assert!(ran.status == Some(0) || ran.stderr.contains("MPI did not shut down"), "{ran}");
+    ran.says(&[
+        "cannot map the memory of rank",
+        "using mpi, not verbs",
+        "Transport: mpi",
+        "Verification: PASS",
+    ]);
     isolated("--transport ipc").exits(1).says(&["ipc cannot be used", "use the auto or mpi transport"]);
 }
 

@@ -94,6 +94,18 @@ fn a_finalize_that_hangs_is_left_with_the_verdict_intact() {
 }
 
 #[test]
+fn what_mpi_prints_as_it_ends_stays_out_of_the_csv() {
+    need!(Need::Mpi);
+    let folder = tempfile::tempdir().unwrap();
+    let source = r#"int dprintf(int, const char*, ...), PMPI_Finalize(void);
+        int MPI_Finalize(void) { dprintf(1, "last words\n"); return PMPI_Finalize(); }"#;
+    preloadable(&folder, "talk", source);
+    let launch = host(&format!("{SMALL} -a")).ranks(2).within(&folder);
+    let ran = launch.wrapped(&["env", "LD_PRELOAD=./talk.so"]).measured(0);
+    assert!(ran.stderr.matches("last words").count() == 2 && ran.rows().len() == 1, "{ran}");
+}
+
+#[test]
 fn a_run_reconnects_after_its_link_breaks() {
     need!(Need::Mpi);
     for mode in ["-a", "", "--reuse callback --transport mpi", "-a --latency 2ms --registration per-message"]
