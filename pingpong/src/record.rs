@@ -100,7 +100,7 @@ impl<'run> Recorder<'run> {
             .set(Column::Fault, cli.fault.map(|fault| fault.to_string()));
         let csv = cli.csv.as_ref().filter(|_| job.is_root());
         let csv_file = csv.map(|path| CsvAppender::open(path, RowKind::Pair)).transpose()?;
-        if csv.is_some_and(|path| CsvAppender::is_stdout(path)) {
+        if cli.csv.as_ref().is_some_and(|path| CsvAppender::is_stdout(path)) {
             job.reserve_stdout();
         }
         Ok(Self {

@@ -54,6 +54,7 @@ pub(crate) fn run(job: &Job, benchmark: &Benchmark) -> Status {
     Sharing::find(job, &mut contexts);
     let claims = job.agree(memory::claims(&settings, &spec, &contexts, &job.world));
     job.agree(memory::check(settings.checks.verify, job.all_gather(&claims).into_iter().flatten()));
+    Writer::reserve_stdout(&job.console, &settings);
     let open = || {
         let identity = resources.identity(job, &contexts[0].device.info()?, settings.output.label.as_deref());
         Writer::open(&job.console, &settings, identity)

@@ -53,6 +53,13 @@ struct Soak {
 }
 
 impl<'run> Writer<'run> {
+    /// Every rank calls this, although only rank 0 writes.
+    pub fn reserve_stdout(console: &Console, settings: &Settings) {
+        if settings.output.files().any(|path| CsvAppender::is_stdout(path)) {
+            console.reserve_stdout();
+        }
+    }
+
     /// Checks every file, and changes none.
     pub fn open(console: &'run Console, settings: &'run Settings, identity: Row) -> Result<Self> {
         let output = &settings.output;
@@ -71,9 +78,6 @@ impl<'run> Writer<'run> {
                 "only a CSV can go to standard output; name a file for --dump and --trace"
             );
             check_replaceable(path, kind, opening)?;
-        }
-        if paths.iter().any(|path| CsvAppender::is_stdout(path)) {
-            console.reserve_stdout();
         }
         let open = |path: &Option<PathBuf>, kind| {
             path.as_ref().map(|path| CsvAppender::open(path, kind)).transpose()

@@ -100,7 +100,7 @@ fn added_latency_stands_in_where_a_halo_never_ran_without() {
 fn the_copy_is_called_the_best_possible_only_where_it_is() {
     let (k, only) = (("exchange_every", "4"), ("exchange_only", "1"));
     let cases: [(Changes, &str); 4] = [
-        (DEEP, "best possible."),
+        (DEEP, "best possible, except where a run reuses the cache."),
         (
             &[k],
             "best possible, except with K above 1, where several iterations can share one pass over memory.",
@@ -113,6 +113,7 @@ fn the_copy_is_called_the_best_possible_only_where_it_is() {
             Rows::default().add(256, &[], &steady(1100.0)).add(256, changes, &steady(590.0)).report();
         assert!(report.says(text).scratch.read("out/report.html").contains(text), "{text}");
     }
+    Rows::default().add(256, &[], &steady(1100.0)).report().says("best possible.");
 }
 
 #[test]
