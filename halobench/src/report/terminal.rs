@@ -14,17 +14,18 @@ const MAX_ROWS: usize = 100;
 const MAX_FAILURES_IN_SHORT: usize = 3;
 const FLOOR_KEY: &str = "× floor: an iteration's time as a multiple of the time to copy the grid once";
 /// A word, and what is said of it under short answers that use it.
-const TERMS: [(&str, &str); 9] = [
+const TERMS: [(&str, &str); 10] = [
     ("chare", "A chare is one block of the grid."),
     ("a lag of", "Under a lag, one chare in eight reads its halo late."),
     ("unguarded", "unguarded (-z) refills a send buffer without waiting for its readers."),
+    ("callback takes", "callback waits until its one send buffer has been read."),
     (
         "callback-double",
         "callback-double (-a) takes turns with two send buffers, and waits for their readers.",
     ),
     (
         "afety costs nothing",
-        "On the host that can be faster than unguarded, since it lets an update read the halo in place.",
+        "On the host, two send buffers can beat unguarded, since an update may then read its halo in place.",
     ),
     (
         "plain MPI",

@@ -7,7 +7,7 @@ use crate::common::sweeping::{column, command, install, sweep};
 fn the_tour_prints_a_few_lines_and_one_answer_for_each_question() {
     for device in ["host", "cuda"] {
         let scratch = install(true);
-        scratch.write("plan.toml", "include = 'tour'\nrepetitions = 3");
+        scratch.write("plan.toml", "include = 'tour'\nstop_after = '1ns'");
         let tour = Outcome::of(command(&scratch, "plan.toml").env("DEVICE", device)).exits(0);
         assert!(
             tour.stderr.lines().count() <= 4 && tour.stdout.lines().count() <= 45,
@@ -27,7 +27,7 @@ fn the_tour_prints_a_few_lines_and_one_answer_for_each_question() {
         }
         for asked in [
             "The race is caught",
-            "the fix cost",
+            "cost to reuse send buffers safely",
             "That is with",
             "overdecomposition pay",
             "a slow rank",
